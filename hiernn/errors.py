@@ -1,0 +1,23 @@
+"""The error that hiernn raises for a mistake that its user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class HiernnError(ValueError):
+    """Bad data, settings or shapes. The message names the cause, so the CLI prints it alone."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to `word`, or lists the choices if none is near."""
+    by_folded_case = {choice.casefold(): choice for choice in choices}
+    if nearest := get_close_matches(word.casefold(), by_folded_case, n=1):
+        return f"Did you mean '{by_folded_case[nearest[0]]}'?"
+    return f"The choices are: {abridge(by_folded_case.values(), 20)}."
+
+
+def abridge(values: Iterable[object], most: int = 5) -> str:
+    """The first `most` values, and a count of the others."""
+    texts = [str(value) for value in values]
+    others = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + others

@@ -1,0 +1,163 @@
+"""The cells' equations, for one step of one sequence. Gates are in torch's order.
+
+Every argument but `size`, the hidden size, points to a row of floats:
+
+    gates      forward:  in, the input's projection; out, the activated gates
+               backward: in, the activated gates; out, the gradient of the recurrent product
+    recurrent  the previous hidden state times the recurrent weights
+    bias       the input bias, followed by the recurrent bias
+    hidden     forward:  the state, updated in place
+               backward: in, the new state's gradient; out, what reaches the previous state
+               without passing through the recurrent weights
+    memory     the LSTM's cell state, or its gradient, updated in place
+    kept       the one more vector that backward needs: see each cell
+    previous   the hidden state before this step
+"""
+
+from hiernn.kernels.activations import sigmoid, tanh
+from hiernn.kernels.compile import inlined, subroutine
+from hiernn.kernels.host import WIDTH
+from hiernn.kernels.simd import (
+    Pointer,
+    Vector,
+    advance,
+    at_least,
+    load,
+    store,
+    zero_unless_positive,
+)
+
+LSTM, GRU, RNN_TANH, RNN_RELU = range(4)
+
+
+@inlined
+def _biased(values: Pointer, bias: Pointer, index: int, lanes: int) -> Vector:
+    return load(values, index, lanes) + load(bias, index, lanes)
+
+
+@inlined
+def _total(sources: tuple[Pointer, ...], index: int, lanes: int) -> Vector:
+    gates, input_bias, recurrent, recurrent_bias = sources
+    return _biased(gates, input_bias, index, lanes) + _biased(
+        recurrent, recurrent_bias, index, lanes
+    )
+
+
+@subroutine
+def lstm_forward(
+    gates: Pointer,
+    recurrent: Pointer,
+    bias: Pointer,
+    hidden: Pointer,
+    memory: Pointer,
+    kept: Pointer,
+    size: int,
+) -> None:
+    """Keeps the previous cell state."""
+    sources = (gates, bias, recurrent, advance(bias, 4 * size))
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        i = sigmoid(_total(sources, unit, lanes))
+        f = sigmoid(_total(sources, size + unit, lanes))
+        g = tanh(_total(sources, 2 * size + unit, lanes))
+        o = sigmoid(_total(sources, 3 * size + unit, lanes))
+        c_before = load(memory, unit, lanes)
+        c = f * c_before + i * g
+
+        store(hidden, unit, lanes, o * tanh(c))
+        store(memory, unit, lanes, c)
+        store(kept, unit, lanes, c_before)
+        store(gates, unit, lanes, i)
+        store(gates, size + unit, lanes, f)
+        store(gates, 2 * size + unit, lanes, g)
+        store(gates, 3 * size + unit, lanes, o)
+
+
+@subroutine
+def lstm_backward(
+    gates: Pointer, hidden: Pointer, memory: Pointer, kept: Pointer, size: int
+) -> None:
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        i = load(gates, unit, lanes)
+        f = load(gates, size + unit, lanes)
+        g = load(gates, 2 * size + unit, lanes)
+        o = load(gates, 3 * size + unit, lanes)
+        c_before = load(kept, unit, lanes)
+        tanh_c = tanh(f * c_before + i * g)
+        dh = load(hidden, unit, lanes)
+        dc = load(memory, unit, lanes) + dh * o * (1 - tanh_c * tanh_c)
+
+        store(hidden, unit, lanes, 0)
+        store(memory, unit, lanes, dc * f)
+        store(gates, unit, lanes, dc * g * i * (1 - i))
+        store(gates, size + unit, lanes, dc * c_before * f * (1 - f))
+        store(gates, 2 * size + unit, lanes, dc * i * (1 - g * g))
+        store(gates, 3 * size + unit, lanes, dh * tanh_c * o * (1 - o))
+
+
+@subroutine
+def gru_forward(
+    gates: Pointer, recurrent: Pointer, bias: Pointer, hidden: Pointer, kept: Pointer, size: int
+) -> None:
+    """Keeps the recurrent part of the candidate `n`."""
+    recurrent_bias = advance(bias, 3 * size)
+    sources = (gates, bias, recurrent, recurrent_bias)
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        r = sigmoid(_total(sources, unit, lanes))
+        z = sigmoid(_total(sources, size + unit, lanes))
+        n_recurrent = _biased(recurrent, recurrent_bias, 2 * size + unit, lanes)
+        n = tanh(_biased(gates, bias, 2 * size + unit, lanes) + r * n_recurrent)
+
+        store(hidden, unit, lanes, n + z * (load(hidden, unit, lanes) - n))
+        store(kept, unit, lanes, n_recurrent)
+        store(gates, unit, lanes, r)
+        store(gates, size + unit, lanes, z)
+        store(gates, 2 * size + unit, lanes, n)
+
+
+@subroutine
+def gru_backward(
+    gates: Pointer, hidden: Pointer, kept: Pointer, previous: Pointer, size: int
+) -> None:
+    """Leaves in `kept` the gradient of the input's part of `n`, which `r` does not scale."""
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        r = load(gates, unit, lanes)
+        z = load(gates, size + unit, lanes)
+        n = load(gates, 2 * size + unit, lanes)
+        n_recurrent = load(kept, unit, lanes)
+        dh = load(hidden, unit, lanes)
+        dn = dh * (1 - z) * (1 - n * n)
+
+        store(hidden, unit, lanes, dh * z)
+        store(kept, unit, lanes, dn)
+        store(gates, unit, lanes, dn * n_recurrent * r * (1 - r))
+        store(gates, size + unit, lanes, dh * (load(previous, unit, lanes) - n) * z * (1 - z))
+        store(gates, 2 * size + unit, lanes, dn * r)
+
+
+@subroutine
+def rnn_forward(
+    gates: Pointer, recurrent: Pointer, bias: Pointer, hidden: Pointer, size: int, relu: bool
+) -> None:
+    sources = (gates, bias, recurrent, advance(bias, size))
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        total = _total(sources, unit, lanes)
+        h = at_least(total, 0) if relu else tanh(total)
+
+        store(hidden, unit, lanes, h)
+        store(gates, unit, lanes, h)
+
+
+@subroutine
+def rnn_backward(gates: Pointer, hidden: Pointer, size: int, relu: bool) -> None:
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        h = load(gates, unit, lanes)
+        dh = load(hidden, unit, lanes)
+
+        store(hidden, unit, lanes, 0)
+        store(gates, unit, lanes, zero_unless_positive(dh, h) if relu else dh * (1 - h * h))

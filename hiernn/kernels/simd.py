@@ -1,0 +1,192 @@
+"""A vector of WIDTH floats as a Numba type, so that kernels read as ordinary arithmetic.
+
+Kernels address memory through raw pointers: slicing an array in a hot loop would make every
+thread update the same reference count.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from hiernn.kernels.host import IS_X86, WIDTH
+
+# What these are inside compiled code; Python never holds one.
+Vector = Any
+Pointer = Any
+
+LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+_INT32 = ir.IntType(32)
+_LANES = ir.Constant(ir.VectorType(_INT32, WIDTH), list(range(WIDTH)))
+_FLUSH_TO_ZERO = 0x8040  # the FTZ and DAZ bits of MXCSR
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float32x{WIDTH}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: _VectorType) -> None:
+        super().__init__(manager, numba_type, LLVM_VECTOR)
+
+
+_vector = _VectorType()
+
+
+def broadcast(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
+    """Emit a vector with `scalar` in every lane."""
+    blank = ir.Constant(ir.VectorType(scalar.type, WIDTH), ir.Undefined)
+    first_lane = ir.Constant(_LANES.type, [0] * WIDTH)
+    return builder.shuffle_vector(
+        builder.insert_element(blank, scalar, _INT32(0)), blank, first_lane
+    )
+
+
+def vector_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
+    """Emit the address of the vector that starts at `pointer[index]`."""
+    return builder.bitcast(builder.gep(pointer, [index]), LLVM_VECTOR.as_pointer())
+
+
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
+    return builder.icmp_signed("<", _LANES, broadcast(builder, builder.trunc(count, _INT32)))
+
+
+@intrinsic
+def address(_: Any, array: Any, index: Any) -> Any:
+    """A pointer to `array[index]`, where `index` is a tuple of its leading indices."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        struct = context.make_array(array)(context, builder, arguments[0])
+        indices = cgutils.unpack_tuple(builder, arguments[1])
+        indices += [indices[0].type(0)] * (array.ndim - len(indices))
+        return cgutils.get_item_pointer(context, builder, array, struct, indices)
+
+    return types.CPointer(array.dtype)(array, types.UniTuple(types.intp, len(index))), emit
+
+
+@intrinsic
+def advance(_: Any, pointer: Any, count: Any) -> Any:
+    """The pointer `count` elements further on."""
+    return pointer(pointer, types.intp), lambda _, builder, __, args: builder.gep(args[0], args[1:])
+
+
+@intrinsic
+def load(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
+    """The vector at `pointer[index]`. Reads at most `lanes` floats; the other lanes are zero."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        source, count = vector_at(builder, *arguments[:2]), arguments[2]
+        result = cgutils.alloca_once(builder, LLVM_VECTOR)
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), True) as branches:
+            with branches[0]:
+                builder.store(builder.load(source, align=4), result)
+            with branches[1]:
+                masked = (source, _INT32(4), _first_lanes(builder, count), LLVM_VECTOR(None))
+                name = f"llvm.masked.load.v{WIDTH}f32.p0"
+                builder.store(_call(builder, name, LLVM_VECTOR, *masked), result)
+        return builder.load(result)
+
+    return _vector(pointer, types.intp, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, pointer: Any, index: Any, lanes: Any, value: Any) -> Any:
+    """Write at most `lanes` floats of `value` (a vector or a number) at `pointer[index]`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        target, count = vector_at(builder, *arguments[:2]), arguments[2]
+        vector = _as_vector(context, builder, arguments[3], value)
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(WIDTH)), True) as branches:
+            with branches[0]:
+                builder.store(vector, target, align=4)
+            with branches[1]:
+                masked = (vector, target, _INT32(4), _first_lanes(builder, count))
+                _call(builder, f"llvm.masked.store.v{WIDTH}f32.p0", ir.VoidType(), *masked)
+
+    return types.void(pointer, types.intp, types.intp, value), emit
+
+
+def _as_vector(context: Any, builder: ir.IRBuilder, value: ir.Value, numba_type: Any) -> ir.Value:
+    if numba_type == _vector:
+        return value
+    return broadcast(builder, context.cast(builder, value, numba_type, types.float32))
+
+
+def _lanewise(instruction: Callable[..., ir.Value]) -> Any:
+    """An intrinsic of two operands, each a vector or a number."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+            operands = zip(arguments, signature.args, strict=True)
+            return instruction(builder, *(_as_vector(context, builder, *pair) for pair in operands))
+
+        return _vector(left, right), emit
+
+    return apply
+
+
+def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:
+    # "contract" allows fused multiply-adds. Full fastmath would assume that there is no NaN.
+    apply = _lanewise(
+        lambda builder, *pair: getattr(builder, instruction)(*pair, flags=["contract"])
+    )
+
+    @overload(python_operator, strict=False)
+    def _(left: Any, right: Any) -> Any:
+        return (lambda left, right: apply(left, right)) if _vector in (left, right) else None
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
+
+# An ordered comparison is false for NaN, so in each of these a NaN `x` comes through.
+at_most = _lanewise(lambda ir_, x, top: ir_.select(ir_.fcmp_ordered(">", x, top), top, x))
+at_least = _lanewise(lambda ir_, x, floor: ir_.select(ir_.fcmp_ordered("<", x, floor), floor, x))
+zero_unless_positive = _lanewise(
+    lambda ir_, x, test: ir_.select(ir_.fcmp_ordered("<=", test, test.type(None)), x.type(None), x)
+)
+
+
+def _access_mxcsr(builder: ir.IRBuilder, instruction: str, slot: ir.Value) -> None:
+    if IS_X86:
+        byte_pointer = builder.bitcast(slot, cgutils.voidptr_t)
+        _call(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), byte_pointer)
+
+
+@intrinsic
+def flush_denormals(_: Any) -> Any:
+    """Make this thread treat denormals as zero (x86 only). Returns the mode to restore."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        slot = cgutils.alloca_once_value(builder, _INT32(0))
+        _access_mxcsr(builder, "stmxcsr", slot)
+        mode = builder.load(slot)
+        builder.store(builder.or_(mode, _INT32(_FLUSH_TO_ZERO)), slot)
+        _access_mxcsr(builder, "ldmxcsr", slot)
+        return mode
+
+    return types.int32(), emit
+
+
+@intrinsic
+def restore_denormals(_: Any, mode: Any) -> Any:
+    """Undo `flush_denormals`."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        _access_mxcsr(builder, "ldmxcsr", cgutils.alloca_once_value(builder, arguments[0]))
+
+    return types.void(types.int32), emit

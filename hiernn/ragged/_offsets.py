@@ -1,0 +1,30 @@
+"""Arithmetic on offsets: sequence `i` holds the elements from `offsets[i]` up to `offsets[i + 1]`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def offsets_of(lengths: ArrayLike) -> np.ndarray:
+    """The offsets of sequences that follow each other from zero."""
+    lengths = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def owners_of(offsets: np.ndarray) -> np.ndarray:
+    """The sequence that each element is in."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges from each of `starts`, of each of `lengths`, one after another."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+
+
+def inverse(permutation: np.ndarray) -> np.ndarray:
+    """The permutation that undoes `permutation`."""
+    result = np.empty_like(permutation)
+    result[permutation] = np.arange(len(permutation))
+    return result

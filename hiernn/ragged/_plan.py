@@ -1,0 +1,212 @@
+"""Plans: one level's index arithmetic, done on the host and then only applied.
+
+A level has *sequences*, each made of *steps*. Three orders matter:
+
+    natural   as the values are stored
+    packed    a level's steps, time-major, longest sequence first (PackedSequence order)
+    parent    a level's sequences, as the level above packs them as its own steps
+
+Levels are planned from the top down, and each reduces its sequences straight into parent order.
+Slicing, regrouping and permuting for the next RNN are therefore a single move.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.ragged._offsets import inverse, offsets_of, owners_of
+from hiernn.ragged._transfer import Transferable
+
+
+@dataclass(eq=False)
+class Plan(Transferable, ABC):
+    """How to pack one level. Reductions take packed rows, and give zeros for an empty sequence."""
+
+    step_sizes: Tensor  # how many sequences have each step
+    sequences: int  # the empty ones included
+    packing: Tensor | tuple[int, ...]  # each packed row's natural place; or a shape to reverse
+
+    _HOST_FIELDS = ("step_sizes",)
+
+    def pack(self, natural: Tensor) -> Tensor:
+        if isinstance(self.packing, Tensor):
+            return natural.index_select(0, self.packing)
+        return _reverse_axes(natural, self.packing)
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        if isinstance(self.packing, Tensor):
+            return packed.new_empty(packed.shape).index_copy_(0, self.packing, packed)
+        return _reverse_axes(packed, self.packing[::-1])
+
+    @abstractmethod
+    def sort(self, parents: Tensor) -> Tensor:
+        """One vector per sequence, from parent order to longest first."""
+
+    @abstractmethod
+    def unsort(self, longest_first: Tensor) -> Tensor:
+        """The inverse of `sort`."""
+
+    @abstractmethod
+    def spread(self, parents: Tensor) -> Tensor:
+        """Give each packed row its sequence's vector."""
+
+    @abstractmethod
+    def first(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def last(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sum(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def mean(self, rows: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def max(self, rows: Tensor) -> Tensor: ...
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """Weights that add up to 1 within each sequence."""
+        weights = (scores - self.spread(self.max(scores.detach()))).exp()
+        return weights / self.spread(self.sum(weights))
+
+
+@dataclass(eq=False)
+class EvenPlan(Plan):
+    """Sequences of one length: packed rows are a (steps, sequences) grid, and need no index."""
+
+    def sort(self, parents: Tensor) -> Tensor:
+        return parents
+
+    def unsort(self, longest_first: Tensor) -> Tensor:
+        return longest_first
+
+    def spread(self, parents: Tensor) -> Tensor:
+        return parents.repeat(len(self.step_sizes), 1)
+
+    def first(self, rows: Tensor) -> Tensor:
+        return self._grid(rows)[0]
+
+    def last(self, rows: Tensor) -> Tensor:
+        return self._grid(rows)[-1]
+
+    def sum(self, rows: Tensor) -> Tensor:
+        return self._grid(rows).sum(0)
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return self._grid(rows).mean(0)
+
+    def max(self, rows: Tensor) -> Tensor:
+        return self._grid(rows).amax(0)
+
+    def _grid(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(0, (len(self.step_sizes), self.sequences))
+
+
+@dataclass(eq=False)
+class UnevenPlan(Plan):
+    """Sequences of any lengths. All but `owners` have one entry per sequence, in parent order."""
+
+    lengths: Tensor
+    ranks: Tensor  # its place when the longest is first, which is also the row of its first step
+    last_rows: Tensor
+    owners: Tensor  # each packed row's sequence
+
+    def sort(self, parents: Tensor) -> Tensor:
+        return parents.new_empty(parents.shape).index_copy_(0, self.ranks, parents)
+
+    def unsort(self, longest_first: Tensor) -> Tensor:
+        return longest_first.index_select(0, self.ranks)
+
+    def spread(self, parents: Tensor) -> Tensor:
+        return parents.index_select(0, self.owners)
+
+    def first(self, rows: Tensor) -> Tensor:
+        return self._pick(rows, self.ranks)
+
+    def last(self, rows: Tensor) -> Tensor:
+        return self._pick(rows, self.last_rows)
+
+    def sum(self, rows: Tensor) -> Tensor:
+        wide = rows.to(torch.promote_types(rows.dtype, torch.float32))  # long half sums stall
+        return (
+            wide.new_zeros(self.sequences, rows.shape[1])
+            .index_add_(0, self.owners, wide)
+            .to(rows.dtype)
+        )
+
+    def mean(self, rows: Tensor) -> Tensor:
+        return self.sum(rows) / self.lengths.clamp(min=1).unsqueeze(1)
+
+    def max(self, rows: Tensor) -> Tensor:
+        # The gradient is shared among all that tie for the maximum, the starting value included.
+        lowest = rows.new_full((self.sequences, rows.shape[1]), -torch.inf)
+        owners = self.owners.unsqueeze(1).expand_as(rows)
+        return self._zero_empty(lowest.scatter_reduce(0, owners, rows, "amax"))
+
+    def _pick(self, rows: Tensor, index: Tensor) -> Tensor:
+        if not len(rows):
+            return self.sum(rows)
+        return self._zero_empty(rows.index_select(0, index.clamp(max=len(rows) - 1)))
+
+    def _zero_empty(self, parents: Tensor) -> Tensor:
+        if len(self.step_sizes) and self.step_sizes[0] == self.sequences:
+            return parents
+        return parents.masked_fill((self.lengths == 0).unsqueeze(1), 0)
+
+
+def plan_levels(levels: Sequence[Tensor]) -> tuple[Plan, ...]:
+    """A plan for each level of offsets, outermost first."""
+    plans: list[Plan] = []
+    above: Tensor | tuple[int, ...] = (len(levels[0]) - 1,)
+    for offsets in levels:
+        plans.append(_plan_level(offsets.numpy(), above))
+        above = plans[-1].packing
+    return tuple(plans)
+
+
+def plan_even(shape: tuple[int, ...]) -> EvenPlan:
+    """The plan for the last axis of `shape`, whose other axes are the levels above it."""
+    sequences = torch.Size(shape[:-1]).numel()
+    return EvenPlan(torch.full(shape[-1:], sequences, device="cpu"), sequences, shape)
+
+
+def plan_uneven(starts: np.ndarray, lengths: np.ndarray, order: np.ndarray) -> UnevenPlan:
+    """The plan for sequences given in parent order, which `order` sorts longest first."""
+    step_sizes = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
+    step_starts = offsets_of(step_sizes)
+    steps = owners_of(step_starts)
+    owners = order[np.arange(len(steps)) - step_starts[steps]]
+    ranks = inverse(order)
+    indices = (starts[owners] + steps, lengths, ranks, step_starts[lengths - 1] + ranks, owners)
+    return UnevenPlan(torch.from_numpy(step_sizes), len(lengths), *map(torch.from_numpy, indices))
+
+
+def _plan_level(offsets: np.ndarray, above: Tensor | tuple[int, ...]) -> Plan:
+    lengths = np.diff(offsets)
+    length = int(lengths[0]) if len(lengths) and lengths.min() == lengths.max() else 0
+    if length and isinstance(above, tuple):
+        return plan_even((*above, length))
+    if isinstance(above, tuple):
+        natural = np.arange(len(lengths)).reshape(above).T.ravel()
+    else:
+        natural = above.numpy()
+    if length:
+        plan = plan_even((len(lengths), length))
+        plan.packing = torch.from_numpy((offsets[natural] + np.arange(length)[:, None]).ravel())
+        return plan
+    lengths = lengths[natural]
+    return plan_uneven(offsets[natural], lengths, np.argsort(-lengths, kind="stable"))
+
+
+def _reverse_axes(flat: Tensor, shape: tuple[int, ...]) -> Tensor:
+    axes = range(len(shape))
+    return (
+        flat.unflatten(0, shape)
+        .movedim(tuple(axes), tuple(reversed(axes)))
+        .flatten(0, len(shape) - 1)
+    )

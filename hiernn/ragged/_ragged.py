@@ -1,0 +1,131 @@
+"""Flat values and one array of offsets per level, as in Arrow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.errors import HiernnError
+from hiernn.ragged._offsets import offsets_of
+from hiernn.ragged._transfer import Transferable
+
+
+@dataclass(eq=False)
+class Ragged(Transferable):
+    """Nested lists of any depth.
+
+    >>> documents = Ragged.from_lists([[[1, 2, 3], [4]], [], [[5, 6]]])
+    >>> documents.values
+    tensor([1, 2, 3, 4, 5, 6])
+    >>> documents.offsets
+    (tensor([0, 2, 2, 3]), tensor([0, 3, 4, 6]))
+    >>> documents.to_lists()
+    [[[1, 2, 3], [4]], [], [[5, 6]]]
+
+    Attributes:
+        values: (items, ...), every item in order.
+        offsets: one int64 tensor per level, outermost first. They stay on the host.
+    """
+
+    values: Tensor
+    offsets: tuple[Tensor, ...]
+
+    _HOST_FIELDS = ("offsets",)
+
+    def __post_init__(self) -> None:
+        if not len(self.offsets) or not self.values.dim():
+            raise HiernnError(
+                "A Ragged needs at least one level of offsets, and values with an axis."
+            )
+        self.offsets = checked_offsets(self.offsets)
+        if self.offsets[-1][-1] != len(self.values):
+            raise HiernnError(
+                f"The innermost offsets end at {int(self.offsets[-1][-1])}, "
+                f"but the values have shape {tuple(self.values.shape)}."
+            )
+
+    @classmethod
+    def from_lists(
+        cls, samples: Sequence[Any], *, levels: int | None = None, dtype: torch.dtype | None = None
+    ) -> Self:
+        """Build from a list of samples, each a list nested to the same depth.
+
+        Every nesting is a level, unless `levels` says how many there are; what lies below those
+        is then a vector of fixed size. A tensor or array counts as one level, its first axis,
+        and keeps its gradient.
+        """
+        offsets: list[Tensor] = []
+        nodes = list(samples)
+        while not offsets or (
+            any(map(_is_sequence, nodes)) if levels is None else len(offsets) < levels
+        ):
+            if not all(map(_is_sequence, nodes)):
+                raise HiernnError(
+                    f"Expected only lists at depth {len(offsets) + 1}, but found a value."
+                )
+            offsets.append(torch.from_numpy(offsets_of([len(node) for node in nodes])))
+            are_arrays = nodes and all(isinstance(node, Tensor | np.ndarray) for node in nodes)
+            if are_arrays and levels in (None, len(offsets)):
+                return cls(
+                    torch.cat([torch.as_tensor(node, dtype=dtype) for node in nodes]),
+                    tuple(offsets),
+                )
+            nodes = [child for node in nodes for child in node]
+        try:
+            if nodes and isinstance(nodes[0], Tensor | np.ndarray):
+                values = torch.stack([torch.as_tensor(node, dtype=dtype) for node in nodes])
+            else:
+                values = torch.tensor(nodes, dtype=dtype)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise HiernnError(f"Items must be numbers, or vectors of one size: {error}") from None
+        return cls(values, tuple(offsets))
+
+    @classmethod
+    def from_dense(cls, dense: Tensor, levels: int) -> Self:
+        """View a (samples, ...) tensor as ragged, with its next `levels` axes as the levels."""
+        if not 1 <= levels < dense.dim():
+            raise HiernnError(
+                f"A tensor of shape {tuple(dense.shape)} cannot have {levels} levels."
+            )
+        offsets = tuple(
+            torch.arange(dense.shape[:axis].numel() + 1, device="cpu") * dense.shape[axis]
+            for axis in range(1, levels + 1)
+        )
+        return cls(dense.flatten(0, levels), offsets)
+
+    def to_lists(self) -> list[Any]:
+        nodes = self.values.tolist()
+        for offsets in reversed(self.offsets):
+            nodes = [nodes[start:end] for start, end in pairwise(offsets.tolist())]
+        return nodes
+
+    def __len__(self) -> int:
+        return len(self.offsets[0]) - 1
+
+
+def _is_sequence(node: object) -> bool:
+    return (
+        node.ndim > 0 if isinstance(node, Tensor | np.ndarray) else isinstance(node, list | tuple)
+    )
+
+
+def checked_offsets(levels: Sequence[Any]) -> tuple[Tensor, ...]:
+    """`levels` as int64 host tensors, once it is certain that each one divides up the next."""
+    tensors = [torch.as_tensor(offsets, device="cpu") for offsets in levels]
+    for level, offsets in enumerate(tensors):
+        array = offsets.numpy()
+        is_integer_vector = array.ndim == 1 and len(array) and array.dtype.kind in "iu"
+        if not is_integer_vector or array[0] != 0 or (array[1:] < array[:-1]).any():
+            raise HiernnError(
+                f"Offsets are integers that start at 0 and never fall; level {level} has {offsets}."
+            )
+        if level and tensors[level - 1][-1] != len(array) - 1:
+            raise HiernnError(
+                f"The offsets of level {level - 1} end at {int(tensors[level - 1][-1])}, "
+                f"but level {level} has {len(array) - 1} sequences."
+            )
+    return tuple(offsets.long() for offsets in tensors)
