@@ -1,0 +1,132 @@
+"""From a batch's fields to vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiernn.errors import HiernnError, suggest
+from hiernn.ragged import Batch, FieldSpec, Ragged
+from hiernn.ragged._batch import UNKNOWN_TOKEN
+from hiernn.ragged._plan import Plan
+
+# Small, so that a token seen once or twice says little until it has been learned.
+_EMBEDDING_STD = 0.1
+
+
+class Encoder(nn.Module):
+    """Encodes the fields at one depth, in the packed order of the level that reads them."""
+
+    size: int
+
+    def __init__(
+        self,
+        specs: Sequence[FieldSpec],
+        depth: int,
+        embedding_size: int,
+        dropout: float,
+        token_dropout: float,
+    ) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(dropout)
+        self.specs, self.depth = tuple(specs), depth
+        # A list, since a ModuleDict refuses names such as "visits.codes".
+        self.fields = nn.ModuleList(_build(spec, embedding_size, token_dropout) for spec in specs)
+        self.size = sum(spec.size if spec.kind == "vector" else embedding_size for spec in specs)
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        plan = batch._plans[self.depth - 1] if self.depth else None
+        parts = []
+        for spec, encode in zip(self.specs, self.fields, strict=True):
+            rows = encode(self._checked(batch, spec), plan)
+            parts.append(
+                rows if spec.kind == "vector" else self.dropout(rows)
+            )  # raw numbers have no redundancy
+        return parts
+
+    def _checked(self, batch: Batch, spec: FieldSpec) -> Any:
+        if spec.name not in batch.fields:
+            raise HiernnError(
+                f"The batch has no field '{spec.name}'. {suggest(spec.name, batch.fields)}"
+            )
+        values, count = batch.fields[spec.name], batch.count(self.depth)
+        if spec.kind == "vector" and spec.size == 1 and values.dim() == 1:
+            values = values.unsqueeze(1)
+        expected = (count, spec.size) if spec.kind == "vector" else (count,)
+        found = (
+            (len(values),)
+            if spec.kind == "bag"
+            else (values[0] if spec.kind == "measurement" else values).shape
+        )
+        if found != expected and (count or found[0]):
+            raise HiernnError(
+                f"Field '{spec.name}' should have shape {expected}, but has {tuple(found)}."
+            )
+        if not count and isinstance(values, Tensor):  # empty lists imply neither a shape nor a type
+            return values.reshape(expected) if spec.kind == "vector" else values.long()
+        return values
+
+
+def _build(spec: FieldSpec, embedding_size: int, token_dropout: float) -> nn.Module:
+    if spec.kind == "vector":
+        return _Vectors()
+    kinds = {"token": _Tokens, "bag": _Bags, "measurement": _Measurements}
+    if spec.kind not in kinds:
+        raise HiernnError(
+            f"There is no kind of field '{spec.kind}'. {suggest(spec.kind, [*kinds, 'vector'])}"
+        )
+    return kinds[spec.kind](spec.size, embedding_size, token_dropout)
+
+
+def _pack(values: Tensor, plan: Plan | None) -> Tensor:
+    return values if plan is None else plan.pack(values)
+
+
+class _Vectors(nn.Module):
+    def forward(self, values: Tensor, plan: Plan | None) -> Tensor:
+        return _pack(values, plan)
+
+
+class _Tokens(nn.Module):
+    def __init__(self, tokens: int, size: int, token_dropout: float) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(tokens, size) * _EMBEDDING_STD)
+        self.token_dropout = token_dropout
+
+    def forward(self, ids: Any, plan: Plan | None) -> Tensor:
+        return functional.embedding(self._drop(_pack(ids, plan)), self.weight)
+
+    def _drop(self, ids: Tensor) -> Tensor:
+        """Hiding some tokens also trains the vector that unseen tokens will get."""
+        if not self.training or not self.token_dropout:
+            return ids
+        return ids.masked_fill(
+            torch.rand(ids.shape, device=ids.device) < self.token_dropout, UNKNOWN_TOKEN
+        )
+
+    def extra_repr(self) -> str:
+        return "{}, {}".format(*self.weight.shape)
+
+
+class _Bags(_Tokens):
+    def forward(self, bags: Ragged, plan: Plan | None) -> Tensor:
+        offsets = bags.offsets[0].to(bags.values.device, non_blocking=True)
+        means = functional.embedding_bag(
+            self._drop(bags.values), self.weight, offsets, include_last_offset=True
+        )
+        return _pack(means, plan)
+
+
+class _Measurements(_Tokens):
+    """Each name has a vector, one for its value to scale, and one that stands for a missing value."""
+
+    def __init__(self, names: int, size: int, token_dropout: float) -> None:
+        super().__init__(names, 3 * size, token_dropout)
+
+    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Tensor:
+        names, readings = measurements
+        base, slope, absent = super().forward(names, plan).chunk(3, 1)
+        value, is_missing = _pack(readings, plan).chunk(2, 1)
+        return base + value * slope + is_missing * absent

@@ -1,0 +1,172 @@
+"""The hierarchical RNN: encoder, inner RNN, bridge, outer RNN, head."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hiernn.errors import HiernnError
+from hiernn.nn._bridge import Bridge
+from hiernn.nn._encoder import Encoder
+from hiernn.nn._level import LevelOutput, LevelSpec, build_level
+from hiernn.nn._rnn import Backend
+from hiernn.ragged import Batch, FieldSpec, Ragged
+from hiernn.ragged._batch import SOLE_FIELD
+
+# A level's state: for each of the cell's tensors, (layers * directions, sequences, hidden).
+State = Sequence[Tensor]
+
+
+class _Reading(NamedTuple):
+    """What the levels made of a batch."""
+
+    levels: dict[int, LevelOutput]
+    per_sample: list[
+        Tensor
+    ]  # the outer level's summary, if one is wanted, and the samples' own fields
+
+
+class HierarchicalRNN(nn.Module):
+    """Scores each sample, group or item of nested sequences.
+
+    Args:
+        fields: the inputs. A number is short for one field of that many floats per item.
+        outputs: the number of classes.
+        levels: the design of each level, outermost first.
+        target_depth: 0 for a label per sample, 1 per group, and so on down to `len(levels)`, per item.
+        embedding_size: the features of a token.
+        dropout: applied to embeddings, between levels and layers, and before the head.
+        token_dropout: the share of tokens that training replaces with the unknown token.
+        backend: see `LSTM`.
+
+    >>> documents = Ragged.from_lists([[[4, 8, 15], [16]], [[23, 42]], []])
+    >>> words = FieldSpec("words", "token", size=50)
+    >>> model = HierarchicalRNN([words], outputs=3, levels=[LevelSpec(), LevelSpec(pool="max")])
+    >>> model(documents).shape
+    torch.Size([3, 3])
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[FieldSpec] | int,
+        outputs: int,
+        levels: Sequence[LevelSpec] = (LevelSpec(), LevelSpec()),
+        *,
+        target_depth: int = 0,
+        embedding_size: int = 128,
+        dropout: float = 0.0,
+        token_dropout: float = 0.0,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.fields = (
+            (FieldSpec(SOLE_FIELD, "vector", fields),) if isinstance(fields, int) else tuple(fields)
+        )
+        self.target_depth = target_depth
+        self.encoders = nn.ModuleList(
+            Encoder(specs, depth, embedding_size, dropout, token_dropout)
+            for depth, specs in enumerate(_by_depth(self.fields, len(levels), target_depth))
+        )
+        self.levels, self.bridges = nn.ModuleList(), nn.ModuleList()
+        bridged = 0
+        for depth, spec in reversed(list(enumerate(levels))):
+            self.levels.insert(
+                0, build_level(self.encoders[depth + 1].size + bridged, spec, dropout, backend)
+            )
+            pool = (
+                "last" if depth == 0 < target_depth else spec.pool
+            )  # a summary that nothing reads
+            self.bridges.insert(0, Bridge(pool, spec.output_size, bidirectional=spec.bidirectional))
+            bridged = spec.output_size * len(self.bridges[0].pools)
+        seen = sum(spec.output_size for spec in levels[:target_depth]) if target_depth else bridged
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(self.encoders[0].size + seen, outputs)
+
+    def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
+        """The (targets, outputs) logits, in the order of the batch's flat target.
+
+        A model of one field also takes its values alone: a `Ragged`, or a dense tensor such as
+        (batch, outer, inner, features).
+        """
+        batch = self._as_batch(inputs)
+        return self._score(batch, self._read(batch))
+
+    def probabilities(self, inputs: Batch | Ragged | Tensor) -> Tensor:
+        """The softmax of the logits."""
+        logits: Tensor = self(inputs)
+        return logits.softmax(-1)
+
+    def step(self, inputs: Batch | Ragged | Tensor, state: State = ()) -> tuple[Tensor, State]:
+        """The logits for samples that continue from the outer level's `state`, and its new state."""
+        batch = self._as_batch(inputs)
+        plan = batch._plans[0]
+        reading = self._read(
+            batch, {0: [plan.sort(part.transpose(0, 1)).transpose(0, 1) for part in state]}
+        )
+        state = [
+            plan.unsort(part.transpose(0, 1)).transpose(0, 1) for part in reading.levels[0].state
+        ]
+        return self._score(batch, reading), state
+
+    def _read(self, batch: Batch, states: dict[int, State] | None = None) -> _Reading:
+        """Go up from the items: each level reads its own fields and the bridge from below."""
+        outputs: dict[int, LevelOutput] = {}
+        bridged: list[Tensor] = []
+        for depth in reversed(range(len(self.levels))):
+            plan, bridge = batch._plans[depth], self.bridges[depth]
+            rows = _join([*self.encoders[depth + 1](batch), *bridged])
+            wants_steps = depth < self.target_depth or bridge.pools != ("last",)
+            output = outputs[depth] = self.levels[depth](
+                rows, plan, (states or {}).get(depth, ()), wants_steps
+            )
+            is_read = depth > 0 or self.target_depth == 0
+            bridged = (
+                [self.dropout(bridge._move(output.steps, plan, output.final))] if is_read else []
+            )
+        return _Reading(outputs, [*self.encoders[0](batch), *bridged])
+
+    def _score(self, batch: Batch, reading: _Reading) -> Tensor:
+        """Go down to the targets: each sees its own level's output and all of its ancestors'."""
+        features = reading.per_sample
+        for depth, plan in enumerate(batch._plans[: self.target_depth]):
+            features = [*map(plan.spread, features), self.dropout(reading.levels[depth].steps)]
+        logits: Tensor = self.head(_join(features))
+        return batch._plans[self.target_depth - 1].unpack(logits) if self.target_depth else logits
+
+    def _as_batch(self, inputs: Batch | Ragged | Tensor) -> Batch:
+        if isinstance(inputs, Tensor):
+            inputs = Ragged.from_dense(inputs, len(self.levels))
+        if len(inputs.offsets) != len(self.levels):
+            raise HiernnError(
+                f"The model has {len(self.levels)} levels, but the data has {len(inputs.offsets)}."
+            )
+        if isinstance(inputs, Batch):
+            if len(self.fields) == 1 and list(inputs.fields) == [SOLE_FIELD]:
+                return replace(inputs, fields={self.fields[0].name: inputs.fields[SOLE_FIELD]})
+            return inputs
+        if len(self.fields) > 1:
+            raise HiernnError(f"The model reads {len(self.fields)} fields, so give it a Batch.")
+        return Batch({self.fields[0].name: inputs.values}, inputs.offsets).to(inputs.values.device)
+
+
+def _by_depth(fields: Sequence[FieldSpec], levels: int, target_depth: int) -> list[list[FieldSpec]]:
+    depths = [levels if field.depth is None else field.depth for field in fields]
+    if (
+        not levels
+        or levels not in depths
+        or not all(0 <= depth <= levels for depth in (*depths, target_depth))
+    ):
+        raise HiernnError(
+            "A model needs at least one level, a field at the depth of its items, and nothing deeper. "
+            f"This one has {levels} levels, fields at depths {depths} and its target at depth {target_depth}."
+        )
+    return [
+        [field for field, at in zip(fields, depths, strict=True) if at == depth]
+        for depth in range(levels + 1)
+    ]
+
+
+def _join(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)

@@ -1,0 +1,122 @@
+"""The kernels beside torch's threads, forks, other vector widths and a damaged cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hiernn.kernels.host import WIDTH
+from hiernn.kernels.launch import share_out
+from hiernn.nn import LSTM
+
+
+def run_python(*arguments, **environment):
+    result = subprocess.run(
+        [sys.executable, *arguments],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("width", sorted({4, 8, 16} - {WIDTH}))
+def test_other_vector_widths_match_torch(width):
+    tests = Path(__file__).parents[1] / "nn" / "test_rnn.py"
+    selection = "packed_input or spans_threads or nan or tanh"
+    run_python(
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        str(tests),
+        "-k",
+        selection,
+        HIERNN_VECTOR_WIDTH=str(width),
+    )
+
+
+@given(lengths=st.lists(st.integers(1, 50), min_size=1, max_size=30), parts=st.integers(1, 9))
+def test_shares_cover_each_sequence_once(lengths, parts):
+    step_sizes = [sum(length > step for length in lengths) for step in range(max(lengths))]
+    shares = share_out(np.cumsum([0, *step_sizes]), 2, parts)
+    covered = sorted(
+        (way, sequence) for way, first, end in shares for sequence in range(first, end)
+    )
+    assert covered == [(way, sequence) for way in (0, 1) for sequence in range(len(lengths))]
+    assert len(shares) <= 2 * parts
+
+
+def test_equal_sequences_are_shared_equally():
+    assert share_out(np.arange(11) * 64, 1, 4).tolist() == [
+        [0, first, first + 16] for first in range(0, 64, 16)
+    ]
+
+
+def test_the_first_call_keeps_the_thread_count_and_loads_no_framework():
+    script = """
+import sys, torch, hiernn.nn
+torch.set_num_threads(1)
+hiernn.nn.LSTM(8, 64)(torch.randn(50, 40, 8))[0].sum().backward()
+print(torch.get_num_threads(), {"lightning", "hydra", "pyarrow"} & set(sys.modules))
+"""
+    assert run_python("-c", script) == "1 set()\n"
+
+
+def test_denormals_work_again_after_a_call():
+    LSTM(8, 64)(torch.randn(50, 40, 8))[0].sum().backward()
+    assert (torch.full((1_000_000,), 1e-30) * 1e-10).view(torch.int32).all()
+
+
+@pytest.mark.parametrize("pool", ["default", "workqueue"])
+def test_concurrent_calls_agree(pool):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import torch, hiernn.nn
+rnn, inputs = hiernn.nn.LSTM(8, 64), torch.randn(50, 40, 8)
+expected = rnn(inputs)[0]
+with ThreadPoolExecutor(4) as pool:
+    assert all(torch.allclose(out, expected, atol=1e-6) for out, _ in pool.map(rnn, [inputs] * 40))
+"""
+    run_python("-c", script, NUMBA_THREADING_LAYER=pool)
+
+
+def test_a_forked_loader_worker_can_run_a_layer():
+    rnn, inputs = LSTM(8, 64).requires_grad_(False), torch.randn(50, 40, 8)
+    expected = rnn(inputs)[0]
+
+    def run_layer(sample):
+        return rnn(sample)[0]
+
+    loader = torch.utils.data.DataLoader(
+        [inputs],
+        batch_size=None,
+        collate_fn=run_layer,
+        num_workers=1,
+        multiprocessing_context="fork",
+        timeout=60,
+    )
+    torch.testing.assert_close(next(iter(loader)), expected)
+
+
+def test_a_truncated_cache_is_compiled_again(tmp_path):
+    script = """
+import numpy as np
+from hiernn.kernels.launch import share_out
+print(share_out(np.array([0, 2]), 1, 1).tolist())
+"""
+    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"
+    files = list(tmp_path.rglob("*.nb?"))
+    assert files
+    for path in files:
+        path.write_bytes(path.read_bytes()[:40])
+    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"

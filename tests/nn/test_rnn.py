@@ -1,0 +1,271 @@
+import copy
+import io
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.utils.rnn import PackedSequence, pack_sequence
+from torch.testing import assert_close
+
+import hiernn.nn
+from hiernn import HiernnError
+
+CELLS = [("LSTM", {}), ("GRU", {}), ("RNN", {}), ("RNN", {"nonlinearity": "relu"})]
+each_cell = pytest.mark.parametrize(("name", "options"), CELLS)
+
+
+def twins(name, *args, backend="fused", **options):
+    ours = getattr(hiernn.nn, name)(*args, backend=backend, **options)
+    stock = getattr(torch.nn, name)(*args, **options)
+    stock.load_state_dict(ours.state_dict())
+    return ours, stock
+
+
+def packed(lengths, size, **options):
+    sequences = pack_sequence(
+        [torch.randn(n, size, **options) for n in lengths], enforce_sorted=False
+    )
+    sequences.data.requires_grad_()
+    return sequences
+
+
+def initial_state(rnn, *batch):
+    shape = (rnn.num_layers * (1 + rnn.bidirectional), *batch, rnn.hidden_size)
+    parts = tuple(torch.randn(shape, requires_grad=True) for _ in range(1 + (rnn.mode == "LSTM")))
+    return parts if rnn.mode == "LSTM" else parts[0]
+
+
+def tensors(value):
+    if isinstance(value, PackedSequence):
+        return [value.data]
+    if isinstance(value, tuple):
+        return [tensor for part in value for tensor in tensors(part)]
+    return [] if value is None else [value]
+
+
+def loss_of(results):
+    return sum((result * 3).sin().sum() for result in results)
+
+
+def values_and_gradients(rnn, *inputs):
+    results = tensors(rnn(*inputs))
+    return results, torch.autograd.grad(loss_of(results), [*tensors(inputs), *rnn.parameters()])
+
+
+def assert_agree(ours, stock, *inputs):
+    actual, expected = values_and_gradients(ours, *inputs), values_and_gradients(stock, *inputs)
+    assert_close(actual[0], expected[0], atol=1e-5, rtol=1e-4)
+    for found, wanted in zip(actual[1], expected[1], strict=True):
+        assert_close(found, wanted, atol=2e-5 * max(1, wanted.abs().max().item()), rtol=1e-4)
+
+
+@each_cell
+@pytest.mark.parametrize("bidirectional", [False, True])
+@given(
+    lengths=st.lists(st.integers(1, 9), min_size=1, max_size=16),
+    hidden=st.sampled_from([1, 3, 16, 21, 70]),
+    layers=st.integers(1, 2),
+    bias=st.booleans(),
+    has_state=st.booleans(),
+)
+def test_packed_input_matches_torch(
+    name, options, bidirectional, lengths, hidden, layers, bias, has_state
+):
+    ours, stock = twins(name, 5, hidden, layers, bias=bias, bidirectional=bidirectional, **options)
+    assert_agree(
+        ours, stock, packed(lengths, 5), initial_state(ours, len(lengths)) if has_state else None
+    )
+
+
+@each_cell
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("shape", [(4, 3, 5), (6, 5), (1, 1, 5)])
+def test_dense_input_matches_torch(name, options, batch_first, shape):
+    ours, stock = twins(name, 5, 19, 2, batch_first=batch_first, bidirectional=True, **options)
+    batch = [shape[0 if batch_first else 1]] if len(shape) == 3 else []
+    inputs = torch.randn(shape, requires_grad=True)
+    assert_agree(ours, stock, inputs)
+    assert_agree(ours, stock, inputs, initial_state(ours, *batch))
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU", "RNN"])
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_a_batch_that_spans_threads_and_blocks(name, bidirectional):
+    ours, stock = twins(name, 8, 67, bidirectional=bidirectional)
+    assert_agree(ours, stock, packed([*torch.randint(1, 12, (150,)).tolist(), 60], 8))
+
+
+@each_cell
+def test_inference_equals_training(name, options):
+    rnn, inputs = twins(name, 4, 9, bidirectional=True, **options)[0], packed([3, 7, 1], 4)
+    expected = tensors(rnn(inputs))
+    with torch.inference_mode():
+        assert_close(tensors(rnn(inputs)), expected, rtol=0, atol=0)
+
+
+@each_cell
+def test_backward_runs_again_with_retain_graph(name, options):
+    rnn, inputs = twins(name, 4, 9, **options)[0], packed([3, 7, 1], 4)
+    loss, sources = loss_of(tensors(rnn(inputs))), [inputs.data, *rnn.parameters()]
+    first, second, third = (torch.autograd.grad(loss, sources, retain_graph=True) for _ in range(3))
+    assert_close([second, third], [first, first], rtol=0, atol=0)
+
+
+@each_cell
+def test_double_backward_matches_torch(name, options):
+    ours, stock = twins(name, 4, 9, 2, bidirectional=True, **options)
+    inputs, state = packed([3, 7, 1], 4), initial_state(ours, 3)
+
+    def second_order(rnn):
+        (slope,) = torch.autograd.grad(
+            loss_of(tensors(rnn(inputs, state))), inputs.data, create_graph=True
+        )
+        return torch.autograd.grad(slope.square().sum(), [inputs.data, *rnn.parameters()])
+
+    assert_close(second_order(ours), second_order(stock), atol=1e-3, rtol=1e-3)
+
+
+def test_frozen_weights_and_in_place_changes_to_the_output():
+    inputs, found = torch.randn(5, 2, 4, requires_grad=True), []
+    ours, stock = twins("GRU", 4, 9)
+    for rnn, relu in ((ours, torch.relu_), (stock, torch.relu)):
+        found.append(torch.autograd.grad(relu(rnn.requires_grad_(False)(inputs)[0]).sum(), inputs))
+    assert_close(*found)
+
+
+def test_gradients_accumulate_separately_for_the_two_biases():
+    ours, stock = twins("LSTM", 4, 9)
+    inputs = torch.randn(5, 2, 4)
+    for rnn in (ours, stock, ours, stock):
+        rnn(inputs)[0].sum().backward()
+    assert_close(
+        [p.grad for p in ours.parameters()],
+        [p.grad for p in stock.parameters()],
+        atol=1e-4,
+        rtol=1e-4,
+    )
+
+
+def test_results_survive_later_calls_that_reuse_buffers():
+    rnn = hiernn.nn.LSTM(8, 64)
+    kept = rnn(torch.randn(40, 30, 8))[0].detach()[3:]
+    expected = kept.clone()
+    for _ in range(3):
+        rnn(torch.randn(40, 30, 8))[0].sum().backward()
+    assert torch.equal(kept, expected)
+
+
+def test_dropout_falls_between_layers_and_only_in_training():
+    ours, stock = twins("LSTM", 4, 9, 2, dropout=1.0)
+    inputs = packed([3, 2], 4)
+    assert_close(tensors(ours(inputs)), trained := tensors(stock(inputs)))
+    assert_close(evaluated := tensors(ours.eval()(inputs)), tensors(stock.eval()(inputs)))
+    assert not torch.allclose(trained[0], evaluated[0])
+
+
+@each_cell
+def test_a_nan_reaches_its_own_sequence_only(name, options):
+    inputs = torch.randn(4, 2, 3)
+    inputs[1, 0, 0] = math.nan
+    outputs = twins(name, 3, 5, **options)[0](inputs)[0]
+    assert outputs[1:, 0].isnan().all()
+    assert outputs[0].isfinite().all()
+    assert outputs[:, 1].isfinite().all()
+
+
+def test_tanh_is_accurate_and_bounded_everywhere():
+    rnn = hiernn.nn.RNN(1, 1, bias=False, backend="fused")
+    torch.nn.init.ones_(rnn.weight_ih_l0)
+    x = torch.cat([torch.linspace(-12, 12, 200_001), torch.tensor([1e-30, 1e30, -math.inf])])
+    y = rnn(x.view(1, -1, 1))[0].flatten()
+    assert_close(y.double(), x.double().tanh(), rtol=5e-7, atol=0)
+    assert y.abs().max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("options", "obstacle"),
+    [({"dtype": torch.float64}, "float64"), ({"proj_size": 3}, "proj_size")],
+)
+def test_what_the_kernels_do_not_cover_goes_to_torch(options, obstacle):
+    inputs = packed([2, 4], 4, dtype=options.get("dtype"))
+    assert_agree(*twins("LSTM", 4, 9, backend="auto", **options), inputs)
+    with pytest.raises(HiernnError, match=obstacle):
+        twins("LSTM", 4, 9, **options)[0](inputs)
+
+
+def test_the_backend_decides_whether_kernels_run():
+    inputs = packed([2, 4], 4)
+    for backend, is_fused in (("auto", True), ("torch", False)):
+        outputs = hiernn.nn.GRU(4, 9, backend=backend)(inputs)[0]
+        assert ("Fused" in outputs.data.grad_fn.name()) == is_fused
+
+
+def test_autocast_and_other_devices_go_to_torch():
+    ours, stock = twins("GRU", 4, 9, backend="auto")
+    inputs = torch.randn(3, 2, 4)
+    with torch.autocast("cpu"):
+        assert_close(ours(inputs), stock(inputs), rtol=0, atol=0)
+    assert ours.to("meta")(inputs.to("meta"))[0].shape == (3, 2, 9)
+
+
+def test_compile_and_func_transforms_work():
+    ours, stock = twins("GRU", 4, 9, backend="auto")
+    inputs = torch.randn(3, 2, 4, requires_grad=True)
+    assert_agree(torch.compile(ours, backend="aot_eager"), stock, inputs)
+    assert_close(
+        *(torch.func.grad(lambda x, rnn=rnn: rnn(x)[0].sum())(inputs) for rnn in (ours, stock))
+    )
+
+
+def test_copies_and_replaced_weights_are_used():
+    ours, stock = twins("LSTM", 4, 9)
+    saved = io.BytesIO()
+    torch.save(copy.deepcopy(ours), saved)
+    restored = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+    inputs, weights = torch.randn(3, 2, 4), {"weight_hh_l0": torch.randn(36, 9)}
+    assert_close(restored(inputs), stock(inputs))
+    assert_close(*(torch.func.functional_call(rnn, weights, inputs) for rnn in (ours, stock)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "state"),
+    [
+        (torch.zeros(3, 2, 5), None),
+        (torch.zeros(3), None),
+        (torch.zeros(0, 2, 4), None),
+        (torch.zeros(3, 2, 4), torch.zeros(1, 3, 9)),
+        (torch.zeros(3, 2, 4), torch.zeros(1, 9)),
+        (torch.zeros(3, 2, 4, dtype=torch.float64), None),
+    ],
+)
+def test_bad_shapes_raise_as_in_torch(inputs, state):
+    ours, stock = twins("GRU", 4, 9, backend="auto")
+    with pytest.raises((RuntimeError, ValueError)) as expected:
+        stock(inputs, state)
+    with pytest.raises(expected.type) as found:
+        ours(inputs, state)
+    assert str(found.value) == str(expected.value)
+
+
+@pytest.mark.parametrize("step_sizes", [[2, 1], [1, 3], [5, -1]])
+def test_step_sizes_that_do_not_fit_the_data_are_refused(step_sizes):
+    with pytest.raises(HiernnError, match="batch_sizes"):
+        hiernn.nn.GRU(4, 9)(PackedSequence(torch.zeros(4, 4), torch.tensor(step_sizes)))
+
+
+def test_weights_of_the_wrong_shape_are_refused():
+    rnn = hiernn.nn.LSTM(4, 9)
+    rnn.bias_hh_l0 = torch.nn.Parameter(torch.zeros(5))
+    with pytest.raises(HiernnError, match="shapes"):
+        rnn(torch.zeros(3, 2, 4))
+
+
+@pytest.mark.cuda
+@each_cell
+def test_cuda_runs_cudnn_on_packed_data(name, options):
+    ours, stock = (rnn.cuda() for rnn in twins(name, 4, 9, backend="auto", **options))
+    inputs = packed([2, 5, 3], 4, device="cuda")
+    assert "Cudnn" in ours(inputs)[0].data.grad_fn.name()
+    assert_agree(ours, stock, inputs)
