@@ -1,4 +1,4 @@
-"""The error that hiernn raises for a mistake that its user can fix."""
+"""The errors that reach a user as a message, without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -21,3 +21,11 @@ def abridge(values: Iterable[object], most: int = 5) -> str:
     texts = [str(value) for value in values]
     others = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + others
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run stopped for a signal, after saving its state. No `except Exception` swallows it."""
+
+    def __init__(self, signal_number: int, run_folder: str = "") -> None:
+        super().__init__(signal_number, run_folder)
+        self.signal_number, self.run_folder = signal_number, run_folder

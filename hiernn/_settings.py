@@ -1,0 +1,93 @@
+"""What every group of settings has in common. Each layer declares the keys that it reads."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from hiernn.errors import HiernnError, suggest
+
+_Item = TypeVar("_Item")
+_Settings = TypeVar("_Settings", bound="Settings")
+
+
+class Settings(BaseModel):
+    """Immutable, and refuses a key that it does not declare."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+def as_list(value: Any) -> list[Any]:
+    """Lets one value stand for a list of one, and null for a list of none."""
+    values = [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in values]
+
+
+Several = Annotated[list[_Item], BeforeValidator(as_list)]
+
+
+def validated(kind: type[_Settings], values: Mapping[str, Any], prefix: str = "") -> _Settings:
+    """The settings, or an error that names the key and offers the nearest valid key or value."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        problems = error.errors()
+        unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        raise HiernnError(_explain(kind, prefix, unknown or problems)) from None
+
+
+def keys_of(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Every dotted key, those of groups included."""
+    for name, field in kind.model_fields.items():
+        key = f"{prefix}.{name}" if prefix else name
+        yield key
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from keys_of(field.annotation, key)
+
+
+def unknown_key(key: str, keys: Iterable[str]) -> str:
+    keys = list(keys)
+    # A key in the wrong group is the likeliest mistake after a misspelt one.
+    namesakes = [known for known in keys if known.rpartition(".")[2] == key.rpartition(".")[2]]
+    nearest = get_close_matches(key, namesakes or keys, n=1, cutoff=0)
+    return f"There is no key '{key}'. Did you mean '{nearest[0]}'?"
+
+
+def _explain(kind: type[BaseModel], prefix: str, problems: Sequence[Any]) -> str:
+    keys, first = list(keys_of(kind, prefix)), problems[0]
+    path = [*filter(None, [prefix]), *map(str, first["loc"])]
+    if first["type"] == "extra_forbidden":
+        return unknown_key(".".join(path), keys)
+    if first["type"] == "value_error":
+        return str(first["ctx"]["error"])
+    # After the key, a location goes on with list positions and the alternatives of a union.
+    key = next(
+        (key for end in range(len(path), 0, -1) if (key := ".".join(path[:end])) in keys), prefix
+    )
+    depth = key.count(".") + (not prefix)
+    related = [
+        problem
+        for problem in problems
+        if problem["input"] is first["input"] and problem["loc"][:depth] == first["loc"][:depth]
+    ]
+    choices = [
+        choice
+        for problem in related
+        if problem["type"] == "literal_error"
+        for choice in re.findall(r"'([^']*)'", problem["ctx"]["expected"])
+    ]
+    if choices and all(problem["type"] == "literal_error" for problem in related):
+        return f"{key} cannot be {first['input']!r}. {suggest(str(first['input']), choices)}"
+    needs = dict.fromkeys(
+        re.sub(r"^\w+ should |, unable to .*", "", problem["msg"]) for problem in related
+    )
+    return f"{key} cannot be {first['input']!r}: it should {' or '.join(needs)}."

@@ -1,0 +1,173 @@
+"""A long table's rows, in any order, sorted and nested into samples.
+
+DuckDB sorts, spilling to disk. It numbers each group by the group's first row in the file, and
+the nesting is read off where those numbers change.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._assembly.keys import LevelKey
+from hiernn.data._assembly.side_tables import common_schema
+from hiernn.data._assembly.spool import Spool
+from hiernn.data._blocks import (
+    EVENT_TIME,
+    ORIGIN,
+    SAMPLE_ID,
+    Block,
+    Column,
+    file_numbers,
+    nest,
+    to_numpy,
+)
+from hiernn.data._parsing.evidence import Evidence
+from hiernn.data._parsing.names import as_keys
+from hiernn.data._readers.request import Request
+
+_MEMORY_LIMIT = "900MB"
+_BLOCK_ROWS = 200_000
+
+
+class Grouping:
+    """Nests rows by their keys.
+
+    Args:
+        levels: the keys, outermost first.
+        order: the columns that order rows.
+        by_file: samples are files, and two with one name in different folders are distinct.
+    """
+
+    def __init__(
+        self, levels: Sequence[LevelKey], order: Sequence[str], by_file: bool, request: Request
+    ) -> None:
+        self._levels, self._order, self._by_file, self._journal = (
+            levels,
+            order,
+            by_file,
+            request.journal,
+        )
+        timed = [*order, *(level.column for level in levels if level.count)]
+        self._evidence = {name: Evidence(request.settings) for name in timed}
+
+    def nest(self, rows: Iterable[Block], kept: Sequence[str], scratch: Path) -> Iterator[Block]:
+        """Blocks of samples in order of first appearance, with the fields `kept` and the samples' ids."""
+        with Spool(scratch) as spool:
+            for block in rows:
+                for name, evidence in self._evidence.items():
+                    evidence.update(self._scalars(block, name).values)
+                spool.append(block)
+            if not spool.schemas:
+                return
+            schema = common_schema(spool.schemas, "The table")
+            payload = [name for name in schema.names if name.removeprefix(ORIGIN) in ("", *kept)]
+            types = pa.schema(map(schema.field, payload))
+            for block in _whole_samples(
+                self._sort(self._keyed(spool, types), len(payload), scratch)
+            ):
+                yield self._nest_sorted(block, types)
+
+    def _scalars(self, block: Block, name: str) -> Column:
+        column = Column.of(block, name, self._journal)
+        if pa.types.is_list(column.values.type):
+            column.fail(0, "holds lists, so it cannot group or order rows")
+        return column
+
+    def _keyed(self, spool: Spool, types: pa.Schema) -> Iterator[Block]:
+        """Rows with their sort keys, under names that are safe in SQL."""
+        done = 0
+        for block in spool:
+            times = {name: self._times(block, name) for name in self._evidence}
+            columns = {
+                f"c{index}": block[field.name].cast(field.type) for index, field in enumerate(types)
+            }
+            columns |= {f"o{index}": times[name] for index, name in enumerate(self._order)}
+            for index, level in enumerate(self._levels):
+                is_bucket = level.count > 0
+                columns[f"k{index}"] = (
+                    level.buckets(times[level.column])
+                    if is_bucket
+                    else as_keys(self._scalars(block, level.column))
+                )
+            columns["id"] = columns["k0"]
+            if self._by_file:
+                columns["k0"] = file_numbers(to_numpy(block[ORIGIN]))
+            yield pa.record_batch({**columns, "n": done + np.arange(len(block))})
+            done += len(block)
+
+    def _times(self, block: Block, name: str) -> np.ndarray:
+        column = self._scalars(block, name)
+        seconds = self._evidence[name].as_seconds(column)
+        column.refuse(np.isnan(seconds), "is missing, so its row has no place in the order")
+        return seconds
+
+    def _sort(self, rows: Iterator[Block], payload: int, scratch: Path) -> Iterator[Block]:
+        import duckdb  # noqa: PLC0415  (slow to import)
+
+        options: dict[str, str | bool | int | float | list[str]] = {
+            "memory_limit": _MEMORY_LIMIT,
+            "temp_directory": str(scratch / "sort"),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+        with duckdb.connect(config=options) as database:
+            database.execute("SET enable_progress_bar = false")
+            for index, block in enumerate(rows):  # block by block, so that our errors stay ours
+                database.register("block", pa.table(block))
+                database.execute(
+                    "INSERT INTO r FROM block" if index else "CREATE TABLE r AS FROM block"
+                )
+            yield from database.sql(self._query(payload)).to_arrow_reader(_BLOCK_ROWS)
+
+    def _query(self, payload: int) -> str:
+        times = [f"o{index}" for index in range(len(self._order))]
+        earliest = (
+            f"min(row({', '.join(times)}))" if len(times) > 1 else "min(o0)" if times else "0"
+        )
+        selected, joins, order = ["r.id", *(f"r.{time}" for time in times[:1])], [], []
+        for depth in range(len(self._levels)):
+            keys, group = ", ".join(f"k{index}" for index in range(depth + 1)), f"g{depth}"
+            joins.append(
+                f"JOIN (SELECT {keys}, min(n) AS n, {earliest} AS earliest FROM r GROUP BY "
+                f"{keys}) {group} USING ({keys})"
+            )
+            selected.append(f"{group}.n AS {group}")
+            order += [f"{group}.earliest", f"{group}.n"] if depth else [f"{group}.n"]
+        selected += [f"r.c{index}" for index in range(payload)]
+        order += [*(f"r.{time}" for time in times), "r.n"]
+        return f"SELECT {', '.join(selected)} FROM r {' '.join(joins)} ORDER BY {', '.join(order)}"
+
+    def _nest_sorted(self, rows: Block, types: pa.Schema) -> Block:
+        starts = [_run_starts(to_numpy(rows[f"g{depth}"])) for depth in range(len(self._levels))]
+        lengths = [np.diff(np.searchsorted(inner, outer)) for outer, inner in pairwise(starts)] + [
+            np.diff(starts[-1])
+        ]
+        columns = {
+            field.name: nest(rows[f"c{index}"].cast(field.type), lengths)
+            for index, field in enumerate(types)
+        }
+        if self._order:
+            columns[EVENT_TIME] = nest(rows["o0"], lengths)
+        return pa.record_batch(
+            {**columns, SAMPLE_ID: rows["id"].take(starts[0][:-1]).cast(pa.string())}
+        )
+
+
+def _run_starts(groups: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and then where the last one ends."""
+    return np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]])
+
+
+def _whole_samples(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same rows, cut between samples only."""
+    unfinished: list[Block] = []
+    for block in blocks:
+        if last_start := _run_starts(to_numpy(block["g0"]))[-2]:
+            yield pa.concat_batches([*unfinished, block[:last_start]])
+            unfinished = []
+        unfinished.append(block[last_start:])
+    if unfinished:
+        yield pa.concat_batches(unfinished)

@@ -1,0 +1,48 @@
+"""The entries of `data.levels`: a key column, or a bucket of time such as `time:1h`."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hiernn.errors import HiernnError
+
+_DAY = 86_400
+_SECONDS = {"": 1, "s": 1, "min": 60, "h": 3_600, "d": _DAY, "w": 7 * _DAY}
+_MONTHS = {"mo": 1, "y": 12}
+_FIRST_MONDAY = 4 * _DAY  # of 1970
+
+
+@dataclass(frozen=True)
+class LevelKey:
+    column: str
+    count: float = 0  # of units in a bucket; zero for a plain key
+    unit: str = ""
+
+    @classmethod
+    def parse(cls, entry: str) -> Self:
+        bucket = re.fullmatch(r"(.+):(\d+(?:\.\d+)?)([a-zA-Z]*)", entry)
+        if bucket is None:
+            return cls(entry)
+        column, count, unit = bucket[1], float(bucket[2]), bucket[3].lower()
+        if unit not in _SECONDS | _MONTHS or not count:
+            raise HiernnError(
+                f"data.levels has the bucket '{entry}'. Write a size above zero and one of the units "
+                "s, min, h, d, w, mo or y; or no unit, for a column of numbers."
+            )
+        return cls(column, count, unit)
+
+    def buckets(self, seconds: np.ndarray) -> np.ndarray:
+        """Weeks begin on Monday, and months and years follow the calendar, all in UTC."""
+        if self.unit in _MONTHS:
+            months = (
+                np.floor(seconds).astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+            )
+            return np.floor(months / (self.count * _MONTHS[self.unit]))
+        start = _FIRST_MONDAY if self.unit == "w" else 0
+        # Rounding keeps 0.3 out of the bucket below it when buckets are 0.1 wide.
+        buckets: np.ndarray = np.floor(
+            np.round((seconds - start) / (self.count * _SECONDS[self.unit]), 9)
+        )
+        return buckets

@@ -1,0 +1,101 @@
+"""`data.labels`: a table with a row per sample, or with `data.cutoff` a row per sample and time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._assembly.side_tables import KeyedTable
+from hiernn.data._blocks import (
+    CUTOFF,
+    EVENT_TIME,
+    IS_ORPHAN,
+    ORIGIN,
+    SAMPLE_ID,
+    Block,
+    Column,
+    descendants,
+    nest,
+    sum_within,
+    to_numpy,
+)
+from hiernn.data._parsing.evidence import Evidence
+from hiernn.data._readers import Records
+from hiernn.data._readers.request import Request
+
+_BLOCK_BYTES = 16 << 20
+
+
+class Labels:
+    def __init__(
+        self, records: Records, key: str | None, names: Sequence[str], request: Request
+    ) -> None:
+        self._journal, cutoff = request.journal, request.settings.cutoff
+        self._table = KeyedTable(records, key, names, request)
+        self._cutoffs = None
+        if cutoff:
+            column, evidence = self._table.column(cutoff), Evidence(request.settings)
+            evidence.update(column.values)
+            self._cutoffs = evidence.as_seconds(column)
+            column.refuse(np.isnan(self._cutoffs), "is missing, but it is the cutoff")
+        self._table.keep_one_row_per(self._cutoffs)
+
+    def attach(self, samples: Iterable[Block], *, keeps_orphans: bool) -> Iterator[Block]:
+        """A sample for each label row, and one with nulls for each sample that has no such row.
+
+        Label rows that match no sample come last, as empty samples, if they are kept.
+        """
+        unmatched, template = dict(self._table.rows_by_key), None
+        for block in samples:
+            keys = block[SAMPLE_ID].to_pylist()
+            matches = [self._table.rows_by_key.get(key, [-1]) for key in keys]
+            for key in keys:
+                unmatched.pop(key, None)
+            rows = np.array([row for found in matches for row in found])
+            positions = np.repeat(np.arange(len(block)), [len(found) for found in matches])
+            self._journal.note(
+                f"samples with no row in {self._table.name}, left unlabelled", (rows < 0).sum()
+            )
+            parts = (
+                1 + block.nbytes * len(rows) // len(block) // _BLOCK_BYTES
+            )  # cutoffs multiply the events
+            for part in np.array_split(np.arange(len(rows)), min(parts, len(rows))):
+                yield self._labelled(block.take(positions[part]), rows[part], is_orphan=False)
+            template = block[:0]
+
+        orphans = np.array([row for rows in unmatched.values() for row in rows], np.int64)
+        if not keeps_orphans:
+            self._journal.note(
+                f"rows of {self._table.name} that belong to no sample here", len(orphans)
+            )
+        elif template is not None and len(orphans):
+            empty = {field.name: pa.nulls(len(orphans), field.type) for field in template.schema}
+            empty[SAMPLE_ID] = self._table.keys.take(orphans)
+            empty[ORIGIN] = self._table.column(ORIGIN).values.take(orphans)
+            yield self._labelled(pa.record_batch(empty), orphans, is_orphan=True)
+
+    def _labelled(self, block: Block, rows: np.ndarray, *, is_orphan: bool) -> Block:
+        if self._cutoffs is not None:
+            cutoffs = np.append(self._cutoffs, np.inf)[rows]
+            block = (block if is_orphan else self._before(block, cutoffs)).append_column(
+                CUTOFF, pa.array(cutoffs)
+            )
+        return self._table.add_to(block, rows).append_column(
+            IS_ORPHAN, pa.repeat(is_orphan, len(block))
+        )
+
+    def _before(self, block: Block, cutoffs: np.ndarray) -> Block:
+        """Only the events before each sample's cutoff, and only the groups that still have one."""
+        times = Column.of(block, EVENT_TIME, self._journal).leaves()
+        is_kept = to_numpy(times.values) < np.repeat(cutoffs, descendants(times.lengths))
+        lengths = [sum_within(is_kept, times.lengths[-1])]
+        for level in reversed(times.lengths[:-1]):
+            is_left = lengths[0] > 0
+            lengths[:1] = [sum_within(is_left, level), lengths[0][is_left]]
+        columns = {SAMPLE_ID: block[SAMPLE_ID]}
+        for name in set(block.schema.names) - {SAMPLE_ID}:
+            rows = block[name]
+            for _ in lengths:
+                rows = rows.flatten()
+            columns[name] = nest(rows.filter(is_kept), lengths)
+        return pa.record_batch(columns)

@@ -1,0 +1,123 @@
+"""Tables that add fields by a key: `data.labels` and `data.join`. Each is held in memory."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Column, nest, to_numpy
+from hiernn.data._parsing.names import as_keys, as_names
+from hiernn.data._readers import Records
+from hiernn.data._readers.request import Request
+from hiernn.data._settings import ReadingSettings
+from hiernn.errors import HiernnError
+
+_SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order"}
+
+
+def open_side_table(source: Any, request: Request) -> Records:
+    """`data.columns`, `data.delimiter` and `data.reader` describe the data, not these tables."""
+    settings = ReadingSettings(**request.settings.model_dump(include=_SHARED_WITH_THE_DATA))
+    return Records(source, replace(request, settings=settings))
+
+
+class KeyedTable:
+    """Some fields of a table, by key. With no `key`, a row's key is its number from zero."""
+
+    def __init__(
+        self, records: Records, key: str | None, names: Sequence[str], request: Request
+    ) -> None:
+        self.name, self._key, self._names, self._journal = records.name, key, names, request.journal
+        blocks = list(records.read([*([key] if key else []), *names]))
+        if not blocks:
+            raise HiernnError(f"{self.name} has no rows.")
+        schema = common_schema({block.schema for block in blocks}, self.name)
+        self._rows = pa.concat_batches([block.cast(schema) for block in blocks])
+        self.keys = (
+            as_keys(self.column(key))
+            if key
+            else pa.array(np.arange(len(self._rows))).cast(pa.string())
+        )
+        self.rows_by_key: dict[str, list[int]] = {}
+        for row, name in enumerate(self.keys.to_pylist()):
+            self.rows_by_key.setdefault(name, []).append(row)
+
+    def column(self, name: str) -> Column:
+        return Column.of(self._rows, name, self._journal)
+
+    def keep_one_row_per(self, also: np.ndarray | None = None) -> None:
+        """Refuse rows that share a key, and a value of `also`, but disagree. Exact repeats are counted."""
+        for key, rows in self.rows_by_key.items():
+            if len(rows) > 1:
+                firsts: dict[object, int] = {}
+                for row in rows:
+                    self._check_agreement(
+                        key, firsts.setdefault(None if also is None else also[row], row), row
+                    )
+                self._journal.note(
+                    f"repeated rows of {self.name}, used once", len(rows) - len(firsts)
+                )
+                rows[:] = firsts.values()
+
+    def _check_agreement(self, key: str, first: int, row: int) -> None:
+        for column in map(self.column, self._names if row != first else ()):
+            earlier, later = column.values[first].as_py(), column.values[row].as_py()
+            if repr(earlier) != repr(later):
+                column.fail(
+                    row,
+                    f"is {later!r} for the key '{key}', but {column.locate(first)} gives {earlier!r}",
+                )
+
+    def add_to(self, block: Block, rows: np.ndarray, lengths: tuple[np.ndarray, ...] = ()) -> Block:
+        """`block` with the fields of `rows`, nested by `lengths`. Row -1 gives nulls."""
+        taken = self._rows.take(pa.array(rows, pa.int64(), mask=rows < 0))
+        for name in self._names:
+            block = block.append_column(name, nest(taken[name], lengths))
+            block = block.append_column(ORIGIN + name, nest(taken[ORIGIN].fill_null(0), lengths))
+        return block
+
+
+class Lookup:
+    """A `data.join` table, matched on the one field that it shares with the records."""
+
+    def __init__(
+        self, records: Records, key: str, own_key: str, names: Sequence[str], request: Request
+    ) -> None:
+        self._key, self._journal = key, request.journal
+        self._table = KeyedTable(records, own_key, names, request)
+        self._table.keep_one_row_per()
+
+    def __call__(self, block: Block) -> Block:
+        keys = Column.of(block, self._key, self._journal).leaves()
+        encoded = as_names(keys.values, [""]).dictionary_encode()
+        matches = [
+            self._table.rows_by_key.get(key, [-1])[0] for key in encoded.dictionary.to_pylist()
+        ]
+        rows = np.array([*matches, -1])[to_numpy(encoded.indices.fill_null(-1))]
+        self._journal.note(
+            f"rows with no match in {self._table.name}, whose fields are then missing",
+            (rows < 0).sum(),
+        )
+        return self._table.add_to(block, rows, keys.lengths)
+
+
+def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
+    """Types that every block can be cast to. Where single values disagree, they become untyped text."""
+    fields = []
+    for variants in zip(*schemas, strict=True):
+        try:
+            fields.append(
+                pa.unify_schemas(
+                    [pa.schema([field]) for field in variants], promote_options="permissive"
+                )[0]
+            )
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            if any(pa.types.is_list(field.type) for field in variants):
+                types = " and ".join(sorted({str(field.type) for field in variants}))
+                raise HiernnError(
+                    f"{source}: field '{variants[0].name}' mixes the types {types}."
+                ) from None
+            fields.append(pa.field(variants[0].name, UNTYPED))
+    return pa.schema(fields)

@@ -1,0 +1,92 @@
+"""The sizes of batches, windows and chunks, where the settings leave them open."""
+
+import logging
+import math
+
+import numpy as np
+
+from hiernn.data._sampler import Sampler
+from hiernn.data._settings import DataSettings
+from hiernn.data._store.samples import Samples
+from hiernn.errors import HiernnError
+from hiernn.ragged._offsets import ranges
+
+_log = logging.getLogger(__name__)
+
+_USUAL_BATCH = 32
+_SMALLEST_BATCH = 4
+_FEWEST_STEPS = 25  # in an epoch, where batches can shrink to give them
+_WANTED_STEPS = 100  # in an epoch, where samples can be cut to give them
+_SMALLEST_WINDOW = 64
+_USUAL_MAX_ITEMS = 200_000
+_EVALUATION_ITEMS = 20_000  # scores do not depend on batch size, and large batches are faster
+
+
+def training_samples(samples: Samples, target_depth: int, settings: DataSettings) -> Samples:
+    """Truncated if that is asked for, and cut into windows if that is asked for or needed."""
+    everyone, groups = np.arange(len(samples)), samples.counts(1)
+    if settings.truncate:
+        kept = np.minimum(groups, settings.truncate)
+        items = samples.counts(samples.levels).sum()
+        samples = samples.windows(everyone, groups - kept, kept)
+        lost = (np.count_nonzero(groups - kept), items - samples.counts(samples.levels).sum())
+        _log.info("train: data.truncate shortens %d samples, leaving out %d items", *lost)
+        groups = kept
+
+    if settings.window and not target_depth:
+        raise HiernnError(
+            "data.window needs a label per group or item. A sample's one label is for all of it."
+        )
+    window = settings.window
+    if window is None and target_depth:
+        window = max(
+            _SMALLEST_WINDOW,
+            int(groups.sum()) // (_WANTED_STEPS * (settings.batch_size or _USUAL_BATCH)),
+        )
+        window = (
+            window if len(samples) < _WANTED_STEPS * (settings.batch_size or _USUAL_BATCH) else 0
+        )
+    if not window or groups.max() <= window:
+        return samples
+    parts = np.maximum(1, -(-groups // window))
+    owners, part = np.repeat(everyone, parts), ranges(np.zeros_like(parts), parts)
+    starts, ends = (groups[owners] * edge // parts[owners] for edge in (part, part + 1))
+    _log.info(
+        "train: long samples are cut into windows of at most %d groups, losing none (data.window)",
+        window,
+    )
+    return samples.windows(owners, starts, ends - starts)
+
+
+def training_sampler(samples: Samples, settings: DataSettings, seed: int) -> Sampler:
+    items, batch_size, max_items = (
+        samples.counts(samples.levels),
+        settings.batch_size,
+        settings.max_items,
+    )
+    if batch_size is None and max_items is None:
+        batch_size = int(np.clip(len(samples) // _FEWEST_STEPS, _SMALLEST_BATCH, _USUAL_BATCH))
+        if np.sort(items)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
+            max_items = _USUAL_MAX_ITEMS
+    if settings.chunks and settings.chunks > len(samples):
+        raise HiernnError(
+            f"data.chunks is {settings.chunks}, but there are only {len(samples)} training samples."
+        )
+    return Sampler(
+        items,
+        batch_size,
+        max_items,
+        settings.chunks or _chunks_within_budget(samples, settings),
+        seed,
+    )
+
+
+def evaluation_sampler(samples: Samples, settings: DataSettings) -> Sampler:
+    is_open = settings.batch_size is None and settings.max_items is None
+    max_items = _EVALUATION_ITEMS if is_open else settings.max_items
+    chunks = max(min(settings.chunks or 1, len(samples)), _chunks_within_budget(samples, settings))
+    return Sampler(samples.counts(samples.levels), settings.batch_size, max_items, chunks)
+
+
+def _chunks_within_budget(samples: Samples, settings: DataSettings) -> int:
+    return max(1, min(len(samples), math.ceil(samples.nbytes / (settings.chunk_megabytes * 2**20))))

@@ -1,0 +1,162 @@
+"""Blocks: what every reader yields. A block is an Arrow record batch of nested lists.
+
+Beside the fields, it has a column that says where each record came from, so that an error found
+at any later stage can name the file and the line.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.errors import HiernnError
+from hiernn.ragged._offsets import offsets_of
+
+Block = pa.RecordBatch
+
+# Reserved columns. No field's name starts with this character.
+ORIGIN = "\N{SYMBOL FOR NULL}origin"  # with a field's name appended, if it came from another file
+SAMPLE_ID = "\N{SYMBOL FOR NULL}id"
+EVENT_TIME = "\N{SYMBOL FOR NULL}time"
+CUTOFF = "\N{SYMBOL FOR NULL}cutoff"
+IS_ORPHAN = "\N{SYMBOL FOR NULL}orphan"  # a label row with no events in this source
+
+# Text from a format without types, where 1.5 may be a number and NA a gap. Strings that a format
+# declares to be strings are `pa.string()`.
+UNTYPED = pa.large_string()
+
+_LINE_BITS = 40
+
+
+@dataclass
+class Journal:
+    """The files that a source was read from, and counts of what its user should know."""
+
+    files: list[tuple[str, str]] = field(default_factory=list)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    def open(self, name: object, unit: str = "line") -> int:
+        """Add a file. Its line `n` has the origin `n` plus the result."""
+        self.files.append((str(name), unit))
+        return (len(self.files) - 1) << _LINE_BITS
+
+    def describe(self, origin: int) -> str:
+        name, unit = self.files[origin >> _LINE_BITS]
+        return f"{name}, {unit} {origin % (1 << _LINE_BITS)}" if unit else name
+
+    def note(self, what: str, count: int = 1) -> None:
+        if count:
+            self.notes[what] += int(count)
+
+
+def file_numbers(origins: np.ndarray) -> np.ndarray:
+    return origins >> _LINE_BITS
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field of a block, opened to some depth: `values` are its nodes there."""
+
+    name: str
+    values: pa.Array
+    origins: pa.Array
+    journal: Journal
+    lengths: tuple[np.ndarray, ...] = ()  # of the lists at each depth above
+
+    @classmethod
+    def of(cls, block: Block, name: str, journal: Journal) -> Self:
+        has_own_origin = ORIGIN + name in block.schema.names
+        return cls(name, block[name], block[ORIGIN + name if has_own_origin else ORIGIN], journal)
+
+    @property
+    def depth(self) -> int:
+        return len(self.lengths)
+
+    def holding(self, values: pa.Array) -> Self:
+        return replace(self, values=values)
+
+    def leaves(self) -> Self:
+        return self.descend().leaves() if pa.types.is_list(self.values.type) else self
+
+    def descend(self, expected: np.ndarray | None = None, like: str = "") -> Self:
+        """Open one more level of lists.
+
+        Given the `expected` lengths, which are those of `like`, a null list becomes that many nulls.
+        """
+        lists = self.values
+        if not pa.types.is_list(lists.type):
+            self.refuse(lists.is_valid(), "is {} where a list is expected")
+            lists = pa.nulls(len(lists), pa.list_(lists.type))
+        lengths = to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
+        children = lists.flatten()
+        if expected is not None and not np.array_equal(lengths, expected):
+            is_given = to_numpy(lists.is_valid())
+            for index in np.flatnonzero(is_given & (lengths != expected))[:1]:
+                self.fail(
+                    index, f"has a list of {lengths[index]} where {like} has {expected[index]}"
+                )
+            is_kept = np.repeat(is_given, expected)
+            children, lengths = (
+                children.take(pa.array(is_kept.cumsum() - 1, mask=~is_kept)),
+                expected,
+            )
+        return replace(self, values=children, lengths=(*self.lengths, lengths))
+
+    def refuse(self, is_bad: np.ndarray | pa.Array, reason: str) -> None:
+        """Fail at the first bad value, if there is one. `{}` in `reason` stands for it."""
+        for index in np.flatnonzero(
+            to_numpy(is_bad.fill_null(False)) if isinstance(is_bad, pa.Array) else is_bad
+        )[:1]:
+            shown = repr(self.values[index].as_py())
+            self.fail(
+                index, reason.replace("{}", shown if len(shown) < 60 else shown[:57] + "...", 1)
+            )
+
+    def fail(self, index: int, reason: str) -> NoReturn:
+        raise HiernnError(f"{self.locate(index)}: field '{self.name}' {reason}.")
+
+    def locate(self, index: int) -> str:
+        """The file and line of `values[index]`, or of the first row under it."""
+        origins = Column("", self.origins, self.origins, self.journal).leaves()
+        for lengths in reversed(self.lengths[origins.depth :]):
+            index = int(np.searchsorted(lengths.cumsum(), index, side="right"))
+        for lengths in origins.lengths[self.depth :]:
+            if not lengths[index]:
+                return "A sample with no rows"
+            index = int(lengths[:index].sum())
+        return self.journal.describe(origins.values[index].as_py())
+
+
+def nest(values: pa.Array, lengths: tuple[np.ndarray, ...] | list[np.ndarray]) -> pa.Array:
+    """The inverse of opening a column. A negative length is a null list."""
+    for level in reversed(lengths):
+        offsets = pa.array(offsets_of(level.clip(0)), pa.int32())
+        values = pa.ListArray.from_arrays(offsets, values, mask=pa.array(level < 0))
+    return values
+
+
+def sum_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The sum of each run of `lengths` values; zero for an empty run."""
+    totals = np.zeros(len(values) + 1, np.uint64 if values.dtype == np.uint64 else np.int64)
+    np.cumsum(values, out=totals[1:])
+    return np.diff(totals[offsets_of(lengths)])
+
+
+def descendants(lengths: tuple[np.ndarray, ...]) -> np.ndarray:
+    """For each node at the top of `lengths`, how many lie under it at the bottom."""
+    counts = lengths[-1]
+    for level in reversed(lengths[:-1]):
+        counts = sum_within(counts, level)
+    return counts
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    result: np.ndarray = array.to_numpy(zero_copy_only=False)
+    return result
+
+
+def is_text(array: pa.Array) -> bool:
+    return array.type in (pa.string(), UNTYPED)

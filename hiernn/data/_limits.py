@@ -1,0 +1,5 @@
+"""Bounds far above real use, past which input is refused at once. docs/data.md lists them."""
+
+MOST_LEVELS = 8
+MOST_RECORD_CHARACTERS = 256 * 2**20
+MOST_CLASSES = 10_000

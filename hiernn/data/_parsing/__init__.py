@@ -1,0 +1,1 @@
+"""From values as a file spells them to numbers, times, names and tokens."""

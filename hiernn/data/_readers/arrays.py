@@ -1,0 +1,97 @@
+"""Dense NumPy arrays, whose first axis is the samples. A .npz file has one per field."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.lib import format as npy
+
+from hiernn.data._blocks import ORIGIN, Block, nest
+from hiernn.data._readers.files import open_bytes
+from hiernn.data._readers.request import Request, require
+from hiernn.errors import HiernnError
+
+_BLOCK_VALUES = 500_000
+
+
+class ArrayReader:
+    """A .npy file's array has no name, so it answers to the first that the settings mention."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self._path, self._request = path, request
+
+    def fields(self) -> list[str]:
+        if self._path.suffix.lower() != ".npz":
+            return list(self._request.mentioned[:1])
+        if not zipfile.is_zipfile(self._path):
+            raise HiernnError(f"{self._path} is not a whole .npz file.")
+        with zipfile.ZipFile(self._path) as archive:
+            return [name.removesuffix(".npy") for name in archive.namelist()]
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        members = {name: require(name, self.fields(), self._path) for name in names}
+        origin = self._request.journal.open(self._path, "row") + 1
+        try:
+            with ExitStack() as stack:
+                arrays = {
+                    name: _Stream(self._open(member, stack)) for name, member in members.items()
+                }
+                samples = {name: array.shape[0] for name, array in arrays.items()}
+                if len(set(samples.values())) > 1:
+                    raise ValueError(f"its arrays differ in their number of samples: {samples}")
+                total = max(samples.values(), default=0)
+                step = 1 + _BLOCK_VALUES // (
+                    1 + sum(math.prod(array.shape[1:]) for array in arrays.values())
+                )
+                for start in range(0, total, step):
+                    count = min(step, total - start)
+                    columns = {name: _to_lists(array.take(count)) for name, array in arrays.items()}
+                    yield pa.record_batch({**columns, ORIGIN: origin + start + np.arange(count)})
+        except (ValueError, zipfile.BadZipFile, pa.ArrowNotImplementedError) as error:
+            raise HiernnError(f"Cannot read {self._path}: {error}.") from None
+
+    def _open(self, member: str, stack: ExitStack) -> IO[bytes]:
+        if self._path.suffix.lower() != ".npz":
+            return stack.enter_context(open_bytes(self._path))
+        return stack.enter_context(
+            stack.enter_context(zipfile.ZipFile(self._path)).open(f"{member}.npy")
+        )
+
+
+class _Stream:
+    """An array read a few samples at a time; `np.load` would read all of a .npz member."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        self.shape, is_fortran, self._dtype = read_header(file)
+        if self._dtype.hasobject or not self.shape:
+            raise ValueError("it holds pickled objects or a lone value, not a dense array")
+        self._file = file
+        self._rest = self._read(self.shape[::-1]).T if is_fortran else None
+
+    def take(self, count: int) -> np.ndarray:
+        if self._rest is None:
+            return self._read((count, *self.shape[1:]))
+        taken, self._rest = self._rest[:count], self._rest[count:]
+        return taken
+
+    def _read(self, shape: tuple[int, ...]) -> np.ndarray:
+        content = self._file.read(size := math.prod(shape) * self._dtype.itemsize)
+        if len(content) < size:
+            raise ValueError("it is cut short")
+        return np.frombuffer(content, self._dtype).reshape(shape)
+
+
+def _to_lists(array: np.ndarray) -> pa.Array:
+    is_half = array.dtype.kind == "f" and array.dtype.itemsize == 2
+    values = array.astype(np.float32 if is_half else array.dtype.newbyteorder("=")).ravel()
+    lengths = [
+        np.full(math.prod(array.shape[:axis]), array.shape[axis]) for axis in range(1, array.ndim)
+    ]
+    return nest(pa.array(values.astype(str) if values.dtype.kind == "S" else values), lengths)

@@ -1,0 +1,150 @@
+"""CSV, TSV and their kin. Every cell is read as text; types are decided later, from all of them."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block
+from hiernn.data._limits import MOST_RECORD_CHARACTERS
+from hiernn.data._readers.files import TextFile
+from hiernn.data._readers.request import Request, loosely, require
+from hiernn.errors import HiernnError
+
+_DELIMITERS = (",", "\t", ";", "|")
+_LINES_PEEKED = 50
+_BLOCK_CHARACTERS = 1 << 20
+
+
+class DelimitedReader:
+    def __init__(self, path: Path, request: Request) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_RECORD_CHARACTERS))
+        settings = request.settings
+        self._file, self._journal = TextFile(path, request), request.journal
+        head = list(islice(self._file.lines(), _LINES_PEEKED))
+        given = {"tab": "\t", r"\t": "\t"}.get(settings.delimiter or "", settings.delimiter)
+        delimiters = [given] if given else _DELIMITERS
+        self._header = list(settings.columns)
+        self._lines_above = 0  # the header is the last of them
+        if self._header:
+            self._delimiter = max(
+                delimiters,
+                key=lambda d: sum(len(_cells(line, d)) == len(self._header) for line in head),
+            )
+        else:
+            self._delimiter, self._lines_above = _find_header(head, delimiters, request.mentioned)
+            self._header = (
+                _cells(head[self._lines_above - 1], self._delimiter) if self._lines_above else []
+            )
+        self._title_lines = sum(
+            any(_cells(line, self._delimiter)) for line in head[: max(0, self._lines_above - 1)]
+        )
+        self._has_quoting = self._detect_quoting() if settings.quoting is None else settings.quoting
+        self._line_size = 1 + sum(map(len, head)) // max(1, len(head))
+
+    def fields(self) -> list[str]:
+        return [name for name in self._header if name]
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        path = self._file.path
+        if not self._header:
+            raise HiernnError(f"{path} is empty: it has no header row.")
+        try:
+            positions = {
+                name: self._header.index(require(name, self.fields(), path)) for name in names
+            }
+        except HiernnError as error:
+            raise HiernnError(f"{error} If it has no header row, set data.columns.") from None
+        self._journal.note("lines above a header row, skipped", self._title_lines)
+        base, rows = self._journal.open(path), self._rows()
+        while numbered := list(islice(rows, 1 + _BLOCK_CHARACTERS // self._line_size)):
+            columns = {
+                name: pc.utf8_trim_whitespace(
+                    pa.array([row[position] for _, row in numbered], UNTYPED)
+                )
+                for name, position in positions.items()
+            }
+            origins = base + np.array([number for number, _ in numbered])
+            yield pa.record_batch({**columns, ORIGIN: origins})
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that holds data, with the line that it starts on."""
+        lines = islice(self._file.lines(), self._lines_above, None)
+        reader = _parse(lines, self._delimiter, self._has_quoting)
+        header, width, first = self._header, len(self._header), self._lines_above + 1
+        number, suspects = first, {header[0], ""}
+        try:
+            for row in reader:
+                is_plain = len(row) == width and row[0].strip() not in suspects
+                if is_plain or self._holds_data(row, number):
+                    yield number, row
+                number = first + reader.line_num
+        except csv.Error as error:
+            raise HiernnError(
+                f"{self._file.path}, line {number} has a quote that is not closed where its cell ends "
+                f"({error}). If quotes are plain text in this file, set data.quoting=false."
+            ) from None
+
+    def _holds_data(self, row: list[str], number: int) -> bool:
+        cells, width = [cell.strip().strip("\x1a") for cell in row], len(self._header)
+        if not any(cells):
+            return False
+        if cells == self._header:
+            self._journal.note("rows that repeat the header, skipped")
+            return False
+        named = max(position for position, name in enumerate(self._header, 1) if name)
+        if len(row) < named or any(cells[width:]):
+            raise HiernnError(
+                f"{self._file.path}, line {number} has {len(row)} cells, but there are {named} columns "
+                f"({', '.join(self.fields())}) separated by {self._delimiter!r}."
+            )
+        return True
+
+    def _detect_quoting(self) -> bool:
+        """Files split by tabs or bars are often written with no quoting, whatever their text holds."""
+        if self._delimiter in ",;":
+            return True
+        separator = re.escape(self._delimiter)
+        cell = rf'(?:"(?:[^"]|"")*"|[^"{separator}][^{separator}]*|)'
+        well_quoted, has_stray_quote = re.compile(rf"{cell}(?:{separator}{cell})*"), False
+        for line in islice(self._file.lines(), self._lines_above, None):
+            if line.strip() and line.count(self._delimiter) != len(self._header) - 1:
+                return True
+            has_stray_quote = has_stray_quote or (
+                '"' in line and not well_quoted.fullmatch(line.rstrip("\n"))
+            )
+        return not has_stray_quote
+
+
+def _parse(lines: Iterable[str], delimiter: str, has_quoting: bool, strict: bool = True) -> Any:
+    quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+    return csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+    )
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for row in _parse([line], delimiter, True, strict=False) for cell in row]
+
+
+def _find_header(
+    head: list[str], delimiters: Sequence[str], mentioned: Sequence[str]
+) -> tuple[str, int]:
+    """The delimiter and line number that show the most fields that were asked for, or else the most cells."""
+    wanted = set(map(loosely, mentioned))
+    best, best_score = (delimiters[0], 0), (0, 0)
+    for number, line in enumerate(head, 1):
+        for delimiter in delimiters:
+            cells = [cell for cell in _cells(line, delimiter) if cell]
+            matches = len(wanted.intersection(map(loosely, cells)))
+            if (score := (matches, min(len(cells), 2))) > best_score:
+                best, best_score = (delimiter, number), score
+        if best_score >= (min(2, len(wanted)), 2):
+            break
+    return best

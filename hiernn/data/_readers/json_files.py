@@ -1,0 +1,80 @@
+"""JSON Lines, and JSON files that hold a list of records or a single one."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hiernn.data._limits import MOST_LEVELS
+from hiernn.data._readers.files import TextFile
+from hiernn.data._readers.records import RecordReader
+from hiernn.data._readers.request import Reader, Request
+from hiernn.errors import HiernnError
+
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+
+
+def open_json(path: Path, request: Request) -> Reader:
+    file = TextFile(path, request)
+    first = next((line.strip() for line in file.lines() if line.strip()), "")
+    is_document = (
+        first in ("{", "[")
+        or re.match(r"\[\s*[{\]]", first)
+        or (first[-1:] in (",", "[") and ".jsonl" not in path.name)
+    )
+    parse = _document_records if is_document else _line_records
+    return RecordReader(path, "line", lambda: parse(file), request.journal)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(
+            f"the key '{next(key for key in keys if keys.count(key) > 1)}' appears twice"
+        )
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def _line_records(file: TextFile) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(file.lines(), 1):
+        if line.strip(" \t\n\x1a"):
+            try:
+                yield number, _DECODER.decode(line)
+            except (ValueError, RecursionError) as error:
+                raise _invalid(file, number, error) from None
+
+
+def _document_records(file: TextFile) -> Iterator[tuple[int, Any]]:
+    """One record at a time, so that each has its line and the objects are never all in memory."""
+    text = file.text().rstrip()
+    position, end = len(text) - len(text.lstrip()), len(text)
+    if text[position] == "[":
+        if text[-1] != "]":
+            raise _invalid(
+                file, text.count("\n") + 1, ValueError("the file ends before its list does")
+            )
+        position, end = position + 1, end - 1
+    number, counted = 1, 0
+    while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < end:
+        number, counted = number + text.count("\n", counted, gap.end()), gap.end()
+        try:
+            record, position = _DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            raise _invalid(file, getattr(error, "lineno", number), error) from None
+        yield number, record
+
+
+def _invalid(file: TextFile, line: int, error: Exception) -> HiernnError:
+    if isinstance(error, RecursionError):
+        return HiernnError(
+            f"{file.path}, line {line} is nested past the limit of {MOST_LEVELS} levels."
+        )
+    cause = (
+        f"{error.msg} (column {error.colno})" if isinstance(error, json.JSONDecodeError) else error
+    )
+    return HiernnError(f"{file.path}, line {line} is not valid JSON: {cause}.")

@@ -1,0 +1,174 @@
+"""Python dicts as blocks: what JSON, a list of dicts and a user's own reader have in common."""
+
+import datetime
+import decimal
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Column, Journal, nest
+from hiernn.data._limits import MOST_LEVELS
+from hiernn.data._readers.request import find, require
+from hiernn.errors import HiernnError
+
+_BLOCK_VALUES = 250_000
+_RECORDS_PEEKED = 100
+_NULL = type(None)
+_SCALARS = (str, int, float, decimal.Decimal, datetime.date, datetime.timedelta, _NULL)
+
+
+@dataclass
+class RecordReader:
+    """Reads whatever `records` yields: pairs of a line or record number, and a mapping."""
+
+    name: object
+    unit: str
+    records: Callable[[], Iterable[tuple[int, Any]]]
+    journal: Journal
+
+    def fields(self) -> list[str]:
+        records = (record for _, record in islice(self._checked(), _RECORDS_PEEKED))
+        return list(dict.fromkeys(chain.from_iterable(map(_paths, records))))
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        base, records, fields = (
+            self.journal.open(self.name, self.unit),
+            self._checked(),
+            self.fields(),
+        )
+        paths = {name: find(name, fields, self.name) or name for name in names}
+        count = 1
+        while numbered := list(islice(records, count)):
+            origins = pa.array([base + number for number, _ in numbered], pa.int64())
+            columns = {}
+            for name, path in paths.items():
+                values = [self._field(record, path, number) for number, record in numbered]
+                columns[name] = _to_arrow(values, Column(name, origins, origins, self.journal))
+            block = pa.record_batch({**columns, ORIGIN: origins})
+            yield block
+            # Records range from bytes to megabytes, so each block is sized by the one before.
+            count = max(1, min(8 * count, count * 8 * _BLOCK_VALUES // block.nbytes, 20_000))
+
+    def _checked(self) -> Iterator[tuple[int, Mapping[str, Any]]]:
+        for number, record in self.records():
+            if not isinstance(record, dict | Mapping):
+                raise HiernnError(
+                    f"{self.name}, {self.unit} {number} is a {type(record).__name__}, but a record "
+                    'is an object with named fields, such as {"text": [...], "label": ...}.'
+                )
+            yield number, record
+
+    def _field(self, record: Mapping[str, Any], path: str, number: int) -> Any:
+        if path in record:
+            return record[path]
+        if path.partition(".")[0] in record:
+            return _follow(record, path)
+        where = f"{self.name}, {self.unit} {number}"
+        return _follow(record, require(path, list(dict.fromkeys(_paths(record))), where))
+
+
+def _follow(node: Any, path: str) -> Any:
+    """The value at a dotted path, through any lists on the way; null where there is none."""
+    if isinstance(node, list | tuple | np.ndarray):
+        return [_follow(child, path) for child in node]
+    if not isinstance(node, dict | Mapping):
+        return None
+    head, _, rest = path.partition(".")
+    return node[path] if path in node else _follow(node.get(head), rest)
+
+
+def _paths(node: Any, prefix: str = "", depth: int = 0) -> Iterator[str]:
+    if depth > 2 * MOST_LEVELS:
+        return
+    if isinstance(node, Mapping):
+        for key, child in node.items():
+            yield f"{prefix}{key}"
+            yield from _paths(child, f"{prefix}{key}.", depth + 1)
+    elif isinstance(node, list | tuple):
+        for child in node[:_RECORDS_PEEKED]:
+            if isinstance(child, dict | list | tuple):
+                yield from _paths(child, prefix, depth + 1)
+
+
+def _to_arrow(nodes: list[Any], place: Column) -> pa.Array:
+    """Nested lists as Arrow, one depth at a time. Arrow's own inference would blur the types."""
+    lengths: list[np.ndarray] = []
+
+    def refuse(is_bad: Callable[[Any], bool], reason: str) -> None:
+        above = tuple(level.clip(0) for level in lengths)
+        for index in islice((index for index, node in enumerate(nodes) if is_bad(node)), 1):
+            Column(place.name, place.values, place.origins, place.journal, above).fail(
+                index, reason
+            )
+
+    while True:
+        types = set(map(type, nodes))
+        if any(
+            hasattr(kind, "tolist") for kind in types
+        ):  # NumPy's arrays and scalars, and tensors
+            nodes = [node.tolist() if hasattr(node, "tolist") else node for node in nodes]
+            types = set(map(type, nodes))
+        if not any(issubclass(kind, list | tuple) for kind in types):
+            break
+        if len(lengths) > MOST_LEVELS:
+            refuse(
+                lambda node: isinstance(node, list | tuple),
+                f"is nested past the limit of {MOST_LEVELS} levels",
+            )
+        if types - {list, _NULL}:
+            nodes = [
+                None if node != node else node for node in nodes
+            ]  # pandas marks a missing list with NaN
+            lists_are_usual = 2 * sum(
+                isinstance(node, list | tuple | None) for node in nodes
+            ) >= len(nodes)
+            if not all(isinstance(node, list | tuple | None) for node in nodes):
+                refuse(
+                    lambda node, usual=lists_are_usual: (
+                        node is not None and isinstance(node, list | tuple) != usual
+                    ),  # type: ignore[misc]
+                    "mixes lists and single values at one depth",
+                )
+        lengths.append(np.array([-1 if node is None else len(node) for node in nodes], np.int64))
+        nodes = list(chain.from_iterable(filter(None, nodes)))
+
+    if not all(issubclass(kind, _SCALARS) for kind in types):
+        refuse(
+            lambda node: isinstance(node, Mapping),
+            f"holds objects. Name one of their fields, as in {place.name}.name",
+        )
+        refuse(
+            lambda node: not isinstance(node, _SCALARS),
+            "holds something that is not text, a number or a time",
+        )
+    try:
+        return nest(_scalars_to_arrow(nodes, types - {_NULL}), lengths)
+    except UnicodeError:
+        refuse(
+            lambda node: isinstance(node, str) and node.encode(errors="replace").decode() != node,
+            "holds half of a surrogate pair",
+        )
+        raise
+
+
+def _scalars_to_arrow(values: list[Any], types: set[type]) -> pa.Array:
+    if types == {str, float} and all(
+        value != value for value in values if isinstance(value, float)
+    ):
+        return pa.array(values, pa.string(), from_pandas=True)
+    if len(types) <= 1 or types == {int, float}:
+        try:
+            return pa.array(values)
+        except (OverflowError, pa.ArrowInvalid):  # an integer too long to hold exactly
+            pass
+    # Mixed types, such as numbers with "NA" among them, are read as a CSV file's would be.
+    return pa.array([_spelled(value) for value in values], UNTYPED)
+
+
+def _spelled(value: Any) -> str | None:
+    return None if value is None else json.dumps(value) if isinstance(value, bool) else str(value)

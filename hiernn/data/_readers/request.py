@@ -1,0 +1,51 @@
+"""What a reader is asked for, and how the names that a user typed find a file's own."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from hiernn.data._blocks import Block, Journal
+from hiernn.data._settings import ReadingSettings
+from hiernn.errors import HiernnError, suggest
+
+
+@dataclass(frozen=True)
+class Request:
+    settings: ReadingSettings
+    journal: Journal
+    mentioned: Sequence[str]  # every field that the settings name, to recognise a header by
+
+
+class Reader(Protocol):
+    """One file, or one table in memory."""
+
+    def fields(self) -> list[str]:
+        """The names of its fields, as far as its beginning shows them."""
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        """Its records, with a column for each of `names`, and their origins."""
+
+
+def loosely(name: str) -> str:
+    """A name without the case and spacing that differ from one export to the next."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find(name: str, available: Collection[str], where: object = "") -> str | None:
+    """The field that `name` means: the same, or else the only one that is loosely the same."""
+    matches = [field for field in available if field == name]
+    matches = matches or [field for field in available if loosely(field) == loosely(name)]
+    if len(matches) > 1:
+        raise HiernnError(
+            f"{where} has {len(matches)} fields that '{name}' could mean: {matches}. Rename one."
+        )
+    return matches[0] if matches else None
+
+
+def require(name: str, available: Collection[str], where: object) -> str:
+    found = find(name, available, where)
+    if found is None:
+        raise HiernnError(f"{where} has no field '{name}'. {suggest(name, available)}")
+    return found

@@ -1,0 +1,146 @@
+"""One pass over a source's samples, to learn each field's shape and gather evidence of its type."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import Block, Column, Journal, descendants, sum_within, to_numpy
+from hiernn.data._parsing.evidence import Evidence
+from hiernn.data._parsing.missing import without_missing
+from hiernn.data._settings import ReadingSettings
+from hiernn.ragged._offsets import offsets_of, owners_of
+
+_WIDTHS_COUNTED = 50
+
+
+@dataclass
+class Variation:
+    """How often a long table's column changes within the groups at one depth."""
+
+    groups: int = 0  # that have several values
+    varying: int = 0
+    example: str = ""
+
+
+@dataclass
+class FieldSurvey:
+    name: str
+    evidence: Evidence
+    depth: int | None = None  # of its values, once one is seen
+    widths: Counter[int] = field(default_factory=Counter)  # of its innermost lists
+    width_examples: dict[int, str] = field(default_factory=dict)
+    variations: list[Variation] = field(default_factory=list)  # for a long table, by depth
+
+
+class Survey:
+    def __init__(
+        self,
+        settings: ReadingSettings,
+        row_fields: Collection[str],
+        row_depth: int,
+        journal: Journal,
+    ) -> None:
+        self._settings, self._journal, self.row_fields, self.row_depth = (
+            settings,
+            journal,
+            row_fields,
+            row_depth,
+        )
+        names = filter(None, (*settings.inputs, settings.target, settings.split_by))
+        self.fields = {name: FieldSurvey(name, Evidence(settings)) for name in names}
+        self.samples = 0
+        self.has_repeated_rows = False  # some innermost group of a long table has several
+        self._disagreements: Counter[tuple[str, str]] = Counter()
+
+    def update(self, block: Block) -> None:
+        self.samples += len(block)
+        sizes = {}
+        for name, survey in self.fields.items():
+            column = Column.of(block, name, self._journal).leaves()
+            if column.values.null_count == len(column.values):
+                continue
+            if survey.depth not in (None, column.depth):
+                first = int(np.argmax(to_numpy(column.values.is_valid())))
+                column.fail(
+                    first,
+                    f"has lists {column.depth} deep, but earlier records have them {survey.depth} deep",
+                )
+            survey.depth = column.depth
+            survey.evidence.update(column.values)
+            if name in self.row_fields and column.depth == self.row_depth:
+                self._survey_rows(survey, column)
+            elif column.depth:
+                self._survey_widths(survey, column)
+            if column.depth > (self.row_depth if name in self.row_fields else 0):
+                sizes[name] = descendants(column.lengths)
+        for first, second in combinations(sizes, 2):
+            self._disagreements[first, second] += int((sizes[first] != sizes[second]).sum())
+
+    def are_parallel(self, first: str, second: str) -> bool:
+        """Whether two fields of one depth are meant to have lists of the same lengths."""
+        return (
+            2 * (self._disagreements[first, second] + self._disagreements[second, first])
+            <= self.samples
+        )
+
+    def _survey_widths(self, survey: FieldSurvey, column: Column) -> None:
+        lengths = column.lengths[-1]
+        if len(survey.widths) > _WIDTHS_COUNTED:
+            survey.widths[0] += int(np.count_nonzero(lengths))  # too varied to be vectors
+            return
+        starts = offsets_of(lengths)
+        for width, first, count in zip(
+            *np.unique(lengths, return_index=True, return_counts=True), strict=True
+        ):
+            if width:
+                survey.widths[int(width)] += int(count)
+                if (
+                    width not in survey.width_examples
+                    and len(survey.width_examples) < _WIDTHS_COUNTED
+                ):
+                    survey.width_examples[int(width)] = column.locate(starts[first])
+
+    def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:
+        self.has_repeated_rows |= bool((column.lengths[-1] > 1).any())
+        survey.variations = survey.variations or [Variation() for _ in range(self.row_depth)]
+        column = column.holding(without_missing(column.values, self._settings.missing))
+        for depth, variation in enumerate(survey.variations):
+            groups = RowGroups(column, depth, skips_nulls=survey.name == self._settings.target)
+            variation.groups += int((groups.sizes > 1).sum())
+            variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
+            variation.example = variation.example or groups.first_conflict()
+
+
+class RowGroups:
+    """A long table's column, taken as the groups at `depth`, to see whether each has one value."""
+
+    def __init__(self, column: Column, depth: int, *, skips_nulls: bool) -> None:
+        self._column = column
+        self.sizes = descendants(column.lengths[depth:])
+        codes = to_numpy(column.values.dictionary_encode().indices.fill_null(-1))
+        self._rows = np.flatnonzero(codes >= 0) if skips_nulls else np.arange(len(codes))
+        if skips_nulls:
+            self.sizes = sum_within(codes >= 0, self.sizes)
+        offsets = offsets_of(self.sizes)
+        self._firsts = np.append(self._rows, -1)[np.where(self.sizes > 0, offsets[:-1], -1)]
+        self._leaders = self._firsts[owners_of(offsets)]
+        self.differs = codes[self._rows] != codes[self._leaders]
+
+    def values(self) -> pa.Array:
+        """Each group's first value, or null."""
+        return pc.take(self._column.values, pa.array(self._firsts, mask=self._firsts < 0))
+
+    def first_conflict(self) -> str:
+        if not self.differs.any():
+            return ""
+        column, index = self._column, self.differs.argmax()
+        row, first = self._rows[index], self._leaders[index]
+        return (
+            f"{column.locate(row)}: field '{column.name}' is {column.values[row].as_py()!r}, but "
+            f"{column.locate(first)} gives {column.values[first].as_py()!r} for the same sample or group."
+        )

@@ -1,0 +1,152 @@
+"""The `data.*` keys. docs/configuration.md says what each one means."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+
+from hiernn._settings import Settings, Several, as_list
+
+_LARGE_TO_SMALL = ("lines", "sentences", "words", "characters")
+
+
+def is_paths(source: Any) -> bool:
+    """Whether a source names files, rather than holding the data itself."""
+    return (
+        isinstance(source, list) and bool(source) and all(isinstance(path, str) for path in source)
+    )
+
+
+def _as_source(value: Any) -> Any:
+    if isinstance(value, bool | int | float):
+        value = str(value)
+    return as_list(value) if isinstance(value, str | os.PathLike | list | tuple) else value
+
+
+# A list of paths and globs; or a DataFrame, an Arrow table or a list of dicts.
+Source = Annotated[Any, BeforeValidator(_as_source)]
+
+
+class ReadingSettings(Settings):
+    """The keys that decide what a source turns into, and so belong in its cache key."""
+
+    inputs: Several[str] = []
+    target: str | None = None
+    id: str | None = None
+    split_by: str | None = None
+
+    reader: str | None = None
+    columns: Several[str] = []
+    delimiter: str | None = None
+    quoting: bool | None = None
+    encoding: str | None = None
+    decimal: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    missing: Several[str] = []
+
+    levels: Several[str] = []
+    order_by: Several[str] = []
+    labels: Source = None
+    labels_key: str | None = None
+    cutoff: str | None = None
+    join: Several[str] = []
+
+    text: Several[str] = []
+    categorical: Several[str] = []
+    numeric: Several[str] = []
+    time: Several[str] = []
+    vectors: bool | None = None
+    depths: Several[Annotated[str, Field(pattern=r"^.+:\d+$")]] = []
+    name_value: Several[str] = []
+    tokenize: Several[Literal["lines", "sentences", "words", "characters"]] = []
+    group_size: PositiveInt | None = None
+
+    @property
+    def fixed_depths(self) -> dict[str, int]:
+        return {name: int(depth) for name, depth in (entry.rsplit(":", 1) for entry in self.depths)}
+
+    @model_validator(mode="after")
+    def _check_fields(self) -> Self:
+        if len(set(self.inputs)) < len(self.inputs):
+            raise ValueError("data.inputs names a field twice.")
+        if self.target is not None and self.target.casefold() in map(str.casefold, self.inputs):
+            raise ValueError(
+                f"'{self.target}' is both data.target and one of data.inputs, so the model "
+                "would be shown its answer."
+            )
+        typed = [*self.text, *self.categorical, *self.numeric, *self.time, *self.name_value]
+        for name in typed:
+            if name not in self.inputs:
+                raise ValueError(
+                    f"'{name}' is given a type, but is not among data.inputs ({', '.join(self.inputs)})."
+                )
+            if typed.count(name) > 1:
+                raise ValueError(f"'{name}' is given two types.")
+        if unread := set(self.fixed_depths) - {*self.inputs, self.target}:
+            raise ValueError(
+                f"data.depths names '{min(unread)}', which is neither an input nor the target."
+            )
+        if len(self.name_value) not in (0, 2):
+            raise ValueError("data.name_value takes two columns: the name's, then the value's.")
+        steps = [_LARGE_TO_SMALL.index(step) for step in self.tokenize]
+        if steps and (
+            steps != sorted(set(steps)) or self.tokenize[-1] not in ("words", "characters")
+        ):
+            raise ValueError(
+                "data.tokenize goes from large to small and ends in words or characters, as "
+                "in sentences,words."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _check_tables(self) -> Self:
+        if self.labels is None and (self.labels_key or self.cutoff):
+            raise ValueError(
+                "data.labels_key and data.cutoff are columns of data.labels, which is not set."
+            )
+        if self.delimiter not in (None, "tab", r"\t") and len(self.delimiter or "") != 1:
+            raise ValueError("data.delimiter is one character, or the word tab.")
+        return self
+
+
+class DataSettings(ReadingSettings):
+    train: Source = None
+    val: Source = None
+    test: Source = None
+    root: str | None = None
+
+    val_fraction: float = Field(0.1, ge=0, lt=1)
+    folds: int | None = Field(None, ge=2)
+    fold: NonNegativeInt = 0
+
+    min_count: PositiveInt = 1
+    max_vocabulary: PositiveInt = 100_000
+
+    batch_size: PositiveInt | None = None
+    max_items: PositiveInt | None = None
+    window: NonNegativeInt | None = None
+    truncate: PositiveInt | None = None
+    chunks: PositiveInt | None = None
+    chunk_megabytes: PositiveInt = 512
+
+    pin_memory: bool | Literal["auto"] = "auto"
+    num_workers: NonNegativeInt = 0
+    cache_dir: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
+
+    @property
+    def cache_folder(self) -> Path:
+        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hiernn")
+        return Path(self.cache_dir or default).expanduser()
+
+    @model_validator(mode="after")
+    def _check_folds(self) -> Self:
+        if self.fold >= (self.folds or 1):
+            raise ValueError(
+                f"data.fold counts from 0 and must be below data.folds, which is {self.folds or 'not set'}."
+            )
+        if self.folds and self.test is not None:
+            raise ValueError(
+                "With data.folds each fold is the test set in turn, so leave out data.test."
+            )
+        return self

@@ -1,0 +1,110 @@
+"""Stores by key. One process writes each, in a side folder; the others wait, and then share it."""
+
+import hashlib
+import inspect
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from hiernn.data._readers.custom import load_function
+from hiernn.data._readers.files import list_files, locate
+from hiernn.data._schema.layout import Layout
+from hiernn.data._settings import DataSettings, ReadingSettings, is_paths
+from hiernn.data._store.files import FORMAT_VERSION, Store, open_store
+from hiernn.data._store.prepare import write_store
+from hiernn.errors import HiernnError, abridge
+
+_log = logging.getLogger(__name__)
+
+
+def get_store(source: Any, settings: DataSettings, layout: Layout | None = None) -> Store:
+    """The source's store, prepared now unless the cache has it. Data in memory is never cached."""
+    cache = settings.cache_folder
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        if not is_paths(source) or not (settings.labels is None or is_paths(settings.labels)):
+            return _temporary_store(source, settings, layout)
+        folder = cache / _key(source, settings, layout)
+        if store := open_store(folder):
+            return store
+        with FileLock(folder.with_suffix(".lock")):
+            if store := open_store(folder):
+                return store
+            _log.info("Preparing %s", abridge(source, 3))
+            return _build(source, settings, layout, folder)
+    except OSError as error:
+        raise HiernnError(
+            f"Cannot prepare data in {cache} (see data.cache_dir): {error}."
+        ) from error
+
+
+def _temporary_store(source: Any, settings: DataSettings, layout: Layout | None) -> Store:
+    home = tempfile.TemporaryDirectory(dir=settings.cache_folder, ignore_cleanup_errors=True)
+    with home:  # maps outlive their files' names
+        return _build(source, settings, layout, Path(home.name, "store"))
+
+
+def _build(source: Any, settings: DataSettings, layout: Layout | None, folder: Path) -> Store:
+    scratch = folder.with_suffix(".partial")
+    for stale in (scratch, folder):
+        shutil.rmtree(stale, ignore_errors=True)
+    try:
+        (scratch / "store").mkdir(parents=True)
+        write_store(source, settings, layout, scratch / "store", scratch)
+        (scratch / "store").rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    if (store := open_store(folder)) is None:
+        raise OSError("what was written could not be read back")
+    return store
+
+
+def _key(source: list[str], settings: DataSettings, layout: Layout | None) -> str:
+    """Depends on what the files hold, not on where they are or when they were touched."""
+    reading = settings.model_dump(include=set(ReadingSettings.model_fields) - {"labels", "join"})
+    tables = [
+        source,
+        *([settings.labels] if settings.labels else []),
+        *([path] for path in settings.join),
+    ]
+    facts = {
+        "format": FORMAT_VERSION,
+        "settings": reading,
+        "layout": layout and layout.model_dump(),
+        "has_labels": settings.labels is not None,
+        "names_a_file": Path(source[0]).expanduser().is_file(),
+        "files": [[_identify(path) for path in list_files(patterns)] for patterns in tables],
+        "reader": settings.reader and list(_identify_reader(settings.reader, source)),
+    }
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _identify(path: Path) -> tuple[str, str, str]:
+    try:
+        with path.open("rb") as file:
+            return (
+                path.absolute().parent.name,
+                path.name,
+                hashlib.file_digest(file, "sha256").hexdigest(),
+            )
+    except OSError as error:
+        raise HiernnError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _identify_reader(reference: str, source: list[str]) -> Iterator[object]:
+    """Its code, and the files beside its input, which it may open too."""
+    if (code := inspect.getsourcefile(inspect.unwrap(load_function(reference)))) and Path(
+        code
+    ).is_file():
+        yield _identify(Path(code))
+    for folder in sorted(
+        {path.parent for pattern in source for path in locate(pattern) if path.is_file()}
+    ):
+        for path in sorted(filter(Path.is_file, folder.iterdir())):
+            yield path.name, path.stat().st_size, path.stat().st_mtime_ns

@@ -1,0 +1,134 @@
+"""A store on disk: a raw file per column, and a manifest that vouches for them."""
+
+import json
+import mmap
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from hiernn.data._schema.layout import Layout, Plain
+from hiernn.data._store.encode import Part
+from hiernn.data._store.samples import Samples, Span
+from hiernn.ragged._offsets import offsets_of
+
+# Part of every cache key. Raise it when the files change, or what is written into them does.
+FORMAT_VERSION = 1
+
+_MANIFEST = "manifest.json"
+_DICTIONARIES = "dictionaries.json"
+_COUNTS = "counts."
+
+
+class _ColumnFile(Plain):
+    extent: str
+    dtype: str
+    item_shape: tuple[int, ...]
+
+
+class Manifest(Plain):
+    format_version: int = FORMAT_VERSION
+    layout: Layout
+    has_ids: bool
+    notes: dict[str, int]
+    columns: dict[str, _ColumnFile]
+    checksums: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Store:
+    manifest: Manifest
+    samples: Samples
+    dictionaries: dict[str, list[str]]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for the same samples, wherever their files have moved to."""
+        return sha256(json.dumps(self.manifest.checksums, sort_keys=True).encode()).hexdigest()
+
+
+class StoreWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._columns: dict[str, _ColumnFile] = {}
+        self._checksums: dict[str, int] = {}
+
+    def append(self, parts: Mapping[str, Part], counts: Mapping[str, np.ndarray]) -> None:
+        sizes = {
+            _COUNTS + extent: Part("0", values.astype(np.int64))
+            for extent, values in counts.items()
+        }
+        for name, (extent, values) in {**parts, **sizes}.items():
+            self._columns[name] = _ColumnFile(
+                extent=extent, dtype=values.dtype.str, item_shape=values.shape[1:]
+            )
+            self._write(name, values.tobytes())
+
+    def finish(
+        self,
+        layout: Layout,
+        dictionaries: Mapping[str, list[str]],
+        notes: Mapping[str, int],
+        has_ids: bool,
+    ) -> None:
+        self._write(_DICTIONARIES, json.dumps(dictionaries).encode())
+        manifest = Manifest(
+            layout=layout,
+            has_ids=has_ids,
+            notes=dict(notes),
+            columns=self._columns,
+            checksums=self._checksums,
+        )
+        text = manifest.model_dump_json()
+        (self._folder / _MANIFEST).write_text(f"{zlib.crc32(text.encode())}\n{text}", "utf-8")
+
+    def _write(self, name: str, content: bytes) -> None:
+        with (self._folder / name).open("ab") as file:
+            file.write(content)
+        self._checksums[name] = zlib.crc32(content, self._checksums.get(name, 0))
+
+
+def open_store(folder: Path) -> Store | None:
+    """The store in `folder`, or None if there is none that is whole."""
+    try:
+        checksum, _, text = (folder / _MANIFEST).read_bytes().partition(b"\n")
+        manifest = Manifest.model_validate_json(text)
+        if int(checksum) != zlib.crc32(text) or manifest.format_version != FORMAT_VERSION:
+            return None
+        if any(
+            _checksum(folder / name) != expected for name, expected in manifest.checksums.items()
+        ):
+            return None
+    except (OSError, ValueError):
+        return None
+    arrays = {name: _map(folder / name, column) for name, column in manifest.columns.items()}
+    counts = {
+        name.removeprefix(_COUNTS): np.array(arrays.pop(name))
+        for name in list(arrays)
+        if name.startswith(_COUNTS)
+    }
+    spans = {extent: Span(offsets_of(sizes)[:-1], sizes) for extent, sizes in counts.items()}
+    extents = {name: manifest.columns[name].extent for name in arrays}
+    dictionaries = json.loads((folder / _DICTIONARIES).read_bytes())
+    return Store(manifest, Samples(arrays, extents, spans, manifest.layout.levels), dictionaries)
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _map(path: Path, column: _ColumnFile) -> np.ndarray:
+    row = np.empty(column.item_shape, column.dtype)
+    shape = (path.stat().st_size // row.nbytes, *row.shape)
+    if not shape[0]:
+        return np.empty(shape, row.dtype)
+    with path.open("rb") as file:
+        return np.ndarray(shape, row.dtype, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

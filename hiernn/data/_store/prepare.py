@@ -1,0 +1,40 @@
+"""Reading a source into a store, in two streaming passes: one to survey it, and one to encode it."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from hiernn.data._assembly import Assembly
+from hiernn.data._assembly.spool import Spool
+from hiernn.data._blocks import Journal
+from hiernn.data._schema.infer import infer_layout
+from hiernn.data._schema.layout import Layout
+from hiernn.data._schema.survey import Survey
+from hiernn.data._settings import ReadingSettings
+from hiernn.data._store.encode import BlockEncoder, Dictionary
+from hiernn.data._store.files import StoreWriter
+from hiernn.errors import HiernnError
+
+
+def write_store(
+    source: Any, settings: ReadingSettings, layout: Layout | None, folder: Path, scratch: Path
+) -> None:
+    """Fill the empty `folder`. With no `layout`, one is inferred."""
+    journal = Journal()
+    assembly = Assembly(source, settings, journal)
+    survey = Survey(settings, assembly.row_fields, len(assembly.levels), journal)
+    with Spool(scratch) as spool:
+        for block in assembly.samples(scratch):
+            survey.update(block)
+            spool.append(block)
+        if not survey.samples:
+            raise HiernnError(f"There are no samples in {assembly.name}.")
+        layout = layout or infer_layout(survey, settings, assembly.levels, assembly.name)
+
+        writer = StoreWriter(folder)
+        dictionaries: defaultdict[str, Dictionary] = defaultdict(Dictionary)
+        for block in spool:
+            encoded = BlockEncoder(block, layout, settings, survey, journal, dictionaries)
+            writer.append(encoded.parts, encoded.counts)
+    entries = {name: list(dictionary.codes) for name, dictionary in dictionaries.items()}
+    writer.finish(layout, entries, journal.notes, has_ids=assembly.id_field is not None)
