@@ -1,0 +1,58 @@
+# Sources: a file, a folder, a glob or a list. With no `train`, the built-in demo runs.
+train: null
+val: null
+test: null
+root: null
+
+inputs: []
+target: null
+id: null
+
+# Splits
+val_fraction: 0.1
+split_by: null
+folds: null
+fold: 0
+
+# Long tables and their side tables
+levels: []
+order_by: []
+labels: null
+labels_key: null
+cutoff: null
+join: []
+
+# File formats. Each is detected unless it is set.
+reader: null
+columns: []
+delimiter: null
+quoting: null
+encoding: null
+decimal: null
+date_order: null
+missing: []
+
+# Field types. Each is inferred unless it is set.
+text: []
+categorical: []
+numeric: []
+time: []
+vectors: null
+depths: []
+name_value: []
+tokenize: []
+group_size: null
+min_count: 1 # token dropout trains the unknown token, so rare ones can stay
+max_vocabulary: 100000
+
+# Batches. Null chooses from the data.
+batch_size: null
+max_items: null
+window: null
+truncate: null
+chunks: null
+chunk_megabytes: 512
+
+pin_memory: auto
+num_workers: 0 # collation is vectorised, so workers seldom help
+cache_dir: null

@@ -1,0 +1,2 @@
+name: multiclass
+monitor: val/loss

@@ -1,0 +1,4 @@
+defaults: [default]
+
+accelerator: cuda
+precision: bf16-mixed

@@ -1,0 +1,28 @@
+"""A running average of the weights, which is what gets evaluated and used."""
+
+import copy
+
+import torch
+from torch import nn
+
+_STEPS_BETWEEN_UPDATES = 4  # neighbouring steps add little, and a large embedding makes each costly
+# Update n gets the weight _RECENCY / (n + _RECENCY - 1). The average then covers about the last
+# fifth of training whatever its length, so there is no decay rate to tune.
+_RECENCY = 8
+
+
+def frozen_copy(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network).requires_grad_(False).eval()
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, network: nn.Module, steps: int) -> None:
+    """Call this after every optimiser step; `steps` counts them from 1."""
+    if steps <= _STEPS_BETWEEN_UPDATES:
+        weight = 1.0
+    elif steps % _STEPS_BETWEEN_UPDATES == 0:
+        weight = _RECENCY / (steps // _STEPS_BETWEEN_UPDATES + _RECENCY - 1)
+    else:
+        return
+    for averaged, current in zip(average.parameters(), network.parameters(), strict=True):
+        averaged.lerp_(current, weight)

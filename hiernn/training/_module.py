@@ -1,0 +1,188 @@
+"""The LightningModule."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, distributed
+
+from hiernn._settings import validated
+from hiernn.data._schema.fitted import Schema
+from hiernn.errors import HiernnError
+from hiernn.ragged import Batch
+from hiernn.training._averaging import frozen_copy, update_average
+from hiernn.training._build import build_network
+from hiernn.training._finite import FiniteGuard
+from hiernn.training._multiclass import MulticlassScores, summed_loss
+from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
+
+_WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
+
+
+class TrainingModule(LightningModule):
+    """Trains and scores a `HierarchicalRNN` on the batches of a `hiernn.data.DataModule`.
+
+    Args:
+        schema: the data module's.
+        model, task, optimizer: the keys of those groups; any that are left out have their defaults.
+        seed: decides dropout, together with the epoch, the batch's position and the rank.
+
+    Attributes:
+        network: the `HierarchicalRNN` that is trained.
+        scores: the latest `train/`, `val/` and `test/` metrics. An undefined one is left out.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        *,
+        model: Mapping[str, Any] | None = None,
+        task: Mapping[str, Any] | None = None,
+        optimizer: Mapping[str, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        self._schema, self._seed = schema, seed
+        self._task = validated(TaskSettings, task or {}, "task")
+        self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
+        self.network = build_network(schema, validated(ModelSettings, model or {}, "model"))
+        self.average = frozen_copy(self.network) if self._optimizer.averaging else None
+        self.scores: dict[str, float] = {}
+        self._guard = FiniteGuard()
+        self._evaluation: list[MulticlassScores] = []  # in a list, to stay out of the module tree
+        self._epoch_loss = torch.zeros(2)  # the sum, and the count
+        self._plateau_factor = 1.0
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logits: from the averaged weights, if there are any, unless training."""
+        logits: Tensor = (self.network if self.training or self.average is None else self.average)(
+            batch
+        )
+        return logits
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # With these two as functions of the position, a resumed run needs no saved state for them.
+        position = [self._seed, self.current_epoch, batch_idx, self.global_rank]
+        generator = (
+            torch.cuda.default_generators[self.device.index]
+            if self.device.type == "cuda"
+            else torch.default_generator
+        )
+        generator.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self._learning_rate(batch_idx)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        loss, count = summed_loss(self(batch), _target(batch))
+        self._guard.watch(loss, batch.ids, "The loss")
+        totals = torch.stack([loss.detach().float(), count.float()])
+        if self.trainer.world_size > 1:
+            distributed.all_reduce(totals)
+        self._epoch_loss = self._epoch_loss.to(totals.device) + totals
+        # DDP averages over ranks, which the world size undoes: every target then weighs the same.
+        return loss * self.trainer.world_size / totals[1].clamp(min=1)
+
+    def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        super().optimizer_step(*args, **kwargs)
+        if self.average is not None:
+            update_average(self.average, self.network, self.global_step)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        # A fused step unscales float16 gradients itself, too late for clipping.
+        is_fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
+        weights, settings = self.network.parameters(), self._optimizer
+        return torch.optim.AdamW(
+            weights, settings.lr, weight_decay=settings.weight_decay, fused=is_fused
+        )
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: Any,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Lightning's own refuses a fused optimiser under any mixed precision."""
+        if gradient_clip_val and gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(self.network.parameters(), gradient_clip_val)
+        elif gradient_clip_val:
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), gradient_clip_val)
+
+    def _learning_rate(self, batch_idx: int) -> float:
+        trainer, settings = self.trainer, self._optimizer
+        if settings.schedule != "cosine":
+            return settings.lr * (self._plateau_factor if settings.schedule == "plateau" else 1)
+        epochs = self.current_epoch + (batch_idx + 0.5) / trainer.num_training_batches
+        progress = max(
+            epochs / (trainer.max_epochs or -1), (self.global_step + 0.5) / trainer.max_steps
+        )  # -1 is no limit
+        return settings.lr * min(progress / _WARM_UP, (1 + math.cos(math.pi * progress)) / 2)
+
+    def on_train_epoch_end(self) -> None:
+        self._guard.check()
+        self._report("train", {"loss": self._mean_epoch_loss()})
+        self._epoch_loss = torch.zeros(2)
+
+    def _mean_epoch_loss(self) -> float:
+        return float(self._epoch_loss[0] / self._epoch_loss[1])
+
+    def on_validation_epoch_start(self) -> None:
+        self._start_evaluation("val")
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        logits = self(batch)
+        self._guard.watch(logits.sum(), batch.ids, "The model's output")
+        self._evaluation[0].update(logits, _target(batch))
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_evaluation("val")
+
+    def on_test_epoch_start(self) -> None:
+        self._start_evaluation("test")
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_evaluation("test")
+
+    def _start_evaluation(self, split: str) -> None:
+        batchers = getattr(self.trainer.datamodule, "_batchers", {})  # type: ignore[attr-defined]
+        classes = batchers[split].classes if split in batchers else self._schema.classes
+        self._evaluation = [MulticlassScores(len(classes)).to(self.device)]
+
+    def _finish_evaluation(self, split: str) -> None:
+        self._guard.check()
+        self._report(split, self._evaluation.pop().compute())
+
+    def _report(self, split: str, scores: Mapping[str, float]) -> None:
+        found = {
+            f"{split}/{name}": value for name, value in scores.items() if not math.isnan(value)
+        }
+        self.scores = {
+            key: value for key, value in self.scores.items() if not key.startswith(split)
+        } | found
+        self.log_dict({key: float(value) for key, value in found.items()})
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._guard.check()
+        if not all(weight.isfinite().all() for weight in self.parameters()):
+            raise HiernnError(
+                "The weights are no longer finite, so they were not saved. Try a lower optimizer.lr."
+            )
+        checkpoint["training"] = {
+            "plateau_factor": self._plateau_factor,
+            "epoch_loss": self._epoch_loss.tolist(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._plateau_factor = checkpoint["training"]["plateau_factor"]
+        self._epoch_loss = torch.tensor(checkpoint["training"]["epoch_loss"])
+
+
+def _target(batch: Batch) -> Tensor:
+    if batch.target is None:
+        raise HiernnError("The batch has no labels. Set data.target.")
+    return batch.target

@@ -1,0 +1,45 @@
+"""The data module for a config: the user's data, or else the demo's."""
+
+import logging
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from hiernn.data import DataModule
+from hiernn.data._demo import write_demo
+from hiernn.data._schema.fitted import Schema
+from hiernn.errors import HiernnError
+from hiernn.workflows._config import IN_MEMORY, SOURCES, TrainConfig
+
+_log = logging.getLogger(__name__)
+
+
+def prepared_data(
+    config: TrainConfig, schema: Schema | None = None, folder: Path | None = None
+) -> DataModule:
+    """The demo's files are written under `folder`, if there is one, for the user to look at."""
+    settings = dict(config.data)
+    for key in SOURCES:
+        if isinstance(settings[key], list) and settings[key] == [IN_MEMORY]:
+            raise HiernnError(
+                f"This run's data.{key} was given in memory, so it has to be given again."
+            )
+    with ExitStack() as stack:
+        if not config.data.inputs and config.data.train is None:
+            home = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            demo = write_demo(home / "demo")
+            settings |= (
+                demo
+                if config.data.test is None
+                else demo | {"train": None, "val": None, "test": config.data.test}
+            )
+            if config.data.folds:
+                settings["test"] = None
+            if folder:
+                _log.info(
+                    "No data.train is given, so this is the demo, on synthetic data: %s",
+                    demo["train"],
+                )
+        data = DataModule(seed=config.seed, schema=schema, **settings)
+        data.setup()
+    return data

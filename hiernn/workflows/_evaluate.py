@@ -1,0 +1,93 @@
+"""Scoring a checkpoint, with nothing restated."""
+
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from hiernn.errors import HiernnError
+from hiernn.training._checkpoints import Checkpoint, read_checkpoint
+from hiernn.workflows._compose import TRAIN_TYPES
+from hiernn.workflows._config import TrainConfig
+from hiernn.workflows._data import prepared_data
+from hiernn.workflows._overrides import values_of
+from hiernn.workflows._ranks import global_rank, on_ranks
+from hiernn.workflows._run import write_metrics
+from hiernn.workflows._stored import MACHINE_KEYS, is_true, stored_config
+from hiernn.workflows._train import build_module, sources_in_memory
+from hiernn.workflows._trainer import build_trainer, lightning_errors
+
+# How a source is read may differ from training's; what the fields mean may not.
+_DATA_KEYS = (
+    "test labels labels_key cutoff join id levels order_by reader columns delimiter quoting encoding "
+    "decimal date_order missing batch_size max_items chunks chunk_megabytes"
+)
+_KEYS = (
+    *MACHINE_KEYS,
+    *(f"data.{key}" for key in _DATA_KEYS.split()),
+    "trainer.precision",
+    "trainer.limit_test_batches",
+)
+_TYPES = {"checkpoint": str, "output": str, "trust_code": bool} | {
+    key: TRAIN_TYPES[key] for key in _KEYS
+}
+_ONE_DEVICE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
+_TEST_ALONE = {
+    "data.train": None,
+    "data.val": None,
+    "data.folds": None,
+    "data.fold": 0,
+    "data.split_by": None,
+}
+
+
+def evaluate(
+    overrides: Sequence[str] = (),
+    *,
+    checkpoint: str | os.PathLike[str] | None = None,
+    test: Any = None,
+    labels: Any = None,
+) -> dict[str, float]:
+    """The `test/` metrics of a checkpoint, as `hiernn evaluate` gives them.
+
+    Args:
+        overrides: `KEY=VALUE` strings, as on the command line.
+        checkpoint: a run or a checkpoint file, if `overrides` does not name one.
+        test, labels: `data.test` and `data.labels`, for when they are in memory.
+    """
+    changes = values_of(overrides, _TYPES) | sources_in_memory(test=test, labels=labels)
+    source, output = changes.pop("checkpoint", checkpoint), changes.pop("output", None)
+    if not source:
+        raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
+    if output and Path(output).suffix.lower() != ".json":
+        raise HiernnError(f"output is a .json file, not '{output}'.")
+    saved, trust_code = read_checkpoint(Path(source)), is_true(changes.pop("trust_code", False))
+    stored = saved.config.get("data", {})
+    if changes.get("data.test") is not None or stored.get("test"):
+        changes |= _TEST_ALONE
+    elif stored.get("train") and not stored.get("folds"):
+        raise HiernnError("This run had no test data, so give some: data.test=PATH.")
+    config = stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
+    metrics = on_ranks(partial(_score, config, saved), config.trainer)
+    if output and global_rank() == 0:
+        write_metrics(Path(output).expanduser(), metrics)
+    return metrics
+
+
+def _score(config: TrainConfig, checkpoint: Checkpoint) -> dict[str, float]:
+    data = prepared_data(config, checkpoint.schema)
+    module = build_module(config, data)
+    try:
+        module.load_state_dict(checkpoint.weights)
+    except RuntimeError:
+        raise HiernnError(
+            f"The weights in {checkpoint.path} do not fit the model that it describes."
+        ) from None
+    with lightning_errors():
+        build_trainer(config.trainer).test(module, datamodule=data, verbose=False)
+    if not module.scores.get("test/count"):
+        raise HiernnError(
+            f"Nothing was scored: the test data has no labels in '{checkpoint.schema.layout.target.name}'."
+        )  # type: ignore[union-attr]
+    return module.scores

@@ -1,0 +1,17 @@
+"""How the data is understood, without training."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hiernn.workflows._compose import config_from
+from hiernn.workflows._console import console
+from hiernn.workflows._data import prepared_data
+from hiernn.workflows._train import check_trainable
+
+
+def inspect(overrides: Sequence[str], config_dir: str | Path | None = None) -> str:
+    """Takes the arguments of a training command, so that one can be turned into the other."""
+    config, _ = config_from(overrides, config_dir)
+    check_trainable(config, needs_target=False)
+    with console():
+        return prepared_data(config).describe(in_full=True)
