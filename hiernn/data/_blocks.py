@@ -6,7 +6,7 @@ at any later stage can name the file and the line.
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from hiernn.errors import HiernnError
 from hiernn.ragged._offsets import offsets_of
 
-Block = pa.RecordBatch
+Block: TypeAlias = pa.RecordBatch
 
 # Reserved columns. No field's name starts with this character.
 ORIGIN = "\N{SYMBOL FOR NULL}origin"  # with a field's name appended, if it came from another file

@@ -61,7 +61,7 @@ def _stacked(values: list[Any], levels: int | None) -> Ragged:
 def _depth(node: Any) -> float:
     """How deep the first value lies; infinite if there is none, since empty lists fit any depth."""
     if not isinstance(node, list | tuple):
-        return getattr(node, "ndim", 0)  # type: ignore[no-any-return]
+        return getattr(node, "ndim", 0)
     return 1 + next((depth for depth in map(_depth, node) if depth < math.inf), math.inf)
 
 

@@ -77,10 +77,10 @@ class DataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             # Lightning would keep the first epoch's loader and length; each epoch has its own.
-            self.trainer.reload_dataloaders_every_n_epochs = 1
+            self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         if self._splits:
             return
-        settings, layout = self._settings, self._schema and self._schema.layout
+        settings, layout = self._settings, self._schema.layout if self._schema else None
         stores: dict[str, Store] = {}
         for name in ("train", "val", "test"):
             if (source := getattr(settings, name)) is not None:

@@ -54,12 +54,12 @@ def detail(schema: Schema, train: Split, batched: Samples, sampler: Sampler) -> 
     for depth in range(levels):
         lengths = _lengths(samples, depth)
         figures = (
-            np.percentile(lengths, [0, 50, 90, 99, 100], method="higher") if len(lengths) else []
+            np.percentile(lengths, [0, 50, 90, 99, 100], method="higher").tolist()
+            if len(lengths)
+            else []
         )
-        yield (
-            f"  {_node(depth + 1, levels)}s per {_node(depth, levels)}: "
-            f"{', '.join(f'{figure:,}' for figure in figures)}"
-        )
+        listed = ", ".join(f"{figure:,}" for figure in figures)
+        yield f"  {_node(depth + 1, levels)}s per {_node(depth, levels)}: {listed}"
     if schema.layout.target:
         yield "\nClasses in train"
         yield from _balance(train)
@@ -81,7 +81,8 @@ def _node(depth: int, levels: int) -> str:
 def _type(field: FieldLayout, fitted: FittedField, schema: Schema) -> str:
     distinct = f"{len(fitted.vocabulary):,} distinct"
     if field.kind == "text":
-        return f"text as {'a bag of ' if field.is_bag else ''}{', '.join(schema.layout.tokenize)} ({distinct})"
+        steps = ", ".join(schema.layout.tokenize)
+        return f"text as {'a bag of ' if field.is_bag else ''}{steps} ({distinct})"
     if field.kind == "category":
         return f"{'a set of categories' if field.is_bag else 'category'} ({distinct})"
     if field.kind == "measurement":
@@ -153,7 +154,7 @@ def _readable(values: Any, spec: FieldSpec, fitted: FittedField) -> list[str]:
 
 def _abridged(node: Any, texts: list[str]) -> str:
     if not isinstance(node, list):
-        return texts[node]  # type: ignore[no-any-return]
+        return texts[node]
     parts = [_abridged(child, texts) for child in node[:_SHOWN]]
     return "[" + " ".join(parts + [f"... {len(node) - _SHOWN} more"] * (len(node) > _SHOWN)) + "]"
 

@@ -1,6 +1,8 @@
 """The `data.*` keys. docs/configuration.md says what each one means."""
 
 import os
+import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -9,6 +11,11 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_
 from hiernn._settings import Settings, Several, as_list
 
 _LARGE_TO_SMALL = ("lines", "sentences", "words", "characters")
+
+
+def loosely(name: str) -> str:
+    """A name without the case and spacing that differ from one export to the next."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def is_paths(source: Any) -> bool:
@@ -70,7 +77,7 @@ class ReadingSettings(Settings):
     def _check_fields(self) -> Self:
         if len(set(self.inputs)) < len(self.inputs):
             raise ValueError("data.inputs names a field twice.")
-        if self.target is not None and self.target.casefold() in map(str.casefold, self.inputs):
+        if self.target is not None and loosely(self.target) in map(loosely, self.inputs):
             raise ValueError(
                 f"'{self.target}' is both data.target and one of data.inputs, so the model "
                 "would be shown its answer."
@@ -116,8 +123,8 @@ class DataSettings(ReadingSettings):
     test: Source = None
     root: str | None = None
 
-    val_fraction: float = Field(0.1, ge=0, lt=1)
-    folds: int | None = Field(None, ge=2)
+    val_fraction: float = Field(default=0.1, ge=0, lt=1)
+    folds: int | None = Field(default=None, ge=2)
     fold: NonNegativeInt = 0
 
     min_count: PositiveInt = 1

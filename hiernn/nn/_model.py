@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -65,11 +65,12 @@ class HierarchicalRNN(nn.Module):
             (FieldSpec(SOLE_FIELD, "vector", fields),) if isinstance(fields, int) else tuple(fields)
         )
         self.target_depth = target_depth
-        self.encoders = nn.ModuleList(
+        self.encoders: Any = nn.ModuleList(
             Encoder(specs, depth, embedding_size, dropout, token_dropout)
             for depth, specs in enumerate(_by_depth(self.fields, len(levels), target_depth))
         )
-        self.levels, self.bridges = nn.ModuleList(), nn.ModuleList()
+        self.levels = nn.ModuleList()
+        self.bridges: Any = nn.ModuleList()
         bridged = 0
         for depth, spec in reversed(list(enumerate(levels))):
             self.levels.insert(

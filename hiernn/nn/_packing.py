@@ -28,8 +28,8 @@ def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
     """`torch.nn.utils.rnn.unpack_sequence`, in memory proportional to the real items."""
     plan = plan_of(packed_sequences)
     values = plan.to(packed_sequences.data.device).unpack(packed_sequences.data)
-    # Unlike plain `split`, this lets each result be changed in place, as torch's can be.
-    return list(torch.split_with_sizes_copy(values, plan.lengths.tolist()))
+    # Copies, since autograd forbids changing the views of a split in place.
+    return [sequence.clone() for sequence in values.split(plan.lengths.tolist())]
 
 
 def plan_packing(

@@ -184,7 +184,7 @@ def _check_step_sizes(step_sizes: Tensor, rows: int) -> None:
         )
 
 
-class LSTM(FusedRNNBase, nn.LSTM):  # type: ignore[misc]
+class LSTM(FusedRNNBase, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, `state_dict`, inputs and outputs.
 
     The one extra keyword is `backend`. "auto" runs the fused kernels on CPU float32 and torch's

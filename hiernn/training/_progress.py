@@ -52,7 +52,7 @@ class EpochProgress(ProgressBar):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        self._draw("validating", batch_idx + 1, sum(trainer.num_val_batches))  # type: ignore[arg-type]
+        self._draw("validating", batch_idx + 1, sum(trainer.num_val_batches))
 
     def on_test_batch_end(
         self,

@@ -20,7 +20,7 @@ class LevelSettings(Settings):
 
 
 class PoolSettings(Settings):
-    pool: Several[Pool] = Field(["max"], min_length=1)
+    pool: Several[Pool] = Field(default=["max"], min_length=1)
 
 
 class ModelSettings(Settings):

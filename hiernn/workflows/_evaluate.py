@@ -88,6 +88,6 @@ def _score(config: TrainConfig, checkpoint: Checkpoint) -> dict[str, float]:
         build_trainer(config.trainer).test(module, datamodule=data, verbose=False)
     if not module.scores.get("test/count"):
         raise HiernnError(
-            f"Nothing was scored: the test data has no labels in '{checkpoint.schema.layout.target.name}'."
-        )  # type: ignore[union-attr]
+            f"Nothing was scored: the test data has no labels in '{config.data.target}'."
+        )
     return module.scores

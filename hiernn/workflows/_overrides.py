@@ -23,7 +23,7 @@ _ELEMENT = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,
 
 def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, Any]:
     """The type of each dotted key that takes a value."""
-    types = {}
+    types: dict[str, Any] = {}
     for name, field in kind.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             types |= types_of(field.annotation, f"{prefix}{name}.")

@@ -66,7 +66,7 @@ def on_ranks(job: Callable[[], _Result], settings: TrainerSettings) -> _Result:
     elif settings.num_nodes > 1:
         raise HiernnError("For trainer.num_nodes above 1, start the ranks with torchrun or srun.")
     elif ranks > 1:
-        return _launch(job, ranks)  # type: ignore[no-any-return]
+        return _launch(job, ranks)
     with console(is_silent=global_rank() > 0):
         return job()
 

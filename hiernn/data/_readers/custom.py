@@ -26,7 +26,7 @@ def load_function(reference: str) -> Callable[[Path], Iterable[Any]]:
         raise HiernnError(
             f"{module_name} has no function '{function_name}'. {suggest(function_name, names)}"
         )
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def open_custom(path: Path, request: Request) -> Reader:

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block
 from hiernn.data._limits import MOST_RECORD_CHARACTERS
 from hiernn.data._readers.files import TextFile
-from hiernn.data._readers.request import Request, loosely, require
+from hiernn.data._readers.request import Request, require
+from hiernn.data._settings import loosely
 from hiernn.errors import HiernnError
 
 _DELIMITERS = (",", "\t", ";", "|")
@@ -123,7 +124,7 @@ class DelimitedReader:
 
 
 def _parse(lines: Iterable[str], delimiter: str, has_quoting: bool, strict: bool = True) -> Any:
-    quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
     return csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
     )

@@ -1,13 +1,11 @@
 """What a reader is asked for, and how the names that a user typed find a file's own."""
 
-import re
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from hiernn.data._blocks import Block, Journal
-from hiernn.data._settings import ReadingSettings
+from hiernn.data._settings import ReadingSettings, loosely
 from hiernn.errors import HiernnError, suggest
 
 
@@ -26,11 +24,6 @@ class Reader(Protocol):
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         """Its records, with a column for each of `names`, and their origins."""
-
-
-def loosely(name: str) -> str:
-    """A name without the case and spacing that differ from one export to the next."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find(name: str, available: Collection[str], where: object = "") -> str | None:

@@ -78,8 +78,8 @@ class Survey:
                 self._survey_widths(survey, column)
             if column.depth > (self.row_depth if name in self.row_fields else 0):
                 sizes[name] = descendants(column.lengths)
-        for first, second in combinations(sizes, 2):
-            self._disagreements[first, second] += int((sizes[first] != sizes[second]).sum())
+        for one, other in combinations(sizes, 2):
+            self._disagreements[one, other] += int((sizes[one] != sizes[other]).sum())
 
     def are_parallel(self, first: str, second: str) -> bool:
         """Whether two fields of one depth are meant to have lists of the same lengths."""

@@ -83,7 +83,8 @@ class Samples:
 
     def load(self) -> Self:
         """A copy in memory, whose columns hold just these samples, in order."""
-        columns, spans = {}, {}
+        columns: dict[str, np.ndarray] = {}
+        spans = {}
         for extent, span in self.spans.items():
             names = [name for name in self.columns if self.extents[name] == extent]
             if names:
