@@ -1,12 +1,14 @@
 """Activation functions on vectors, without a call to `exp`."""
 
 from hiernn.kernels.compile import inlined
-from hiernn.kernels.simd import Vector, at_least, at_most
+from hiernn.kernels.simd import Vector, if_less
 
 
 @inlined
 def _clamp(x: Vector, limit: float) -> Vector:
-    return at_least(at_most(x, limit), -limit)
+    """A comparison with NaN is false, so a NaN comes through."""
+    x = if_less(limit, x, limit, x)
+    return if_less(x, -limit, -limit, x)
 
 
 @inlined

@@ -21,10 +21,10 @@ from hiernn.kernels.simd import (
     Pointer,
     Vector,
     advance,
-    at_least,
+    if_equal,
+    if_less,
     load,
     store,
-    zero_unless_positive,
 )
 
 LSTM, GRU, RNN_TANH, RNN_RELU = range(4)
@@ -146,7 +146,7 @@ def rnn_forward(
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         total = _total(sources, unit, lanes)
-        h = at_least(total, 0) if relu else tanh(total)
+        h = if_less(total, 0, 0, total) if relu else tanh(total)
 
         store(hidden, unit, lanes, h)
         store(gates, unit, lanes, h)
@@ -160,4 +160,4 @@ def rnn_backward(gates: Pointer, hidden: Pointer, size: int, relu: bool) -> None
         dh = load(hidden, unit, lanes)
 
         store(hidden, unit, lanes, 0)
-        store(gates, unit, lanes, zero_unless_positive(dh, h) if relu else dh * (1 - h * h))
+        store(gates, unit, lanes, if_equal(h, 0, 0, dh) if relu else dh * (1 - h * h))

@@ -1,26 +1,21 @@
-"""The product of a few rows with the recurrent weights, which is most of a step's work.
+"""Matrix products of the two shapes that an RNN layer has: many rows by small weights, and the
+transpose of many rows by many rows.
 
-The weights are repacked into panels of PANEL columns, each contiguous. A tile of rows by one
-panel is summed entirely in registers.
+A BLAS would do, but the one in torch leaves half of the vector width unused on AMD processors.
 """
 
-from itertools import product
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import prange
 
-from hiernn.kernels.compile import kernel, subroutine
-from hiernn.kernels.host import REGISTERS, WIDTH
-from hiernn.kernels.simd import LLVM_VECTOR, Pointer, advance, broadcast, vector_at
+from hiernn.kernels.compile import inlined, kernel, subroutine
+from hiernn.kernels.rows import add_row, clear_row, copy_row
+from hiernn.kernels.simd import Pointer, address, advance, flush_denormals, restore_denormals
+from hiernn.kernels.tile import PANEL, TILE_ROWS, times_panel
 
-_PANEL_VECTORS = 4
-PANEL = _PANEL_VECTORS * WIDTH
-# Each row takes a register per vector of sums and one for its factor; the weights take one more.
-TILE_ROWS = (REGISTERS - 1) // (_PANEL_VECTORS + 1)
+BLOCK = (
+    8 * TILE_ROWS
+)  # rows multiplied at once: enough to reuse a panel, few enough to stay in cache
+_DEPTH = 192  # rows summed at once in a transposed product
 
 
 @kernel()
@@ -30,70 +25,19 @@ def fill_panels(panels: np.ndarray, weights: np.ndarray, transpose: bool) -> Non
     for panel in range(len(panels)):
         first = panel * PANEL
         count = min(PANEL, columns - first)
-        for k in range(panels.shape[1]):
-            if transpose:
-                for column in range(count):
+        if count < PANEL:
+            clear_row(address(panels, (panel,)), panels.shape[1] * PANEL)
+        if transpose:
+            for column in range(count):
+                for k in range(panels.shape[1]):
                     panels[panel, k, column] = weights[first + column, k]
-            else:
-                for column in range(count):
-                    panels[panel, k, column] = weights[k, first + column]
-            for column in range(count, PANEL):
-                panels[panel, k, column] = 0
+        else:
+            for k in range(panels.shape[1]):
+                copy_row(address(panels, (panel, k)), address(weights, (k, first)), count)
 
 
-def _emit_tile(builder: ir.IRBuilder, height: int, *arguments: ir.Value) -> None:
-    out, out_stride, rows, row_stride, panel, depth = arguments
-    integer = depth.type
-
-    def index(row: ir.Value, stride: ir.Value, column: ir.Value) -> ir.Value:
-        return builder.add(builder.mul(row, stride), column)
-
-    columns = range(0, PANEL, WIDTH)
-    sums = {
-        place: cgutils.alloca_once_value(builder, LLVM_VECTOR(None))
-        for place in product(range(height), columns)
-    }
-    with cgutils.for_range(builder, depth) as loop:
-        places = [
-            builder.gep(rows, [index(integer(row), row_stride, loop.index)])
-            for row in range(height)
-        ]
-        factors = [broadcast(builder, builder.load(place)) for place in places]
-        for column in columns:
-            source = vector_at(builder, panel, index(loop.index, integer(PANEL), integer(column)))
-            weights = builder.load(source, align=4)
-            for row, factor in enumerate(factors):
-                term = builder.fmul(factor, weights, flags=["contract"])
-                total = builder.fadd(builder.load(sums[row, column]), term, flags=["contract"])
-                builder.store(total, sums[row, column])
-    for (row, column), total in sums.items():
-        target = vector_at(builder, out, index(integer(row), out_stride, integer(column)))
-        builder.store(builder.load(total), target, align=4)
-
-
-@intrinsic
-def _tile(
-    _: Any,
-    height: Any,
-    out: Any,
-    out_stride: Any,
-    rows: Any,
-    row_stride: Any,
-    panel: Any,
-    depth: Any,
-) -> Any:
-    """`out = rows @ panel`, with unrolled code for each height from 1 to TILE_ROWS."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        for case in range(1, TILE_ROWS + 1):
-            with builder.if_then(builder.icmp_signed("==", arguments[0], arguments[0].type(case))):
-                _emit_tile(builder, case, *arguments[1:])
-
-    return types.void(types.intp, out, types.intp, rows, types.intp, panel, types.intp), emit
-
-
-@subroutine
-def multiply(
+@inlined
+def times_panels(
     out: Pointer,
     rows: Pointer,
     count: int,
@@ -101,14 +45,113 @@ def multiply(
     panels: Pointer,
     shape: tuple[int, ...],
 ) -> None:
-    """`out = rows @ weights`, for `count` rows. `shape` is that of the weights' panels."""
+    """`out = rows @ weights`, for `count` rows. `out` is as wide as the panels, whose `shape` is given."""
     panel_count, depth, _ = shape
-    out_stride = panel_count * PANEL
     for panel in range(panel_count):
-        weights = advance(panels, panel * depth * PANEL)
-        for row in range(0, count, TILE_ROWS):
-            target = advance(out, row * out_stride + panel * PANEL)
-            source = advance(rows, row * row_stride)
-            _tile(
-                min(TILE_ROWS, count - row), target, out_stride, source, row_stride, weights, depth
+        target, weights = advance(out, panel * PANEL), advance(panels, panel * depth * PANEL)
+        times_panel(
+            target, panel_count * PANEL, rows, (count, depth), (row_stride, 1), weights, False
+        )
+
+
+@subroutine
+def _multiply_part(
+    out: np.ndarray, rows: np.ndarray, panels: np.ndarray, part: int, parts: int
+) -> None:
+    mode = flush_denormals()
+    width, depth = out.shape[1], rows.shape[1]
+    padded = np.empty((BLOCK, len(panels) * PANEL), np.float32)
+    is_padded = padded.shape[1] > width
+    end = len(rows) * (part + 1) // parts
+    for first in range(len(rows) * part // parts, end, BLOCK):
+        count = min(BLOCK, end - first)
+        target = address(padded, (0,)) if is_padded else address(out, (first,))
+        times_panels(
+            target, address(rows, (first,)), count, depth, address(panels, (0,)), panels.shape
+        )
+        for row in range(count if is_padded else 0):
+            copy_row(address(out, (first + row,)), address(padded, (row,)), width)
+    restore_denormals(mode)
+
+
+@kernel(parallel=True)
+def multiply(out: np.ndarray, rows: np.ndarray, panels: np.ndarray, threads: int) -> None:
+    """`out = rows @ weights`. Each thread takes some of the rows."""
+    if threads == 1:
+        _multiply_part(out, rows, panels, 0, threads)
+    else:
+        for part in prange(threads):
+            _multiply_part(out, rows, panels, np.int64(part), threads)
+
+
+@subroutine
+def _correlate_part(
+    out: np.ndarray, left: np.ndarray, right: np.ndarray, part: int, parts: int
+) -> None:
+    mode = flush_denormals()
+    directions, panels, features = out.shape[0], out.shape[1], left.shape[2]
+    strides = (1, left.shape[1] * features)  # of the transpose
+    copied, sums = np.empty((_DEPTH, PANEL), np.float32), np.empty(PANEL, np.float32)
+    for first in range(0, len(left), _DEPTH):
+        depth = min(_DEPTH, len(left) - first)
+        for job in range(
+            directions * panels * part // parts, directions * panels * (part + 1) // parts
+        ):
+            direction, panel = divmod(job, panels)
+            count = min(PANEL, right.shape[2] - panel * PANEL)
+            if count < PANEL:
+                clear_row(address(copied, (0,)), _DEPTH * PANEL)
+            clear_row(address(sums, (0,)), PANEL)
+            for k in range(depth):
+                copy_row(
+                    address(copied, (k,)),
+                    address(right, (first + k, direction, panel * PANEL)),
+                    count,
+                )
+                add_row(address(sums, (0,)), address(copied, (k,)), PANEL)
+            add_row(address(out, (direction, panel, features)), address(sums, (0,)), PANEL)
+            source = address(left, (first, direction % left.shape[1]))
+            times_panel(
+                address(out, (direction, panel)),
+                PANEL,
+                source,
+                (features, depth),
+                strides,
+                address(copied, (0,)),
+                True,
             )
+    restore_denormals(mode)
+
+
+@kernel(parallel=True)
+def correlate(out: np.ndarray, left: np.ndarray, right: np.ndarray, threads: int) -> None:
+    """For each direction, add `left.T @ right` to `out`, with the column sums of `right` as a last row.
+
+    These are a weight's gradient and its bias's. `left` and `right` are (rows, directions, ...),
+    and one direction of `left` may serve all. `out` is (directions, panels, features + 1, PANEL).
+    Each thread takes some of the panels.
+    """
+    if threads == 1:
+        _correlate_part(out, left, right, 0, threads)
+    else:
+        for part in prange(threads):
+            _correlate_part(out, left, right, np.int64(part), threads)
+
+
+@subroutine
+def _add_rows_part(
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, part: int, parts: int
+) -> None:
+    first, end = rows.shape[1] * part // parts, rows.shape[1] * (part + 1) // parts
+    for row in range(len(rows)):
+        add_row(address(out, (index[row], first)), address(rows, (row, first)), end - first)
+
+
+@kernel(parallel=True)
+def add_rows(out: np.ndarray, rows: np.ndarray, index: np.ndarray, threads: int) -> None:
+    """`out[index] += rows`, where `index` may repeat. Each thread takes some of the columns."""
+    if threads == 1:
+        _add_rows_part(out, rows, index, 0, threads)
+    else:
+        for part in prange(threads):
+            _add_rows_part(out, rows, index, np.int64(part), threads)

@@ -11,19 +11,18 @@ from numba import prange
 
 from hiernn.kernels import cells
 from hiernn.kernels.compile import inlined, kernel, subroutine
-from hiernn.kernels.matmul import PANEL, TILE_ROWS, multiply
+from hiernn.kernels.matmul import BLOCK, times_panels
+from hiernn.kernels.pooling import max_backward, max_forward
 from hiernn.kernels.rows import add_row, clear_row, copy_row
 from hiernn.kernels.simd import address, flush_denormals, restore_denormals
-
-# Sequences multiplied at once: enough to reuse each panel, few enough to stay in cache.
-_BLOCK = 8 * TILE_ROWS
+from hiernn.kernels.tile import PANEL
 
 
 class Layer(NamedTuple):
     """The arrays of one pass, all contiguous. A row is one step of one sequence, in packed order.
 
-    Backward reads `outputs`, `hidden` and `memory` as gradients. Where `outputs`, `previous` or
-    `kept` has no rows, it is not wanted.
+    Backward reads `outputs`, `hidden`, `memory` and the maxima as gradients. An array that is
+    not wanted is empty.
     """
 
     cell: int
@@ -37,6 +36,9 @@ class Layer(NamedTuple):
     outputs: np.ndarray  # (rows, directions, hidden)
     hidden: np.ndarray  # (directions, sequences, hidden)
     memory: np.ndarray  # (directions, sequences, hidden)
+    peaks: np.ndarray  # (directions, sequences, 2, hidden), for pooling by maximum
+    projections: np.ndarray  # (distinct inputs, directions, gates * hidden), if rows share inputs
+    sources: np.ndarray  # (rows), each row's place in `projections`; else `gates` starts as them
 
 
 @inlined
@@ -59,17 +61,19 @@ def _locate(starts: np.ndarray, has_state: bool, direction: int, tick: int) -> t
 
 @subroutine
 def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
-    cell, has_state, starts, panels, biases, gates, previous, kept, outputs, hidden, memory = layer
+    cell, starts, panels, gates = layer.cell, layer.starts, layer.panels, layer.gates
+    previous, kept, outputs = layer.previous, layer.kept, layer.outputs
+    hidden, memory, peaks = layer.hidden, layer.memory, layer.peaks
     size = hidden.shape[2]
-    weights, bias = address(panels, (direction,)), address(biases, (direction,))
-    products = np.empty((_BLOCK + 1, panels.shape[1] * PANEL), np.float32)  # and a spare row
+    weights, bias = address(panels, (direction,)), address(layer.bias, (direction,))
+    products = np.empty((BLOCK + 1, panels.shape[1] * PANEL), np.float32)  # and a spare row
 
     for tick in range(len(starts) - 1):
-        start, running, carrying = _locate(starts, has_state, direction, tick)
-        for block in range(first, min(last, running), _BLOCK):
-            end = min(block + _BLOCK, last, running)
+        start, running, carrying = _locate(starts, layer.has_state, direction, tick)
+        for block in range(first, min(last, running), BLOCK):
+            end = min(block + BLOCK, last, running)
             states, count = address(hidden, (direction, block)), min(end, carrying) - block
-            multiply(address(products, (0,)), states, count, size, weights, panels.shape[1:])
+            times_panels(address(products, (0,)), states, count, size, weights, panels.shape[1:])
 
             for sequence in range(block, end):
                 row = (start + sequence, direction)
@@ -78,9 +82,14 @@ def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
                     address(memory, (direction, sequence)),
                 )
                 recurrent = address(products, (sequence - block,))
-                keep = address(kept, row) if len(kept) else address(products, (_BLOCK,))
+                keep = address(kept, row) if len(kept) else address(products, (BLOCK,))
                 if sequence >= carrying:
                     clear_row(recurrent, gates.shape[2])
+                if len(layer.sources):
+                    source = (layer.sources[start + sequence], direction)
+                    copy_row(
+                        address(gates, row), address(layer.projections, source), gates.shape[2]
+                    )
                 if len(previous):
                     copy_row(address(previous, row), h, size)
 
@@ -95,19 +104,23 @@ def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
 
                 if len(outputs):
                     copy_row(address(outputs, row), h, size)
+                if len(peaks):
+                    max_forward(address(peaks, (direction, sequence)), h, tick, size)
 
 
 @subroutine
 def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None:
-    cell, has_state, starts, panels, _, gates, previous, kept, outputs, hidden, memory = layer
+    cell, starts, panels, gates = layer.cell, layer.starts, layer.panels, layer.gates
+    previous, kept, outputs = layer.previous, layer.kept, layer.outputs
+    hidden, memory, peaks = layer.hidden, layer.memory, layer.peaks
     size, row_stride = hidden.shape[2], gates.shape[1] * gates.shape[2]
     weights = address(panels, (direction,))
-    products = np.empty((_BLOCK, panels.shape[1] * PANEL), np.float32)
+    products = np.empty((BLOCK, panels.shape[1] * PANEL), np.float32)
 
     for tick in range(len(starts) - 2, -1, -1):
-        start, running, carrying = _locate(starts, has_state, direction, tick)
-        for block in range(first, min(last, running), _BLOCK):
-            end = min(block + _BLOCK, last, running)
+        start, running, carrying = _locate(starts, layer.has_state, direction, tick)
+        for block in range(first, min(last, running), BLOCK):
+            end = min(block + BLOCK, last, running)
             for sequence in range(block, end):
                 row = (start + sequence, direction)
                 dh, dc = (
@@ -116,6 +129,8 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
                 )
                 if len(outputs):
                     add_row(dh, address(outputs, row), size)
+                if len(peaks):
+                    max_backward(address(peaks, (direction, sequence)), dh, tick, size)
 
                 if cell == cells.LSTM:
                     cells.lstm_backward(address(gates, row), dh, dc, address(kept, row), size)
@@ -130,7 +145,7 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
                 address(gates, (start + block, direction)),
                 min(end, carrying) - block,
             )
-            multiply(
+            times_panels(
                 address(products, (0,)), gradients, count, row_stride, weights, panels.shape[1:]
             )
             for offset in range(count):
@@ -150,11 +165,11 @@ def _run_share(layer: Layer, backward: bool, share: np.ndarray) -> None:
 
 
 @kernel(parallel=True)
-def run_shares(layer: Layer, backward: bool, shares: np.ndarray, parallel: bool) -> None:
+def run_shares(layer: Layer, backward: bool, shares: np.ndarray, threads: int) -> None:
     """Run each of `shares`, whose rows are (direction, first sequence, end sequence)."""
-    if parallel:
-        for index in prange(len(shares)):
+    if threads == 1 or len(shares) == 1:
+        for index in range(len(shares)):
             _run_share(layer, backward, shares[index])
     else:
-        for index in range(len(shares)):
+        for index in prange(len(shares)):
             _run_share(layer, backward, shares[index])

@@ -123,25 +123,26 @@ def _as_vector(context: Any, builder: ir.IRBuilder, value: ir.Value, numba_type:
     return broadcast(builder, context.cast(builder, value, numba_type, types.float32))
 
 
-def _lanewise(instruction: Callable[..., ir.Value]) -> Any:
-    """An intrinsic of two operands, each a vector or a number."""
+def _as_vectors(
+    context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any
+) -> list[ir.Value]:
+    return [
+        _as_vector(context, builder, *pair) for pair in zip(arguments, signature.args, strict=True)
+    ]
+
+
+def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:
+    """Each operand may be a vector or a number."""
 
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-            operands = zip(arguments, signature.args, strict=True)
-            return instruction(builder, *(_as_vector(context, builder, *pair) for pair in operands))
+            # "contract" allows fused multiply-adds. Full fastmath would assume that there is no NaN.
+            return getattr(builder, instruction)(
+                *_as_vectors(context, builder, signature, arguments), flags=["contract"]
+            )
 
         return _vector(left, right), emit
-
-    return apply
-
-
-def _define_operator(python_operator: Callable[[Any, Any], Any], instruction: str) -> None:
-    # "contract" allows fused multiply-adds. Full fastmath would assume that there is no NaN.
-    apply = _lanewise(
-        lambda builder, *pair: getattr(builder, instruction)(*pair, flags=["contract"])
-    )
 
     @overload(python_operator, strict=False)
     def _(left: Any, right: Any) -> Any:
@@ -153,12 +154,25 @@ _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
-# An ordered comparison is false for NaN, so in each of these a NaN `x` comes through.
-at_most = _lanewise(lambda ir_, x, top: ir_.select(ir_.fcmp_ordered(">", x, top), top, x))
-at_least = _lanewise(lambda ir_, x, floor: ir_.select(ir_.fcmp_ordered("<", x, floor), floor, x))
-zero_unless_positive = _lanewise(
-    lambda ir_, x, test: ir_.select(ir_.fcmp_ordered("<=", test, test.type(None)), x.type(None), x)
-)
+
+def _selector(comparison: str, *, true_for_nan: bool = False) -> Any:
+    """An intrinsic that is, in each lane, `then if left <comparison> right else otherwise`."""
+
+    @intrinsic
+    def select(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+            vectors = _as_vectors(context, builder, signature, arguments)
+            compare = builder.fcmp_unordered if true_for_nan else builder.fcmp_ordered
+            return builder.select(compare(comparison, *vectors[:2]), *vectors[2:])
+
+        return _vector(left, right, then, otherwise), emit
+
+    return select
+
+
+if_less = _selector("<")
+if_equal = _selector("==")
+if_not_at_most = _selector(">", true_for_nan=True)
 
 
 def _access_mxcsr(builder: ir.IRBuilder, instruction: str, slot: ir.Value) -> None:

@@ -1,6 +1,6 @@
 """The bridge from one level's outputs to the next level's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
 import torch
@@ -76,14 +76,15 @@ class Bridge(nn.Module):
             self._bridge_ragged(steps) if isinstance(steps, Ragged) else self._bridge_dense(steps)
         )
 
-    def _move(self, rows: Tensor, plan: Plan, final: Tensor | None = None) -> Tensor:
-        """From a level's packed rows to the next level's. `final` is the RNN's last state, if known."""
-        pooled = [self._pool(name, rows, plan, final) for name in self.pools]
+    def _move(self, rows: Tensor, plan: Plan, known: Mapping[str, Tensor] | None = None) -> Tensor:
+        """From a level's packed rows to the next level's. The RNN may have some pools `known` already."""
+        pooled = [
+            plan.unsort(known[name]) if known and name in known else self._pool(name, rows, plan)
+            for name in self.pools
+        ]
         return pooled[0] if len(pooled) == 1 else torch.cat(pooled, 1)
 
-    def _pool(self, name: str, rows: Tensor, plan: Plan, final: Tensor | None) -> Tensor:
-        if name == "last" and final is not None:
-            return plan.unsort(final)
+    def _pool(self, name: str, rows: Tensor, plan: Plan) -> Tensor:
         if name == "last" and self.bidirectional:
             if rows.shape[1] % 2:
                 raise HiernnError(

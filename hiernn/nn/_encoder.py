@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.errors import HiernnError, suggest
+from hiernn.nn._dropout import Dropout
+from hiernn.nn._packed import Rows
 from hiernn.ragged import Batch, FieldSpec, Ragged
 from hiernn.ragged._batch import UNKNOWN_TOKEN
 from hiernn.ragged._plan import Plan
@@ -30,20 +32,20 @@ class Encoder(nn.Module):
         token_dropout: float,
     ) -> None:
         super().__init__()
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.specs, self.depth = tuple(specs), depth
         # A list, since a ModuleDict refuses names such as "visits.codes".
         self.fields = nn.ModuleList(_build(spec, embedding_size, token_dropout) for spec in specs)
         self.size = sum(spec.size if spec.kind == "vector" else embedding_size for spec in specs)
 
-    def forward(self, batch: Batch) -> list[Tensor]:
+    def forward(self, batch: Batch) -> list[Rows]:
         plan = batch._plans[self.depth - 1] if self.depth else None
         parts = []
         for spec, encode in zip(self.specs, self.fields, strict=True):
             rows = encode(self._checked(batch, spec), plan)
-            parts.append(
-                rows if spec.kind == "vector" else self.dropout(rows)
-            )  # raw numbers have no redundancy
+            if spec.kind != "vector":  # raw numbers have no redundancy to fall back on
+                rows = rows._replace(values=self.dropout(rows.values))
+            parts.append(rows)
         return parts
 
     def _checked(self, batch: Batch, spec: FieldSpec) -> Any:
@@ -72,7 +74,7 @@ class Encoder(nn.Module):
 def _build(spec: FieldSpec, embedding_size: int, token_dropout: float) -> nn.Module:
     if spec.kind == "vector":
         return _Vectors()
-    kinds = {"token": _Tokens, "bag": _Bags, "measurement": _Measurements}
+    kinds = {"token": Tokens, "bag": _Bags, "measurement": _Measurements}
     if spec.kind not in kinds:
         raise HiernnError(
             f"There is no kind of field '{spec.kind}'. {suggest(spec.kind, [*kinds, 'vector'])}"
@@ -85,18 +87,19 @@ def _pack(values: Tensor, plan: Plan | None) -> Tensor:
 
 
 class _Vectors(nn.Module):
-    def forward(self, values: Tensor, plan: Plan | None) -> Tensor:
-        return _pack(values, plan)
+    def forward(self, values: Tensor, plan: Plan | None) -> Rows:
+        return Rows(_pack(values, plan))
 
 
-class _Tokens(nn.Module):
+class _Table(nn.Module):
+    _VECTORS_PER_TOKEN = 1
+
     def __init__(self, tokens: int, size: int, token_dropout: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(tokens, size) * _EMBEDDING_STD)
+        self.weight = nn.Parameter(
+            torch.randn(tokens * self._VECTORS_PER_TOKEN, size) * _EMBEDDING_STD
+        )
         self.token_dropout = token_dropout
-
-    def forward(self, ids: Any, plan: Plan | None) -> Tensor:
-        return functional.embedding(self._drop(_pack(ids, plan)), self.weight)
 
     def _drop(self, ids: Tensor) -> Tensor:
         """Hiding some tokens also trains the vector that unseen tokens will get."""
@@ -110,23 +113,41 @@ class _Tokens(nn.Module):
         return "{}, {}".format(*self.weight.shape)
 
 
-class _Bags(_Tokens):
-    def forward(self, bags: Ragged, plan: Plan | None) -> Tensor:
+class Tokens(_Table):
+    """On a CPU, each distinct token of a batch is looked up, dropped out and projected once.
+
+    Attributes:
+        sparse: give the table a sparse gradient on a CPU, for an optimiser that can take one.
+    """
+
+    sparse = False
+
+    def forward(self, ids: Tensor, plan: Plan | None) -> Rows:
+        ids = self._drop(_pack(ids, plan))
+        if not ids.is_cpu or torch.compiler.is_compiling():  # counting would stall an accelerator
+            return Rows(functional.embedding(ids, self.weight))
+        distinct, index = ids.unique(sorted=False, return_inverse=True)
+        return Rows(functional.embedding(distinct, self.weight, sparse=self.sparse), index)
+
+
+class _Bags(_Table):
+    def forward(self, bags: Ragged, plan: Plan | None) -> Rows:
         offsets = bags.offsets[0].to(bags.values.device, non_blocking=True)
         means = functional.embedding_bag(
             self._drop(bags.values), self.weight, offsets, include_last_offset=True
         )
-        return _pack(means, plan)
+        return Rows(_pack(means, plan))
 
 
-class _Measurements(_Tokens):
+class _Measurements(_Table):
     """Each name has a vector, one for its value to scale, and one that stands for a missing value."""
 
-    def __init__(self, names: int, size: int, token_dropout: float) -> None:
-        super().__init__(names, 3 * size, token_dropout)
+    _VECTORS_PER_TOKEN = 3
 
-    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Tensor:
-        names, readings = measurements
-        base, slope, absent = super().forward(names, plan).chunk(3, 1)
-        value, is_missing = _pack(readings, plan).chunk(2, 1)
-        return base + value * slope + is_missing * absent
+    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:
+        names, readings = (_pack(part, plan) for part in measurements)
+        vectors = 3 * self._drop(names).unsqueeze(1) + torch.arange(3, device=names.device)
+        shares = functional.pad(readings.to(self.weight.dtype), (1, 0), value=1)
+        return Rows(
+            functional.embedding_bag(vectors, self.weight, mode="sum", per_sample_weights=shares)
+        )

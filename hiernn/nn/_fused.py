@@ -12,10 +12,10 @@ from torch import Tensor
 
 from hiernn.errors import HiernnError
 from hiernn.kernels import cells
-from hiernn.kernels.launch import launch
-from hiernn.kernels.matmul import PANEL, fill_panels
 from hiernn.kernels.recurrence import Layer
-from hiernn.nn import _buffers
+from hiernn.nn import _buffers, _ops
+from hiernn.nn._packed import Outputs, Rows, Wanted
+from hiernn.ragged._offsets import offsets_of, ranges
 
 _CELLS = {
     "LSTM": cells.LSTM,
@@ -23,6 +23,8 @@ _CELLS = {
     "RNN_TANH": cells.RNN_TANH,
     "RNN_RELU": cells.RNN_RELU,
 }
+_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
+_MOST_STEPS_POOLED = 2**24  # the step of a maximum is kept as a float32
 
 
 class _Call(NamedTuple):
@@ -30,121 +32,133 @@ class _Call(NamedTuple):
 
     mode: str
     step_sizes: Tensor
-    sequences: int
-    directions: int
-    wants_outputs: bool
+    index: Tensor | None
+    state_shape: tuple[int, int, int]
+    wanted: Wanted
     wants_gradients: bool
 
 
-def fused_layer(
-    mode: str,
-    inputs: Tensor,
-    step_sizes: Tensor,
-    state: Sequence[Tensor],
-    weights: Sequence[Tensor],
-    *,
-    sequences: int,
-    directions: int,
-    wants_outputs: bool,
-) -> tuple[Tensor, list[Tensor]]:
-    """Run one layer in all of its directions.
-
-    Args:
-        mode: torch's name for the cell.
-        inputs: (rows, features).
-        step_sizes: (steps), how many sequences have each step.
-        state: the initial (directions, sequences, hidden) tensors; none for zeros.
-        weights: in the order of torch's parameters.
-        sequences: how many there are. Those beyond `step_sizes[0]` are empty.
-
-    Returns:
-        The (rows, directions * hidden) outputs, with no rows unless wanted, and the final state.
-    """
-    _check_shapes(mode, weights, directions, state)
-    wants_gradients = torch.is_grad_enabled() and any(
-        tensor.requires_grad for tensor in (inputs, *state, *weights)
-    )
-    call = _Call(mode, step_sizes, sequences, directions, wants_outputs, wants_gradients)
-    hidden, memory = (*state, None, None)[:2]
-    outputs, hidden, memory = _FusedLayer.apply(call, inputs, hidden, memory, *weights)
-    return outputs, [hidden, memory] if mode == "LSTM" else [hidden]
-
-
-def _check_shapes(
-    mode: str, weights: Sequence[Tensor], directions: int, state: Sequence[Tensor]
-) -> None:
-    """The kernels trust these sizes, and anyone can assign to a module's weights."""
-    size = (state[0] if state else weights[1]).shape[-1]
-    width = {"LSTM": 4, "GRU": 3}.get(mode, 1) * size
-    one_way = [(width, weights[0].shape[-1]), (width, size), (width,), (width,)][
-        : len(weights) // directions
-    ]
-    if (shapes := [tuple(weight.shape) for weight in weights]) != one_way * directions:
-        raise HiernnError(
-            f"The weights of this {mode} should have shapes {one_way * directions}, not {shapes}."
-        )
-
-
-class _FusedLayer(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any,
-        call: _Call,
-        inputs: Tensor,
-        hidden: Tensor | None,
-        memory: Tensor | None,
-        *weights: Tensor,
-    ) -> tuple[Tensor, ...]:
-        results, tape = _forward(call, inputs, hidden, memory, *weights)
-        ctx.call, ctx.tape_is_spent = call, False
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*tape, inputs, hidden, memory, *weights)
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        tape, arguments = _Tape(*saved[:3]), saved[3:]
-        needed = ctx.needs_input_grad[1:]
-        if torch.is_grad_enabled():  # create_graph=True
-            return None, *_differentiable_backward(ctx.call, arguments, gradients, needed)
-        if ctx.tape_is_spent:  # retain_graph=True: the last backward wrote over the gates
-            _, tape = _forward(ctx.call, *arguments)
-        ctx.tape_is_spent = True
-        with torch.autocast("cpu", enabled=False):
-            return None, *_backward(ctx.call, tape, arguments, gradients, needed)
-
-
 class _Tape(NamedTuple):
-    """What forward records for backward; each is (rows, directions, ...)."""
+    """What forward records for backward. `Layer` describes each."""
 
     gates: Tensor
     previous: Tensor
     kept: Tensor
+    peaks: Tensor
 
 
-def _forward(
-    call: _Call, inputs: Tensor, hidden: Tensor | None, memory: Tensor | None, *weights: Tensor
-) -> tuple[tuple[Tensor, ...], _Tape]:
-    input_weights, recurrent_weights, *biases = _by_role(weights, call.directions)
-    rows, (width, size) = len(inputs), recurrent_weights[0].shape
-    recorded = rows if call.wants_gradients else 0
-    tape = _Tape(
-        gates=_buffers.empty(rows, call.directions, width),
-        previous=_buffers.empty(recorded, call.directions, size),
-        kept=_buffers.empty(recorded if call.mode in ("LSTM", "GRU") else 0, call.directions, size),
+def fused_layer(
+    mode: str,
+    rows: Rows,
+    step_sizes: Tensor,
+    state: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    state_shape: tuple[int, int, int],
+    wanted: Wanted,
+) -> Outputs:
+    """Run one layer in all of its directions.
+
+    Args:
+        mode: torch's name for the cell.
+        step_sizes: (steps), how many sequences have each step.
+        state: the initial tensors; none for zeros.
+        weights: in the order of torch's parameters.
+        state_shape: (directions, sequences, hidden). Sequences beyond `step_sizes[0]` are empty.
+    """
+    _check_shapes(mode, rows.values, weights, state, state_shape)
+    if wanted.maxima and len(step_sizes) > _MOST_STEPS_POOLED:
+        wanted = Wanted()
+    wants_gradients = torch.is_grad_enabled() and any(
+        tensor.requires_grad for tensor in (rows.values, *state, *weights)
     )
-    torch.mm(inputs, _joined(input_weights).T, out=tape.gates.flatten(1))
+    call = _Call(mode, step_sizes, rows.index, state_shape, wanted, wants_gradients)
+    hidden, memory = (*state, None, None)[:2]
+    steps, hidden, memory, maxima = _FusedLayer.apply(call, rows.values, hidden, memory, *weights)
+    final = [hidden, memory] if mode == "LSTM" else [hidden]
+    return Outputs(steps, final, maxima.transpose(0, 1).flatten(1) if wanted.maxima else None)
 
+
+def _check_shapes(
+    mode: str,
+    inputs: Tensor,
+    weights: Sequence[Tensor],
+    state: Sequence[Tensor],
+    state_shape: tuple[int, int, int],
+) -> None:
+    """The kernels trust these sizes, and anyone can assign to a module's weights."""
+    directions, _, size = state_shape
+    width = _GATES[mode] * size
+    one_way = [(width, inputs.shape[1]), (width, size), (width,), (width,)][
+        : len(weights) // directions
+    ]
+    expected = one_way * directions + [state_shape] * len(state)
+    if (shapes := [tuple(tensor.shape) for tensor in (*weights, *state)]) != expected:
+        raise HiernnError(
+            f"The weights and state of this {mode} should have shapes {expected}, not {shapes}."
+        )
+
+
+class _FusedLayer(torch.autograd.Function):
+    """From (inputs, hidden, memory, *weights) to (steps, hidden, memory, maxima)."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *arguments: Any) -> tuple[Tensor, ...]:
+        results, tape = _forward(call, arguments)
+        ctx.call, ctx.tape_is_spent = call, False
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*tape, *arguments)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        saved, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        tape, arguments = _Tape(*saved[:4]), saved[4:]
+        if torch.is_grad_enabled():  # create_graph=True
+            return None, *_differentiable_backward(ctx.call, arguments, gradients, needed)
+        if ctx.tape_is_spent:  # retain_graph=True: the last backward wrote over the tape
+            _, tape = _forward(ctx.call, arguments)
+        ctx.tape_is_spent = True
+        # Through `.data`, writing over the tape does not stop autograd from unpacking it again.
+        return None, *_backward(
+            ctx.call, _Tape(*(part.data for part in tape)), arguments, gradients, needed
+        )
+
+
+def _forward(call: _Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...], _Tape]:
+    inputs, hidden, memory, *weights = arguments
+    directions, sequences, size = call.state_shape
+    input_weights, recurrent_weights, *biases = _by_role(weights, directions)
+    rows = len(inputs if call.index is None else call.index)
+    recorded = rows if call.wants_gradients else 0
+
+    projections = _ops.linear(inputs, input_weights, transpose=True).unflatten(1, (directions, -1))
+    tape = _Tape(
+        gates=projections if call.index is None else _buffers.empty(rows, *projections.shape[1:]),
+        previous=_buffers.empty(recorded, directions, size),
+        kept=_buffers.empty(recorded if call.mode in ("LSTM", "GRU") else 0, directions, size),
+        peaks=_buffers.empty(directions * call.wanted.maxima, sequences, 2, size).zero_(),
+    )
+    tape.peaks[
+        :, : int(call.step_sizes[0]), 0
+    ] = -torch.inf  # an empty sequence's maximum stays zero
+    steps = _buffers.empty(rows * call.wanted.steps, directions * size)
+    state = _working_state(call, hidden, memory)
     if biases:
         bias = torch.cat([vector for pair in zip(*biases, strict=True) for vector in pair])
     else:
-        bias = inputs.new_zeros(2 * call.directions * width)
-    outputs = _buffers.empty(rows if call.wants_outputs else 0, call.directions * size)
-    state = _working_state(call, hidden, memory, like=recurrent_weights[0])
-    panels = _panels(recurrent_weights, transpose=True)
-    _run(call, hidden is not None, panels, bias, tape, outputs, state, backward=False)
-    return (outputs, *state), tape
+        bias = inputs.new_zeros(2 * projections[0].numel())
+
+    layer = _layer(
+        call,
+        hidden is not None,
+        _ops.panels_of(recurrent_weights, transpose=True),
+        tape,
+        steps,
+        state,
+    )
+    layer = layer._replace(bias=bias.view(directions, -1).numpy(), projections=projections.numpy())
+    _ops.time_loop(layer, backward=False)
+    return (steps, *state, tape.peaks[:, :, 0].clone()), tape
 
 
 def _backward(
@@ -155,43 +169,37 @@ def _backward(
     needed: Sequence[bool],
 ) -> list[Tensor | None]:
     inputs, hidden, _, *weights = arguments
-    input_weights, recurrent_weights, *biases = _by_role(weights, call.directions)
-    d_state = _working_state(call, *gradients[1:], like=recurrent_weights[0])
-    d_outputs = inputs.new_empty(0) if gradients[0] is None else gradients[0]
-    if not d_outputs.is_contiguous():
-        d_outputs = _buffers.empty(*d_outputs.shape).copy_(d_outputs)
-    panels = _panels(recurrent_weights, transpose=False)
-    _run(
-        call,
-        hidden is not None,
-        panels,
-        inputs.new_empty(0),
-        tape,
-        d_outputs,
-        d_state,
-        backward=True,
+    d_steps, d_hidden, d_memory, d_maxima = gradients
+    directions, _, size = call.state_shape
+    input_weights, recurrent_weights, *biases = _by_role(weights, directions)
+
+    d_state = _working_state(call, d_hidden, d_memory)
+    tape.peaks[:, :, 0] = 0 if d_maxima is None else d_maxima
+    panels = _ops.panels_of(recurrent_weights, transpose=False)
+    layer = _layer(
+        call, hidden is not None, panels, tape, inputs[:0] if d_steps is None else d_steps, d_state
     )
+    _ops.time_loop(layer, backward=True)
 
-    # The gates now hold their gradients. Through `.data`, autograd still lets the tape be unpacked.
-    d_gates, trains = tape.gates.data, any(needed[3:])
+    d_gates, trains = (
+        tape.gates,
+        any(needed[3:]),
+    )  # the loop left the gates' gradients in their place
     if trains:
-        d_recurrent = [d_gates[:, way].T @ tape.previous[:, way] for way in range(call.directions)]
-        d_recurrent_bias = d_gates.sum(0)
+        d_recurrent, d_recurrent_bias = _ops.linear_gradients(tape.previous, d_gates)
     if call.mode == "GRU":  # its candidate gate has another gradient on the input's side
-        d_gates[..., -tape.kept.shape[2] :] = tape.kept
+        d_gates[..., -size:] = tape.kept
+    if call.index is not None:
+        d_gates = _ops.sum_rows(d_gates, call.index, len(inputs))
 
-    d_inputs = None
-    if needed[0]:
-        d_inputs = torch.mm(
-            d_gates.flatten(1), _joined(input_weights), out=_buffers.empty(*inputs.shape)
-        )
+    d_inputs = (
+        _ops.linear(d_gates.flatten(1), input_weights, transpose=False) if needed[0] else None
+    )
     d_weights: list[Tensor | None] = [None] * len(weights)
     if trains:
-        roles = [(d_gates.flatten(1).T @ inputs).chunk(call.directions), d_recurrent]
-        if biases:
-            d_input_bias = d_gates.sum(0) if call.mode == "GRU" else d_recurrent_bias.clone()
-            roles += [d_input_bias, d_recurrent_bias]
-        d_weights = [role[way] for way in range(call.directions) for role in roles]
+        d_input, d_input_bias = _ops.linear_gradients(inputs.unsqueeze(1), d_gates)
+        roles = [d_input, d_recurrent, d_input_bias, d_recurrent_bias][: 2 + len(biases)]
+        d_weights = [role[direction] for direction in range(directions) for role in roles]
     return [
         d_inputs,
         *(d if need else None for d, need in zip(d_state, needed[1:3], strict=True)),
@@ -208,57 +216,72 @@ def _differentiable_backward(
     """The same gradients from torch's own layer, which can be differentiated again."""
     # Views keep gradients apart where one argument was computed from, or is, another.
     arguments = [None if tensor is None else tensor.view_as(tensor) for tensor in arguments]
-    inputs, hidden, memory, *weights = arguments
-    running = int(call.step_sizes[0])
-    zeros = inputs.new_zeros(call.directions, call.sequences, weights[1].shape[1])
-    state = [zeros if part is None else part for part in (hidden, memory)]
-    initial = [part[:, :running] for part in state]
-    has_bias = len(weights) == 4 * call.directions
-    outputs, *final = getattr(torch, call.mode.lower())(
-        *(inputs, call.step_sizes, initial if call.mode == "LSTM" else initial[0], weights),
-        *(has_bias, 1, 0.0, True, call.directions == 2),
-    )
-    final = [
-        torch.cat([ran, part[:, running:]], 1) for ran, part in zip(final, state, strict=False)
-    ]
     pairs = [
-        pair for pair in zip([outputs, *final], gradients, strict=False) if pair[1] is not None
+        pair
+        for pair in zip(_torch_forward(call, arguments), gradients, strict=True)
+        if pair[1] is not None and pair[1].numel()
     ]
-    sources = [tensor for tensor, need in zip(arguments, needed, strict=True) if need]
     results, d_results = zip(*pairs, strict=True)
+    sources = [tensor for tensor, need in zip(arguments, needed, strict=True) if need]
     found = iter(
         torch.autograd.grad(results, sources, d_results, create_graph=True, allow_unused=True)
     )
     return [next(found) if need else None for need in needed]
 
 
-def _run(
+def _torch_forward(call: _Call, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
+    inputs, hidden, memory, *weights = arguments
+    (directions, sequences, size), running = call.state_shape, int(call.step_sizes[0])
+    state = [
+        inputs.new_zeros(call.state_shape) if part is None else part for part in (hidden, memory)
+    ]
+    initial = [part[:, :running] for part in state]
+    packed = (
+        Rows(inputs, call.index).expanded(),
+        call.step_sizes,
+        initial if call.mode == "LSTM" else initial[0],
+    )
+    options = {
+        "has_biases": len(weights) == 4 * directions,
+        "num_layers": 1,
+        "dropout": 0.0,
+        "train": True,
+        "bidirectional": directions == 2,
+    }
+    steps, *final = getattr(torch, call.mode.lower())(*packed, weights, **options)
+    for index, part in enumerate(final):
+        state[index] = torch.cat([part, state[index][:, running:]], 1)
+
+    sizes = call.step_sizes.numpy()
+    owners = torch.from_numpy(ranges(np.zeros_like(sizes), sizes)).unsqueeze(1).expand_as(steps)
+    maxima = steps.new_full((sequences, directions * size), -torch.inf).scatter_reduce(
+        0, owners, steps, "amax"
+    )
+    return steps, *state, maxima.unflatten(1, (directions, size)).transpose(0, 1)
+
+
+def _layer(
     call: _Call,
     has_state: bool,
     panels: np.ndarray,
-    bias: Tensor,
     tape: _Tape,
-    outputs: Tensor,
+    steps: Tensor,
     state: Sequence[Tensor],
-    *,
-    backward: bool,
-) -> None:
-    starts = np.zeros(len(call.step_sizes) + 1, np.int64)
-    np.cumsum(call.step_sizes.numpy(), out=starts[1:])
-    layer = Layer(
-        _CELLS[call.mode],
-        has_state,
-        starts,
-        panels,
-        _array(bias).reshape(call.directions, -1),
-        *map(_array, tape),
-        _array(outputs).reshape(len(outputs), *tape.previous.shape[1:]),
-        *map(_array, state),
+) -> Layer:
+    directions, _, size = call.state_shape
+    return Layer(
+        cell=_CELLS[call.mode],
+        has_state=has_state,
+        starts=offsets_of(call.step_sizes.numpy()),
+        panels=panels,
+        bias=np.empty((0, 0), np.float32),
+        outputs=_ops.array(steps).reshape(len(steps), directions, size),
+        hidden=state[0].numpy(),
+        memory=state[1].numpy(),
+        projections=np.empty((0, 0, 0), np.float32),
+        sources=np.empty(0, np.int64) if call.index is None else _ops.array(call.index),
+        **{name: _ops.array(part) for name, part in tape._asdict().items()},
     )
-    threads = torch.get_num_threads()
-    launch(layer, backward=backward, threads=threads)
-    if torch.get_num_threads() != threads:  # Numba resets the shared OpenMP pool as it starts
-        torch.set_num_threads(threads)
 
 
 def _by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor]]:
@@ -267,29 +290,10 @@ def _by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor
     return [weights[role::roles] for role in range(roles)]
 
 
-def _joined(matrices: Sequence[Tensor]) -> Tensor:
-    if len(matrices) == 1:
-        return matrices[0]
-    rows, columns = matrices[0].shape
-    return torch.cat(list(matrices), out=_buffers.empty(len(matrices) * rows, columns))
-
-
-def _panels(matrices: Sequence[Tensor], *, transpose: bool) -> np.ndarray:
-    depth, columns = (matrices[0].T if transpose else matrices[0]).shape
-    panels = _buffers.empty(len(matrices), -(-columns // PANEL), depth, PANEL).numpy()
-    for target, matrix in zip(panels, matrices, strict=True):
-        fill_panels(target, _array(matrix.contiguous()), transpose)
-    return panels
-
-
-def _working_state(call: _Call, *parts: Tensor | None, like: Tensor) -> list[Tensor]:
+def _working_state(call: _Call, *parts: Tensor | None) -> list[Tensor]:
     """Copies for the kernels to update in place."""
-    shape = (call.directions, call.sequences, like.shape[1])
+    copies = [_buffers.empty(*call.state_shape) for _ in parts]
     return [
-        like.new_zeros(shape) if part is None else like.new_empty(shape).copy_(part)
-        for part in parts
+        copy.zero_() if part is None else copy.copy_(part)
+        for copy, part in zip(copies, parts, strict=True)
     ]
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().numpy()

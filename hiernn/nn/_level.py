@@ -1,6 +1,6 @@
 """One level of the model: the network that reads its sequences."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._bridge import Pool
+from hiernn.nn._dropout import Dropout
+from hiernn.nn._packed import Rows, Wanted
 from hiernn.nn._rnn import GRU, LSTM, RNN, Backend, FusedRNNBase
 from hiernn.ragged._plan import Plan
 
@@ -46,8 +48,10 @@ class LevelSpec:
 
 class LevelOutput(NamedTuple):
     steps: Tensor  # (rows, features), packed; it may have no rows if they were not wanted
-    final: Tensor | None  # (sequences, features), the top layer's last state, longest first
     state: Sequence[Tensor]  # each (layers * directions, sequences, hidden), longest first
+    pooled: dict[
+        str, Tensor
+    ]  # (sequences, features), longest first: pools that came with the steps
 
 
 class RecurrentLevel(nn.Module):
@@ -63,12 +67,18 @@ class RecurrentLevel(nn.Module):
         )
 
     def forward(
-        self, rows: Tensor, plan: Plan, state: Sequence[Tensor], wants_steps: bool
+        self, rows: Rows, plan: Plan, state: Sequence[Tensor], uses: Collection[str]
     ) -> LevelOutput:
-        steps, state = self.rnn._run(rows, plan.step_sizes, state, plan.sequences, wants_steps)
-        hidden = state[0]
-        final = torch.cat([hidden[-2], hidden[-1]], 1) if self.rnn.bidirectional else hidden[-1]
-        return LevelOutput(steps, final, state)
+        """`uses` are the pools that will be taken of the result, and "steps" if it is read whole."""
+        wanted = Wanted(steps=bool(set(uses) - {"last", "max"}), maxima="max" in uses)
+        steps, state, maxima = self.rnn._run(rows, plan.step_sizes, state, plan.sequences, wanted)
+        pooled = {} if maxima is None else {"max": maxima}
+        if "last" in uses:
+            hidden = state[0]
+            pooled["last"] = (
+                torch.cat([hidden[-2], hidden[-1]], 1) if self.rnn.bidirectional else hidden[-1]
+            )
+        return LevelOutput(steps, state, pooled)
 
 
 class UnorderedLevel(nn.Module):
@@ -77,12 +87,12 @@ class UnorderedLevel(nn.Module):
         size = spec.output_size
         self.layers = nn.Sequential(nn.Linear(input_size, size), nn.ReLU())
         for _ in range(spec.num_layers - 1):
-            self.layers.extend([nn.Dropout(dropout), nn.Linear(size, size), nn.ReLU()])
+            self.layers.extend([Dropout(dropout), nn.Linear(size, size), nn.ReLU()])
 
     def forward(
-        self, rows: Tensor, plan: Plan, state: Sequence[Tensor], wants_steps: bool
+        self, rows: Rows, plan: Plan, state: Sequence[Tensor], uses: Collection[str]
     ) -> LevelOutput:
-        return LevelOutput(self.layers(rows), None, ())
+        return LevelOutput(rows._replace(values=self.layers(rows.values)).expanded(), (), {})
 
 
 def build_level(input_size: int, spec: LevelSpec, dropout: float, backend: Backend) -> nn.Module:

@@ -9,8 +9,10 @@ from torch import Tensor, nn
 
 from hiernn.errors import HiernnError
 from hiernn.nn._bridge import Bridge
+from hiernn.nn._dropout import Dropout
 from hiernn.nn._encoder import Encoder
 from hiernn.nn._level import LevelOutput, LevelSpec, build_level
+from hiernn.nn._packed import Rows
 from hiernn.nn._rnn import Backend
 from hiernn.ragged import Batch, FieldSpec, Ragged
 from hiernn.ragged._batch import SOLE_FIELD
@@ -82,7 +84,7 @@ class HierarchicalRNN(nn.Module):
             self.bridges.insert(0, Bridge(pool, spec.output_size, bidirectional=spec.bidirectional))
             bridged = spec.output_size * len(self.bridges[0].pools)
         seen = sum(spec.output_size for spec in levels[:target_depth]) if target_depth else bridged
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.head = nn.Linear(self.encoders[0].size + seen, outputs)
 
     def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
@@ -117,16 +119,19 @@ class HierarchicalRNN(nn.Module):
         bridged: list[Tensor] = []
         for depth in reversed(range(len(self.levels))):
             plan, bridge = batch._plans[depth], self.bridges[depth]
-            rows = _join([*self.encoders[depth + 1](batch), *bridged])
-            wants_steps = depth < self.target_depth or bridge.pools != ("last",)
+            rows = _join_rows([*self.encoders[depth + 1](batch), *map(Rows, bridged)])
+            is_pooled = depth > 0 or self.target_depth == 0
+            uses = [
+                *(bridge.pools if is_pooled else ()),
+                *(["steps"] if depth < self.target_depth else ()),
+            ]
             output = outputs[depth] = self.levels[depth](
-                rows, plan, (states or {}).get(depth, ()), wants_steps
+                rows, plan, (states or {}).get(depth, ()), uses
             )
-            is_read = depth > 0 or self.target_depth == 0
             bridged = (
-                [self.dropout(bridge._move(output.steps, plan, output.final))] if is_read else []
+                [self.dropout(bridge._move(output.steps, plan, output.pooled))] if is_pooled else []
             )
-        return _Reading(outputs, [*self.encoders[0](batch), *bridged])
+        return _Reading(outputs, [*map(Rows.expanded, self.encoders[0](batch)), *bridged])
 
     def _score(self, batch: Batch, reading: _Reading) -> Tensor:
         """Go down to the targets: each sees its own level's output and all of its ancestors'."""
@@ -171,3 +176,7 @@ def _by_depth(fields: Sequence[FieldSpec], levels: int, target_depth: int) -> li
 
 def _join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
+
+
+def _join_rows(parts: Sequence[Rows]) -> Rows:
+    return parts[0] if len(parts) == 1 else Rows(_join([part.expanded() for part in parts]))

@@ -5,10 +5,11 @@ from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError, suggest
+from hiernn.nn._dropout import dropout
+from hiernn.nn._packed import Outputs, Rows, Wanted
 
 Backend = Literal["auto", "fused", "torch"]
 
@@ -48,7 +49,9 @@ class FusedRNNBase(nn.RNNBase):
         _check_step_sizes(step_sizes, len(data))
         if order is not None:
             state = [part.index_select(1, order) for part in state]
-        outputs, state = self._run_fused(data, step_sizes, state, int(step_sizes[0]))
+        outputs, state, _ = self._run_fused(
+            Rows(data), step_sizes, state, int(step_sizes[0]), Wanted()
+        )
         if ranks is not None:
             state = [part.index_select(1, ranks) for part in state]
         return PackedSequence(outputs, step_sizes, order, ranks), self._wrap(state)
@@ -65,30 +68,32 @@ class FusedRNNBase(nn.RNNBase):
         time_major = inputs.transpose(1, batch_axis)
         steps, sequences, _ = time_major.shape
         step_sizes = torch.full((steps,), sequences, device="cpu")
-        outputs, state = self._run_fused(time_major.flatten(0, 1), step_sizes, state, sequences)
+        outputs, state, _ = self._run_fused(
+            Rows(time_major.flatten(0, 1)), step_sizes, state, sequences, Wanted()
+        )
         return outputs.unflatten(0, (steps, sequences)).transpose(1, batch_axis), self._wrap(state)
 
     def _run(
         self,
-        inputs: Tensor,
+        rows: Rows,
         step_sizes: Tensor,
         state: Sequence[Tensor],
         sequences: int,
-        wants_outputs: bool,
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+        wanted: Wanted,
+    ) -> Outputs:
         """Read packed rows. Sequences beyond `step_sizes[0]` are empty, and keep their state."""
-        if len(inputs) and self._fuses(inputs, state):
-            return self._run_fused(inputs, step_sizes, state, sequences, wants_outputs)
-        directions = 1 + self.bidirectional
+        if len(step_sizes) and self._fuses(rows.values, state):
+            return self._run_fused(rows, step_sizes, state, sequences, wanted)
+        inputs, directions = rows.expanded(), 1 + self.bidirectional
         if not state:
             zeros = inputs.new_zeros(self.num_layers * directions, sequences, self.hidden_size)
             state = [zeros] * (2 if self.mode == "LSTM" else 1)
         if not len(inputs):
             # An empty sum joins each weight to the graph, so it gets a zero gradient and not None.
             nothing = inputs.sum() + sum(weight[:0].sum() for weight in self.parameters())
-            return nothing.expand(0, directions * self.hidden_size), [
-                part + nothing for part in state
-            ]
+            return Outputs(
+                nothing.expand(0, directions * self.hidden_size), [part + nothing for part in state]
+            )
         running = int(step_sizes[0])
         initial = self._wrap([part[:, :running].contiguous() for part in state])
         outputs, final = super().forward(PackedSequence(inputs, step_sizes), initial)
@@ -98,39 +103,40 @@ class FusedRNNBase(nn.RNNBase):
                 torch.cat([ran, part[:, running:]], 1)
                 for ran, part in zip(final, state, strict=True)
             ]
-        return outputs.data, final
+        return Outputs(outputs.data, final)
 
     def _run_fused(
         self,
-        rows: Tensor,
+        rows: Rows,
         step_sizes: Tensor,
         state: Sequence[Tensor],
         sequences: int,
-        wants_outputs: bool = True,
-    ) -> tuple[Tensor, Sequence[Tensor]]:
+        wanted: Wanted,
+    ) -> Outputs:
         from hiernn.nn._fused import fused_layer  # noqa: PLC0415  (a GPU run never loads Numba)
 
         directions = 1 + self.bidirectional
         weights: list[Any] = self._flat_weights
         per_layer = len(weights) // self.num_layers
-        finals = []
+        layers: list[Outputs] = []
         for layer in range(self.num_layers):
-            if layer:
-                rows = functional.dropout(rows, self.dropout, self.training)
-            rows, final = fused_layer(
+            outputs = fused_layer(
                 self.mode,
-                rows,
+                Rows(dropout(layers[-1].steps, self.dropout, self.training)) if layer else rows,
                 step_sizes,
                 [part[layer * directions : (layer + 1) * directions] for part in state],
                 weights[layer * per_layer : (layer + 1) * per_layer],
-                sequences=sequences,
-                directions=directions,
-                wants_outputs=wants_outputs or layer < self.num_layers - 1,
+                (directions, sequences, self.hidden_size),
+                wanted if layer == self.num_layers - 1 else Wanted(),
             )
-            finals.append(final)
+            layers.append(outputs)
         if self.num_layers == 1:
-            return rows, finals[0]
-        return rows, [torch.cat(parts) for parts in zip(*finals, strict=True)]
+            return outputs
+        return outputs._replace(
+            state=[
+                torch.cat(parts) for parts in zip(*(layer.state for layer in layers), strict=True)
+            ]
+        )
 
     def _fuses(self, inputs: Tensor, state: Sequence[Tensor]) -> bool:
         if self.backend == "torch":

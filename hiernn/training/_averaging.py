@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-_STEPS_BETWEEN_UPDATES = 4  # neighbouring steps add little, and a large embedding makes each costly
+_STEPS_BETWEEN_UPDATES = 8  # neighbouring steps add little, and a large embedding makes each costly
 # Update n gets the weight _RECENCY / (n + _RECENCY - 1). The average then covers about the last
 # fifth of training whatever its length, so there is no decay rate to tune.
 _RECENCY = 8

@@ -17,6 +17,7 @@ from hiernn.training._averaging import frozen_copy, update_average
 from hiernn.training._build import build_network
 from hiernn.training._finite import FiniteGuard
 from hiernn.training._multiclass import MulticlassScores, summed_loss
+from hiernn.training._optimizer import LazyAdamW, clip_gradients, large_tables
 from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
@@ -91,12 +92,7 @@ class TrainingModule(LightningModule):
             update_average(self.average, self.network, self.global_step)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        # A fused step unscales float16 gradients itself, too late for clipping.
-        is_fused = self.device.type in ("cpu", "cuda") and self.trainer.precision != "16-mixed"
-        weights, settings = self.network.parameters(), self._optimizer
-        return torch.optim.AdamW(
-            weights, settings.lr, weight_decay=settings.weight_decay, fused=is_fused
-        )
+        return LazyAdamW(self.network, self._optimizer.lr, self._optimizer.weight_decay)
 
     def configure_gradient_clipping(
         self,
@@ -104,11 +100,12 @@ class TrainingModule(LightningModule):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Lightning's own refuses a fused optimiser under any mixed precision."""
-        if gradient_clip_val and gradient_clip_algorithm == "value":
-            torch.nn.utils.clip_grad_value_(self.network.parameters(), gradient_clip_val)
-        elif gradient_clip_val:
-            torch.nn.utils.clip_grad_norm_(self.network.parameters(), gradient_clip_val)
+        if gradient_clip_val:
+            clip_gradients(self.network, gradient_clip_val, gradient_clip_algorithm or "norm")
+
+    def setup(self, stage: str) -> None:
+        for table in large_tables(self.network):
+            table.sparse = self.trainer.strategy.root_device.type == "cpu"
 
     def _learning_rate(self, batch_idx: int) -> float:
         trainer, settings = self.trainer, self._optimizer

@@ -77,6 +77,7 @@ VARIANTS = {
     "NA": (EVENTS.replace(",,", ",N/A,"), "utf-8"),
     "day first": (dated("%d.%m.%Y %H:%M:%S"), "utf-8"),
     "month first": (dated("%m/%d/%y %I:%M %p"), "utf-8"),
+    "zones": (dated("%Y/%m/%d %H:%M:%S Z").replace("10:00:00 Z", "12:30:00 +02:30"), "utf-8"),
     "month names": (dated("%a, %b %d, %Y %H:%M"), "utf-8"),
 }
 

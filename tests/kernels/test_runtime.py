@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hiernn.kernels.host import WIDTH
-from hiernn.kernels.launch import share_out
+from hiernn.kernels.shares import share_out
 from hiernn.nn import LSTM
 
 
@@ -111,7 +111,7 @@ def test_a_forked_loader_worker_can_run_a_layer():
 def test_a_truncated_cache_is_compiled_again(tmp_path):
     script = """
 import numpy as np
-from hiernn.kernels.launch import share_out
+from hiernn.kernels.shares import share_out
 print(share_out(np.array([0, 2]), 1, 1).tolist())
 """
     assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"

@@ -16,17 +16,14 @@ _LOOKS_LIKE_DATE = (
 )
 _EARLIEST = -3e10  # about the year 1000: anything before is a short year misread
 
-_TIMES_OF_DAY = (
-    "",
-    " %H:%M",
-    " %H:%M:%S",
-    " %H:%M:%S.%f",
-    " %I:%M %p",
-    " %I:%M:%S %p",
-    " %H:%M%z",
-    " %H:%M:%S%z",
-    " %H:%M:%S.%f%z",
+_TIDYING = (
+    (r"(?i)^(mon|tue|wed|thu|fri|sat|sun)\pL*,? ", ""),
+    (r"^(\w+)[-/. ]+(\w+)[-/., ]+(\d+)[T,]?", r"\1 \2 \3 "),
+    (r"(:\d\d(\.\d+)?) ?(Z|UTC|GMT)?([+-]\d\d:?(\d\d)?)?$", r"\1"),
+    (r" +", " "),
+    (r" $", ""),
 )
+_TIMES_OF_DAY = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _CLEAR_DATES = ("%d %b %y", "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _DATES = {"dmy": ("%d %m %y", "%d %m %Y"), "mdy": ("%m %d %y", "%m %d %Y")}
 
@@ -96,9 +93,7 @@ def _readings(cells: pa.Array) -> dict[str, np.ndarray]:
     seconds = np.full(len(cells), np.nan)
     is_clock = to_numpy(pc.match_substring_regex(cells, _CLOCK))
     parts = pc.extract_regex(cells.filter(is_clock), _CLOCK).flatten()
-    seconds[is_clock] = np.dot(
-        [3600, 60, 1], [to_numpy(pc.utf8_lpad(part, 1, "0").cast(pa.float64())) for part in parts]
-    )
+    seconds[is_clock] = np.dot([3600, 60, 1], list(map(_number_or_zero, parts)))
     readings = {way: seconds.copy() for way in _DATES}
     is_date = to_numpy(pc.match_substring_regex(cells, _LOOKS_LIKE_DATE))
     if is_date.any():
@@ -110,24 +105,27 @@ def _readings(cells: pa.Array) -> dict[str, np.ndarray]:
 def _parse_dates(cells: pa.Array) -> dict[str, np.ndarray]:
     import duckdb  # noqa: PLC0415  (slow to import, and ISO dates never need it)
 
-    cells = pc.replace_substring_regex(cells, r"(?i)^(mon|tue|wed|thu|fri|sat|sun)\pL*,? ", "")
-    cells = pc.replace_substring_regex(
-        cells, r"^(\w+)[-/. ]+(\w+)[-/., ]+(\d+)(?:T|,)?", r"\1 \2 \3 "
-    )
-    cells = pc.replace_substring_regex(
-        pc.replace_substring_regex(cells, " ?(Z|UTC|GMT)$", ""), " +", " "
-    )
-    cells = pc.utf8_trim_whitespace(pc.replace_substring_regex(cells, r" ([+-]\d)", r"\1"))
+    # Zones are applied here, since with one in its format DuckDB accepts 31 February.
+    zones = pc.extract_regex(
+        cells, r":.*(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?$"
+    ).flatten()
+    hours, minutes = (_number_or_zero(part) for part in zones[1:])
+    offsets = np.where(to_numpy(zones[0]) == "-", -60, 60) * (60 * hours + minutes)
+    for pattern, replacement in _TIDYING:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
     readings = {}
     with duckdb.connect() as database:
         database.register("cells", pa.table({"cell": cells}))
-        database.execute("SET TimeZone = 'UTC'")
         for way, dates in _DATES.items():
             formats = [
                 date + time for date, time in product((*dates, *_CLEAR_DATES), _TIMES_OF_DAY)
             ]
-            query = f"SELECT epoch(try_strptime(cell, {formats})) FROM cells"
-            readings[way] = to_numpy(
-                database.sql(query).to_arrow_table().column(0).combine_chunks()
-            )
+            seconds = database.sql(
+                f"SELECT epoch(try_strptime(cell, {formats})) FROM cells"
+            ).to_arrow_table()
+            readings[way] = to_numpy(seconds.column(0).combine_chunks()) - offsets
     return readings
+
+
+def _number_or_zero(digits: pa.Array) -> np.ndarray:
+    return to_numpy(pc.utf8_lpad(digits.fill_null(""), 1, "0").cast(pa.float64()))

@@ -1,0 +1,102 @@
+"""The innermost matrix product: a few rows times one panel, summed entirely in registers.
+
+A *panel* is PANEL neighbouring columns of a matrix, copied so that they are contiguous.
+"""
+
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from hiernn.kernels.compile import subroutine
+from hiernn.kernels.host import REGISTERS, WIDTH
+from hiernn.kernels.simd import LLVM_VECTOR, Pointer, advance, broadcast, vector_at
+
+_PANEL_VECTORS = 4
+PANEL = _PANEL_VECTORS * WIDTH
+# Each row takes a register per vector of sums and one for its factor; the panel takes one more.
+TILE_ROWS = (REGISTERS - 1) // (_PANEL_VECTORS + 1)
+
+
+def _emit_tile(builder: ir.IRBuilder, height: int, *arguments: ir.Value) -> None:
+    out, out_stride, left, row_stride, column_stride, panel, depth, adds = arguments
+    integer, columns = depth.type, range(0, PANEL, WIDTH)
+
+    def target(row: int, column: int) -> ir.Value:
+        return vector_at(
+            builder, out, builder.add(builder.mul(integer(row), out_stride), integer(column))
+        )
+
+    sums = {
+        place: cgutils.alloca_once_value(builder, LLVM_VECTOR(None))
+        for place in product(range(height), columns)
+    }
+    with cgutils.for_range(builder, depth) as loop:
+        top = builder.gep(left, [builder.mul(loop.index, column_stride)])
+        scalars = [
+            builder.load(builder.gep(top, [builder.mul(integer(row), row_stride)]))
+            for row in range(height)
+        ]
+        factors = [broadcast(builder, scalar) for scalar in scalars]
+        line = builder.gep(panel, [builder.mul(loop.index, integer(PANEL))])
+        for column in columns:
+            vector = builder.load(vector_at(builder, line, integer(column)), align=4)
+            for row, factor in enumerate(factors):
+                term = builder.fmul(factor, vector, flags=["contract"])
+                builder.store(
+                    builder.fadd(builder.load(sums[row, column]), term, flags=["contract"]),
+                    sums[row, column],
+                )
+    with builder.if_then(adds):
+        for place, total in sums.items():
+            builder.store(
+                builder.fadd(builder.load(total), builder.load(target(*place), align=4)), total
+            )
+    for place, total in sums.items():
+        builder.store(builder.load(total), target(*place), align=4)
+
+
+@intrinsic
+def _tile(
+    _: Any,
+    height: Any,
+    out: Any,
+    out_stride: Any,
+    left: Any,
+    strides: Any,
+    panel: Any,
+    depth: Any,
+    adds: Any,
+) -> Any:
+    """Has unrolled code for each height from 1 to TILE_ROWS."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        rows, *rest = *arguments[:4], *cgutils.unpack_tuple(builder, arguments[4]), *arguments[5:]
+        for case in range(1, TILE_ROWS + 1):
+            with builder.if_then(builder.icmp_signed("==", rows, rows.type(case))):
+                _emit_tile(builder, case, *rest)
+
+    pair = types.UniTuple(types.intp, 2)
+    return types.void(
+        types.intp, out, types.intp, left, pair, panel, types.intp, types.boolean
+    ), emit
+
+
+@subroutine
+def times_panel(
+    out: Pointer,
+    out_stride: int,
+    left: Pointer,
+    shape: tuple[int, int],
+    strides: tuple[int, int],
+    panel: Pointer,
+    adds: bool,
+) -> None:
+    """`out = left @ panel`, or `out += ...` if it `adds`. `shape` and `strides` are those of `left`."""
+    rows, depth = shape
+    for row in range(0, rows, TILE_ROWS):
+        target, source = advance(out, row * out_stride), advance(left, row * strides[0])
+        _tile(min(TILE_ROWS, rows - row), target, out_stride, source, strides, panel, depth, adds)

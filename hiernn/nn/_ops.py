@@ -1,0 +1,83 @@
+"""The kernels on tensors, with torch's thread count. Nothing here is differentiable by itself."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.kernels import matmul
+from hiernn.kernels.recurrence import Layer, run_shares
+from hiernn.kernels.shares import share_out
+from hiernn.kernels.threads import borrowed_threads
+from hiernn.kernels.tile import PANEL
+from hiernn.nn import _buffers
+
+
+def array(tensor: Tensor) -> np.ndarray:
+    """The tensor's own memory, unless it has to be copied to be contiguous."""
+    tensor = tensor.detach()
+    return (
+        tensor if tensor.is_contiguous() else _buffers.empty(*tensor.shape).copy_(tensor)
+    ).numpy()
+
+
+def panels_of(matrices: Sequence[Tensor], *, transpose: bool) -> np.ndarray:
+    """(matrices, panels, depth, PANEL): the form in which the kernels multiply by each."""
+    depth, columns = matrices[0].shape[:: -1 if transpose else 1]
+    panels = _buffers.empty(len(matrices), math.ceil(columns / PANEL), depth, PANEL).numpy()
+    for target, matrix in zip(panels, matrices, strict=True):
+        matmul.fill_panels(target, array(matrix), transpose)
+    return panels
+
+
+def linear(rows: Tensor, matrices: Sequence[Tensor], *, transpose: bool) -> Tensor:
+    """`rows @ torch.cat(matrices)`, or with the transpose of that."""
+    weights = matrices[0]
+    if len(matrices) > 1:
+        weights = torch.cat(
+            list(matrices), out=_buffers.empty(len(matrices) * len(weights), weights.shape[1])
+        )
+    out = _buffers.empty(len(rows), weights.shape[0 if transpose else 1])
+    with _threads(len(rows) * weights.numel()) as threads:
+        matmul.multiply(
+            out.numpy(), array(rows), panels_of([weights], transpose=transpose)[0], threads
+        )
+    return out
+
+
+def linear_gradients(inputs: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+    """Each direction's weight and bias gradient, from (rows, directions, ...) inputs and gradients."""
+    (_, directions, width), features = gradients.shape, inputs.shape[2]
+    out = _buffers.empty(directions, math.ceil(width / PANEL), features + 1, PANEL).zero_()
+    with _threads(gradients.numel() * features) as threads:
+        matmul.correlate(out.numpy(), array(inputs), array(gradients), threads)
+    by_column = out.transpose(2, 3)
+    weights, biases = by_column[..., :features].contiguous(), by_column[..., features].contiguous()
+    return weights.flatten(1, 2)[:, :width], biases.flatten(1)[:, :width]
+
+
+def sum_rows(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    """For each of `count` places, the sum of the rows that `index` sends there."""
+    out = _buffers.empty(count, *rows.shape[1:]).zero_()
+    with _threads(rows.numel()) as threads:
+        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), array(index), threads)
+    return out
+
+
+def time_loop(layer: Layer, *, backward: bool) -> None:
+    directions, _, size = layer.hidden.shape
+    with _threads(layer.gates.size * size) as threads:
+        shares = share_out(layer.starts, directions, threads // math.gcd(threads, directions))
+        run_shares(layer, backward, shares, threads)
+
+
+@contextmanager
+def _threads(work: int) -> Iterator[int]:
+    most = torch.get_num_threads()
+    with borrowed_threads(most, work) as threads:
+        yield threads
+    if torch.get_num_threads() != most:  # Numba resets the shared OpenMP pool as it starts
+        torch.set_num_threads(most)
