@@ -45,6 +45,11 @@ group_size: null
 min_count: 1 # token dropout trains the unknown token, so rare ones can stay
 max_vocabulary: 100000
 
+# Windows over plain text, for task=next_token
+sequence_length: null # 128
+stride: null # the sequence length
+segment: [] # spaces and line breaks
+
 # Batches. Null chooses from the data.
 batch_size: null
 max_items: null

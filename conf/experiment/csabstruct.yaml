@@ -1,7 +1,6 @@
 # @package _global_
 # The role of each sentence of an abstract. Data: CSAbstruct (Cohan and others 2019).
 data:
-  root: ???
   train: csabstruct/train.jsonl
   val: csabstruct/dev.jsonl
   test: csabstruct/test.jsonl

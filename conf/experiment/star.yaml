@@ -1,7 +1,6 @@
 # @package _global_
 # Which of 24 tasks a dialogue is about. Data: STAR (Mosig, Mehri and Kober 2020).
 data:
-  root: ???
   train: star/train.jsonl.gz
   val: star/val.jsonl.gz
   test: star/test.jsonl.gz

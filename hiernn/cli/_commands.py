@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from hiernn import workflows
-from hiernn.workflows import _inspect, _sweep
+from hiernn.workflows import _generate, _inspect, _sweep
 from hiernn.workflows._compose import config_from
 from hiernn.workflows._leaderboard import Leaderboard
 from hiernn.workflows._ranks import global_rank
@@ -41,6 +41,13 @@ def evaluate(options: Namespace) -> int:
     return 0
 
 
+def generate(options: Namespace) -> int:
+    for piece in _generate.generate(options.overrides):
+        print(piece, end="", flush=True)
+    print()
+    return 0
+
+
 def inspect(options: Namespace) -> int:
     print(_inspect.inspect(options.overrides, options.config_dir))
     return 0
@@ -60,7 +67,7 @@ def _program() -> str:
 def _print_metrics(metrics: Mapping[str, float]) -> None:
     print()
     for key, value in metrics.items():
-        print(f"{key:<18}{value:>9,}" if isinstance(value, int) else f"{key:<18}{value:>9.4f}")
+        print(f"{key:<20}{value:>10,}" if isinstance(value, int) else f"{key:<20}{value:>10.4f}")
 
 
 def _print_leaderboard(board: Leaderboard) -> int:

@@ -50,6 +50,8 @@ class Batcher:
             for index, field in enumerate(self._schema.layout.fields)
         }
         target = torch.from_numpy(self._class_ids[columns[TARGET]]) if TARGET in columns else None
+        if self._schema.predicts_next:
+            target = _next_tokens(next(iter(fields.values())), samples.counts(samples.levels))
         text, bounds = columns[IDS].tobytes(), offsets_of(samples.spans[IDS].counts).tolist()
         ids = [text[start:end].decode() for start, end in pairwise(bounds)]
         return Batch(
@@ -102,6 +104,13 @@ class Batcher:
                     gaps,
                     field.name,
                 )
+
+
+def _next_tokens(ids: torch.Tensor, items: np.ndarray) -> torch.Tensor:
+    """Across groups, but never into the next sample."""
+    target = ids.roll(-1)
+    target[items.cumsum()[items > 0] - 1] = UNLABELLED
+    return target
 
 
 def _scaled(

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from hiernn.data._sampler import Sampler
+from hiernn.data._schema.fitted import Schema
 from hiernn.data._settings import DataSettings
 from hiernn.data._store.samples import Samples
 from hiernn.errors import HiernnError
@@ -22,7 +23,7 @@ _USUAL_MAX_ITEMS = 200_000
 _EVALUATION_ITEMS = 20_000  # scores do not depend on batch size, and large batches are faster
 
 
-def training_samples(samples: Samples, target_depth: int, settings: DataSettings) -> Samples:
+def training_samples(samples: Samples, schema: Schema, settings: DataSettings) -> Samples:
     """Truncated if that is asked for, and cut into windows if that is asked for or needed."""
     everyone, groups = np.arange(len(samples)), samples.counts(1)
     if settings.truncate:
@@ -33,12 +34,12 @@ def training_samples(samples: Samples, target_depth: int, settings: DataSettings
         _log.info("train: data.truncate shortens %d samples, leaving out %d items", *lost)
         groups = kept
 
-    if settings.window and not target_depth:
+    if settings.window and not schema.target_depth:
         raise HiernnError(
             "data.window needs a label per group or item. A sample's one label is for all of it."
         )
     window = settings.window
-    if window is None and target_depth:
+    if window is None and schema.layout.target and schema.target_depth:
         window = max(
             _SMALLEST_WINDOW,
             int(groups.sum()) // (_WANTED_STEPS * (settings.batch_size or _USUAL_BATCH)),

@@ -17,12 +17,14 @@ _NUMBERS_SAMPLED = 4_000_000
 _NORMAL_SPREAD = 2.563  # from the 10th to the 90th percentile of a standard normal
 
 
-def fit_schema(store: Store, train: Samples, settings: DataSettings) -> Schema:
+def fit_schema(store: Store, train: Samples, settings: DataSettings, predicts_next: bool) -> Schema:
     layout, fitted = store.manifest.layout, []
     for index, field in enumerate(layout.fields):
         codes, numbers = field_column(index, "codes"), field_column(index, "numbers")
         vocabulary = (
-            _vocabulary(store, train, codes, field.name, settings) if codes in train.columns else []
+            fit_vocabulary(store, train, codes, field.name, settings)
+            if codes in train.columns
+            else []
         )
         if field.kind == "measurement":
             some = _some(train.only(codes, numbers), numbers)
@@ -47,9 +49,17 @@ def fit_schema(store: Store, train: Samples, settings: DataSettings) -> Schema:
                 marks_missing=bool(series) and count_missing(train, numbers) > 0,
             )
         )
-    return Schema(
-        layout=layout, fitted=tuple(fitted), classes=_classes(store, train) if layout.target else []
+    classes = _classes(store, train) if layout.target else []
+    schema = Schema(
+        layout=layout, fitted=tuple(fitted), classes=classes, predicts_next=predicts_next
     )
+    first = schema.field_specs[0]
+    if predicts_next and (layout.target or (first.kind, first.depth) != ("token", layout.levels)):
+        raise HiernnError(
+            f"The next token is predicted for the first input, with no other target. '{first.name}' "
+            "must then be text or categories, with one for each item."
+        )
+    return schema
 
 
 def count_codes(store: Store, samples: Samples, column: str) -> np.ndarray:
@@ -77,7 +87,7 @@ def _in_file_order(samples: Samples) -> Samples:
     return samples.select(np.argsort(samples.spans["0"].starts, kind="stable"))
 
 
-def _vocabulary(
+def fit_vocabulary(
     store: Store, train: Samples, column: str, name: str, settings: DataSettings
 ) -> list[str]:
     """A missing value is the empty token, so that the model can tell it from an unseen one."""

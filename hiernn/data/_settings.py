@@ -130,6 +130,10 @@ class DataSettings(ReadingSettings):
     min_count: PositiveInt = 1
     max_vocabulary: PositiveInt = 100_000
 
+    sequence_length: PositiveInt | None = None
+    stride: PositiveInt | None = None
+    segment: Several[str] = []
+
     batch_size: PositiveInt | None = None
     max_items: PositiveInt | None = None
     window: NonNegativeInt | None = None

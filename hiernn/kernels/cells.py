@@ -97,6 +97,15 @@ def lstm_backward(
 
 
 @subroutine
+def lstm_recover_hidden(gates_before: Pointer, kept: Pointer, size: int) -> None:
+    """Turn the previous cell state, now used, into the previous hidden state, which then needs no memory."""
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        o = load(gates_before, 3 * size + unit, lanes)
+        store(kept, unit, lanes, o * tanh(load(kept, unit, lanes)))
+
+
+@subroutine
 def gru_forward(
     gates: Pointer, recurrent: Pointer, bias: Pointer, hidden: Pointer, kept: Pointer, size: int
 ) -> None:

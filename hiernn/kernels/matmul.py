@@ -8,7 +8,7 @@ import numpy as np
 from numba import prange
 
 from hiernn.kernels.compile import inlined, kernel, subroutine
-from hiernn.kernels.rows import add_row, clear_row, copy_row
+from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row
 from hiernn.kernels.simd import Pointer, address, advance, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL, TILE_ROWS, times_panel
 
@@ -44,10 +44,16 @@ def times_panels(
     row_stride: int,
     panels: Pointer,
     shape: tuple[int, ...],
+    turn: int,
 ) -> None:
-    """`out = rows @ weights`, for `count` rows. `out` is as wide as the panels, whose `shape` is given."""
+    """`out = rows @ weights`, for `count` rows. `out` is as wide as the panels, whose `shape` is given.
+
+    Odd turns take the panels last to first. If they do not all fit in cache, a turn then starts
+    with those that the one before left there.
+    """
     panel_count, depth, _ = shape
-    for panel in range(panel_count):
+    for index in range(panel_count):
+        panel = panel_count - 1 - index if turn % 2 else index
         target, weights = advance(out, panel * PANEL), advance(panels, panel * depth * PANEL)
         times_panel(
             target, panel_count * PANEL, rows, (count, depth), (row_stride, 1), weights, False
@@ -67,7 +73,13 @@ def _multiply_part(
         count = min(BLOCK, end - first)
         target = address(padded, (0,)) if is_padded else address(out, (first,))
         times_panels(
-            target, address(rows, (first,)), count, depth, address(panels, (0,)), panels.shape
+            target,
+            address(rows, (first,)),
+            count,
+            depth,
+            address(panels, (0,)),
+            panels.shape,
+            first // BLOCK,
         )
         for row in range(count if is_padded else 0):
             copy_row(address(out, (first + row,)), address(padded, (row,)), width)
@@ -140,18 +152,25 @@ def correlate(out: np.ndarray, left: np.ndarray, right: np.ndarray, threads: int
 
 @subroutine
 def _add_rows_part(
-    out: np.ndarray, rows: np.ndarray, index: np.ndarray, part: int, parts: int
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, part: int, parts: int
 ) -> None:
+    mode = flush_denormals()
     first, end = rows.shape[1] * part // parts, rows.shape[1] * (part + 1) // parts
     for row in range(len(rows)):
-        add_row(address(out, (index[row], first)), address(rows, (row, first)), end - first)
+        for term in range(index.shape[1]):
+            if scales[row, term] != 0:
+                target = address(out, (index[row, term], first))
+                add_scaled_row(target, address(rows, (row, first)), scales[row, term], end - first)
+    restore_denormals(mode)
 
 
 @kernel(parallel=True)
-def add_rows(out: np.ndarray, rows: np.ndarray, index: np.ndarray, threads: int) -> None:
-    """`out[index] += rows`, where `index` may repeat. Each thread takes some of the columns."""
+def add_rows(
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, threads: int
+) -> None:
+    """`out[index[i, k]] += scales[i, k] * rows[i]`. Each thread takes some of the columns."""
     if threads == 1:
-        _add_rows_part(out, rows, index, 0, threads)
+        _add_rows_part(out, rows, index, scales, 0, threads)
     else:
         for part in prange(threads):
-            _add_rows_part(out, rows, index, np.int64(part), threads)
+            _add_rows_part(out, rows, index, scales, np.int64(part), threads)

@@ -13,7 +13,7 @@ from hiernn.kernels import cells
 from hiernn.kernels.compile import inlined, kernel, subroutine
 from hiernn.kernels.matmul import BLOCK, times_panels
 from hiernn.kernels.pooling import max_backward, max_forward
-from hiernn.kernels.rows import add_row, clear_row, copy_row
+from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row, scale_row
 from hiernn.kernels.simd import address, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL
 
@@ -37,8 +37,10 @@ class Layer(NamedTuple):
     hidden: np.ndarray  # (directions, sequences, hidden)
     memory: np.ndarray  # (directions, sequences, hidden)
     peaks: np.ndarray  # (directions, sequences, 2, hidden), for pooling by maximum
-    projections: np.ndarray  # (distinct inputs, directions, gates * hidden), if rows share inputs
-    sources: np.ndarray  # (rows), each row's place in `projections`; else `gates` starts as them
+    # `gates` starts as the projected inputs, unless each row is a sum of these terms:
+    projections: np.ndarray  # (values, directions, gates * hidden)
+    sources: np.ndarray  # (rows, terms), places in `projections`
+    scales: np.ndarray  # (rows, terms)
 
 
 @inlined
@@ -59,21 +61,44 @@ def _locate(starts: np.ndarray, has_state: bool, direction: int, tick: int) -> t
     )
 
 
+@inlined
+def _add_up_terms(
+    gates: np.ndarray,
+    projections: np.ndarray,
+    sources: np.ndarray,
+    scales: np.ndarray,
+    place: tuple[int, int],
+) -> None:
+    (row, direction), target, width = place, address(gates, place), gates.shape[2]
+    scale_row(target, address(projections, (sources[row, 0], direction)), scales[row, 0], width)
+    for term in range(1, sources.shape[1]):
+        if scales[row, term] != 0:
+            add_scaled_row(
+                target,
+                address(projections, (sources[row, term], direction)),
+                scales[row, term],
+                width,
+            )
+
+
 @subroutine
 def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
     cell, starts, panels, gates = layer.cell, layer.starts, layer.panels, layer.gates
     previous, kept, outputs = layer.previous, layer.kept, layer.outputs
     hidden, memory, peaks = layer.hidden, layer.memory, layer.peaks
-    size = hidden.shape[2]
+    size, sources = hidden.shape[2], layer.sources
     weights, bias = address(panels, (direction,)), address(layer.bias, (direction,))
     products = np.empty((BLOCK + 1, panels.shape[1] * PANEL), np.float32)  # and a spare row
+    turn = 0
 
     for tick in range(len(starts) - 1):
         start, running, carrying = _locate(starts, layer.has_state, direction, tick)
         for block in range(first, min(last, running), BLOCK):
-            end = min(block + BLOCK, last, running)
+            end, turn = min(block + BLOCK, last, running), turn + 1
             states, count = address(hidden, (direction, block)), min(end, carrying) - block
-            times_panels(address(products, (0,)), states, count, size, weights, panels.shape[1:])
+            times_panels(
+                address(products, (0,)), states, count, size, weights, panels.shape[1:], turn
+            )
 
             for sequence in range(block, end):
                 row = (start + sequence, direction)
@@ -85,11 +110,8 @@ def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
                 keep = address(kept, row) if len(kept) else address(products, (BLOCK,))
                 if sequence >= carrying:
                     clear_row(recurrent, gates.shape[2])
-                if len(layer.sources):
-                    source = (layer.sources[start + sequence], direction)
-                    copy_row(
-                        address(gates, row), address(layer.projections, source), gates.shape[2]
-                    )
+                if len(sources):
+                    _add_up_terms(gates, layer.projections, sources, layer.scales, row)
                 if len(previous):
                     copy_row(address(previous, row), h, size)
 
@@ -116,11 +138,13 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
     size, row_stride = hidden.shape[2], gates.shape[1] * gates.shape[2]
     weights = address(panels, (direction,))
     products = np.empty((BLOCK, panels.shape[1] * PANEL), np.float32)
+    turn = 0
 
     for tick in range(len(starts) - 2, -1, -1):
+        start_before = _locate(starts, False, direction, max(tick - 1, 0))[0]
         start, running, carrying = _locate(starts, layer.has_state, direction, tick)
         for block in range(first, min(last, running), BLOCK):
-            end = min(block + BLOCK, last, running)
+            end, turn = min(block + BLOCK, last, running), turn + 1
             for sequence in range(block, end):
                 row = (start + sequence, direction)
                 dh, dc = (
@@ -134,6 +158,9 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
 
                 if cell == cells.LSTM:
                     cells.lstm_backward(address(gates, row), dh, dc, address(kept, row), size)
+                    if not len(previous) and sequence < carrying:
+                        gates_before = address(gates, (start_before + sequence, direction))
+                        cells.lstm_recover_hidden(gates_before, address(kept, row), size)
                 elif cell == cells.GRU:
                     cells.gru_backward(
                         address(gates, row), dh, address(kept, row), address(previous, row), size
@@ -146,7 +173,13 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
                 min(end, carrying) - block,
             )
             times_panels(
-                address(products, (0,)), gradients, count, row_stride, weights, panels.shape[1:]
+                address(products, (0,)),
+                gradients,
+                count,
+                row_stride,
+                weights,
+                panels.shape[1:],
+                turn,
             )
             for offset in range(count):
                 add_row(

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._dropout import Dropout
-from hiernn.nn._packed import Rows
+from hiernn.nn._packed import Rows, Terms
 from hiernn.ragged import Batch, FieldSpec, Ragged
 from hiernn.ragged._batch import UNKNOWN_TOKEN
 from hiernn.ragged._plan import Plan
@@ -91,14 +91,12 @@ class _Vectors(nn.Module):
         return Rows(_pack(values, plan))
 
 
-class _Table(nn.Module):
+class _Table(nn.Embedding):
     _VECTORS_PER_TOKEN = 1
 
     def __init__(self, tokens: int, size: int, token_dropout: float) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(
-            torch.randn(tokens * self._VECTORS_PER_TOKEN, size) * _EMBEDDING_STD
-        )
+        shape = (tokens * self._VECTORS_PER_TOKEN, size)
+        super().__init__(*shape, _weight=torch.empty(shape).normal_(std=_EMBEDDING_STD))
         self.token_dropout = token_dropout
 
     def _drop(self, ids: Tensor) -> Tensor:
@@ -109,29 +107,25 @@ class _Table(nn.Module):
             torch.rand(ids.shape, device=ids.device) < self.token_dropout, UNKNOWN_TOKEN
         )
 
-    def extra_repr(self) -> str:
-        return "{}, {}".format(*self.weight.shape)
-
 
 class Tokens(_Table):
-    """On a CPU, each distinct token of a batch is looked up, dropped out and projected once.
+    """On a CPU, each distinct token of a batch is looked up, dropped out and projected once."""
 
-    Attributes:
-        sparse: give the table a sparse gradient on a CPU, for an optimiser that can take one.
-    """
-
-    sparse = False
-
-    def forward(self, ids: Tensor, plan: Plan | None) -> Rows:
+    def forward(self, ids: Tensor, plan: Plan | None) -> Rows:  # type: ignore[override]
         ids = self._drop(_pack(ids, plan))
-        if not ids.is_cpu or torch.compiler.is_compiling():  # counting would stall an accelerator
+        if not _shares_lookups(ids):
             return Rows(functional.embedding(ids, self.weight))
-        distinct, index = ids.unique(sorted=False, return_inverse=True)
-        return Rows(functional.embedding(distinct, self.weight, sparse=self.sparse), index)
+        distinct, index = ids.unsqueeze(1).unique(sorted=False, return_inverse=True)
+        vectors = functional.embedding(distinct, self.weight, sparse=self.sparse)
+        return Rows(vectors, Terms(index, vectors.new_ones(index.shape)))
+
+
+def _shares_lookups(ids: Tensor) -> bool:
+    return ids.is_cpu and not torch.compiler.is_compiling()  # counting would stall an accelerator
 
 
 class _Bags(_Table):
-    def forward(self, bags: Ragged, plan: Plan | None) -> Rows:
+    def forward(self, bags: Ragged, plan: Plan | None) -> Rows:  # type: ignore[override]
         offsets = bags.offsets[0].to(bags.values.device, non_blocking=True)
         means = functional.embedding_bag(
             self._drop(bags.values), self.weight, offsets, include_last_offset=True
@@ -144,10 +138,11 @@ class _Measurements(_Table):
 
     _VECTORS_PER_TOKEN = 3
 
-    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:
+    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:  # type: ignore[override]
         names, readings = (_pack(part, plan) for part in measurements)
-        vectors = 3 * self._drop(names).unsqueeze(1) + torch.arange(3, device=names.device)
-        shares = functional.pad(readings.to(self.weight.dtype), (1, 0), value=1)
-        return Rows(
-            functional.embedding_bag(vectors, self.weight, mode="sum", per_sample_weights=shares)
-        )
+        index = 3 * self._drop(names).unsqueeze(1) + torch.arange(3, device=names.device)
+        scales = functional.pad(readings.to(self.weight.dtype), (1, 0), value=1)
+        if not _shares_lookups(index) or scales.requires_grad:
+            return Rows(Rows(self.weight, Terms(index, scales)).expanded())
+        distinct, index = index.unique(sorted=False, return_inverse=True)
+        return Rows(functional.embedding(distinct, self.weight), Terms(index, scales))

@@ -14,7 +14,7 @@ from hiernn.errors import HiernnError
 from hiernn.kernels import cells
 from hiernn.kernels.recurrence import Layer
 from hiernn.nn import _buffers, _ops
-from hiernn.nn._packed import Outputs, Rows, Wanted
+from hiernn.nn._packed import Outputs, Rows, Terms, Wanted
 from hiernn.ragged._offsets import offsets_of, ranges
 
 _CELLS = {
@@ -32,7 +32,7 @@ class _Call(NamedTuple):
 
     mode: str
     step_sizes: Tensor
-    index: Tensor | None
+    terms: Terms | None
     state_shape: tuple[int, int, int]
     wanted: Wanted
     wants_gradients: bool
@@ -71,7 +71,7 @@ def fused_layer(
     wants_gradients = torch.is_grad_enabled() and any(
         tensor.requires_grad for tensor in (rows.values, *state, *weights)
     )
-    call = _Call(mode, step_sizes, rows.index, state_shape, wanted, wants_gradients)
+    call = _Call(mode, step_sizes, rows.terms, state_shape, wanted, wants_gradients)
     hidden, memory = (*state, None, None)[:2]
     steps, hidden, memory, maxima = _FusedLayer.apply(call, rows.values, hidden, memory, *weights)
     final = [hidden, memory] if mode == "LSTM" else [hidden]
@@ -128,13 +128,14 @@ def _forward(call: _Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...],
     inputs, hidden, memory, *weights = arguments
     directions, sequences, size = call.state_shape
     input_weights, recurrent_weights, *biases = _by_role(weights, directions)
-    rows = len(inputs if call.index is None else call.index)
+    rows = len(inputs if call.terms is None else call.terms.index)
     recorded = rows if call.wants_gradients else 0
+    recovers_previous = call.mode == "LSTM" and hidden is None
 
     projections = _ops.linear(inputs, input_weights, transpose=True).unflatten(1, (directions, -1))
     tape = _Tape(
-        gates=projections if call.index is None else _buffers.empty(rows, *projections.shape[1:]),
-        previous=_buffers.empty(recorded, directions, size),
+        gates=projections if call.terms is None else _buffers.empty(rows, *projections.shape[1:]),
+        previous=_buffers.empty(0 if recovers_previous else recorded, directions, size),
         kept=_buffers.empty(recorded if call.mode in ("LSTM", "GRU") else 0, directions, size),
         peaks=_buffers.empty(directions * call.wanted.maxima, sequences, 2, size).zero_(),
     )
@@ -186,18 +187,22 @@ def _backward(
         any(needed[3:]),
     )  # the loop left the gates' gradients in their place
     if trains:
-        d_recurrent, d_recurrent_bias = _ops.linear_gradients(tape.previous, d_gates)
+        previous = tape.previous if len(tape.previous) else tape.kept
+        d_recurrent, d_recurrent_bias = _ops.linear_gradients(previous, d_gates)
     if call.mode == "GRU":  # its candidate gate has another gradient on the input's side
         d_gates[..., -size:] = tape.kept
-    if call.index is not None:
-        d_gates = _ops.sum_rows(d_gates, call.index, len(inputs))
+    if call.terms is not None:
+        d_gates = _ops.sum_rows(d_gates, call.terms, len(inputs))
 
     d_inputs = (
         _ops.linear(d_gates.flatten(1), input_weights, transpose=False) if needed[0] else None
     )
     d_weights: list[Tensor | None] = [None] * len(weights)
     if trains:
-        d_input, d_input_bias = _ops.linear_gradients(inputs.unsqueeze(1), d_gates)
+        d_input, _ = _ops.linear_gradients(inputs.unsqueeze(1), d_gates)
+        d_input_bias = d_recurrent_bias.clone()
+        if call.mode == "GRU":
+            d_input_bias[:, -size:] = tape.kept.sum(0)
         roles = [d_input, d_recurrent, d_input_bias, d_recurrent_bias][: 2 + len(biases)]
         d_weights = [role[direction] for direction in range(directions) for role in roles]
     return [
@@ -237,7 +242,7 @@ def _torch_forward(call: _Call, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
     ]
     initial = [part[:, :running] for part in state]
     packed = (
-        Rows(inputs, call.index).expanded(),
+        Rows(inputs, call.terms).expanded(),
         call.step_sizes,
         initial if call.mode == "LSTM" else initial[0],
     )
@@ -279,7 +284,10 @@ def _layer(
         hidden=state[0].numpy(),
         memory=state[1].numpy(),
         projections=np.empty((0, 0, 0), np.float32),
-        sources=np.empty(0, np.int64) if call.index is None else _ops.array(call.index),
+        sources=_ops.array(call.terms.index) if call.terms else np.empty((0, 0), np.int64),
+        scales=_ops.array(call.terms.scales.float())
+        if call.terms
+        else np.empty((0, 0), np.float32),
         **{name: _ops.array(part) for name, part in tape._asdict().items()},
     )
 

@@ -92,7 +92,7 @@ class UnorderedLevel(nn.Module):
     def forward(
         self, rows: Rows, plan: Plan, state: Sequence[Tensor], uses: Collection[str]
     ) -> LevelOutput:
-        return LevelOutput(rows._replace(values=self.layers(rows.values)).expanded(), (), {})
+        return LevelOutput(self.layers(rows.expanded()), (), {})
 
 
 def build_level(input_size: int, spec: LevelSpec, dropout: float, backend: Backend) -> nn.Module:

@@ -11,8 +11,9 @@ from hiernn.errors import HiernnError
 from hiernn.nn._bridge import Bridge
 from hiernn.nn._dropout import Dropout
 from hiernn.nn._encoder import Encoder
+from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import LevelOutput, LevelSpec, build_level
-from hiernn.nn._packed import Rows
+from hiernn.nn._packed import Rows, join
 from hiernn.nn._rnn import Backend
 from hiernn.ragged import Batch, FieldSpec, Ragged
 from hiernn.ragged._batch import SOLE_FIELD
@@ -38,6 +39,8 @@ class HierarchicalRNN(nn.Module):
         outputs: the number of classes.
         levels: the design of each level, outermost first.
         target_depth: 0 for a label per sample, 1 per group, and so on down to `len(levels)`, per item.
+        predicts_next: each item sees only itself and earlier items, so its target can be the
+            next one. No level may then be bidirectional, and `target_depth` is that of the items.
         embedding_size: the features of a token.
         dropout: applied to embeddings, between levels and layers, and before the head.
         token_dropout: the share of tokens that training replaces with the unknown token.
@@ -57,6 +60,7 @@ class HierarchicalRNN(nn.Module):
         levels: Sequence[LevelSpec] = (LevelSpec(), LevelSpec()),
         *,
         target_depth: int = 0,
+        predicts_next: bool = False,
         embedding_size: int = 128,
         dropout: float = 0.0,
         token_dropout: float = 0.0,
@@ -66,7 +70,9 @@ class HierarchicalRNN(nn.Module):
         self.fields = (
             (FieldSpec(SOLE_FIELD, "vector", fields),) if isinstance(fields, int) else tuple(fields)
         )
-        self.target_depth = target_depth
+        if predicts_next and any(spec.bidirectional for spec in levels):
+            raise HiernnError("A bidirectional level would see the item that it is to predict.")
+        self.target_depth = target_depth = len(levels) if predicts_next else target_depth
         self.encoders: Any = nn.ModuleList(
             Encoder(specs, depth, embedding_size, dropout, token_dropout)
             for depth, specs in enumerate(_by_depth(self.fields, len(levels), target_depth))
@@ -85,7 +91,9 @@ class HierarchicalRNN(nn.Module):
             bridged = spec.output_size * len(self.bridges[0].pools)
         seen = sum(spec.output_size for spec in levels[:target_depth]) if target_depth else bridged
         self.dropout = Dropout(dropout)
-        self.head = nn.Linear(self.encoders[0].size + seen, outputs)
+        self.head: nn.Module = nn.Linear(self.encoders[0].size + seen, outputs)
+        if predicts_next and (context := self.encoders[0].size + seen - levels[-1].output_size):
+            self.head = NextItemHead(levels[-1].output_size, context, outputs, dropout)
 
     def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
         """The (targets, outputs) logits, in the order of the batch's flat target.
@@ -119,7 +127,7 @@ class HierarchicalRNN(nn.Module):
         bridged: list[Tensor] = []
         for depth in reversed(range(len(self.levels))):
             plan, bridge = batch._plans[depth], self.bridges[depth]
-            rows = _join_rows([*self.encoders[depth + 1](batch), *map(Rows, bridged)])
+            rows = join([*self.encoders[depth + 1](batch), *map(Rows, bridged)])
             is_pooled = depth > 0 or self.target_depth == 0
             uses = [
                 *(bridge.pools if is_pooled else ()),
@@ -135,11 +143,20 @@ class HierarchicalRNN(nn.Module):
 
     def _score(self, batch: Batch, reading: _Reading) -> Tensor:
         """Go down to the targets: each sees its own level's output and all of its ancestors'."""
-        features = reading.per_sample
-        for depth, plan in enumerate(batch._plans[: self.target_depth]):
-            features = [*map(plan.spread, features), self.dropout(reading.levels[depth].steps)]
-        logits: Tensor = self.head(_join(features))
-        return batch._plans[self.target_depth - 1].unpack(logits) if self.target_depth else logits
+        plans, features = batch._plans[: self.target_depth], reading.per_sample
+        if not plans:
+            return self.head(torch.cat(features, 1))
+        *above, own = (self.dropout(reading.levels[depth].steps) for depth in range(len(plans)))
+        predicts_next = isinstance(self.head, NextItemHead)
+        for plan, steps in zip(plans, above, strict=False):
+            # An ancestor's own step has read all of its items, the later ones too.
+            features = [
+                *map(plan.spread, features),
+                plan.previous(steps) if predicts_next else steps,
+            ]
+        if predicts_next:
+            return plans[-1].unpack(self.head(own, features, plans[-1]))
+        return plans[-1].unpack(self.head(torch.cat([*map(plans[-1].spread, features), own], 1)))
 
     def _as_batch(self, inputs: Batch | Ragged | Tensor) -> Batch:
         if isinstance(inputs, Tensor):
@@ -172,11 +189,3 @@ def _by_depth(fields: Sequence[FieldSpec], levels: int, target_depth: int) -> li
         [field for field, at in zip(fields, depths, strict=True) if at == depth]
         for depth in range(levels + 1)
     ]
-
-
-def _join(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
-
-
-def _join_rows(parts: Sequence[Rows]) -> Rows:
-    return parts[0] if len(parts) == 1 else Rows(_join([part.expanded() for part in parts]))

@@ -14,14 +14,12 @@ from hiernn.kernels.shares import share_out
 from hiernn.kernels.threads import borrowed_threads
 from hiernn.kernels.tile import PANEL
 from hiernn.nn import _buffers
+from hiernn.nn._packed import Terms
 
 
 def array(tensor: Tensor) -> np.ndarray:
     """The tensor's own memory, unless it has to be copied to be contiguous."""
-    tensor = tensor.detach()
-    return (
-        tensor if tensor.is_contiguous() else _buffers.empty(*tensor.shape).copy_(tensor)
-    ).numpy()
+    return tensor.detach().contiguous().numpy()
 
 
 def panels_of(matrices: Sequence[Tensor], *, transpose: bool) -> np.ndarray:
@@ -59,11 +57,11 @@ def linear_gradients(inputs: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]
     return weights.flatten(1, 2)[:, :width], biases.flatten(1)[:, :width]
 
 
-def sum_rows(rows: Tensor, index: Tensor, count: int) -> Tensor:
-    """For each of `count` places, the sum of the rows that `index` sends there."""
+def sum_rows(rows: Tensor, terms: Terms, count: int) -> Tensor:
+    """From the gradients of rows built by `terms`, those of the `count` values that built them."""
     out = _buffers.empty(count, *rows.shape[1:]).zero_()
     with _threads(rows.numel()) as threads:
-        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), array(index), threads)
+        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), *map(array, terms), threads)
     return out
 
 

@@ -1,19 +1,63 @@
 """What passes between a level and its RNN."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+
+_MOST_TERMS = 8  # beyond this, adding up projected terms costs more than projecting each row
+
+
+class Terms(NamedTuple):
+    """Row `i` is the sum over `k` of `scales[i, k] * values[index[i, k]]`. Neither has a gradient."""
+
+    index: Tensor
+    scales: Tensor
 
 
 class Rows(NamedTuple):
-    """Packed inputs. With an `index`, row `i` is `values[index[i]]`, and repeats are projected once."""
+    """Packed inputs: the `values` themselves, or `terms` that build each row from a few of them.
+
+    A projection is linear, so it can be applied to the values and the terms added up afterwards.
+    Where tokens repeat, that saves most of the work on the input's side.
+    """
 
     values: Tensor
-    index: Tensor | None = None
+    terms: Terms | None = None
 
     def expanded(self) -> Tensor:
-        return self.values if self.index is None else self.values.index_select(0, self.index)
+        if self.terms is None:
+            return self.values
+        index, scales = self.terms
+        terms = zip(index.unbind(1), scales.split(1, 1), strict=True)
+        return reduce(
+            torch.add, (self.values.index_select(0, places) * scale for places, scale in terms)
+        )
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    """The features of `parts`, side by side."""
+    if len(parts) == 1:
+        return parts[0]
+    widths = [part.terms.index.shape[1] if part.terms else part.values.shape[1] for part in parts]
+    is_constant = [not part.values.requires_grad for part in parts if not part.terms]
+    rows = next((len(part.terms.index) for part in parts if part.terms), 0)
+    values = sum(len(part.values) for part in parts if part.terms)
+    if sum(widths) > _MOST_TERMS or not all(is_constant) or 2 * values >= rows:
+        return Rows(torch.cat([part.expanded() for part in parts], 1))
+
+    blocks, indices, scales, first = [], [], [], 0
+    for (block, terms), width in zip(parts, widths, strict=True):
+        if terms is None:  # a few numbers are the scales of as many unit vectors
+            terms = Terms(torch.arange(width, device=block.device).expand(rows, width), block)
+            block = torch.eye(width, dtype=block.dtype, device=block.device)
+        blocks.append(block)
+        indices.append(terms.index + first)
+        scales.append(terms.scales)
+        first += len(block)
+    return Rows(torch.block_diag(*blocks), Terms(torch.cat(indices, 1), torch.cat(scales, 1)))
 
 
 class Wanted(NamedTuple):

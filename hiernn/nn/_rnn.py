@@ -13,6 +13,8 @@ from hiernn.nn._packed import Outputs, Rows, Wanted
 
 Backend = Literal["auto", "fused", "torch"]
 
+_DENSE_BATCH = 16  # sequences
+
 
 class FusedRNNBase(nn.RNNBase):
     """Sends what the kernels cover to them, and all else to the torch class that follows it."""
@@ -41,7 +43,21 @@ class FusedRNNBase(nn.RNNBase):
             or any(s.dim() != input.dim() for s in state)
         ):
             return super().forward(input, hx)
+        if self._is_faster_in_torch(input):
+            return super().forward(input, hx)
         return self._forward_dense(input, state)
+
+    def _is_faster_in_torch(self, dense: Tensor) -> bool:
+        """oneDNN has a fused LSTM too. On a dense batch with no gradient, ours gains nothing on it."""
+        is_batch = dense.dim() == 3 and dense.shape[0 if self.batch_first else 1] >= _DENSE_BATCH
+        has_onednn = (
+            self.mode == "LSTM"
+            and torch.backends.mkldnn.is_available()
+            and torch.backends.mkldnn.enabled
+        )
+        return (
+            self.backend == "auto" and is_batch and bool(has_onednn) and not torch.is_grad_enabled()
+        )
 
     def _forward_packed(self, packed: PackedSequence, state: Sequence[Tensor]) -> Any:
         data, step_sizes, order, ranks = packed

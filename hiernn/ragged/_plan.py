@@ -69,6 +69,16 @@ class Plan(Transferable, ABC):
     @abstractmethod
     def max(self, rows: Tensor) -> Tensor: ...
 
+    def previous(self, rows: Tensor) -> Tensor:
+        """For each row, the one a step earlier in its sequence; zeros for a first step."""
+        sizes = self.step_sizes
+        firsts = int(sizes[:1].sum())
+        index = torch.arange(firsts, len(rows), device="cpu") - sizes[:-1].repeat_interleave(
+            sizes[1:]
+        )
+        earlier = rows.index_select(0, index.to(rows.device, non_blocking=True))
+        return torch.cat([rows.new_zeros(firsts, rows.shape[1]), earlier])
+
     def softmax(self, scores: Tensor) -> Tensor:
         """Weights that add up to 1 within each sequence."""
         weights = (scores - self.spread(self.max(scores.detach()))).exp()

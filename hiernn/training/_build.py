@@ -10,11 +10,13 @@ def level_names(levels: int) -> list[str]:
     return ["outer", *["middle"] * (levels - 2), *["inner"] * (levels > 1)]
 
 
-def level_specs(settings: ModelSettings, levels: int) -> list[LevelSpec]:
+def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
     specs = []
-    for name in level_names(levels):
+    for name in level_names(schema.levels):
         level, is_outer = getattr(settings, name), name == "outer"
-        may_look_ahead = level.cell != "none" and not (settings.causal and is_outer)
+        may_look_ahead = (
+            level.cell != "none" and not (settings.causal and is_outer) and not schema.predicts_next
+        )
         design = level.model_dump() | {
             "pool": tuple((settings.head if is_outer else settings.bridge).pool)
         }
@@ -27,9 +29,10 @@ def level_specs(settings: ModelSettings, levels: int) -> list[LevelSpec]:
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
     return HierarchicalRNN(
         schema.field_specs,
-        len(schema.classes),
-        level_specs(settings, schema.levels),
+        schema.outputs,
+        level_specs(settings, schema),
         target_depth=schema.target_depth,
+        predicts_next=schema.predicts_next,
         embedding_size=settings.embedding_size,
         dropout=settings.dropout,
         token_dropout=settings.token_dropout,
@@ -37,11 +40,12 @@ def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
     )
 
 
-def describe_network(network: HierarchicalRNN, settings: ModelSettings) -> str:
-    count = len(network.levels)
+def describe_network(network: HierarchicalRNN, settings: ModelSettings, schema: Schema) -> str:
     levels = [
         f"{name} {'bidirectional ' * spec.bidirectional}{spec.cell} {spec.num_layers}x{spec.hidden_size}"
-        for name, spec in zip(level_names(count), level_specs(settings, count), strict=True)
+        for name, spec in zip(
+            level_names(schema.levels), level_specs(settings, schema), strict=True
+        )
     ]
     weights = sum(weight.numel() for weight in network.parameters())
     return f"model: {', '.join(reversed(levels))}; {weights:,} weights; causal={str(settings.causal).lower()}"

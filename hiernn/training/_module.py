@@ -16,8 +16,10 @@ from hiernn.ragged import Batch
 from hiernn.training._averaging import frozen_copy, update_average
 from hiernn.training._build import build_network
 from hiernn.training._finite import FiniteGuard
-from hiernn.training._multiclass import MulticlassScores, summed_loss
+from hiernn.training._multiclass import MulticlassScores
+from hiernn.training._next_token import NextTokenScores
 from hiernn.training._optimizer import LazyAdamW, clip_gradients, large_tables
+from hiernn.training._scores import Scores, summed_loss
 from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
@@ -53,7 +55,7 @@ class TrainingModule(LightningModule):
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
         self.scores: dict[str, float] = {}
         self._guard = FiniteGuard()
-        self._evaluation: list[MulticlassScores] = []  # in a list, to stay out of the module tree
+        self._evaluation: list[Scores] = []  # in a list, to stay out of the module tree
         self._epoch_loss = torch.zeros(2)  # the sum, and the count
         self._plateau_factor = 1.0
 
@@ -148,7 +150,8 @@ class TrainingModule(LightningModule):
     def _start_evaluation(self, split: str) -> None:
         batchers = getattr(self.trainer.datamodule, "_batchers", {})  # type: ignore[attr-defined]
         classes = batchers[split].classes if split in batchers else self._schema.classes
-        self._evaluation = [MulticlassScores(len(classes)).to(self.device)]
+        scores = NextTokenScores() if self._schema.predicts_next else MulticlassScores(len(classes))
+        self._evaluation = [scores.to(self.device)]
 
     def _finish_evaluation(self, split: str) -> None:
         self._guard.check()

@@ -78,6 +78,8 @@ class Saver(Callback):
         ):
             counters.update(dict.fromkeys(counters, value))
         batches["is_last_batch"] = False
+        for counters in epochs.values() if batch else ():  # or the epoch would start over
+            counters.update(ready=epoch + 1, started=epoch + 1)
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: Any, checkpoint: dict[str, Any]

@@ -53,7 +53,7 @@ class ModelSettings(Settings):
 
 
 class TaskSettings(Settings):
-    name: Literal["multiclass"] = "multiclass"
+    name: Literal["multiclass", "next_token"] = "multiclass"
     monitor: Literal["val/loss", "val/accuracy", "val/f1_macro", "val/f1_weighted", "val/auroc"] = (
         "val/loss"
     )

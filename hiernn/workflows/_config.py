@@ -16,23 +16,28 @@ from pydantic import (
     model_validator,
 )
 
-from hiernn._settings import Settings
+from hiernn._settings import Settings, as_list
 from hiernn.data._settings import DataSettings, is_paths
 from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
 
 SOURCES = ("train", "val", "test", "labels")
 IN_MEMORY = "<in memory>"  # what a stored config has in place of a DataFrame
 
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 _Batches = Annotated[StrictInt, Field(ge=0)] | _Share | None  # a count of them, or a share
 _Limit = Annotated[int, Field(ge=-1)]  # -1 is none
 
 
 def _as_clock(value: Any) -> Any:
-    """Lightning wants DD:HH:MM:SS. Shorter forms, down to plain seconds, are filled out from the left."""
-    if value is None or not all(part.isdigit() for part in str(value).split(":")):
+    """Lightning wants DD:HH:MM:SS. Shorter forms are allowed, down to plain seconds."""
+    parts = str(value).split(":")
+    if len(parts) > 4 or not all(part.isdecimal() for part in parts):
         return value
-    return "00:" * (3 - str(value).count(":")) + str(value)
+    seconds = sum(
+        int(part) * unit for part, unit in zip(parts[::-1], (1, 60, 3_600, 86_400), strict=False)
+    )
+    return f"{seconds // 86_400:02}:{seconds // 3_600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
 class TrainerSettings(Settings):
@@ -94,7 +99,7 @@ class EarlyStoppingSettings(Settings):
 
 
 class TrainConfig(Settings):
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Seed = 0
     checkpoint_minutes: PositiveFloat = 10
     data: DataSettings = Field(default_factory=DataSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
@@ -102,6 +107,34 @@ class TrainConfig(Settings):
     optimizer: OptimizerSettings = Field(default_factory=OptimizerSettings)
     early_stopping: EarlyStoppingSettings = Field(default_factory=EarlyStoppingSettings)
     trainer: TrainerSettings = Field(default_factory=TrainerSettings)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _target_as_first_input(cls, values: Any) -> Any:
+        """The next token's target is an input shifted by one, and by convention the first input."""
+        task, data = values.get("task"), values.get("data")
+        if not (isinstance(task, dict) and isinstance(data, dict)):
+            return values
+        if task.get("name") != "next_token" or not data.get("target"):
+            return values
+        inputs = list(dict.fromkeys([data["target"], *as_list(data.get("inputs"))]))
+        return with_values(values, {"data.inputs": inputs, "data.target": None})
+
+    @model_validator(mode="after")
+    def _check_next_token(self) -> Self:
+        if self.task.name == "next_token":
+            backward = [
+                f"model.{name}.bidirectional=true"
+                for name in ("inner", "middle", "outer")
+                if getattr(self.model, name).bidirectional
+            ]
+            for setting in backward + ["model.causal=false"] * (not self.model.causal):
+                raise ValueError(
+                    f"With {setting}, task=next_token would see the token that it is to predict."
+                )
+            if self.task.monitor not in ("val/loss", "val/accuracy"):
+                raise ValueError("For task=next_token, task.monitor is val/loss or val/accuracy.")
+        return self
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -119,6 +152,8 @@ class TrainConfig(Settings):
         data, root = self.data, Path(self.data.root or "").expanduser()
 
         def anchor(path: str) -> str:
+            if path == IN_MEMORY:
+                return path
             return os.path.normpath((root / Path(path).expanduser()).absolute())
 
         paths = {

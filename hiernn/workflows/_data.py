@@ -5,7 +5,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from hiernn.data import DataModule
+from hiernn.data import DataModule, TextDataModule
+from hiernn.data._base import EpochDataModule
 from hiernn.data._demo import write_demo
 from hiernn.data._schema.fitted import Schema
 from hiernn.errors import HiernnError
@@ -16,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 def prepared_data(
     config: TrainConfig, schema: Schema | None = None, folder: Path | None = None
-) -> DataModule:
+) -> EpochDataModule:
     """The demo's files are written under `folder`, if there is one, for the user to look at."""
     settings = dict(config.data)
     for key in SOURCES:
@@ -24,6 +25,9 @@ def prepared_data(
             raise HiernnError(
                 f"This run's data.{key} was given in memory, so it has to be given again."
             )
+    predicts_next = config.task.name == "next_token"
+    if predicts_next and not config.data.inputs:
+        return TextDataModule(seed=config.seed, schema=schema, **settings)
     with ExitStack() as stack:
         if not config.data.inputs and config.data.train is None:
             home = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -40,6 +44,6 @@ def prepared_data(
                     "No data.train is given, so this is the demo, on synthetic data: %s",
                     demo["train"],
                 )
-        data = DataModule(seed=config.seed, schema=schema, **settings)
+        data = DataModule(seed=config.seed, schema=schema, predicts_next=predicts_next, **settings)
         data.setup()
     return data

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from hiernn.errors import HiernnError
 from hiernn.training._checkpoints import Checkpoint, read_checkpoint
 from hiernn.workflows._compose import TRAIN_TYPES
@@ -77,7 +79,10 @@ def evaluate(
 
 def _score(config: TrainConfig, checkpoint: Checkpoint) -> dict[str, float]:
     data = prepared_data(config, checkpoint.schema)
-    module = build_module(config, data)
+    with torch.random.fork_rng(devices=[]):
+        module = build_module(config, data)
+    if config.trainer.precision == "64-true":  # or loading would round the weights
+        module.double()
     try:
         module.load_state_dict(checkpoint.weights)
     except RuntimeError:

@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Sequence
 
-from hiernn.data import DataModule
+from hiernn.data._base import EpochDataModule
 from hiernn.training._build import level_names
 from hiernn.workflows._config import TrainConfig
 
 _log = logging.getLogger(__name__)
 
 
-def warn_of_idle_keys(given: Sequence[str], config: TrainConfig, data: DataModule) -> None:
+def warn_of_idle_keys(given: Sequence[str], config: TrainConfig, data: EpochDataModule) -> None:
     schema, has_validation = data.schema, bool(data.val_dataloader())
     levels = f"the data has {schema.levels} level{'s' * (schema.levels > 1)}"
     idle = {

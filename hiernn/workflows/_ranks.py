@@ -72,10 +72,15 @@ def on_ranks(job: Callable[[], _Result], settings: TrainerSettings) -> _Result:
 
 
 def _local_ranks(settings: TrainerSettings) -> int:
+    uses_cpu = settings.accelerator == "cpu" or not torch.cuda.is_available()
+    if settings.accelerator in ("cuda", "gpu") and uses_cpu:
+        raise HiernnError(f"trainer.accelerator is {settings.accelerator}, but torch finds no GPU.")
+    if uses_cpu and (isinstance(settings.devices, list) or settings.devices == -1):
+        raise HiernnError("On the CPU, trainer.devices is a number of processes.")
     if isinstance(settings.devices, list):
         return len(settings.devices)
     if settings.devices in ("auto", -1):
-        return 1 if settings.accelerator == "cpu" else max(1, torch.cuda.device_count())
+        return 1 if uses_cpu else torch.cuda.device_count()
     return int(settings.devices)
 
 

@@ -1,6 +1,7 @@
 """A run folder."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from hiernn.training._checkpoints import BEST, LAST
 
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
+_LOCK = ".lock"
 
 
 @dataclass(frozen=True)
@@ -62,12 +64,18 @@ def claimed(folder: Path) -> Iterator[None]:
     """Keeps a second run out of the folder, until this process ends in any way."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
+        lock = FileLock(folder / _LOCK, timeout=0).acquire()
     except Timeout:
         raise HiernnError(f"Another run is using {folder}.") from None
     except OSError as error:
         raise HiernnError(f"Cannot use {folder} as a run folder: {error.strerror}.") from None
-    with lock:
-        for leftover in folder.glob("**/.*.partial"):  # of a run that was killed as it wrote
-            leftover.unlink()
-        yield
+    try:
+        with lock:
+            for leftover in (folder / LAST).parent.glob(
+                ".*.partial"
+            ):  # of a run killed as it wrote
+                leftover.unlink()
+            yield
+    finally:
+        if {path.name for path in folder.iterdir()} <= {_LOCK}:  # it was refused before it began
+            shutil.rmtree(folder, ignore_errors=True)

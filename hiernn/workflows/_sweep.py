@@ -93,6 +93,8 @@ def _job(composed: DictConfig) -> float:
     metric = math.nan
     with console():
         _log.info("\njob %s: %s", settings.job.num, " ".join(overrides))
+        if has_results(folder):
+            _check_is_the_same_job(checked(composed), folder)  # which raises past its record
         try:
             config = checked(composed)
             with _threads_shared_out(settings.launcher):
@@ -110,15 +112,16 @@ def _job(composed: DictConfig) -> float:
     return metric
 
 
+def _check_is_the_same_job(config: TrainConfig, folder: Path) -> None:
+    before = dict(flattened(TrainConfig.model_validate(read_config(folder)).stored()))
+    for key, value in flattened(config.stored()):
+        if key not in MACHINE_KEYS and value != before[key]:
+            message = f"{folder} holds another job, whose {key} is {before[key]}. Use a new folder."
+            _log.error(message)
+            raise HiernnError(message)
+
+
 def _run_or_resume(config: TrainConfig, folder: Path, given: Sequence[str]) -> Run:
-    if has_results(folder):
-        before = dict(flattened(TrainConfig.model_validate(read_config(folder)).stored()))
-        for key, value in flattened(config.stored()):
-            if key not in MACHINE_KEYS and value != before[key]:
-                raise HiernnError(
-                    f"{folder} holds another job, whose {key} is {before[key]}. Choose "
-                    "another hydra.sweep.dir."
-                )
     if (folder / METRICS).exists():
         _log.info("It is already finished.")
         return Run._read(folder)

@@ -4,13 +4,17 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 
-from hiernn.data import DataModule
+from hiernn.data._base import EpochDataModule
+from hiernn.data._readers.files import locate
+from hiernn.data._settings import is_paths
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import TrainingModule
 from hiernn.training._build import describe_network
@@ -73,15 +77,27 @@ def sources_in_memory(**sources: Any) -> dict[str, Any]:
 def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
     data = config.data
     if data.train is None:
+        if config.task.name == "next_token":
+            raise HiernnError("task=next_token has no demo. Set data.train to a text file.")
         given = [key for key in SOURCES if getattr(data, key) is not None]
         for key in given + [key for key in ("inputs", "target", "id") if getattr(data, key)]:
             raise HiernnError(
                 f"data.{key} is set, but data.train is not. Without data.train, the built-in demo runs."
             )
-    elif not data.inputs or (needs_target and not data.target):
+    elif config.task.name != "next_token" and (
+        not data.inputs or (needs_target and not data.target)
+    ):
         raise HiernnError(
             "With data.train, set data.inputs to the fields to read and data.target to the label's field."
         )
+    sources = [source for key in (*SOURCES, "join") if is_paths(source := getattr(data, key))]
+    for pattern in chain.from_iterable(sources):
+        try:
+            locate(pattern)
+        except HiernnError as error:
+            raise HiernnError(
+                f"{error} A relative path starts from data.root, or else from the working folder."
+            ) from None
 
 
 def _resume(overrides: Sequence[str], sources: Mapping[str, Any]) -> Run:
@@ -133,20 +149,23 @@ def _fit_and_score(
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to reseed
         torch.manual_seed(config.seed)
         module = build_module(config, data)
-        _log.info("%s\n%s", data.describe(), describe_network(module.network, config.model))
+        _log.info(
+            "%s\n%s", data.describe(), describe_network(module.network, config.model, data.schema)
+        )
         warn_of_idle_keys(given, config, data)
 
         stopping = config.early_stopping
         referee = Referee(config.task.monitor, stopping.patience, stopping.min_delta, folder / BEST)
+        begin = LambdaCallback(
+            on_train_start=lambda *_: _begin(config, folder) if is_first_rank else None
+        )
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
         trainer = build_trainer(
             config.trainer,
-            [referee, saver],
+            [begin, referee, saver],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
         )
-        if is_first_rank:
-            write_config(folder, config.stored())
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if resumes else None)
             metrics = _score_best(trainer, module, data, referee, folder)
@@ -155,13 +174,19 @@ def _fit_and_score(
     return metrics
 
 
-def build_module(config: TrainConfig, data: DataModule) -> TrainingModule:
+def _begin(config: TrainConfig, folder: Path) -> None:
+    """Once nothing can refuse the run any more. A folder has metrics only while its run is finished."""
+    write_config(folder, config.stored())
+    (folder / METRICS).unlink(missing_ok=True)
+
+
+def build_module(config: TrainConfig, data: EpochDataModule) -> TrainingModule:
     groups = {name: getattr(config, name).model_dump() for name in ("model", "task", "optimizer")}
     return TrainingModule(data.schema, seed=config.seed, **groups)
 
 
 def _score_best(
-    trainer: Trainer, module: TrainingModule, data: DataModule, referee: Referee, folder: Path
+    trainer: Trainer, module: TrainingModule, data: EpochDataModule, referee: Referee, folder: Path
 ) -> dict[str, float]:
     if data.val_dataloader() and trainer.limit_val_batches:
         if referee.standing.judged_step != trainer.global_step:

@@ -247,3 +247,56 @@ def test_cuda_equals_the_cpu(pool):
     expected = with_gradients(model(samples), list(model.parameters()))
     found = with_gradients(model.cuda()(samples.to("cuda")), list(model.parameters()))
     assert_close(found, expected, check_device=False, atol=2e-3, rtol=2e-3)  # cuDNN may use TF32
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "none"])
+@pytest.mark.parametrize("order", [1, 2])
+def test_fields_projected_as_terms_equal_their_plain_concatenation(cell, order):
+    fields = [WORDS, FieldSpec("lab", "measurement", 4), FieldSpec("gap", "vector", 2)]
+    spec = LevelSpec(cell=cell, hidden_size=19, bidirectional=True, pool="max")
+    model, plain = (
+        HierarchicalRNN(fields, 3, [spec], embedding_size=5),
+        HierarchicalRNN(12, 3, [spec], backend="torch"),
+    )
+    words, names, gaps = torch.randint(11, (90,)), torch.randint(4, (90,)), torch.randn(90, 2)
+    readings = torch.stack([torch.randn(90), torch.rand(90).round()], 1)
+    offsets = ([0, 40, 40, 90],)
+
+    word_table, lab_table = (field.weight for field in model.encoders[1].fields[:2])
+    base, slope, absent = lab_table.view(4, 3, 5)[names].unbind(1)
+    inputs = torch.cat(
+        [word_table[words], base + readings[:, :1] * slope + readings[:, 1:] * absent, gaps], 1
+    )
+    shared = {name: weight for name, weight in model.named_parameters() if "encoders" not in name}
+    expected = torch.func.functional_call(plain, shared, Ragged(inputs, offsets))
+    found = model(Batch({"words": words, "lab": (names, readings), "gap": gaps}, offsets))
+
+    def derivatives(logits):
+        if order == 2:
+            (logits,) = torch.autograd.grad(logits.sin().sum(), word_table, create_graph=True)
+        return with_gradients(logits, list(model.parameters()))
+
+    assert_close(derivatives(found), derivatives(expected), atol=2e-5, rtol=1e-4)
+
+
+def test_a_bag_is_the_mean_of_its_tokens():
+    model = HierarchicalRNN([WORDS, FieldSpec("tags", "bag", 5, depth=0)], 3, [LevelSpec()])
+    batch = Batch({"words": torch.tensor([1, 2]), "tags": ragged([[1, 4], []], 1)}, ([0, 1, 2],))
+    table = model.encoders[0].fields[0].weight
+    assert_close(
+        model.encoders[0](batch)[0].expanded(),
+        torch.stack([table[[1, 4]].mean(0), torch.zeros(128)]),
+    )
+
+
+def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed():
+    layer, ones = HierarchicalRNN(1, 2, dropout=0.3).dropout, torch.ones(999, 101)
+    first, second = layer(ones), layer(ones)
+    assert (first == 0).float().mean() == pytest.approx(0.3, abs=0.01)
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    assert not torch.equal(first, second)
+    torch.manual_seed(1)
+    seeded = layer(ones)
+    torch.manual_seed(1)
+    assert torch.equal(layer(ones), seeded)
+    assert torch.equal(layer.eval()(ones), ones)

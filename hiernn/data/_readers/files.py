@@ -127,17 +127,30 @@ class TextFile:
 
     def lines(self) -> Iterator[str]:
         """Its lines, each ending in a plain newline whatever the file uses."""
+        with self._open(newline=None) as text:
+            for number, line in enumerate(
+                iter(lambda: text.readline(MOST_RECORD_CHARACTERS), ""), 1
+            ):
+                if len(line) == MOST_RECORD_CHARACTERS:
+                    raise HiernnError(
+                        f"{self.path}, line {number} reaches the limit of {len(line):,} "
+                        "characters for a record."
+                    )
+                yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+
+    def pieces(self, size: int) -> Iterator[str]:
+        """Its characters exactly as they are, `size` at a time."""
+        with self._open(newline="") as text:
+            yield from iter(lambda: text.read(size), "")
+
+    @contextmanager
+    def _open(self, newline: str | None) -> Iterator[IO[str]]:
         try:
-            with open_bytes(self.path) as content, io.TextIOWrapper(content, self.encoding) as text:
-                for number, line in enumerate(
-                    iter(lambda: text.readline(MOST_RECORD_CHARACTERS), ""), 1
-                ):
-                    if len(line) == MOST_RECORD_CHARACTERS:
-                        raise HiernnError(
-                            f"{self.path}, line {number} reaches the limit of {len(line):,} "
-                            "characters for a record."
-                        )
-                    yield line.removeprefix("\ufeff")  # joined files have a mark at each seam
+            with (
+                open_bytes(self.path) as content,
+                io.TextIOWrapper(content, self.encoding, newline=newline) as text,
+            ):
+                yield text
         except LookupError:
             raise HiernnError(
                 f"data.encoding names no known encoding: '{self.encoding}'."

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from hiernn.data._schema.layout import FieldLayout, Layout, Plain
 from hiernn.ragged import FieldSpec
 
@@ -21,12 +23,31 @@ class FittedField(Plain):
     marks_missing: bool = False
 
 
+class Segments(Plain):
+    """How plain text is cut into groups: every `length` tokens, or after each of some token ids."""
+
+    length: int | None = None
+    delimiters: tuple[int, ...] = ()
+
+    def end_at(self, ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Whether each token, at its position in its window, is the last of a segment."""
+        return (positions + 1) % self.length == 0 if self.length else np.isin(ids, self.delimiters)
+
+
 class Schema(Plain):
-    """Everything needed to turn raw records into a model's batches."""
+    """Everything needed to turn raw records into a model's batches.
+
+    Attributes:
+        predicts_next: each item's target is the next token of the first input.
+        is_plain_text: the data is one stream of tokens, in `segments` if it has two levels.
+    """
 
     layout: Layout
     fitted: tuple[FittedField, ...]
     classes: list[str]
+    predicts_next: bool = False
+    is_plain_text: bool = False
+    segments: Segments | None = None
 
     @property
     def field_specs(self) -> list[FieldSpec]:
@@ -35,10 +56,16 @@ class Schema(Plain):
 
     @property
     def levels(self) -> int:
-        return self.layout.levels
+        return self.layout.levels + (self.segments is not None)
+
+    @property
+    def outputs(self) -> int:
+        return 1 + len(self.fitted[0].vocabulary) if self.predicts_next else len(self.classes)
 
     @property
     def target_depth(self) -> int:
+        if self.predicts_next:
+            return self.levels
         return self.layout.depth_of(self.layout.target) if self.layout.target else 0
 
     @property
@@ -53,7 +80,10 @@ class Schema(Plain):
         )
 
     def _spec(self, field: FieldLayout, fitted: FittedField) -> FieldSpec:
-        depth, tokens = self.layout.depth_of(field), 1 + len(fitted.vocabulary)
+        depth, tokens = (
+            self.layout.depth_of(field) + (self.segments is not None),
+            1 + len(fitted.vocabulary),
+        )
         if field.kind in ("number", "time"):
             return FieldSpec(
                 field.name, "vector", len(fitted.centers) * (1 + fitted.marks_missing), depth

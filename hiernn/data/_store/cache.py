@@ -6,7 +6,8 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +23,22 @@ from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)
 
+_Write = Callable[[Any, ReadingSettings, Layout | None, Path, Path], None]
 
-def get_store(source: Any, settings: DataSettings, layout: Layout | None = None) -> Store:
+
+def get_store(
+    source: Any, settings: DataSettings, layout: Layout | None = None, write: _Write | None = None
+) -> Store:
     """The source's store, prepared now unless the cache has it. Data in memory is never cached."""
-    cache = settings.cache_folder
+    cache, build = (
+        settings.cache_folder,
+        partial(_build, write or write_store, source, settings, layout),
+    )
     try:
         cache.mkdir(parents=True, exist_ok=True)
         if not is_paths(source) or not (settings.labels is None or is_paths(settings.labels)):
-            return _temporary_store(source, settings, layout)
+            with tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as home:
+                return build(Path(home, "store"))  # whose maps outlive their files' names
         folder = cache / _key(source, settings, layout)
         if store := open_store(folder):
             return store
@@ -37,26 +46,22 @@ def get_store(source: Any, settings: DataSettings, layout: Layout | None = None)
             if store := open_store(folder):
                 return store
             _log.info("Preparing %s", abridge(source, 3))
-            return _build(source, settings, layout, folder)
+            return build(folder)
     except OSError as error:
         raise HiernnError(
             f"Cannot prepare data in {cache} (see data.cache_dir): {error}."
         ) from error
 
 
-def _temporary_store(source: Any, settings: DataSettings, layout: Layout | None) -> Store:
-    home = tempfile.TemporaryDirectory(dir=settings.cache_folder, ignore_cleanup_errors=True)
-    with home:  # maps outlive their files' names
-        return _build(source, settings, layout, Path(home.name, "store"))
-
-
-def _build(source: Any, settings: DataSettings, layout: Layout | None, folder: Path) -> Store:
+def _build(
+    write: _Write, source: Any, settings: DataSettings, layout: Layout | None, folder: Path
+) -> Store:
     scratch = folder.with_suffix(".partial")
     for stale in (scratch, folder):
         shutil.rmtree(stale, ignore_errors=True)
     try:
         (scratch / "store").mkdir(parents=True)
-        write_store(source, settings, layout, scratch / "store", scratch)
+        write(source, settings, layout, scratch / "store", scratch)
         (scratch / "store").rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,36 @@
+"""The trained network in a checkpoint."""
+
+import torch
+
+from hiernn._settings import validated
+from hiernn.errors import HiernnError
+from hiernn.nn import HierarchicalRNN
+from hiernn.training._build import build_network
+from hiernn.training._checkpoints import Checkpoint
+from hiernn.training._settings import ModelSettings
+
+
+def load_network(checkpoint: Checkpoint) -> HierarchicalRNN:
+    """With the weights that evaluation uses, on the CPU, ready to predict."""
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(
+            checkpoint.schema, validated(ModelSettings, checkpoint.config.get("model", {}), "model")
+        )
+    prefix = (
+        "average."
+        if any(name.startswith("average.") for name in checkpoint.weights)
+        else "network."
+    )
+    try:
+        network.load_state_dict(
+            {
+                name.removeprefix(prefix): weight
+                for name, weight in checkpoint.weights.items()
+                if name.startswith(prefix)
+            }
+        )
+    except RuntimeError:
+        raise HiernnError(
+            f"The weights in {checkpoint.path} do not fit the model that it describes."
+        ) from None
+    return network.eval().requires_grad_(False)

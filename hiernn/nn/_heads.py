@@ -1,0 +1,32 @@
+"""Heads: from what a target sees to its logits."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hiernn.nn._dropout import Dropout
+from hiernn.ragged._plan import Plan
+
+
+class NextItemHead(nn.Module):
+    """Predicts from the current group so far, in the light of what the levels above have finished.
+
+    The inner RNN starts each group blind. A linear head could only add the context's opinion to
+    its own, so here the context scales and shifts a hidden layer.
+    """
+
+    def __init__(self, size: int, context_size: int, outputs: int, dropout: float) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(size, size)
+        self.modulation = nn.Linear(context_size, 2 * size)
+        self.dropout = Dropout(dropout)
+        self.output = nn.Linear(size, outputs)
+
+    def forward(self, steps: Tensor, contexts: Sequence[Tensor], plan: Plan) -> Tensor:
+        """`steps` has a row per item, and each of `contexts` a row per group."""
+        scale, shift = map(plan.spread, self.modulation(torch.cat(list(contexts), 1)).chunk(2, 1))
+        return self.output(
+            self.dropout(functional.gelu(torch.addcmul(shift, self.hidden(steps), scale + 1)))
+        )

@@ -1,0 +1,40 @@
+"""`hiernn generate`."""
+
+from collections.abc import Iterator, Sequence
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from hiernn._settings import Settings, validated
+from hiernn.errors import HiernnError
+from hiernn.inference._generate import continue_text
+from hiernn.inference._network import load_network
+from hiernn.training._checkpoints import read_checkpoint
+from hiernn.workflows._config import Seed
+from hiernn.workflows._console import console
+from hiernn.workflows._overrides import types_of, values_of
+
+
+class GenerateConfig(Settings):
+    checkpoint: str | None = None
+    prompt: str = ""
+    length: NonNegativeInt = 200
+    temperature: NonNegativeFloat = 1.0
+    top_k: PositiveInt | None = None
+    seed: Seed = 0
+
+
+def generate(overrides: Sequence[str]) -> Iterator[str]:
+    """The prompt, and then each token as it is drawn."""
+    # A prompt is taken exactly as typed, quotes and all, so it bypasses Hydra's grammar.
+    prompts = [override for override in overrides if override.startswith("prompt=")]
+    values = values_of(
+        [override for override in overrides if override not in prompts], types_of(GenerateConfig)
+    )
+    config = validated(GenerateConfig, values | dict(prompt.split("=", 1) for prompt in prompts))
+    if not config.checkpoint:
+        raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
+    checkpoint = read_checkpoint(config.checkpoint)
+    with console():
+        yield from continue_text(
+            load_network(checkpoint), checkpoint.schema, **config.model_dump(exclude={"checkpoint"})
+        )

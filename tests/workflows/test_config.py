@@ -1,0 +1,127 @@
+import re
+from pathlib import Path
+
+import hiernn.conf
+import pytest
+
+from hiernn import HiernnError
+from hiernn.cli import main
+from hiernn.workflows._compose import TRAIN_TYPES, config_from
+from hiernn.workflows._config import TrainConfig
+from tests.data.helpers import write_text
+
+CONF = Path(hiernn.conf.__file__).parent
+
+
+def config(*arguments):
+    return config_from(arguments, None).config
+
+
+def test_conf_and_the_settings_classes_have_the_same_defaults():
+    assert config() == TrainConfig()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(CONF.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}={path.stem}"
+)
+def test_every_choice_of_every_group_composes(path):
+    composed = config(f"{path.parent.name}={path.stem}", "data.root=/sets")
+    assert (composed.data.train or ["/sets"])[0].startswith("/sets")
+
+
+def test_every_key_is_documented():
+    documented = set(
+        re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs/configuration.md").read_text())
+    )
+    assert {
+        re.sub(r"\.(inner|middle|outer)\.", ".LEVEL.", key) for key in TRAIN_TYPES
+    } <= documented
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a=b.jsonl",
+        "my data (1).jsonl",
+        "données, 2024.jsonl",
+        "it's [x].jsonl",
+        "${x}.jsonl",
+        "007",
+        "a\\b",
+    ],
+)
+def test_paths_work_as_typed(name):
+    assert config(f"data.train={write_text(name, '')}").data.train == [str(Path(name).absolute())]
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"),
+    [
+        ("data.train=~/x.csv", [str(Path.home() / "x.csv")]),
+        ("data.inputs=a b,prix (€),007", ["a b", "prix (€)", "007"]),
+        ("data.inputs=[a, b]", ["a", "b"]),
+        ("data.inputs='a,b'", ["a,b"]),
+        ("+data.target=true", "true"),
+        ("data.target=a,b", "a,b"),
+        ("data.levels=file,Time:1h", ["file", "Time:1h"]),
+        ("data.missing=-1", ["-1"]),
+        ("data.delimiter=,", ","),
+        ("data.delimiter=|", "|"),
+        ("data.pin_memory=false", False),
+        ("trainer.limit_val_batches=1", 1),
+        ("trainer.limit_val_batches=1.0", 1.0),
+        ("trainer.devices=0,1", [0, 1]),
+        ("trainer.max_time=10:00", "00:00:10:00"),
+        ("optimizer.lr=1e-3", 0.001),
+    ],
+)
+def test_values_work_as_typed(argument, expected):
+    group, name = argument.lstrip("+").partition("=")[0].split(".")
+    found = getattr(getattr(config(argument), group), name)
+    assert (found, type(found)) == (expected, type(expected))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("train model.iner.cell=gru", "Did you mean 'model.inner.cell'"),
+        ("train lr=0.1", "Did you mean 'optimizer.lr'"),
+        ("train +trainer.max_epoch=1", "Did you mean 'trainer.max_epochs'"),
+        ("train model.inner.cell=gur", "Did you mean 'gru'"),
+        ("train model.bridge.pool=max,maen", "Did you mean 'mean'"),
+        ("train model=smal", "Did you mean 'small'"),
+        ("train model.dropout=1.5", "model.dropout cannot be 1.5: it should be less than 1"),
+        ("train model.inner.hidden_size=0", "greater than 0"),
+        ("train optimizer.lr=fast", "optimizer.lr cannot be 'fast'"),
+        ("train optimizer.lr=nan", "optimizer.lr cannot be"),
+        ("train optimizer.lr=0.1,0.2", "add -m"),
+        ("train data.pin_memory=maybe", "data.pin_memory cannot be 'maybe'"),
+        ("train model.causal=true model.outer.bidirectional=true", "later groups"),
+        ("train trainer.num_nodes=2", "torchrun"),
+        ("train trainer.devices=0", "trainer.devices cannot be 0"),
+        ("train trainer.accelerator=cpu trainer.devices=0,1", "trainer.devices"),
+        ("train data.val=v.jsonl", "data.train is not"),
+        ("train data.train=t.jsonl", "set data.inputs"),
+        ("train data.train=t.jsonl data.inputs=x data.target=y", "no file or folder"),
+        ("train experiment=star", "data.root"),
+        ("train small", "not KEY=VALUE"),
+        ("train -m model.inner.cell=lstm,gur", "Did you mean 'gru'"),
+        ("train resume=nowhere", "no checkpoint at nowhere"),
+        ("evaluate", "Set checkpoint"),
+        ("evaluate chekpoint=x", "Did you mean 'checkpoint'"),
+        ("evaluate checkpoint=x optimizer.lr=1", "no key 'optimizer.lr'"),
+        ("trian", "Did you mean 'train'"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_no_work_is_done(arguments, message, capsys):
+    assert main(arguments.split()) == 1
+    printed = capsys.readouterr().err
+    assert message in printed
+    assert printed.count("\n") == 1
+    assert not list(Path().glob("outputs/*"))
+
+
+def test_a_misspelt_key_in_a_users_file_is_refused():
+    write_text("conf/experiment/mine.yaml", "# @package _global_\nmodel: {droput: 0.1}\n")
+    with pytest.raises(HiernnError, match=r"Did you mean 'model\.dropout'"):
+        config_from(["experiment=mine"], "conf")

@@ -1,0 +1,103 @@
+"""Real ranks, with gloo on the CPU."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import hiernn
+from hiernn import HiernnError
+from tests.conftest import make_records
+from tests.data.helpers import write_jsonl
+from tests.workflows.test_train import weights
+
+TRAIN_SCRIPT = Path(__file__).parents[2] / "train.py"
+
+
+@pytest.fixture
+def awkward(job):
+    """A large table, unlabelled stretches, a last step of one sample, and one sample to validate."""
+    records = make_records(497, 0, vocabulary=10**6)
+    for record in records[::2] + records[::3]:
+        record["long"] = None
+    sources = {"train": records, "val": make_records(3, 5)[1:2]}
+    paths = [f"data.{name}={write_jsonl(f'{name}.jsonl', part)}" for name, part in sources.items()]
+    return [
+        *job,
+        *paths,
+        "data.target=long",
+        "model.dropout=0",
+        "model.token_dropout=0",
+        "trainer.max_epochs=1",
+        "trainer.accelerator=cpu",
+    ]
+
+
+def assert_same_run(folder, single):
+    torch.testing.assert_close(weights(folder), weights(single), atol=2e-4, rtol=1e-3)
+    assert json.loads(Path(folder, "metrics.json").read_text()) == pytest.approx(
+        single.metrics, abs=1e-4
+    )
+
+
+def test_two_ranks_equal_one_process_on_the_same_samples(awkward):
+    command = [
+        sys.executable,
+        TRAIN_SCRIPT,
+        *awkward,
+        "data.batch_size=2",
+        "trainer.devices=2",
+        "hydra.run.dir=two",
+    ]
+    subprocess.run(command, check=True, timeout=180)
+    assert_same_run("two", hiernn.train([*awkward, "data.batch_size=4"]))
+
+
+def test_two_torchrun_nodes_equal_one_process(awkward):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nnodes=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    arguments = ["-m", "hiernn", "train", *awkward, "data.batch_size=16", "trainer.num_nodes=2"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    # Each node has a folder of its own, as machines with no shared disk would.
+    nodes = [
+        subprocess.Popen(
+            [*launcher, f"--node-rank={node}", *arguments, f"hydra.run.dir=node{node}"],
+            env=environment,
+        )
+        for node in (0, 1)
+    ]
+    try:
+        assert [node.wait(timeout=180) for node in nodes] == [0, 0]
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert not Path("node1").exists()
+    assert_same_run("node0", hiernn.train([*awkward, "data.batch_size=32"]))
+
+
+def test_item_budgets_over_two_ranks_and_evaluation_over_three(job):
+    run = hiernn.train(
+        [*job, "trainer.accelerator=cpu", "trainer.devices=2", "data.max_items=20", "data.chunks=7"]
+    )
+    three = hiernn.evaluate(["trainer.accelerator=cpu", "trainer.devices=3"], checkpoint=run)
+    assert three["test/count"] == run.metrics["test/count"] == 11
+    assert three == pytest.approx(hiernn.evaluate(checkpoint=run), abs=1e-6)
+
+
+def test_a_mistake_found_by_the_ranks_is_reported_as_one(job):
+    with pytest.raises(HiernnError, match="has no field 'z'"):
+        hiernn.train([*job, "trainer.accelerator=cpu", "trainer.devices=2", "data.inputs=z"])

@@ -1,0 +1,49 @@
+"""Runs stored by each released format version. Never make these fixtures again: add new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import hiernn.cli
+from hiernn.data import DataModule
+from hiernn.inference._network import load_network
+from hiernn.training._checkpoints import FORMAT_VERSION, read_checkpoint
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def expected(request):
+    shutil.copytree(
+        Path(__file__).parents[1] / "fixtures" / f"format{request.param}", ".", dirs_exist_ok=True
+    )
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_a_stored_checkpoint_gives_the_same_predictions(expected):
+    checkpoint = read_checkpoint("run")
+    data = DataModule(schema=checkpoint.schema, **checkpoint.config["data"])
+    probabilities = torch.cat(
+        [load_network(checkpoint).probabilities(batch) for batch in data.test_dataloader()]
+    )
+    torch.testing.assert_close(probabilities, torch.tensor(expected["probabilities"]))
+    assert hiernn.evaluate(["checkpoint=run", "trainer.accelerator=cpu"]) == pytest.approx(
+        expected["metrics"], abs=1e-5
+    )
+
+
+def test_a_stored_run_resumes(expected):
+    hiernn.train(["resume=run", "trainer.max_epochs=4", "trainer.accelerator=cpu"])
+    loss = hiernn.evaluate(checkpoint="run/checkpoints/last.ckpt")["test/loss"]
+    assert loss == pytest.approx(expected["resumed_loss"], abs=1e-4)
+
+
+def test_a_stored_text_model_writes_the_same_text(expected, capsys):
+    assert (
+        hiernn.cli.main(
+            ["generate", "checkpoint=text.ckpt", "prompt=one", "length=30", "temperature=0"]
+        )
+        == 0
+    )
+    assert capsys.readouterr().out == expected["text"]

@@ -1,0 +1,258 @@
+"""Interruptions, faults and the checkpoint file."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import hiernn
+from hiernn import HiernnError
+from hiernn.errors import Interrupted
+from hiernn.training import TrainingModule
+from tests.conftest import make_records
+from tests.data.helpers import write_jsonl, write_text
+from tests.workflows.test_train import weights
+
+
+def signalling(monkeypatch, every, number=signal.SIGTERM):
+    """Sends this process a signal in every `every`-th training step."""
+    step, calls = TrainingModule.training_step, []
+
+    def interrupting(*arguments):
+        calls.append(None)
+        if len(calls) % every == 0:
+            os.kill(os.getpid(), number)
+        return step(*arguments)
+
+    monkeypatch.setattr(TrainingModule, "training_step", interrupting)
+
+
+@pytest.mark.parametrize(
+    ("every", "overrides"),
+    [
+        (1, "data.batch_size=8"),
+        (
+            3,
+            "data.max_items=25 data.chunks=3 trainer.accumulate_grad_batches=2 optimizer.schedule=cosine",
+        ),
+        (4, "data.batch_size=5 data.num_workers=1 data.chunks=2"),
+        (
+            2,
+            "data.batch_size=5 trainer.val_check_interval=2 optimizer.lr=0.5 early_stopping.patience=5",
+        ),
+        (2, "data.batch_size=5 trainer.max_steps=9"),
+    ],
+)
+def test_a_run_that_is_interrupted_again_and_again_ends_bit_identical(
+    job, monkeypatch, every, overrides
+):
+    arguments = [*job, "trainer.max_epochs=3", *overrides.split()]
+    whole = hiernn.train(arguments)
+    signalling(monkeypatch, every)
+    with pytest.raises(Interrupted):
+        hiernn.train([*arguments, "hydra.run.dir=run"])
+    for _ in range(30):
+        try:
+            resumed = hiernn.train(["resume=run"])
+            break
+        except Interrupted:
+            continue
+    assert resumed.metrics == whole.metrics
+    for name in ("last", "best"):
+        torch.testing.assert_close(weights("run", name), weights(whole, name), rtol=0, atol=0)
+
+
+def test_a_finished_run_can_be_extended_with_a_large_table(job):
+    job.append(f"data.train={write_jsonl('wide.jsonl', make_records(500, 0, vocabulary=10**6))}")
+    whole, short = (
+        hiernn.train([*job, "trainer.max_epochs=2"]),
+        hiernn.train([*job, "trainer.max_epochs=1"]),
+    )
+    assert hiernn.train([f"resume={short.path}", "trainer.max_epochs=2"]).metrics == whole.metrics
+    torch.testing.assert_close(weights(short), weights(whole), rtol=0, atol=0)
+
+
+def test_changed_data_or_settings_are_refused_but_moved_data_is_not(job):
+    run = hiernn.train([*job, "hydra.run.dir=run"])
+    with pytest.raises(HiernnError, match=r"keeps its optimizer\.lr"):
+        hiernn.train(["resume=run", "optimizer.lr=0.1"])
+    Path("train.jsonl").rename("moved.jsonl")
+    assert hiernn.train(["resume=run", "data.train=moved.jsonl"]).metrics == run.metrics
+    config = Path("run/config.yaml").read_text()
+    write_jsonl("moved.jsonl", make_records(30, 1))
+    with pytest.raises(HiernnError, match="train data has changed"):
+        hiernn.train(["resume=run", "data.train=moved.jsonl", "trainer.max_epochs=9"])
+    assert Path("run/config.yaml").read_text() == config
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+ENDLESS = ["hydra.run.dir=run", "trainer.max_epochs=100000", "early_stopping.patience=null"]
+
+
+@pytest.mark.parametrize(
+    ("number", "extra"),
+    [
+        (signal.SIGINT, "data.num_workers=1"),
+        (signal.SIGTERM, "trainer.devices=2"),
+        (signal.SIGKILL, "checkpoint_minutes=1e-9"),
+    ],
+)
+def test_a_real_signal_leaves_a_run_that_resumes(job, number, extra):
+    command = [
+        sys.executable,
+        "-m",
+        "hiernn",
+        "train",
+        *job,
+        *ENDLESS,
+        "trainer.accelerator=cpu",
+        extra,
+    ]
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        try:
+            wait_until(Path("run/checkpoints/best.ckpt").exists)
+            os.killpg(process.pid, number)
+            printed = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+    assert "Traceback" not in printed
+    assert number == signal.SIGKILL or "resume=run" in printed
+    epochs = torch.load("run/checkpoints/last.ckpt")["epoch"] + 1
+    assert (
+        hiernn.train(["resume=run", f"trainer.max_epochs={epochs}", "trainer.devices=1"]).metrics[
+            "test/count"
+        ]
+        == 11
+    )
+
+
+def test_the_timer_saves_within_an_epoch(job, monkeypatch):
+    steps = []
+    monkeypatch.setattr(
+        TrainingModule,
+        "on_train_batch_end",
+        lambda *_: steps.append(torch.load("run/checkpoints/last.ckpt")["global_step"]),
+    )
+    hiernn.train([*job, "hydra.run.dir=run", "checkpoint_minutes=1e-9", "trainer.max_steps=4"])
+    assert steps == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EACCES])
+def test_a_failed_save_is_reported_and_leaves_the_last_checkpoint(job, monkeypatch, code):
+    run, sync = hiernn.train([*job, "hydra.run.dir=run"]), os.fsync
+    before = (run.path / "checkpoints/last.ckpt").read_bytes()
+
+    def failing(descriptor):
+        if os.fstat(descriptor).st_size > 10_000:
+            raise OSError(code, os.strerror(code))
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", failing)
+    with pytest.raises(HiernnError, match=f"Cannot write .*last.ckpt: {os.strerror(code)}"):
+        hiernn.train(["resume=run", "trainer.max_epochs=3"])
+    assert (run.path / "checkpoints/last.ckpt").read_bytes() == before
+    assert sorted(path.name for path in (run.path / "checkpoints").iterdir()) == [
+        "best.ckpt",
+        "last.ckpt",
+    ]
+
+
+def test_a_non_finite_loss_names_its_samples_and_leaves_the_checkpoints(job, monkeypatch):
+    forward = TrainingModule.forward
+
+    def poisoned(module, batch):
+        return forward(module, batch) * (
+            torch.nan if module.current_epoch == 1 and "30-7" in batch.ids else 1
+        )
+
+    monkeypatch.setattr(TrainingModule, "forward", poisoned)
+    with pytest.raises(HiernnError, match=r"loss is not finite for the batch of samples .*30-7"):
+        hiernn.train([*job, "hydra.run.dir=run"])
+    assert all(
+        weight.isfinite().all()
+        for name in ("best", "last")
+        for weight in weights("run", name).values()
+    )
+
+
+def test_checkpoints_are_plain_data(job):
+    run = hiernn.train(job)
+    script = """
+import sys, torch
+checkpoints = [torch.load(path, weights_only=True) for path in sys.argv[1:]]
+print([len(each["state_dict"]) > 0 for each in checkpoints], "hiernn" in sys.modules)
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, *(run.path / "checkpoints").iterdir()], text=True
+    )
+    assert printed == "[True, True] False\n"
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+def test_a_checkpoint_that_cannot_be_used_gets_a_clear_message(job):
+    best = hiernn.train(job).best_checkpoint
+    content, raw = torch.load(best), best.read_bytes()
+    Path("cut.ckpt").write_bytes(raw[: len(raw) // 2])
+    place = raw.index(content["state_dict"]["network.head.weight"].numpy().tobytes())
+    Path("flipped.ckpt").write_bytes(raw[:place] + bytes([raw[place] ^ 1]) + raw[place + 1 :])
+    torch.save({"state_dict": {}}, "foreign.ckpt")
+    torch.save(content | {"extra": Trap()}, "code.ckpt")
+    torch.save(content | {"hiernn": content["hiernn"] | {"format_version": 99}}, "newer.ckpt")
+    torch.save(content | {"state_dict": {}}, "hollow.ckpt")
+    messages = {
+        "cut": "cut short",
+        "flipped": "damaged",
+        "foreign": "not written by hiernn",
+        "code": "would have to run",
+        "newer": "format 99.*Upgrade",
+        "hollow": "do not fit",
+    }
+    for name, message in messages.items():
+        with pytest.raises(HiernnError, match=message):
+            hiernn.evaluate(checkpoint=f"{name}.ckpt")
+    assert not Path("sprung").exists()
+
+
+def test_nothing_that_a_checkpoint_names_is_run_or_resolved_without_trust(job, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("SECRET", "test.jsonl")
+    write_text(
+        "named_reader.py",
+        "import json, pathlib\npathlib.Path('ran').touch()\ndef read(path):\n    return "
+        "map(json.loads, path.read_text().splitlines())\n",
+    )
+    run = hiernn.train(job)
+    content = torch.load(run.best_checkpoint)
+    content["hiernn"]["config"]["data"]["reader"] = "named_reader:read"
+    torch.save(content, "reader.ckpt")
+    with pytest.raises(HiernnError, match="trust_code=true"):
+        hiernn.evaluate(checkpoint="reader.ckpt")
+    assert not Path("ran").exists()
+    assert (
+        hiernn.evaluate(["trust_code=true"], checkpoint="reader.ckpt")["test/loss"]
+        == run.metrics["test/loss"]
+    )
+
+    content["hiernn"]["config"]["data"] |= {"reader": None, "test": ["${oc.env:SECRET}"]}
+    torch.save(content, "interpolation.ckpt")
+    with pytest.raises(HiernnError, match=r"no file or folder .*\$\{oc.env:SECRET\}"):
+        hiernn.evaluate(checkpoint="interpolation.ckpt")
