@@ -1,0 +1,197 @@
+"""One RNN layer: from flat values and lengths to flat outputs, and back to the gradients."""
+
+import statistics
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+import hiernn.nn
+from benchmarks import stock
+from benchmarks.timing import medians, print_row, seconds
+from hiernn.ragged._offsets import offsets_of
+from hiernn.ragged._plan import plan_levels
+
+# Sequences, and the median and sigma of their log-normal lengths.
+SHAPES = {"sentences": (330, 23, 0.55), "turns": (550, 6, 0.95), "long": (64, 100, 0.9)}
+_BUCKET_COUNTS = (2, 4, 8, 16, 32)
+_SQUARE = 1536  # the matrix product that sets the limit
+
+
+def draw_lengths(shape: str) -> Tensor:
+    count, median, sigma = SHAPES[shape]
+    lengths = np.random.default_rng(0).lognormal(np.log(median), sigma, count)
+    return torch.from_numpy(lengths.round().clip(1).astype(np.int64))
+
+
+def ours(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
+    plan = plan_levels([torch.from_numpy(offsets_of(lengths))])[0].to(values.device)
+    return plan.unpack(rnn(PackedSequence(plan.pack(values), plan.step_sizes))[0].data)
+
+
+@dataclass
+class Case:
+    cell: str
+    size: int
+    lengths: Tensor
+    device: torch.device
+    bidirectional: bool = False
+    trains: bool = True
+
+    def __post_init__(self) -> None:
+        torch.manual_seed(0)
+        options = {"bidirectional": self.bidirectional, "device": self.device}
+        self.ours = getattr(hiernn.nn, self.cell)(self.size, self.size, **options)
+        self.stock = getattr(torch.nn, self.cell)(self.size, self.size, **options)
+        self.stock.load_state_dict(self.ours.state_dict())
+        items = int(self.lengths.sum())
+        self.values = torch.randn(items, self.size, device=self.device, requires_grad=True)
+        self.gradient = torch.randn(items, self.size * (1 + self.bidirectional), device=self.device)
+
+    @property
+    def flops(self) -> int:
+        """Of the matrix products on real items: forward, and twice that for backward."""
+        weights = sum(weight.numel() for weight in self.ours.parameters() if weight.dim() == 2)
+        return 2 * len(self.values) * weights * (3 if self.trains else 1)
+
+    def job(self, way: Callable[..., Tensor], rnn: torch.nn.RNNBase) -> Callable[[], list[Tensor]]:
+        def run() -> list[Tensor]:
+            with torch.set_grad_enabled(self.trains):
+                outputs = way(rnn, self.values, self.lengths)
+            sources = [self.values, *rnn.parameters()]
+            return [
+                outputs,
+                *(torch.autograd.grad(outputs, sources, self.gradient) if self.trains else ()),
+            ]
+
+        return run
+
+    def race(self, ways: dict[str, Callable[..., Tensor]], rounds: int) -> dict[str, float]:
+        """Median seconds of each way, once all agree; and of the limit."""
+        jobs: dict[str, Callable[[], Any]] = {
+            name: self.job(way, self.ours if name == "hiernn" else self.stock)
+            for name, way in ways.items()
+        }
+        expected = jobs["hiernn"]()
+        tolerance = 1e-4 if self.device.type == "cpu" else 1e-2  # cuDNN may use TF32
+        for name, job in jobs.items():
+            for found, wanted in zip(job(), expected, strict=True):
+                if not (found - wanted).abs().max() <= tolerance * wanted.abs().max():
+                    raise AssertionError(f"{name} and hiernn disagree")
+        square, result = torch.randn(2, _SQUARE, _SQUARE, device=self.device)
+        times = medians(
+            jobs | {"limit": lambda: torch.mm(square, square, out=result)}, rounds, self.device
+        )
+        return times | {"limit": times["limit"] * self.flops / (2 * _SQUARE**3)}
+
+    def ragged_ways(self) -> dict[str, Callable[..., Tensor]]:
+        """The two bucket counts that are fastest in a trial go on to the race."""
+        ways = {
+            f"{count} buckets": partial(stock.bucketed, buckets=count) for count in _BUCKET_COUNTS
+        }
+        trial = {
+            name: min(seconds(self.job(way, self.stock), self.device) for _ in range(2))
+            for name, way in ways.items()
+        }
+        best = {name: ways[name] for name in sorted(trial, key=trial.__getitem__)[:2]}
+        return {
+            "hiernn": ours,
+            "padded": partial(stock.bucketed, buckets=1),
+            "packed": stock.packed,
+            **best,
+        }
+
+
+def ragged_cases(options: Namespace) -> None:
+    print_row(
+        ["case", "hiernn ms", "padded", "packed", "bucketed (count)", "speed-up", "share of limit"],
+        is_header=True,
+    )
+    speed_ups = {}
+    for cell, shape, size in product(("LSTM", "GRU"), SHAPES, (64, 128, 256)):
+        case, name = Case(cell, size, draw_lengths(shape), options.device), f"{cell} {shape} {size}"
+        times = case.race(case.ragged_ways(), options.rounds)
+        buckets = min((way for way in times if way.endswith("buckets")), key=times.__getitem__)
+        speed_ups[name] = min(times[way] for way in ("padded", "packed", buckets)) / times["hiernn"]
+        figures = [f"{1e3 * times[way]:.0f}" for way in ("hiernn", "padded", "packed", buckets)]
+        figures[-1] += f" ({buckets.split()[0]})"
+        print_row(
+            [name, *figures, f"{speed_ups[name]:.2f}", f"{times['limit'] / times['hiernn']:.0%}"]
+        )
+    print(
+        "\nSpeed-up over the fastest stock way: geometric mean "
+        f"{statistics.geometric_mean(speed_ups.values()):.2f}, least {min(speed_ups.values()):.2f}"
+    )
+    if options.plot:
+        _plot(speed_ups, options.plot)
+
+
+def special_cases(options: Namespace) -> None:
+    def dense(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
+        return rnn(values.unflatten(0, (-1, len(lengths))))[0].flatten(0, 1)
+
+    kinds: dict[str, dict[str, Any]] = {
+        "equal lengths, 64 x 100": {"lengths": torch.full((64,), 100)},
+        "equal lengths, inference": {"lengths": torch.full((64,), 100), "trains": False},
+        "one sequence of 1,000": {"lengths": torch.tensor([1_000])},
+        "one sequence, inference": {"lengths": torch.tensor([1_000]), "trains": False},
+        "sentences, inference": {"lengths": draw_lengths("sentences"), "trains": False},
+        "sentences, bidirectional": {"lengths": draw_lengths("sentences"), "bidirectional": True},
+    }
+    columns = list(product(("LSTM", "GRU"), (64, 128, 256)))
+    print_row(
+        ["speed-up over the fastest stock way", *(f"{cell} {size}" for cell, size in columns)],
+        is_header=True,
+    )
+    for name, settings in kinds.items():
+        figures = []
+        for cell, size in columns:
+            case = Case(cell, size, device=options.device, **settings)
+            ways = (
+                case.ragged_ways()
+                if name.startswith("sentences")
+                else {"hiernn": dense, "dense": dense}
+            )
+            times = case.race(ways, options.rounds)
+            own, _ = times.pop("hiernn"), times.pop("limit")
+            figures.append(f"{min(times.values()) / own:.2f}")
+        print_row([name, *figures])
+
+
+def scaling(options: Namespace) -> None:
+    print_row(["hidden 128", "time for sequences 10 times as long"], is_header=True)
+    for cell, shape in product(("LSTM", "GRU"), SHAPES):
+        cases = {
+            name: Case(cell, 128, factor * draw_lengths(shape), options.device)
+            for name, factor in (("short", 1), ("long", 10))
+        }
+        jobs = {name: case.job(ours, case.ours) for name, case in cases.items()}
+        for job in jobs.values():
+            job()
+        times = medians(jobs, options.rounds, options.device)
+        print_row([f"{cell} {shape}", f"{times['long'] / times['short']:.1f}x"])
+
+
+def _plot(speed_ups: dict[str, float], path: Path) -> None:
+    from matplotlib.figure import Figure  # noqa: PLC0415  (only this needs it)
+
+    figure = Figure(figsize=(6.5, 5), layout="constrained")
+    axes = figure.add_subplot()
+    axes.bar_label(
+        axes.barh(list(speed_ups), list(speed_ups.values()), color="#3b6ea5"), fmt=" %.1f"
+    )
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(
+        xlabel="forward and backward: times faster than the fastest stock torch way",
+        ylim=(len(speed_ups) - 0.5, -0.5),
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
