@@ -13,6 +13,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_folded_case = {choice.casefold(): choice for choice in choices}
     if nearest := get_close_matches(word.casefold(), by_folded_case, n=1):
         return f"Did you mean '{by_folded_case[nearest[0]]}'?"
+    if not by_folded_case:
+        return "There are none to choose from."
     return f"The choices are: {abridge(by_folded_case.values(), 20)}."
 
 

@@ -10,13 +10,14 @@ data:
 
 model:
   embedding_size: 64
+  dropout: 0.2
   inner: { hidden_size: 256 }
-  outer: { hidden_size: 384 }
+  outer: { hidden_size: 384 } # it takes one step a word, so it can afford to be the larger
 
 optimizer:
-  lr: 0.004
+  lr: 0.008
   weight_decay: 0.1
   schedule: cosine
 
 trainer:
-  max_epochs: 12
+  max_epochs: 16 # what fits in ten minutes on two cores

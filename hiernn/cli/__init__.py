@@ -55,15 +55,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except Interrupted as stop:
-        again = (
-            "the same sweep with hydra.sweep.dir set to its folder, or by "
-            if "-m" in rest or "--multirun" in rest
-            else ""
-        )
-        print(
-            f"Stopped, and saved. Go on with {again}hiernn train {quote(f'resume={stop.run_folder}')}",
-            file=sys.stderr,
-        )
+        if {"-m", "--multirun"} & set(rest):
+            print(
+                f"Stopped in {stop.run_folder}. To go on, run the sweep again with its hydra.sweep.dir.",
+                file=sys.stderr,
+            )
+        elif stop.run_folder:
+            print(
+                f"Stopped. To go on: hiernn train {quote(f'resume={stop.run_folder}')}",
+                file=sys.stderr,
+            )
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from hiernn.errors import HiernnError
 from hiernn.ragged import Batch
 
 _log = logging.getLogger(__name__)
+
+_copy_stream = cache(torch.cuda.Stream)
 
 
 class EpochDataModule(LightningDataModule, ABC):
@@ -83,6 +86,23 @@ class EpochDataModule(LightningDataModule, ABC):
 
     def test_dataloader(self) -> DataLoader[Batch] | list[Any]:
         return self._loader("test") if self._has("test") else []
+
+    def transfer_batch_to_device(
+        self, batch: Batch, device: torch.device, dataloader_idx: int
+    ) -> Batch:
+        """On a stream of its own, so that the copy overlaps with the step before."""
+        if device.type != "cuda":
+            return batch.to(device)
+        compute, copies = torch.cuda.current_stream(device), _copy_stream(device)
+        with torch.cuda.stream(copies):
+            moved = batch.to(device)
+        compute.wait_stream(copies)
+
+        def hand_over(tensor: torch.Tensor) -> torch.Tensor:
+            tensor.record_stream(compute)  # or its memory could be reused while the step reads it
+            return tensor
+
+        return moved._map(hand_over)
 
     def state_dict(self) -> dict[str, Any]:
         return {"fingerprints": {name: store.fingerprint for name, store in self._stores.items()}}

@@ -12,7 +12,7 @@ from hiernn.data._schema.fitted import Schema
 from hiernn.data._store.files import Store
 from hiernn.data._store.samples import IDS, TARGET, Samples, field_column, lengths_column
 from hiernn.errors import abridge
-from hiernn.ragged import Batch, Ragged
+from hiernn.ragged import Batch
 from hiernn.ragged._batch import UNLABELLED
 from hiernn.ragged._offsets import offsets_of
 
@@ -75,9 +75,8 @@ class Batcher:
                 numbers, centers[ids, None], scales[ids, None], True
             )
         if field.is_bag:
-            return Ragged(
-                torch.from_numpy(ids),
-                (torch.from_numpy(offsets_of(columns[field_column(index, "sizes")])),),
+            return torch.from_numpy(ids), torch.from_numpy(
+                offsets_of(columns[field_column(index, "sizes")])
             )
         return torch.from_numpy(ids)
 

@@ -46,6 +46,8 @@ def collate(samples: Sequence[Any], *, levels: int | None = None) -> Batch:
             )
     if len(offsets) < 2:
         raise HiernnError("No input is a sequence.")
+    if target and not len(target.values):  # empty lists imply no type
+        target.values = target.values.long()
     values = {name: column.values for name, column in columns.items()}
     return Batch(values, offsets[1:], None if target is None else target.values)
 

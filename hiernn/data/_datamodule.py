@@ -13,7 +13,7 @@ from hiernn.data._readers import is_one_table
 from hiernn.data._sampler import Sampler
 from hiernn.data._schema.fitted import Schema
 from hiernn.data._schema.layout import Layout
-from hiernn.data._splits import Split, make_splits, with_events
+from hiernn.data._splits import Split, make_splits, scored_split
 from hiernn.data._store.cache import get_store
 from hiernn.data._store.files import Store
 from hiernn.data._store.samples import Samples
@@ -33,6 +33,8 @@ class DataModule(EpochDataModule):
     Args:
         seed: decides the splits and the order of batches.
         schema: that of a trained model. Without it, one is fitted on the training samples.
+        has_own_labels: with no `train`, `labels` covers only `test`, so that its rows without
+            events are empty samples, and not those of other splits.
         predicts_next: each item's target is the next token of the first input.
     """
 
@@ -41,11 +43,12 @@ class DataModule(EpochDataModule):
         *,
         seed: int = 0,
         schema: Schema | None = None,
+        has_own_labels: bool = False,
         predicts_next: bool = False,
         **settings: Any,
     ) -> None:
         super().__init__(seed, schema, settings)
-        self._predicts_next = predicts_next
+        self._has_own_labels, self._predicts_next = has_own_labels, predicts_next
         self._splits: dict[str, Split] = {}
         self._batchers: dict[str, Batcher] = {}
         self._batched: dict[str, tuple[Samples, Sampler]] = {}
@@ -74,7 +77,8 @@ class DataModule(EpochDataModule):
             self._splits = make_splits(stores, settings, self._seed)
         else:
             self._splits = {
-                name: Split(store, with_events(store.samples)) for name, store in stores.items()
+                name: scored_split(name, store, self._has_own_labels)
+                for name, store in stores.items()
             }
         if self._schema is None:
             self._schema = fit_schema(

@@ -148,7 +148,10 @@ def _readable(values: Any, spec: FieldSpec, fitted: FittedField) -> list[str]:
             for name, (value, gap) in pairs
         ]
     if spec.kind == "bag":
-        return ["{" + _abridged(bag, tokens)[1:-1] + "}" for bag in values.to_lists()]
+        return [
+            "{" + _abridged(bag, tokens)[1:-1] + "}"
+            for bag in Ragged(values[0], values[1:]).to_lists()
+        ]
     return [tokens[index] for index in values.tolist()]
 
 

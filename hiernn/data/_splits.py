@@ -24,7 +24,7 @@ class Split:
 def make_splits(stores: Mapping[str, Store], settings: DataSettings, seed: int) -> dict[str, Split]:
     """Given "train", and perhaps "val" and "test", hold out those that are missing and asked for."""
     splits = {
-        name: Split(store, with_events(store.samples))
+        name: Split(store, _with_events(store.samples))
         for name, store in stores.items()
         if name != "train"
     }
@@ -75,7 +75,16 @@ def make_splits(stores: Mapping[str, Store], settings: DataSettings, seed: int) 
     return {name: splits[name] for name in ("train", "val", "test") if name in splits}
 
 
-def with_events(samples: Samples) -> Samples:
+def scored_split(name: str, store: Store, keeps_orphans: bool) -> Split:
+    """All of a store, to be scored with no training data at hand."""
+    samples = _with_events(store.samples)
+    if orphans := len(store.samples) - len(samples):
+        fate = "empty samples" if keeps_orphans else "left out, as belonging to training"
+        _log.info("%s: %s labels with no events are %s", name, f"{orphans:,}", fate)
+    return Split(store, store.samples if keeps_orphans else samples)
+
+
+def _with_events(samples: Samples) -> Samples:
     """Without the labels that this source has no events for."""
     return (
         samples.select(np.flatnonzero(~samples.column(ORPHAN)))

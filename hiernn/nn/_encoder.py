@@ -10,7 +10,7 @@ from torch.nn import functional
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._dropout import Dropout
 from hiernn.nn._packed import Rows, Terms
-from hiernn.ragged import Batch, FieldSpec, Ragged
+from hiernn.ragged import Batch, FieldSpec
 from hiernn.ragged._batch import UNKNOWN_TOKEN
 from hiernn.ragged._plan import Plan
 
@@ -57,11 +57,10 @@ class Encoder(nn.Module):
         if spec.kind == "vector" and spec.size == 1 and values.dim() == 1:
             values = values.unsqueeze(1)
         expected = (count, spec.size) if spec.kind == "vector" else (count,)
-        found = (
-            (len(values),)
-            if spec.kind == "bag"
-            else (values[0] if spec.kind == "measurement" else values).shape
-        )
+        if spec.kind == "bag":
+            found = (len(values[1]) - 1,)
+        else:
+            found = (values[0] if spec.kind == "measurement" else values).shape
         if found != expected and (count or found[0]):
             raise HiernnError(
                 f"Field '{spec.name}' should have shape {expected}, but has {tuple(found)}."
@@ -125,10 +124,10 @@ def _shares_lookups(ids: Tensor) -> bool:
 
 
 class _Bags(_Table):
-    def forward(self, bags: Ragged, plan: Plan | None) -> Rows:  # type: ignore[override]
-        offsets = bags.offsets[0].to(bags.values.device, non_blocking=True)
+    def forward(self, bags: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:  # type: ignore[override]
+        ids, offsets = bags
         means = functional.embedding_bag(
-            self._drop(bags.values), self.weight, offsets, include_last_offset=True
+            self._drop(ids), self.weight, offsets, include_last_offset=True
         )
         return Rows(_pack(means, plan))
 

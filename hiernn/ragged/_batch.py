@@ -27,7 +27,7 @@ class FieldSpec:
         kind: the form of its values, one for each of the `n` places at its depth.
             "token": (n) ids below `size`, where 0 is the unknown token.
             "vector": (n, size) floats.
-            "bag": a one-level `Ragged` of `n` unordered sets of token ids.
+            "bag": a pair of flat token ids and the (n + 1) offsets that divide them into sets.
             "measurement": a pair of (n) token ids that name a quantity and (n, 2) floats, which
             are its scaled value and a mark that is 1 where the value is missing.
         size: the number of tokens, or of floats.

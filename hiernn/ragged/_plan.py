@@ -17,8 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from hiernn.ragged._offsets import inverse, offsets_of, owners_of
+from hiernn.ragged._offsets import inverse, offsets_of, owners_of, ranges
 from hiernn.ragged._transfer import Transferable
 
 
@@ -69,15 +70,9 @@ class Plan(Transferable, ABC):
     @abstractmethod
     def max(self, rows: Tensor) -> Tensor: ...
 
+    @abstractmethod
     def previous(self, rows: Tensor) -> Tensor:
         """For each row, the one a step earlier in its sequence; zeros for a first step."""
-        sizes = self.step_sizes
-        firsts = int(sizes[:1].sum())
-        index = torch.arange(firsts, len(rows), device="cpu") - sizes[:-1].repeat_interleave(
-            sizes[1:]
-        )
-        earlier = rows.index_select(0, index.to(rows.device, non_blocking=True))
-        return torch.cat([rows.new_zeros(firsts, rows.shape[1]), earlier])
 
     def softmax(self, scores: Tensor) -> Tensor:
         """Weights that add up to 1 within each sequence."""
@@ -113,18 +108,22 @@ class EvenPlan(Plan):
     def max(self, rows: Tensor) -> Tensor:
         return self._grid(rows).amax(0)
 
+    def previous(self, rows: Tensor) -> Tensor:
+        return functional.pad(rows[: -self.sequences], (0, 0, self.sequences, 0))
+
     def _grid(self, rows: Tensor) -> Tensor:
         return rows.unflatten(0, (len(self.step_sizes), self.sequences))
 
 
 @dataclass(eq=False)
 class UnevenPlan(Plan):
-    """Sequences of any lengths. All but `owners` have one entry per sequence, in parent order."""
+    """Sequences of any lengths. The first three tensors have an entry for each, in parent order."""
 
     lengths: Tensor
     ranks: Tensor  # its place when the longest is first, which is also the row of its first step
     last_rows: Tensor
     owners: Tensor  # each packed row's sequence
+    earlier_rows: Tensor  # for each packed row after the first step, the row before it
 
     def sort(self, parents: Tensor) -> Tensor:
         return parents.new_empty(parents.shape).index_copy_(0, self.ranks, parents)
@@ -157,6 +156,11 @@ class UnevenPlan(Plan):
         lowest = rows.new_full((self.sequences, rows.shape[1]), -torch.inf)
         owners = self.owners.unsqueeze(1).expand_as(rows)
         return self._zero_empty(lowest.scatter_reduce(0, owners, rows, "amax"))
+
+    def previous(self, rows: Tensor) -> Tensor:
+        return functional.pad(
+            rows.index_select(0, self.earlier_rows), (0, 0, len(rows) - len(self.earlier_rows), 0)
+        )
 
     def _pick(self, rows: Tensor, index: Tensor) -> Tensor:
         if not len(rows):
@@ -191,8 +195,15 @@ def plan_uneven(starts: np.ndarray, lengths: np.ndarray, order: np.ndarray) -> U
     step_starts = offsets_of(step_sizes)
     steps = owners_of(step_starts)
     owners = order[np.arange(len(steps)) - step_starts[steps]]
-    ranks = inverse(order)
-    indices = (starts[owners] + steps, lengths, ranks, step_starts[lengths - 1] + ranks, owners)
+    ranks, earlier_rows = inverse(order), ranges(step_starts[:-2], step_sizes[1:])
+    indices = (
+        starts[owners] + steps,
+        lengths,
+        ranks,
+        step_starts[lengths - 1] + ranks,
+        owners,
+        earlier_rows,
+    )
     return UnevenPlan(torch.from_numpy(step_sizes), len(lengths), *map(torch.from_numpy, indices))
 
 

@@ -16,7 +16,11 @@ _log = logging.getLogger(__name__)
 
 
 def prepared_data(
-    config: TrainConfig, schema: Schema | None = None, folder: Path | None = None
+    config: TrainConfig,
+    schema: Schema | None = None,
+    folder: Path | None = None,
+    *,
+    has_own_labels: bool = False,
 ) -> EpochDataModule:
     """The demo's files are written under `folder`, if there is one, for the user to look at."""
     settings = dict(config.data)
@@ -44,6 +48,12 @@ def prepared_data(
                     "No data.train is given, so this is the demo, on synthetic data: %s",
                     demo["train"],
                 )
-        data = DataModule(seed=config.seed, schema=schema, predicts_next=predicts_next, **settings)
+        data = DataModule(
+            seed=config.seed,
+            schema=schema,
+            has_own_labels=has_own_labels,
+            predicts_next=predicts_next,
+            **settings,
+        )
         data.setup()
     return data

@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 
+from hiernn.data._settings import is_paths
 from hiernn.errors import HiernnError
 from hiernn.training._checkpoints import Checkpoint, read_checkpoint
 from hiernn.workflows._compose import TRAIN_TYPES
 from hiernn.workflows._config import TrainConfig
 from hiernn.workflows._data import prepared_data
-from hiernn.workflows._overrides import values_of
+from hiernn.workflows._overrides import as_arguments, values_of
 from hiernn.workflows._ranks import global_rank, on_ranks
 from hiernn.workflows._run import write_metrics
 from hiernn.workflows._stored import MACHINE_KEYS, is_true, stored_config
@@ -45,7 +46,7 @@ _TEST_ALONE = {
 
 
 def evaluate(
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | str = (),
     *,
     checkpoint: str | os.PathLike[str] | None = None,
     test: Any = None,
@@ -58,7 +59,9 @@ def evaluate(
         checkpoint: a run or a checkpoint file, if `overrides` does not name one.
         test, labels: `data.test` and `data.labels`, for when they are in memory.
     """
-    changes = values_of(overrides, _TYPES) | sources_in_memory(test=test, labels=labels)
+    changes = values_of(as_arguments(overrides), _TYPES) | sources_in_memory(
+        test=test, labels=labels
+    )
     source, output = changes.pop("checkpoint", checkpoint), changes.pop("output", None)
     if not source:
         raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
@@ -78,7 +81,9 @@ def evaluate(
 
 
 def _score(config: TrainConfig, checkpoint: Checkpoint) -> dict[str, float]:
-    data = prepared_data(config, checkpoint.schema)
+    labels = config.data.labels
+    has_own_labels = not is_paths(labels) or labels != checkpoint.config["data"].get("labels")
+    data = prepared_data(config, checkpoint.schema, has_own_labels=has_own_labels)
     with torch.random.fork_rng(devices=[]):
         module = build_module(config, data)
     if config.trainer.precision == "64-true":  # or loading would round the weights

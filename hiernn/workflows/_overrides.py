@@ -1,6 +1,7 @@
 """KEY=VALUE arguments as a user types them, checked and quoted for Hydra's stricter grammar."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from os.path import exists, expanduser
 from typing import Any, get_args, get_origin
@@ -19,6 +20,11 @@ _HYDRA_PATHS = {"hydra.run.dir": str, "hydra.sweep.dir": str}
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float)\(.*\)")
 # A comma splits unless it is inside brackets or a quoted string.
 _ELEMENT = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\[[^\]]*\]|[^,]*?)\s*(?:,|$)""")
+
+
+def as_arguments(overrides: Sequence[str] | str) -> list[str]:
+    """One string is split as a shell would split it."""
+    return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
 
 
 def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, Any]:

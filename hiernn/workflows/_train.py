@@ -1,10 +1,10 @@
 """Training: a new run, or the rest of an old one."""
 
 import logging
+import signal
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,17 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
 from hiernn.data._base import EpochDataModule
-from hiernn.data._readers.files import locate
-from hiernn.data._settings import is_paths
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import TrainingModule
 from hiernn.training._build import describe_network
 from hiernn.training._checkpoints import BEST, LAST, AtomicCheckpointIO, read_checkpoint
 from hiernn.training._referee import Referee
 from hiernn.training._saver import Saver
+from hiernn.workflows._checks import check_trainable, warn_of_idle_keys
 from hiernn.workflows._compose import TRAIN_TYPES, config_from
 from hiernn.workflows._config import SOURCES, TrainConfig, flattened
 from hiernn.workflows._data import prepared_data
-from hiernn.workflows._idle_keys import warn_of_idle_keys
-from hiernn.workflows._overrides import values_of
+from hiernn.workflows._overrides import as_arguments, values_of
 from hiernn.workflows._ranks import global_rank, on_ranks
 from hiernn.workflows._run import METRICS, Run, claimed, has_results, write_config, write_metrics
 from hiernn.workflows._stored import MACHINE_KEYS, is_true, stored_config
@@ -45,7 +43,7 @@ _RESUME_KEYS = (
 
 
 def train(
-    overrides: Sequence[str] = (),
+    overrides: Sequence[str] | str = (),
     *,
     data: Any = None,
     val: Any = None,
@@ -61,6 +59,7 @@ def train(
             they are in memory: a pandas or polars DataFrame, an Arrow table or a list of dicts.
         config_dir: a folder of your own config groups, such as `experiment/`.
     """
+    overrides = as_arguments(overrides)
     values = sources_in_memory(train=data, val=val, test=test, labels=labels)
     if any(override.startswith("resume=") for override in overrides):
         return _resume(overrides, values)
@@ -72,32 +71,6 @@ def train(
 
 def sources_in_memory(**sources: Any) -> dict[str, Any]:
     return {f"data.{key}": source for key, source in sources.items() if source is not None}
-
-
-def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
-    data = config.data
-    if data.train is None:
-        if config.task.name == "next_token":
-            raise HiernnError("task=next_token has no demo. Set data.train to a text file.")
-        given = [key for key in SOURCES if getattr(data, key) is not None]
-        for key in given + [key for key in ("inputs", "target", "id") if getattr(data, key)]:
-            raise HiernnError(
-                f"data.{key} is set, but data.train is not. Without data.train, the built-in demo runs."
-            )
-    elif config.task.name != "next_token" and (
-        not data.inputs or (needs_target and not data.target)
-    ):
-        raise HiernnError(
-            "With data.train, set data.inputs to the fields to read and data.target to the label's field."
-        )
-    sources = [source for key in (*SOURCES, "join") if is_paths(source := getattr(data, key))]
-    for pattern in chain.from_iterable(sources):
-        try:
-            locate(pattern)
-        except HiernnError as error:
-            raise HiernnError(
-                f"{error} A relative path starts from data.root, or else from the working folder."
-            ) from None
 
 
 def _resume(overrides: Sequence[str], sources: Mapping[str, Any]) -> Run:
@@ -171,6 +144,8 @@ def _fit_and_score(
             metrics = _score_best(trainer, module, data, referee, folder)
     if is_first_rank:
         write_metrics(folder / METRICS, metrics)
+    if trainer.received_sigterm:  # during the last scoring, where Lightning only notes it
+        raise Interrupted(signal.SIGTERM)
     return metrics
 
 

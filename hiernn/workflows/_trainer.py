@@ -1,5 +1,6 @@
 """Lightning's Trainer, set up the one way that training and evaluation both need."""
 
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,9 +9,9 @@ from typing import Any
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment, SLURMEnvironment
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from hiernn.errors import HiernnError
+from hiernn.errors import HiernnError, Interrupted
 from hiernn.training._progress import EpochProgress
 from hiernn.workflows._config import TrainerSettings
 from hiernn.workflows._ranks import is_launched, is_launched_by_slurm
@@ -59,6 +60,8 @@ def lightning_errors() -> Iterator[None]:
         raise HiernnError(
             f"The trainer's settings do not work: {' '.join(str(error).split())}"
         ) from None
+    except SIGTERMException:  # which would exit with status 0
+        raise Interrupted(signal.SIGTERM) from None
     except SystemExit as error:  # what Lightning makes of a KeyboardInterrupt
         if isinstance(error.__context__, KeyboardInterrupt):
             raise error.__context__ from None

@@ -36,7 +36,9 @@ def decoded_field(values, spec, fitted):
     if spec.kind == "token":
         return [tokens[index] for index in values]
     if spec.kind == "bag":
-        return [[tokens[index] for index in bag] for bag in values.to_lists()]
+        return [
+            [tokens[index] for index in bag] for bag in Ragged(values[0], values[1:]).to_lists()
+        ]
     if spec.kind == "measurement":
         return [
             (

@@ -302,3 +302,21 @@ def test_limits_on_depth_classes_and_record_size(monkeypatch):
     monkeypatch.setattr("hiernn.data._readers.files.MOST_RECORD_CHARACTERS", 100)
     with pytest.raises(HiernnError, match="line 2 reaches the limit"):
         load(write_jsonl("a.jsonl", [{"x": [1]}, {"x": [1] * 100}]), inputs="x")
+
+
+def test_quoted_numbers_are_numbers_in_a_field_named_as_an_amount():
+    records = [{"x": ["a"], "age": "31"}, {"x": ["b"], "age": "45.5"}]
+    assert [sample["age"] for sample in decoded(load(records, inputs=["x", "age"])).values()] == [
+        31,
+        45.5,
+    ]
+
+
+def test_a_typographers_punctuation_is_the_plain_one():
+    assert decoded(load([{"text": "“It’s” – so"}], inputs="text"))["0"]["text"] == [
+        '"',
+        "it's",
+        '"',
+        "-",
+        "so",
+    ]

@@ -74,6 +74,7 @@ VARIANTS = {
     ),
     "repeated header": (EVENTS.replace("no\n", "no\n" + EVENTS.splitlines()[0] + "\n"), "utf-8"),
     "trailing delimiter": (EVENTS.replace("\n", ",\n"), "utf-8"),
+    "padded with NUL": (EVENTS.replace("cart", "cart\0"), "utf-8"),
     "NA": (EVENTS.replace(",,", ",N/A,"), "utf-8"),
     "day first": (dated("%d.%m.%Y %H:%M:%S"), "utf-8"),
     "month first": (dated("%m/%d/%y %I:%M %p"), "utf-8"),
@@ -364,3 +365,23 @@ def test_a_sample_may_span_the_sorts_blocks(monkeypatch):
         str(key): {"x": [row["x"] for row in ordered if row["id"] == key]} for key in (0, 1)
     }
     assert decoded(load(rows, levels="id", order_by=["day", "slot"], inputs="x")) == expected
+
+
+def test_plain_numbers_as_times_are_pointed_out_and_never_compared_with_dates(caplog):
+    caplog.set_level("INFO")
+    events = write_text("events.csv", "id,t,x\n1,45306.25,a\n1,45307.5,b\n")
+    load(events, levels=["id", "t:1h"], inputs="x")
+    assert "plain numbers, 't', read as seconds" in caplog.text
+    labels = write_text("labels.csv", "id,as_of,y\n1,2024-01-16,0\n")
+    with pytest.raises(HiernnError, match="cannot be compared"):
+        load(events, levels="id", order_by="t", labels=labels, cutoff="as_of", inputs="x")
+
+
+def test_a_few_phrases_do_not_make_a_category_text():
+    source = write_text("events.csv", EVENTS.replace("café", "Café de la Paix"))
+    assert decoded(load(source, **KEYS))["007"]["page"][1] == ["Café de la Paix"]
+
+
+def test_an_input_with_no_values_is_refused():
+    with pytest.raises(HiernnError, match="field 'b' has no values"):
+        load(write_text("a.csv", "id,a,b\n1,x,\n1,y,NA\n"), levels="id", inputs=["a", "b"])

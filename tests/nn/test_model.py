@@ -281,7 +281,10 @@ def test_fields_projected_as_terms_equal_their_plain_concatenation(cell, order):
 
 def test_a_bag_is_the_mean_of_its_tokens():
     model = HierarchicalRNN([WORDS, FieldSpec("tags", "bag", 5, depth=0)], 3, [LevelSpec()])
-    batch = Batch({"words": torch.tensor([1, 2]), "tags": ragged([[1, 4], []], 1)}, ([0, 1, 2],))
+    batch = Batch(
+        {"words": torch.tensor([1, 2]), "tags": (torch.tensor([1, 4]), torch.tensor([0, 2, 2]))},
+        ([0, 1, 2],),
+    )
     table = model.encoders[0].fields[0].weight
     assert_close(
         model.encoders[0](batch)[0].expanded(),

@@ -101,7 +101,6 @@ def test_values_work_as_typed(argument, expected):
         ("train trainer.devices=0", "trainer.devices cannot be 0"),
         ("train trainer.accelerator=cpu trainer.devices=0,1", "trainer.devices"),
         ("train data.val=v.jsonl", "data.train is not"),
-        ("train data.train=t.jsonl", "set data.inputs"),
         ("train data.train=t.jsonl data.inputs=x data.target=y", "no file or folder"),
         ("train experiment=star", "data.root"),
         ("train small", "not KEY=VALUE"),
@@ -125,3 +124,8 @@ def test_a_misspelt_key_in_a_users_file_is_refused():
     write_text("conf/experiment/mine.yaml", "# @package _global_\nmodel: {droput: 0.1}\n")
     with pytest.raises(HiernnError, match=r"Did you mean 'model\.dropout'"):
         config_from(["experiment=mine"], "conf")
+
+
+def test_missing_inputs_are_answered_with_the_datas_fields(job, capsys):
+    assert main(["inspect", "data.train=train.jsonl"]) == 1
+    assert "The data has: id, x, y, long, file, folder." in capsys.readouterr().err

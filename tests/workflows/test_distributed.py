@@ -58,28 +58,42 @@ def test_two_ranks_equal_one_process_on_the_same_samples(awkward):
     assert_same_run("two", hiernn.train([*awkward, "data.batch_size=4"]))
 
 
-def test_two_torchrun_nodes_equal_one_process(awkward):
+def torchrun_node(node, port):
+    launcher = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}"]
+    return [*launcher, "--master-addr=127.0.0.1", f"--master-port={port}"], {}
+
+
+def slurm_node(node, port):
+    """The variables that `srun` sets."""
+    job = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "NNODES": 2, "JOB_ID": 1, "NODELIST": "127.0.0.1"}
+    own = {
+        f"SLURM_{key}": str(value)
+        for key, value in (job | {"PROCID": node, "NODEID": node, "LOCALID": 0}).items()
+    }
+    return [], own | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+
+
+@pytest.mark.parametrize("launch", [torchrun_node, slurm_node])
+def test_two_nodes_equal_one_process(awkward, launch):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    arguments = ["-m", "hiernn", "train", *awkward, "data.batch_size=16", "trainer.num_nodes=2"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    # Each node has a folder of its own, as machines with no shared disk would.
-    nodes = [
-        subprocess.Popen(
-            [*launcher, f"--node-rank={node}", *arguments, f"hydra.run.dir=node{node}"],
-            env=environment,
+    nodes = []
+    for node in (0, 1):
+        launcher, variables = launch(node, port)
+        # Each node has a folder of its own, as machines with no shared disk would.
+        arguments = [
+            *awkward,
+            "data.batch_size=16",
+            "trainer.num_nodes=2",
+            f"hydra.run.dir=node{node}",
+        ]
+        environment = os.environ | variables | {"OMP_NUM_THREADS": "1"}
+        nodes.append(
+            subprocess.Popen(
+                [sys.executable, *launcher, "-m", "hiernn", "train", *arguments], env=environment
+            )
         )
-        for node in (0, 1)
-    ]
     try:
         assert [node.wait(timeout=180) for node in nodes] == [0, 0]
     finally:

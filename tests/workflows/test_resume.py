@@ -256,3 +256,11 @@ def test_nothing_that_a_checkpoint_names_is_run_or_resolved_without_trust(job, m
     torch.save(content, "interpolation.ckpt")
     with pytest.raises(HiernnError, match=r"no file or folder .*\$\{oc.env:SECRET\}"):
         hiernn.evaluate(checkpoint="interpolation.ckpt")
+
+
+def test_sigterm_during_the_last_scoring_is_not_a_success(job, monkeypatch):
+    monkeypatch.setattr(
+        TrainingModule, "on_test_start", lambda _: os.kill(os.getpid(), signal.SIGTERM)
+    )
+    with pytest.raises(Interrupted):
+        hiernn.train(job)

@@ -191,3 +191,18 @@ def test_a_users_own_config_folder(job):
     run = hiernn.train([*job, "experiment=mine"], config_dir="my conf")
     assert "network.levels.0.rnn.weight_hh_l0" in weights(run)
     assert weights(run)["network.levels.0.rnn.weight_hh_l0"].shape == (8, 8)
+
+
+def test_labels_without_events_are_scored_only_from_the_test_datas_own_table():
+    write_text("train.csv", "id,x\n" + "".join(f"{i},a\n{i},b\n" for i in range(10)))
+    write_text("test.csv", "id,x\n10,a\n10,b\n")
+    write_text("all.csv", "id,y\n" + "".join(f"{i},{i % 2}\n" for i in range(11)))
+    write_text("own.csv", "id,y\n10,0\n11,1\n")
+    run = hiernn.train(
+        "data.train=train.csv data.levels=id data.inputs=x data.labels=all.csv data.target=y "
+        "model=small trainer.max_steps=1"
+    )
+    assert hiernn.evaluate("data.test=test.csv", checkpoint=run)["test/count"] == 1
+    assert (
+        hiernn.evaluate("data.test=test.csv data.labels=own.csv", checkpoint=run)["test/count"] == 2
+    )

@@ -113,9 +113,8 @@ class Assembly:
         ]
         blocks = self._joined(list(dict.fromkeys(wanted)))
         if self._keys:
-            blocks = Grouping(self._keys, self._order, self._by_file, self._request).nest(
-                blocks, self._own_fields, scratch
-            )
+            grouping = Grouping(self._keys, self._order, self._by_file, self._request)
+            blocks = grouping.nest(blocks, self._own_fields, scratch)
         else:
             blocks = self._named(blocks)
         if self._by_file:
@@ -133,8 +132,22 @@ class Assembly:
                 + suggest(key, self._labels.own_fields)
             )
         labels = Labels(self._labels, key, self._label_fields, self._request)
+        if self._settings.cutoff:
+            blocks = self._on_one_clock(blocks, grouping, labels)
         # A sample with no events is known only by its label, unless each sample has a file or a record.
         return labels.attach(blocks, keeps_orphans=bool(self._keys) and not self._by_file)
+
+    def _on_one_clock(
+        self, blocks: Iterable[Block], grouping: Grouping, labels: Labels
+    ) -> Iterator[Block]:
+        """A spreadsheet's day numbers, against dates, would put every event on one side of the cutoff."""
+        for block in blocks:
+            if grouping.is_ordered_by_numbers != labels.cuts_by_numbers:
+                raise HiernnError(
+                    f"One of '{self._order[0]}' and the cutoff '{self._settings.cutoff}' holds plain "
+                    "numbers and the other times, so they cannot be compared. Write both the same way."
+                )
+            yield block
 
     def _joined(self, wanted: list[str]) -> Iterator[Block]:
         available, joins = list(self._records.fields), []

@@ -53,6 +53,11 @@ class Grouping:
         timed = [*order, *(level.column for level in levels if level.count)]
         self._evidence = {name: Evidence(request.settings) for name in timed}
 
+    @property
+    def is_ordered_by_numbers(self) -> bool:
+        """Rather than by dates or times. It is known once `nest` has yielded a block."""
+        return self._evidence[self._order[0]].has_plain_numbers
+
     def nest(self, rows: Iterable[Block], kept: Sequence[str], scratch: Path) -> Iterator[Block]:
         """Blocks of samples in order of first appearance, with the fields `kept` and the samples' ids."""
         with Spool(scratch) as spool:
@@ -62,6 +67,11 @@ class Grouping:
                 spool.append(block)
             if not spool.schemas:
                 return
+            for level in self._levels:
+                if level.unit and self._evidence[level.column].has_plain_numbers:
+                    self._journal.note(
+                        f"column of plain numbers, '{level.column}', read as seconds"
+                    )
             schema = common_schema(spool.schemas, "The table")
             payload = [name for name in schema.names if name.removeprefix(ORIGIN) in ("", *kept)]
             types = pa.schema(map(schema.field, payload))

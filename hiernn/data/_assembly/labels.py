@@ -36,6 +36,7 @@ class Labels:
         if cutoff:
             column, evidence = self._table.column(cutoff), Evidence(request.settings)
             evidence.update(column.values)
+            self.cuts_by_numbers = evidence.has_plain_numbers
             self._cutoffs = evidence.as_seconds(column)
             column.refuse(np.isnan(self._cutoffs), "is missing, but it is the cutoff")
         self._table.keep_one_row_per(self._cutoffs)
@@ -92,9 +93,10 @@ class Labels:
         for level in reversed(times.lengths[:-1]):
             is_left = lengths[0] > 0
             lengths[:1] = [sum_within(is_left, level), lengths[0][is_left]]
-        columns = {SAMPLE_ID: block[SAMPLE_ID]}
-        for name in set(block.schema.names) - {SAMPLE_ID}:
-            rows = block[name]
+        columns = dict(zip(block.schema.names, block.columns, strict=True))
+        for name, rows in columns.items():
+            if not pa.types.is_list(rows.type):  # it has one value per sample
+                continue
             for _ in lengths:
                 rows = rows.flatten()
             columns[name] = nest(rows.filter(is_kept), lengths)

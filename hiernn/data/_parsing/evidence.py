@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, is_text
+from hiernn.data._blocks import Column, is_text, to_numpy
 from hiernn.data._parsing.missing import without_missing
 from hiernn.data._parsing.numbers import NumberEvidence, parse_numbers
 from hiernn.data._parsing.times import TimeEvidence, parse_times
@@ -25,6 +25,7 @@ class Evidence:
         self.has_fractional_float = False
         self.distinct: set[object] = set()  # up to a limit
         self.word_breaks = 0
+        self.phrases = 0  # values of several words
         self.numbers = NumberEvidence()
         self.times = TimeEvidence()
 
@@ -45,9 +46,9 @@ class Evidence:
 
     def _update_text(self, texts: pa.Array) -> None:
         distinct, counts = pc.value_counts(texts).flatten()
-        self.word_breaks += pc.sum(
-            pc.multiply(pc.count_substring_regex(distinct, _WORD_BREAK), counts)
-        ).as_py()
+        breaks = to_numpy(pc.count_substring_regex(distinct, _WORD_BREAK))
+        self.word_breaks += int(breaks @ to_numpy(counts))
+        self.phrases += int((breaks > 0) @ to_numpy(counts))
         cells = without_missing(distinct, self._settings.missing, is_numeric=True).drop_null()
         self.has_negative |= pc.starts_with(cells, "-").true_count > 0
         numbers_before = self.numbers.numbers
@@ -75,6 +76,10 @@ class Evidence:
         return parse_numbers(
             column, self._settings.decimal or self.numbers.decimal, self._settings.missing
         )
+
+    @property
+    def has_plain_numbers(self) -> bool:
+        return self.present > 0 and self.is_numeric
 
     def as_seconds(self, column: Column) -> np.ndarray:
         """Times in seconds, or numbers as they are."""

@@ -16,6 +16,14 @@ _ABBREVIATION = r"\b((?:Mr|Mrs|Ms|Dr|Prof|St|Jr|vs|e\.g|i\.e|al|Fig|[A-HJ-Z])\.)
 _SENTENCE_END = r"""([.!?…]+["'”)\]]*)[ \t]+|([。\x{ff01}\x{ff1f}]+)"""
 # Anything that is not part of a word is a token of its own, as is each Chinese or Japanese sign.
 _SYMBOL = r"([^\pL\pN\pM\s]|\p{Han}|\p{Hiragana}|\p{Katakana})"
+_INTO_WORDS = (
+    (r"[\x{2018}\x{2019}]", "'"),
+    ("[“”]", '"'),
+    (r"[\x{2010}-\x{2014}]", "-"),
+    (r"\x00", ""),
+    (_SYMBOL, r" \1 "),
+    (r"(\pL) ' (\pL)", r"\1'\2"),  # an apostrophe within a word stays in it
+)
 
 
 def tokenize(texts: pa.Array, steps: Sequence[str]) -> tuple[pa.Array, list[np.ndarray]]:
@@ -37,19 +45,15 @@ def _sentences(texts: pa.Array) -> _Split:
 
 
 def _words(texts: pa.Array) -> _Split:
-    """Lower-cased. A typographer's quotes and apostrophes count as the plain ones."""
+    """Lower-cased. A typographer's quotes and dashes count as the plain ones."""
     chunks, lengths = _non_blank(
         pc.utf8_split_whitespace(pc.replace_substring_regex(texts, _LINE_BREAK, " "))
     )
     # The costly patterns run once for each distinct chunk, not for each occurrence.
     encoded = chunks.dictionary_encode()
-    distinct = pc.replace_substring_regex(
-        pc.utf8_lower(encoded.dictionary), r"[\x{2018}\x{2019}]", "'"
-    )
-    distinct = pc.replace_substring_regex(
-        pc.replace_substring_regex(distinct, "[“”]", '"'), _SYMBOL, r" \1 "
-    )
-    distinct = pc.replace_substring_regex(distinct, r"(\pL) ' (\pL)", r"\1'\2")
+    distinct = pc.utf8_lower(encoded.dictionary)
+    for pattern, replacement in _INTO_WORDS:
+        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     words, counts = _non_blank(pc.utf8_split_whitespace(distinct).take(encoded.indices))
     return words, sum_within(counts, lengths)
 

@@ -19,6 +19,9 @@ from hiernn.data._settings import loosely
 from hiernn.errors import HiernnError
 
 _DELIMITERS = (",", "\t", ";", "|")
+_PADDING = (
+    " \t\n\r\0\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}"
+)
 _LINES_PEEKED = 50
 _BLOCK_CHARACTERS = 1 << 20
 
@@ -66,8 +69,8 @@ class DelimitedReader:
         base, rows = self._journal.open(path), self._rows()
         while numbered := list(islice(rows, 1 + _BLOCK_CHARACTERS // self._line_size)):
             columns = {
-                name: pc.utf8_trim_whitespace(
-                    pa.array([row[position] for _, row in numbered], UNTYPED)
+                name: pc.utf8_trim(
+                    pa.array([row[position] for _, row in numbered], UNTYPED), _PADDING
                 )
                 for name, position in positions.items()
             }

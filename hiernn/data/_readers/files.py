@@ -186,7 +186,9 @@ class TextFile:
             for mark, encoding in _MARKS:
                 if piece.startswith(mark):
                     return encoding
-            if b"\0" in piece[:200]:
+            if piece[:200].count(0) > len(piece[:200]) / 8 or re.search(
+                rb"\0[\1-\7]|[\1-\7]\0", piece[:200]
+            ):
                 return self._wide_encoding(piece[:200])
             # Windows-1252 text hardly ever holds a valid multi-byte sequence, so a file with
             # any of those is UTF-8 with damage, which reading it will report.

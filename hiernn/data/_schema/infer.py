@@ -29,7 +29,7 @@ def infer_layout(
     survey: Survey, settings: ReadingSettings, table_levels: Sequence[str], source: str
 ) -> Layout:
     for name, field in survey.fields.items():
-        if not field.evidence.present and (name == settings.target or len(settings.inputs) == 1):
+        if not field.evidence.present:
             raise HiernnError(
                 f"{source}: field '{name}' has no values. Check its name, and any key that it is joined on."
             )
@@ -80,12 +80,18 @@ def _kinds(survey: Survey, settings: ReadingSettings) -> dict[str, Kind]:
 def _guess_kind(name: str, evidence: Evidence, settings: ReadingSettings) -> Kind:
     if evidence.is_time:
         return "time"
-    if not evidence.present or pa.bool_() in evidence.types:
+    if pa.bool_() in evidence.types:
         return "category"
-    if pa.string() in evidence.types or not evidence.is_numeric:
-        breaks = evidence.word_breaks / evidence.present
+    # A format with types has said that its strings are strings; only the field's name can gainsay it.
+    is_quoted = pa.string() in evidence.types and not _is_named(name, f"{_AMOUNTS}|{_TIMES}")
+    if is_quoted or not evidence.is_numeric:
+        breaks, phrases = (
+            count / evidence.present for count in (evidence.word_breaks, evidence.phrases)
+        )
         is_alone = len(settings.inputs) == 1
-        is_prose = breaks >= 3 or (breaks > 0.2 and (evidence.is_mostly_distinct or is_alone))
+        is_prose = breaks >= 3 or (
+            phrases > 0.2 if is_alone else phrases >= 0.5 and evidence.is_mostly_distinct
+        )
         return (
             "text"
             if is_prose or _is_named(name, _TEXTS) or (is_alone and settings.tokenize)

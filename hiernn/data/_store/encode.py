@@ -129,6 +129,8 @@ class BlockEncoder:
         elif field.kind in ("category", "measurement"):
             self._add_codes(codes, extent, self._names(self._open(field.name, field.depth)))
         if field.kind == "time":
+            if evidence.has_plain_numbers:
+                self._journal.notes[f"column of plain numbers, '{field.name}', read as seconds"] = 1
             self._add_numbers(
                 numbers,
                 extent,

@@ -1,0 +1,72 @@
+"""Checks of a config against its data: before it is read, and after."""
+
+import logging
+from collections.abc import Sequence
+from itertools import chain
+
+from hiernn.data._base import EpochDataModule
+from hiernn.data._blocks import Journal
+from hiernn.data._readers import Records
+from hiernn.data._readers.files import locate
+from hiernn.data._readers.request import Request
+from hiernn.data._settings import is_paths
+from hiernn.errors import HiernnError, abridge
+from hiernn.training._build import level_names
+from hiernn.workflows._config import SOURCES, TrainConfig
+
+_log = logging.getLogger(__name__)
+
+
+def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
+    data, predicts_next = config.data, config.task.name == "next_token"
+    if data.train is None:
+        if predicts_next:
+            raise HiernnError("task=next_token has no demo. Set data.train to a text file.")
+        given = [key for key in SOURCES if getattr(data, key) is not None]
+        for key in given + [key for key in ("inputs", "target", "id") if getattr(data, key)]:
+            raise HiernnError(
+                f"data.{key} is set, but data.train is not. Without data.train, the built-in demo runs."
+            )
+        return
+    sources = [source for key in (*SOURCES, "join") if is_paths(source := getattr(data, key))]
+    for pattern in chain.from_iterable(sources):
+        try:
+            locate(pattern)
+        except HiernnError as error:
+            raise HiernnError(
+                f"{error} A relative path starts from data.root, or else from the working folder."
+            ) from None
+    if not predicts_next and (not data.inputs or (needs_target and not data.target)):
+        fields = Records(data.train, Request(data, Journal(), [])).fields
+        raise HiernnError(
+            "Set data.inputs to the fields to read, and data.target to the label's field. "
+            f"The data has: {abridge((field[:40] for field in fields), 30)}."
+        )
+
+
+def warn_of_idle_keys(given: Sequence[str], config: TrainConfig, data: EpochDataModule) -> None:
+    schema, has_validation = data.schema, bool(data.val_dataloader())
+    levels = f"the data has {schema.levels} level{'s' * (schema.levels > 1)}"
+    idle = {
+        f"model.{name}.": levels
+        for name in ("inner", "middle")
+        if name not in level_names(schema.levels)
+    }
+    conditions = {
+        "model.bridge.": (schema.levels == 1, levels),
+        "model.head.pool": (schema.target_depth > 0, "labels are not per sample"),
+        "model.embedding_size": (
+            all(spec.kind == "vector" for spec in schema.field_specs),
+            "every input is numeric",
+        ),
+        "data.val_fraction": (
+            config.data.val is not None or config.data.train is None,
+            "there is validation data",
+        ),
+        "early_stopping.": (not has_validation, "there is no validation data"),
+        "task.monitor": (not has_validation, "there is no validation data"),
+    }
+    idle |= {prefix: reason for prefix, (holds, reason) in conditions.items() if holds}
+    for key in given:
+        for reason in (reason for prefix, reason in idle.items() if key.startswith(prefix)):
+            _log.warning("%s has no effect: %s.", key, reason)
