@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hiernn.errors import HiernnError
+    from hiernn.inference import load
     from hiernn.ragged import Batch, FieldSpec, Ragged
     from hiernn.workflows import evaluate, train
 
-__all__ = ["Batch", "FieldSpec", "HiernnError", "Ragged", "evaluate", "train"]
+__all__ = ["Batch", "FieldSpec", "HiernnError", "Ragged", "evaluate", "load", "train"]
 
 # Each name is imported on first use, so that nobody waits for a library that they do not need.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "HiernnError": "errors",
     "Ragged": "ragged",
     "evaluate": "workflows",
+    "load": "inference",
     "train": "workflows",
 }
 

@@ -1,6 +1,7 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing files that are safe to open: whole or not at all, and with text that stays text."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,3 +33,14 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def inert(cell: object) -> object:
+    """A CSV cell that a spreadsheet will not run as a formula. Numbers stay as they are."""
+    if (
+        isinstance(cell, str)
+        and re.match(r"\s*[=+@-]", cell)
+        and not re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", cell)
+    ):
+        return f"'{cell}"
+    return cell

@@ -25,6 +25,10 @@ hiernn train --cfg job                             every key and its value""",
         "score a checkpoint on test data",
         "hiernn evaluate checkpoint=RUN_OR_FILE [data.test=PATH] [output=metrics.json]",
     ),
+    "predict": (
+        "write a checkpoint's predictions to .jsonl, .csv or .parquet",
+        "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv",
+    ),
     "generate": (
         "continue a prompt with a next-token model",
         "hiernn generate checkpoint=RUN_OR_FILE prompt=TEXT length=200 [temperature=0.8] [top_k=20] [seed=0]",

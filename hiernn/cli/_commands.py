@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from hiernn import workflows
-from hiernn.workflows import _generate, _inspect, _sweep
+from hiernn.workflows import _generate, _inspect, _predict, _sweep
 from hiernn.workflows._compose import config_from
 from hiernn.workflows._leaderboard import Leaderboard
 from hiernn.workflows._ranks import global_rank
@@ -38,6 +38,11 @@ def evaluate(options: Namespace) -> int:
     metrics = workflows.evaluate(options.overrides)
     if global_rank() == 0:
         _print_metrics(metrics)
+    return 0
+
+
+def predict(options: Namespace) -> int:
+    print(f"The predictions are in {_predict.predict(options.overrides)}.")
     return 0
 
 

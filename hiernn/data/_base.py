@@ -26,11 +26,9 @@ _copy_stream = cache(torch.cuda.Stream)
 class EpochDataModule(LightningDataModule, ABC):
     def __init__(self, seed: int, schema: Schema | None, settings: Mapping[str, Any]) -> None:
         super().__init__()
-        self._settings, self._seed, self._schema = (
-            validated(DataSettings, settings, "data"),
-            seed,
-            schema,
-        )
+        self._settings = validated(DataSettings, settings, "data")
+        self._seed = seed
+        self._schema = schema
         self._stores: dict[str, Store] = {}
         self._is_resuming = False
         if self._settings.train is None and (schema is None or self._settings.test is None):
@@ -73,10 +71,8 @@ class EpochDataModule(LightningDataModule, ABC):
             raise HiernnError("There is no training data: data.train is not set.")
         done = 0
         if self.trainer and self._is_resuming:  # it has counted the batches that its epoch has had
-            done, self._is_resuming = (
-                self.trainer.fit_loop.epoch_loop.batch_progress.current.completed,
-                False,
-            )
+            done = self.trainer.fit_loop.epoch_loop.batch_progress.current.completed
+            self._is_resuming = False
         if epoch is None:
             epoch = self.trainer.current_epoch if self.trainer else 0
         return self._loader("train", epoch, done)

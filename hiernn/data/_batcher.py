@@ -1,15 +1,15 @@
 """From a store's samples to a model's batch, with no loop over items."""
 
 import logging
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 
-from hiernn.data._fit import count_codes, count_missing, token_ids
+from hiernn.data._fit import count_entries, count_missing, token_ids
 from hiernn.data._schema.fitted import Schema
-from hiernn.data._store.files import Store
 from hiernn.data._store.samples import IDS, TARGET, Samples, field_column, lengths_column
 from hiernn.errors import abridge
 from hiernn.ragged import Batch
@@ -26,15 +26,15 @@ class Batcher:
         classes: the schema's, and then any labels of this store that training never saw.
     """
 
-    def __init__(self, store: Store, schema: Schema) -> None:
-        self._store, self._schema = store, schema
+    def __init__(self, dictionaries: Mapping[str, list[str]], schema: Schema) -> None:
+        self._schema = schema
         self._ids = {
-            index: token_ids(store.dictionaries[column], fitted.vocabulary)
+            index: token_ids(dictionaries[column], fitted.vocabulary)
             for index, fitted in enumerate(schema.fitted)
-            if (column := field_column(index, "codes")) in store.dictionaries
+            if (column := field_column(index, "codes")) in dictionaries
         }
         self._scaling = [np.array([fitted.centers, fitted.scales]) for fitted in schema.fitted]
-        labels = store.dictionaries.get(TARGET, [])
+        labels = self._labels = dictionaries.get(TARGET, [])
         self.classes = list(dict.fromkeys([*schema.classes, *sorted(labels)]))
         index_of = {name: index for index, name in enumerate(self.classes)}
         self._class_ids = np.array([*map(index_of.__getitem__, labels), UNLABELLED])
@@ -83,26 +83,31 @@ class Batcher:
     def warn_of_surprises(self, name: str, samples: Samples) -> None:
         """Say what these samples hold that training did not prepare the model for."""
         if TARGET in samples.columns:
-            counts = count_codes(self._store, samples, TARGET)
+            counts = count_entries(samples, TARGET, len(self._labels))
             unseen = np.flatnonzero((self._class_ids >= len(self._schema.classes)) & (counts > 0))
             if len(unseen):
-                labels = abridge(repr(self._store.dictionaries[TARGET][code]) for code in unseen)
+                labels = abridge(repr(self._labels[code]) for code in unseen)
                 _log.warning(
                     "%s has %d targets whose label is not in training (%s). They count as "
                     "errors, and are left out of the loss.",
                     *(name, counts[unseen].sum(), labels),
                 )
-        for index, (field, fitted) in enumerate(
-            zip(self._schema.layout.fields, self._schema.fitted, strict=True)
-        ):
-            is_unmarked = index not in self._ids and not fitted.marks_missing
-            if is_unmarked and (gaps := count_missing(samples, field_column(index, "numbers"))):
-                _log.warning(
-                    "%s has %d missing values of '%s', but training had none. They get its median.",
-                    name,
-                    gaps,
-                    field.name,
-                )
+        for field, gaps in self.unmarked_gaps(samples).items():
+            _log.warning(
+                "%s has %d missing values of '%s', but training had none. They get its median.",
+                name,
+                gaps,
+                field,
+            )
+
+    def unmarked_gaps(self, samples: Samples) -> dict[str, int]:
+        """The missing numbers of each field that has no flag to mark them with."""
+        gaps = {
+            field.name: count_missing(samples, field_column(index, "numbers"))
+            for index, field in enumerate(self._schema.layout.fields)
+            if index not in self._ids and not self._schema.fitted[index].marks_missing
+        }
+        return {name: count for name, count in gaps.items() if count}
 
 
 def _next_tokens(ids: torch.Tensor, items: np.ndarray) -> torch.Tensor:

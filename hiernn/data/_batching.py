@@ -60,11 +60,9 @@ def training_samples(samples: Samples, schema: Schema, settings: DataSettings) -
 
 
 def training_sampler(samples: Samples, settings: DataSettings, seed: int) -> Sampler:
-    items, batch_size, max_items = (
-        samples.counts(samples.levels),
-        settings.batch_size,
-        settings.max_items,
-    )
+    items = samples.counts(samples.levels)
+    batch_size = settings.batch_size
+    max_items = settings.max_items
     if batch_size is None and max_items is None:
         batch_size = int(np.clip(len(samples) // _FEWEST_STEPS, _SMALLEST_BATCH, _USUAL_BATCH))
         if np.sort(items)[-batch_size:].sum() > _USUAL_MAX_ITEMS:

@@ -99,10 +99,8 @@ class Column:
                     index, f"has a list of {lengths[index]} where {like} has {expected[index]}"
                 )
             is_kept = np.repeat(is_given, expected)
-            children, lengths = (
-                children.take(pa.array(is_kept.cumsum() - 1, mask=~is_kept)),
-                expected,
-            )
+            children = children.take(pa.array(is_kept.cumsum() - 1, mask=~is_kept))
+            lengths = expected
         return replace(self, values=children, lengths=(*self.lengths, lengths))
 
     def refuse(self, is_bad: np.ndarray | pa.Array, reason: str) -> None:

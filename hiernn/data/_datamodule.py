@@ -9,7 +9,7 @@ from hiernn.data._batching import evaluation_sampler, training_sampler, training
 from hiernn.data._describe import detail, summarize
 from hiernn.data._fit import fit_schema
 from hiernn.data._loader import Batches
-from hiernn.data._readers import is_one_table
+from hiernn.data._readers import with_implied_levels
 from hiernn.data._sampler import Sampler
 from hiernn.data._schema.fitted import Schema
 from hiernn.data._schema.layout import Layout
@@ -85,7 +85,7 @@ class DataModule(EpochDataModule):
                 stores["train"], self._splits["train"].samples, settings, self._predicts_next
             )
         for name, split in self._splits.items():
-            self._batchers[name] = Batcher(split.store, self._schema)
+            self._batchers[name] = Batcher(split.store.dictionaries, self._schema)
             if name == "train":
                 samples = training_samples(split.samples, self._schema, settings)
                 self._batched[name] = samples, training_sampler(samples, settings, self._seed)
@@ -95,12 +95,10 @@ class DataModule(EpochDataModule):
         return {name: split.store for name, split in self._splits.items()}
 
     def _store(self, name: str, source: Any, layout: Layout | None) -> Store:
-        changes: dict[str, Any] = {} if name == "train" else {"split_by": None}
-        if (
-            layout and not self._settings.levels and is_one_table(source)
-        ):  # one file of a folder's kind
-            changes["levels"] = [level for level in layout.table_levels if level == "file"]
-        return get_store(source, self._settings.model_copy(update=changes), layout)
+        settings = with_implied_levels(source, self._settings, layout)
+        if name != "train":
+            settings = settings.model_copy(update={"split_by": None})
+        return get_store(source, settings, layout)
 
     def _batches(self, split: str, epoch: int, rank: int, world_size: int) -> Batches:
         samples, sampler = self._batched[split]

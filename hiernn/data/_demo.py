@@ -12,7 +12,9 @@ from typing import Any
 
 from hiernn._files import write_text
 
-_SIZES = {"train": 3_000, "val": 400, "test": 600}
+DEMO_FIELDS = {"inputs": "sentences", "target": "label", "id": "id"}
+
+_SIZES = {"train": 2_000, "val": 400, "test": 600}
 _FILLERS = (
     "we they I saw heard met found left then later again today slowly quietly near behind under "
     "the a an old new small green garden river house road market bridge door window tree hill"
@@ -26,7 +28,7 @@ def write_demo(folder: Path) -> dict[str, Any]:
     for name, size in _SIZES.items():
         records = ({"id": f"{name}-{number}", **_diary(generator)} for number in range(size))
         write_text(paths[name], "".join(json.dumps(record) + "\n" for record in records))
-    return {**paths, "inputs": "sentences", "target": "label", "id": "id"}
+    return {**paths, **DEMO_FIELDS}
 
 
 def _diary(generator: random.Random) -> dict[str, Any]:
@@ -34,8 +36,8 @@ def _diary(generator: random.Random) -> dict[str, Any]:
         return sorted(generator.sample(range(count), 2))
 
     sentences = [
-        generator.choices(_FILLERS.split(), k=generator.randint(2, 12))
-        for _ in range(generator.randint(3, 9))
+        generator.choices(_FILLERS.split(), k=generator.randint(2, 9))
+        for _ in range(generator.randint(3, 7))
     ]
     animals, weathers = generator.sample(["cat", "dog"], 2), generator.sample(["rain", "sun"], 2)
     sentence = generator.choice(sentences)

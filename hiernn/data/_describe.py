@@ -25,7 +25,7 @@ def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
     levels = schema.levels
     for name, split in splits.items():
         counts = (
-            f"{split.samples.counts(depth).sum():,} {_node(depth, levels)}s"
+            f"{split.samples.counts(depth).sum():,} {node_name(depth, levels)}s"
             for depth in range(levels + 1)
         )
         unlabelled = (
@@ -39,11 +39,14 @@ def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
     for field, fitted, spec in zip(
         schema.layout.fields, schema.fitted, schema.field_specs, strict=True
     ):
-        yield f"input '{field.name}': {_type(field, fitted, schema)}, per {_node(spec.depth or 0, levels)}"
+        yield (
+            f"input '{field.name}': {_type(field, fitted, schema)}, per "
+            f"{node_name(spec.depth or 0, levels)}"
+        )
     if schema.layout.target:
         yield (
             f"target '{schema.layout.target.name}': {len(schema.classes):,} classes, per "
-            f"{_node(schema.target_depth, levels)}"
+            f"{node_name(schema.target_depth, levels)}"
         )
 
 
@@ -59,14 +62,14 @@ def detail(schema: Schema, train: Split, batched: Samples, sampler: Sampler) -> 
             else []
         )
         listed = ", ".join(f"{figure:,}" for figure in figures)
-        yield f"  {_node(depth + 1, levels)}s per {_node(depth, levels)}: {listed}"
+        yield f"  {node_name(depth + 1, levels)}s per {node_name(depth, levels)}: {listed}"
     if schema.layout.target:
         yield "\nClasses in train"
         yield from _balance(train)
     yield "\nA sample, as the model sees it"
     first = int(np.argmin(np.where(samples.counts(levels) > 0, samples.spans["0"].starts, np.inf)))
     yield from _sample(
-        Batcher(train.store, schema)(samples.select(slice(first, first + 1))), schema
+        Batcher(train.store.dictionaries, schema)(samples.select(slice(first, first + 1))), schema
     )
     yield (
         "\nPadding each batch to its longest sequences would hold "
@@ -74,7 +77,7 @@ def detail(schema: Schema, train: Split, batched: Samples, sampler: Sampler) -> 
     )
 
 
-def _node(depth: int, levels: int) -> str:
+def node_name(depth: int, levels: int) -> str:
     return "sample" if depth == 0 else "item" if depth == levels else "sub" * (depth - 1) + "group"
 
 
@@ -102,10 +105,8 @@ def _lengths(samples: Samples, depth: int) -> np.ndarray:
 
 
 def _balance(train: Split) -> Iterator[str]:
-    counts, names = (
-        count_codes(train.store, train.samples, TARGET)[:-1],
-        train.store.dictionaries[TARGET],
-    )
+    counts = count_codes(train.store, train.samples, TARGET)[:-1]
+    names = train.store.dictionaries[TARGET]
     ranked = sorted(
         (-count, name) for count, name in zip(counts.tolist(), names, strict=True) if count
     )

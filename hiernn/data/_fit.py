@@ -64,7 +64,11 @@ def fit_schema(store: Store, train: Samples, settings: DataSettings, predicts_ne
 
 def count_codes(store: Store, samples: Samples, column: str) -> np.ndarray:
     """How often each entry of the column's dictionary occurs; and last, how often none does."""
-    counts = np.zeros(len(store.dictionaries[column]) + 1, np.int64)
+    return count_entries(samples, column, len(store.dictionaries[column]))
+
+
+def count_entries(samples: Samples, column: str, entries: int) -> np.ndarray:
+    counts = np.zeros(entries + 1, np.int64)
     for piece in _in_file_order(samples).pieces():
         counts += np.roll(np.bincount(piece.column(column) + 1, minlength=len(counts)), -1)
     return counts

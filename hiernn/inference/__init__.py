@@ -1,1 +1,5 @@
 """Using a trained model."""
+
+from hiernn.inference._predictor import Predictor, load
+
+__all__ = ["Predictor", "load"]

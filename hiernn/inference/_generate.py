@@ -78,11 +78,9 @@ def continue_text(
             "The model has never seen %s, and reads each as unknown.", abridge(map(repr, unknown))
         )
 
-    stepper, generator, previous = (
-        TokenStepper(network, schema),
-        torch.Generator().manual_seed(seed),
-        tokens[-1],
-    )
+    stepper = TokenStepper(network, schema)
+    generator = torch.Generator().manual_seed(seed)
+    previous = tokens[-1]
     yield prompt.rstrip(" ") if unit == "words" else prompt
     for token in ids[:-1]:
         stepper.read(token)

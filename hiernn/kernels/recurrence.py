@@ -102,10 +102,8 @@ def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
 
             for sequence in range(block, end):
                 row = (start + sequence, direction)
-                h, c = (
-                    address(hidden, (direction, sequence)),
-                    address(memory, (direction, sequence)),
-                )
+                h = address(hidden, (direction, sequence))
+                c = address(memory, (direction, sequence))
                 recurrent = address(products, (sequence - block,))
                 keep = address(kept, row) if len(kept) else address(products, (BLOCK,))
                 if sequence >= carrying:
@@ -147,10 +145,8 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
             end, turn = min(block + BLOCK, last, running), turn + 1
             for sequence in range(block, end):
                 row = (start + sequence, direction)
-                dh, dc = (
-                    address(hidden, (direction, sequence)),
-                    address(memory, (direction, sequence)),
-                )
+                dh = address(hidden, (direction, sequence))
+                dc = address(memory, (direction, sequence))
                 if len(outputs):
                     add_row(dh, address(outputs, row), size)
                 if len(peaks):
@@ -168,10 +164,8 @@ def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None
                 else:
                     cells.rnn_backward(address(gates, row), dh, size, cell == cells.RNN_RELU)
 
-            gradients, count = (
-                address(gates, (start + block, direction)),
-                min(end, carrying) - block,
-            )
+            gradients = address(gates, (start + block, direction))
+            count = min(end, carrying) - block
             times_panels(
                 address(products, (0,)),
                 gradients,

@@ -30,11 +30,9 @@ def share_out(starts: np.ndarray, directions: int, parts: int) -> np.ndarray:
             parts > 1 and cost + length / 2 >= budget + _STEP_COST * length / 2
         ):
             for direction in range(directions):
-                shares[count, 0], shares[count, 1], shares[count, 2] = (
-                    direction,
-                    first,
-                    sequence + 1,
-                )
+                shares[count, 0] = direction
+                shares[count, 1] = first
+                shares[count, 2] = sequence + 1
                 count += 1
             first, parts = sequence + 1, parts - 1
     return shares[:count]

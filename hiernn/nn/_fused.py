@@ -14,8 +14,9 @@ from hiernn.errors import HiernnError
 from hiernn.kernels import cells
 from hiernn.kernels.recurrence import Layer
 from hiernn.nn import _buffers, _ops
-from hiernn.nn._packed import Outputs, Rows, Terms, Wanted
-from hiernn.ragged._offsets import offsets_of, ranges
+from hiernn.nn._packed import Call, Outputs, Rows, Wanted
+from hiernn.nn._second_order import differentiable_backward
+from hiernn.ragged._offsets import offsets_of
 
 _CELLS = {
     "LSTM": cells.LSTM,
@@ -25,17 +26,6 @@ _CELLS = {
 }
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 _MOST_STEPS_POOLED = 2**24  # the step of a maximum is kept as a float32
-
-
-class _Call(NamedTuple):
-    """The arguments that have no gradient."""
-
-    mode: str
-    step_sizes: Tensor
-    terms: Terms | None
-    state_shape: tuple[int, int, int]
-    wanted: Wanted
-    wants_gradients: bool
 
 
 class _Tape(NamedTuple):
@@ -71,7 +61,7 @@ def fused_layer(
     wants_gradients = torch.is_grad_enabled() and any(
         tensor.requires_grad for tensor in (rows.values, *state, *weights)
     )
-    call = _Call(mode, step_sizes, rows.terms, state_shape, wanted, wants_gradients)
+    call = Call(mode, step_sizes, rows.terms, state_shape, wanted, wants_gradients)
     hidden, memory = (*state, None, None)[:2]
     steps, hidden, memory, maxima = _FusedLayer.apply(call, rows.values, hidden, memory, *weights)
     final = [hidden, memory] if mode == "LSTM" else [hidden]
@@ -102,7 +92,7 @@ class _FusedLayer(torch.autograd.Function):
     """From (inputs, hidden, memory, *weights) to (steps, hidden, memory, maxima)."""
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, *arguments: Any) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, call: Call, *arguments: Any) -> tuple[Tensor, ...]:
         results, tape = _forward(call, arguments)
         ctx.call, ctx.tape_is_spent = call, False
         ctx.set_materialize_grads(False)
@@ -114,7 +104,7 @@ class _FusedLayer(torch.autograd.Function):
         saved, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
         tape, arguments = _Tape(*saved[:4]), saved[4:]
         if torch.is_grad_enabled():  # create_graph=True
-            return None, *_differentiable_backward(ctx.call, arguments, gradients, needed)
+            return None, *differentiable_backward(ctx.call, arguments, gradients, needed)
         if ctx.tape_is_spent:  # retain_graph=True: the last backward wrote over the tape
             _, tape = _forward(ctx.call, arguments)
         ctx.tape_is_spent = True
@@ -124,7 +114,7 @@ class _FusedLayer(torch.autograd.Function):
         )
 
 
-def _forward(call: _Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...], _Tape]:
+def _forward(call: Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...], _Tape]:
     inputs, hidden, memory, *weights = arguments
     directions, sequences, size = call.state_shape
     input_weights, recurrent_weights, *biases = _by_role(weights, directions)
@@ -163,7 +153,7 @@ def _forward(call: _Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...],
 
 
 def _backward(
-    call: _Call,
+    call: Call,
     tape: _Tape,
     arguments: Sequence[Any],
     gradients: Sequence[Tensor | None],
@@ -212,61 +202,8 @@ def _backward(
     ]
 
 
-def _differentiable_backward(
-    call: _Call,
-    arguments: Sequence[Any],
-    gradients: Sequence[Tensor | None],
-    needed: Sequence[bool],
-) -> list[Tensor | None]:
-    """The same gradients from torch's own layer, which can be differentiated again."""
-    # Views keep gradients apart where one argument was computed from, or is, another.
-    arguments = [None if tensor is None else tensor.view_as(tensor) for tensor in arguments]
-    pairs = [
-        pair
-        for pair in zip(_torch_forward(call, arguments), gradients, strict=True)
-        if pair[1] is not None and pair[1].numel()
-    ]
-    results, d_results = zip(*pairs, strict=True)
-    sources = [tensor for tensor, need in zip(arguments, needed, strict=True) if need]
-    found = iter(
-        torch.autograd.grad(results, sources, d_results, create_graph=True, allow_unused=True)
-    )
-    return [next(found) if need else None for need in needed]
-
-
-def _torch_forward(call: _Call, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
-    inputs, hidden, memory, *weights = arguments
-    (directions, sequences, size), running = call.state_shape, int(call.step_sizes[0])
-    state = [
-        inputs.new_zeros(call.state_shape) if part is None else part for part in (hidden, memory)
-    ]
-    initial = [part[:, :running] for part in state]
-    packed = (
-        Rows(inputs, call.terms).expanded(),
-        call.step_sizes,
-        initial if call.mode == "LSTM" else initial[0],
-    )
-    options = {
-        "has_biases": len(weights) == 4 * directions,
-        "num_layers": 1,
-        "dropout": 0.0,
-        "train": True,
-        "bidirectional": directions == 2,
-    }
-    steps, *final = getattr(torch, call.mode.lower())(*packed, weights, **options)
-    for index, part in enumerate(final):
-        state[index] = torch.cat([part, state[index][:, running:]], 1)
-
-    sizes = call.step_sizes.numpy()
-    owners = torch.from_numpy(ranges(np.zeros_like(sizes), sizes)).unsqueeze(1).expand_as(steps)
-    maxima = steps.new_full((sequences, directions * size), -torch.inf).scatter_reduce(
-        0, owners, steps, "amax"
-    )
-    return steps, *state, maxima.unflatten(1, (directions, size)).transpose(0, 1)
-
-
 def _layer(
-    call: _Call,
+    call: Call,
     has_state: bool,
     panels: np.ndarray,
     tape: _Tape,
@@ -298,7 +235,7 @@ def _by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor
     return [weights[role::roles] for role in range(roles)]
 
 
-def _working_state(call: _Call, *parts: Tensor | None) -> list[Tensor]:
+def _working_state(call: Call, *parts: Tensor | None) -> list[Tensor]:
     """Copies for the kernels to update in place."""
     copies = [_buffers.empty(*call.state_shape) for _ in parts]
     return [

@@ -1,6 +1,6 @@
 """The hierarchical RNN: encoder, inner RNN, bridge, outer RNN, head."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -67,33 +67,35 @@ class HierarchicalRNN(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        self.fields = (
-            (FieldSpec(SOLE_FIELD, "vector", fields),) if isinstance(fields, int) else tuple(fields)
-        )
+        if isinstance(fields, int):
+            fields = [FieldSpec(SOLE_FIELD, "vector", fields)]
         if predicts_next and any(spec.bidirectional for spec in levels):
             raise HiernnError("A bidirectional level would see the item that it is to predict.")
-        self.target_depth = target_depth = len(levels) if predicts_next else target_depth
+        self.fields = tuple(fields)
+        self.target_depth = len(levels) if predicts_next else target_depth
+        self.dropout = Dropout(dropout)
         self.encoders: Any = nn.ModuleList(
             Encoder(specs, depth, embedding_size, dropout, token_dropout)
-            for depth, specs in enumerate(_by_depth(self.fields, len(levels), target_depth))
+            for depth, specs in enumerate(_by_depth(fields, len(levels), self.target_depth))
         )
+
         self.levels = nn.ModuleList()
         self.bridges: Any = nn.ModuleList()
         bridged = 0
         for depth, spec in reversed(list(enumerate(levels))):
-            self.levels.insert(
-                0, build_level(self.encoders[depth + 1].size + bridged, spec, dropout, backend)
-            )
-            pool = (
-                "last" if depth == 0 < target_depth else spec.pool
-            )  # a summary that nothing reads
+            input_size = self.encoders[depth + 1].size + bridged
+            self.levels.insert(0, build_level(input_size, spec, dropout, backend))
+            pool = spec.pool if self._is_pooled(depth) else "last"  # which has no idle weights
             self.bridges.insert(0, Bridge(pool, spec.output_size, bidirectional=spec.bidirectional))
             bridged = spec.output_size * len(self.bridges[0].pools)
-        seen = sum(spec.output_size for spec in levels[:target_depth]) if target_depth else bridged
-        self.dropout = Dropout(dropout)
-        self.head: nn.Module = nn.Linear(self.encoders[0].size + seen, outputs)
-        if predicts_next and (context := self.encoders[0].size + seen - levels[-1].output_size):
-            self.head = NextItemHead(levels[-1].output_size, context, outputs, dropout)
+
+        seen = [spec.output_size for spec in levels[: self.target_depth]] or [bridged]
+        context_size = self.encoders[0].size + sum(seen[:-1])
+        self.head: nn.Module
+        if predicts_next and context_size:
+            self.head = NextItemHead(seen[-1], context_size, outputs, dropout)
+        else:
+            self.head = nn.Linear(context_size + seen[-1], outputs)
 
     def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
         """The (targets, outputs) logits, in the order of the batch's flat target.
@@ -113,50 +115,48 @@ class HierarchicalRNN(nn.Module):
         """The logits for samples that continue from the outer level's `state`, and its new state."""
         batch = self._as_batch(inputs)
         plan = batch._plans[0]
-        reading = self._read(
-            batch, {0: [plan.sort(part.transpose(0, 1)).transpose(0, 1) for part in state]}
-        )
-        state = [
-            plan.unsort(part.transpose(0, 1)).transpose(0, 1) for part in reading.levels[0].state
-        ]
-        return self._score(batch, reading), state
+        reading = self._read(batch, _along_samples(plan.sort, state))
+        return self._score(batch, reading), _along_samples(plan.unsort, reading.levels[0].state)
 
-    def _read(self, batch: Batch, states: dict[int, State] | None = None) -> _Reading:
+    def _read(self, batch: Batch, outer_state: State = ()) -> _Reading:
         """Go up from the items: each level reads its own fields and the bridge from below."""
         outputs: dict[int, LevelOutput] = {}
         bridged: list[Tensor] = []
         for depth in reversed(range(len(self.levels))):
-            plan, bridge = batch._plans[depth], self.bridges[depth]
+            plan, rnn, bridge = batch._plans[depth], self.levels[depth], self.bridges[depth]
             rows = join([*self.encoders[depth + 1](batch), *map(Rows, bridged)])
-            is_pooled = depth > 0 or self.target_depth == 0
-            uses = [
-                *(bridge.pools if is_pooled else ()),
-                *(["steps"] if depth < self.target_depth else ()),
-            ]
-            output = outputs[depth] = self.levels[depth](
-                rows, plan, (states or {}).get(depth, ()), uses
-            )
-            bridged = (
-                [self.dropout(bridge._move(output.steps, plan, output.pooled))] if is_pooled else []
-            )
+            outputs[depth] = rnn(rows, plan, () if depth else outer_state, self._uses(depth))
+            steps, _, pooled = outputs[depth]
+            bridged = []
+            if self._is_pooled(depth):
+                bridged.append(self.dropout(bridge._move(steps, plan, pooled)))
         return _Reading(outputs, [*map(Rows.expanded, self.encoders[0](batch)), *bridged])
 
     def _score(self, batch: Batch, reading: _Reading) -> Tensor:
         """Go down to the targets: each sees its own level's output and all of its ancestors'."""
-        plans, features = batch._plans[: self.target_depth], reading.per_sample
-        if not plans:
-            return self.head(torch.cat(features, 1))
-        *above, own = (self.dropout(reading.levels[depth].steps) for depth in range(len(plans)))
+        context = reading.per_sample
+        if self.target_depth == 0:
+            return self.head(torch.cat(context, 1))
         predicts_next = isinstance(self.head, NextItemHead)
-        for plan, steps in zip(plans, above, strict=False):
-            # An ancestor's own step has read all of its items, the later ones too.
-            features = [
-                *map(plan.spread, features),
-                plan.previous(steps) if predicts_next else steps,
-            ]
+        *ancestors, plan = batch._plans[: self.target_depth]
+        for depth, above in enumerate(ancestors):
+            steps = self.dropout(reading.levels[depth].steps)
+            if predicts_next:  # an ancestor's own step has read its later items too
+                steps = above.previous(steps)
+            context = [*map(above.spread, context), steps]
+        steps = self.dropout(reading.levels[len(ancestors)].steps)
         if predicts_next:
-            return plans[-1].unpack(self.head(own, features, plans[-1]))
-        return plans[-1].unpack(self.head(torch.cat([*map(plans[-1].spread, features), own], 1)))
+            return plan.unpack(self.head(steps, context, plan))
+        return plan.unpack(self.head(torch.cat([*map(plan.spread, context), steps], 1)))
+
+    def _is_pooled(self, depth: int) -> bool:
+        """Every level is, but for the outer one when labels are not per sample."""
+        return depth > 0 or self.target_depth == 0
+
+    def _uses(self, depth: int) -> list[str]:
+        """What is taken from a level's outputs, so that it need store no more."""
+        pools = self.bridges[depth].pools if self._is_pooled(depth) else ()
+        return [*pools, "steps"] if depth < self.target_depth else [*pools]
 
     def _as_batch(self, inputs: Batch | Ragged | Tensor) -> Batch:
         if isinstance(inputs, Tensor):
@@ -172,6 +172,10 @@ class HierarchicalRNN(nn.Module):
         if len(self.fields) > 1:
             raise HiernnError(f"The model reads {len(self.fields)} fields, so give it a Batch.")
         return Batch({self.fields[0].name: inputs.values}, inputs.offsets).to(inputs.values.device)
+
+
+def _along_samples(reorder: Callable[[Tensor], Tensor], state: State) -> State:
+    return [reorder(part.transpose(0, 1)).transpose(0, 1) for part in state]
 
 
 def _by_depth(fields: Sequence[FieldSpec], levels: int, target_depth: int) -> list[list[FieldSpec]]:

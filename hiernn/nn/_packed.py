@@ -1,4 +1,4 @@
-"""What passes between a level and its RNN."""
+"""What passes between a level, its RNN and the fused layers."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -73,3 +73,14 @@ class Outputs(NamedTuple):
     steps: Tensor  # (rows, features), packed; it may have no rows if they were not wanted
     state: Sequence[Tensor]  # each (layers * directions, sequences, hidden)
     maxima: Tensor | None = None  # (sequences, features), if the kernels found them on the way
+
+
+class Call(NamedTuple):
+    """A fused layer's arguments that have no gradient."""
+
+    mode: str
+    step_sizes: Tensor
+    terms: Terms | None
+    state_shape: tuple[int, int, int]
+    wanted: Wanted
+    wants_gradients: bool

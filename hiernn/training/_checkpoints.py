@@ -29,6 +29,14 @@ class Checkpoint:
     schema: Schema
     weights: dict[str, torch.Tensor]
 
+    def check_reader(self, trust_code: bool) -> None:
+        """Refuse to run a `data.reader` that only the checkpoint has named."""
+        if (reader := self.config.get("data", {}).get("reader")) and not trust_code:
+            raise HiernnError(
+                f"{self.path} reads its data by running {reader}. If you trust that code, add "
+                "trust_code=true."
+            )
+
 
 def read_checkpoint(run_or_file: str | Path, default: Path = BEST) -> Checkpoint:
     """Read a checkpoint, or a run folder's `default` one, without running any code."""

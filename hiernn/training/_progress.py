@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeRemainingColumn
 
 _SECONDS_BETWEEN_DRAWS = 0.2
+_BATCH_INDEX = 3  # in a batch hook, after the module, the outputs and the batch
 
 
 class EpochProgress(ProgressBar):
@@ -43,27 +44,11 @@ class EpochProgress(ProgressBar):
             f"epoch {trainer.current_epoch + 1}", batch_idx + 1, trainer.num_training_batches
         )
 
-    def on_validation_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: Any,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self._draw("validating", batch_idx + 1, sum(trainer.num_val_batches))
+    def on_validation_batch_end(self, trainer: Trainer, *arguments: Any, **_: Any) -> None:
+        self._draw("validating", arguments[_BATCH_INDEX] + 1, sum(trainer.num_val_batches))
 
-    def on_test_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: Any,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self._draw("testing", batch_idx + 1, sum(trainer.num_test_batches))
+    def on_test_batch_end(self, trainer: Trainer, *arguments: Any, **_: Any) -> None:
+        self._draw("testing", arguments[_BATCH_INDEX] + 1, sum(trainer.num_test_batches))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
         shown = dict.fromkeys(["val/loss", "val/accuracy", pl_module._task.monitor])

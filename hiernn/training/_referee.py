@@ -35,12 +35,10 @@ class Referee(Callback):
     def __init__(
         self, monitor: str, patience: int | None, min_delta: float, best_path: Path
     ) -> None:
-        self._monitor, self._patience, self._min_delta, self._best_path = (
-            monitor,
-            patience,
-            min_delta,
-            best_path,
-        )
+        self._monitor = monitor
+        self._patience = patience
+        self._min_delta = min_delta
+        self._best_path = best_path
         self.standing = Standing()
 
     @property
@@ -50,10 +48,8 @@ class Referee(Callback):
     def on_validation_end(self, trainer: Trainer, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        scores, standing = (
-            {key: value for key, value in pl_module.scores.items() if key.startswith("val/")},
-            self.standing,
-        )
+        scores = {key: value for key, value in pl_module.scores.items() if key.startswith("val/")}
+        standing = self.standing
         if self._monitor not in scores:
             raise HiernnError(
                 f"{self._monitor} is undefined: the validation data has {scores['val/count']} "

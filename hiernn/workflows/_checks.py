@@ -23,9 +23,10 @@ def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
         if predicts_next:
             raise HiernnError("task=next_token has no demo. Set data.train to a text file.")
         given = [key for key in SOURCES if getattr(data, key) is not None]
-        for key in given + [key for key in ("inputs", "target", "id") if getattr(data, key)]:
+        given += [key for key in ("inputs", "target", "id") if getattr(data, key)]
+        if given:
             raise HiernnError(
-                f"data.{key} is set, but data.train is not. Without data.train, the built-in demo runs."
+                f"data.{given[0]} is set, but data.train is not. Without data.train, the built-in demo runs."
             )
         return
     sources = [source for key in (*SOURCES, "join") if is_paths(source := getattr(data, key))]

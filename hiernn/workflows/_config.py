@@ -128,7 +128,8 @@ class TrainConfig(Settings):
                 for name in ("inner", "middle", "outer")
                 if getattr(self.model, name).bidirectional
             ]
-            for setting in backward + ["model.causal=false"] * (not self.model.causal):
+            if backward or not self.model.causal:
+                setting = backward[0] if backward else "model.causal=false"
                 raise ValueError(
                     f"With {setting}, task=next_token would see the token that it is to predict."
                 )

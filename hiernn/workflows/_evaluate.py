@@ -17,18 +17,16 @@ from hiernn.workflows._data import prepared_data
 from hiernn.workflows._overrides import as_arguments, values_of
 from hiernn.workflows._ranks import global_rank, on_ranks
 from hiernn.workflows._run import write_metrics
-from hiernn.workflows._stored import MACHINE_KEYS, is_true, stored_config
+from hiernn.workflows._stored import MACHINE_KEYS, SOURCE_KEYS, is_true, stored_config
 from hiernn.workflows._train import build_module, sources_in_memory
 from hiernn.workflows._trainer import build_trainer, lightning_errors
 
-# How a source is read may differ from training's; what the fields mean may not.
-_DATA_KEYS = (
-    "test labels labels_key cutoff join id levels order_by reader columns delimiter quoting encoding "
-    "decimal date_order missing batch_size max_items chunks chunk_megabytes"
-)
 _KEYS = (
     *MACHINE_KEYS,
-    *(f"data.{key}" for key in _DATA_KEYS.split()),
+    *SOURCE_KEYS,
+    "data.test",
+    "data.chunks",
+    "data.chunk_megabytes",
     "trainer.precision",
     "trainer.limit_test_batches",
 )

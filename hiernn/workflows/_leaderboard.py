@@ -4,14 +4,13 @@ import csv
 import io
 import json
 import math
-import re
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hiernn._files import write_text
+from hiernn._files import inert, write_text
 from hiernn.training._referee import is_minimized
 from hiernn.workflows._overrides import parse
 from hiernn.workflows._run import Run, read_config
@@ -82,15 +81,5 @@ def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
-    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: inert(value) for key, value in row.items()} for row in rows)
     write_text(path, text.getvalue())
-
-
-def _inert(cell: Any) -> Any:
-    """Keeps a spreadsheet from running text as a formula."""
-    is_formula = (
-        isinstance(cell, str)
-        and re.match(r"\s*[=+@-]", cell)
-        and not re.fullmatch(r"-?[\d.]+", cell)
-    )
-    return f"'{cell}" if is_formula else cell

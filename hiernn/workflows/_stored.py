@@ -22,6 +22,13 @@ MACHINE_KEYS = (
     "trainer.enable_progress_bar",
     "trainer.profiler",
 )
+# How a source is read may differ from training's; what its fields mean may not.
+_READING = (
+    "labels labels_key cutoff join id levels order_by reader columns delimiter quoting encoding"
+)
+SOURCE_KEYS = tuple(
+    f"data.{key}" for key in f"{_READING} decimal date_order missing batch_size max_items".split()
+)
 
 
 def is_true(trust_code: Any) -> bool:
@@ -35,11 +42,7 @@ def stored_config(
 ) -> TrainConfig:
     """The stored values are plain data: they never pass through Hydra, so nothing in them is resolved."""
     config = validated(TrainConfig, checkpoint.config)
-    if config.data.reader and not trust_code and "data.reader" not in changes:
-        raise HiernnError(
-            f"{checkpoint.path} reads its data by running {config.data.reader}. "
-            "If you trust that code, add trust_code=true."
-        )
+    checkpoint.check_reader(trust_code or "data.reader" in changes)
     if config.data.cache_dir and not Path(config.data.cache_dir).is_dir():
         changes = {"data.cache_dir": None, **changes}
     return validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()

@@ -49,10 +49,8 @@ def _write_table(path: Path, rows: int) -> list[str]:
     generator, chunk = np.random.default_rng(0), 1_000_000
     with path.open("wb") as file:
         for start in range(0, rows, chunk):
-            customers, days = (
-                generator.integers(rows // 100, size=chunk),
-                generator.integers(10, size=chunk),
-            )
+            customers = generator.integers(rows // 100, size=chunk)
+            days = generator.integers(10, size=chunk)
             columns = {
                 "customer": customers,
                 "session": days,

@@ -48,10 +48,9 @@ class StockModel(nn.Module):
                     functional.embedding(table._drop(values), table.weight, sparse=table.sparse)
                 )
             elif spec.kind != "vector":
-                vectors, index = (
-                    table.weight,
-                    3 * table._drop(values[0]).unsqueeze(1)
-                    + torch.arange(3, device=values[0].device),
+                vectors = table.weight
+                index = 3 * table._drop(values[0]).unsqueeze(1) + torch.arange(
+                    3, device=values[0].device
                 )
                 scales = functional.pad(values[1], (1, 0), value=1)
                 values = self.dropout(
@@ -70,12 +69,10 @@ class StockModel(nn.Module):
         grids = [stock.grid_of(lengths, members) for members in order.chunk(buckets)]
         rows, halves = torch.cat([grid.flatten() for grid, _ in grids]), []
         for suffix, sources in (("", rows), ("_reverse", stock.mirror_of(lengths)[rows])):
-            parts, pooled = (
-                values.index_select(0, sources.to(device)).split(
-                    [grid.numel() for grid, _ in grids]
-                ),
-                [],
+            parts = values.index_select(0, sources.to(device)).split(
+                [grid.numel() for grid, _ in grids]
             )
+            pooled = []
             for part, (grid, is_real) in zip(parts, grids, strict=True):
                 steps = stock.one_way(rnn, suffix)(part.unflatten(0, grid.shape))[0]
                 pooled.append((steps + is_real.log().unsqueeze(2).to(device)).max(0).values)

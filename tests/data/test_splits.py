@@ -106,6 +106,7 @@ def test_given_splits_that_share_samples_get_a_warning(caplog):
         ({"split_by": "site"}, "nothing to split"),
         ({"chunks": 101}, "only 100 training samples"),
         ({"window": 5}, "needs a label per group"),
+        ({"levels": "site", "id": "id"}, "leave out data.id"),
         ({"order_by": "day"}, "needs data.levels"),
         ({"numeric": "day"}, "not among data.inputs"),
         ({"batchsize": 3}, "Did you mean 'data.batch_size'"),

@@ -233,10 +233,8 @@ def test_name_and_value_rows_are_scaled_per_name(caplog):
 
 def test_labels_without_events_are_empty_samples_and_events_without_labels_are_counted(caplog):
     caplog.set_level("INFO")
-    train, test = (
-        write_text("train.csv", "id,x\n1,a\n1,b\n2,c\n"),
-        write_text("test.csv", "id,x\n4,a\n"),
-    )
+    train = write_text("train.csv", "id,x\n1,a\n1,b\n2,c\n")
+    test = write_text("test.csv", "id,x\n4,a\n")
     labels = write_text("labels.csv", "who,age,y\n1,30,p\n3,40,q\n4,50,q\n")
     data = load(
         train,
@@ -320,10 +318,8 @@ def test_one_content_gives_the_same_batches_in_any_format_and_row_order(seed):
     for sample in range(12):
         pages = [draw.choices("abcd", k=draw.randint(2, 4)) for _ in range(draw.randint(2, 3))]
         amounts = [[round(draw.gauss(0, 9), 2) for _ in group] for group in pages]
-        devices, fixed = (
-            [f"d{index % 2}" for index in range(len(pages))],
-            {"id": sample, "age": draw.randint(1, 90), "y": sample % 2},
-        )
+        devices = [f"d{index % 2}" for index in range(len(pages))]
+        fixed = {"id": sample, "age": draw.randint(1, 90), "y": sample % 2}
         records.append({"page": pages, "amount": amounts, "device": devices, **fixed})
         for group, device in enumerate(devices):
             for page, amount in zip(pages[group], amounts[group], strict=True):

@@ -33,10 +33,8 @@ def assert_same_with_gradients(found, expected, sources):
 @each_pool
 @each_direction
 def test_dense(pool, bidirectional):
-    bridge, steps = (
-        Bridge(pool, 4, bidirectional=bidirectional),
-        torch.randn(2, 3, 5, 4, requires_grad=True),
-    )
+    bridge = Bridge(pool, 4, bidirectional=bidirectional)
+    steps = torch.randn(2, 3, 5, 4, requires_grad=True)
     expected = torch.stack(
         [torch.stack([reduce(bridge, group) for group in sample]) for sample in steps], 1
     )
@@ -69,10 +67,8 @@ def test_packed(pool, bidirectional, shape):
 
 @each_pool
 def test_ragged_with_empty_groups(pool):
-    bridge, groups = (
-        Bridge(pool, 4),
-        [torch.randn(length, 4, requires_grad=True) for length in (2, 0, 3, 1)],
-    )
+    bridge = Bridge(pool, 4)
+    groups = [torch.randn(length, 4, requires_grad=True) for length in (2, 0, 3, 1)]
     found = bridge(Ragged.from_lists([groups[:3], [], groups[3:]]))
     assert found.offsets[0].tolist() == [0, 3, 3, 4]
     assert_same_with_gradients(

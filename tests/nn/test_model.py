@@ -90,10 +90,8 @@ def test_values_and_gradients_equal_the_naive_loop(cell, bidirectional, pool, de
         )
         for _ in range(depth)
     ]
-    target_depth, backend = (
-        data.draw(st.integers(0, depth)),
-        data.draw(st.sampled_from(["fused", "fused", "torch"])),
-    )
+    target_depth = data.draw(st.integers(0, depth))
+    backend = data.draw(st.sampled_from(["fused", "fused", "torch"]))
     model = HierarchicalRNN(
         [WORDS], 3, specs, target_depth=target_depth, embedding_size=5, backend=backend
     )
@@ -254,10 +252,8 @@ def test_cuda_equals_the_cpu(pool):
 def test_fields_projected_as_terms_equal_their_plain_concatenation(cell, order):
     fields = [WORDS, FieldSpec("lab", "measurement", 4), FieldSpec("gap", "vector", 2)]
     spec = LevelSpec(cell=cell, hidden_size=19, bidirectional=True, pool="max")
-    model, plain = (
-        HierarchicalRNN(fields, 3, [spec], embedding_size=5),
-        HierarchicalRNN(12, 3, [spec], backend="torch"),
-    )
+    model = HierarchicalRNN(fields, 3, [spec], embedding_size=5)
+    plain = HierarchicalRNN(12, 3, [spec], backend="torch")
     words, names, gaps = torch.randint(11, (90,)), torch.randint(4, (90,)), torch.randn(90, 2)
     readings = torch.stack([torch.randn(90), torch.rand(90).round()], 1)
     offsets = ([0, 40, 40, 90],)

@@ -17,10 +17,8 @@ def test_used_rows_follow_torchs_adamw_and_others_stand_still(sparse):
     )
     stock, (table,) = copy.deepcopy(ours), large_tables(ours)
     table.sparse = sparse
-    lazy, plain = (
-        LazyAdamW(ours, 0.01, 0.1),
-        torch.optim.AdamW(stock.parameters(), 0.01, weight_decay=0.1),
-    )
+    lazy = LazyAdamW(ours, 0.01, 0.1)
+    plain = torch.optim.AdamW(stock.parameters(), 0.01, weight_decay=0.1)
     start = table.weight.detach().clone()
 
     def backward(model, tokens):

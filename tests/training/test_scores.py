@@ -25,10 +25,8 @@ def test_scores_equal_scikit_learns(labels, cut):
     logits = torch.randn(len(labels), 4)
     found = scored(logits, labels, 6, cut)
 
-    truth, probabilities = (
-        labels[labels >= 0].numpy(),
-        logits[labels >= 0].double().softmax(1).numpy(),
-    )
+    truth = labels[labels >= 0].numpy()
+    probabilities = logits[labels >= 0].double().softmax(1).numpy()
     predicted, padded = probabilities.argmax(1), np.pad(probabilities, ((0, 0), (0, 2)))
     expected = {
         "loss": metrics.log_loss(truth[truth < 4], probabilities[truth < 4], labels=range(4)),

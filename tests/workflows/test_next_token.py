@@ -138,10 +138,8 @@ def test_changing_a_token_changes_no_earlier_logit_and_reaches_later_segments(ru
 @pytest.mark.parametrize("rule", RULES, ids=str)
 def test_step_by_step_logits_equal_the_training_pass(rule, pool):
     schema, network, logits = network_and_logits(rule, pool)
-    ids, stepper = (
-        np.random.default_rng(0).integers(1, schema.outputs, 40),
-        TokenStepper(network, schema),
-    )
+    ids = np.random.default_rng(0).integers(1, schema.outputs, 40)
+    stepper = TokenStepper(network, schema)
     assert_close(torch.stack([stepper.read(token) for token in ids.tolist()]), logits(ids))
 
 

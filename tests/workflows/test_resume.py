@@ -70,10 +70,8 @@ def test_a_run_that_is_interrupted_again_and_again_ends_bit_identical(
 
 def test_a_finished_run_can_be_extended_with_a_large_table(job):
     job.append(f"data.train={write_jsonl('wide.jsonl', make_records(500, 0, vocabulary=10**6))}")
-    whole, short = (
-        hiernn.train([*job, "trainer.max_epochs=2"]),
-        hiernn.train([*job, "trainer.max_epochs=1"]),
-    )
+    whole = hiernn.train([*job, "trainer.max_epochs=2"])
+    short = hiernn.train([*job, "trainer.max_epochs=1"])
     assert hiernn.train([f"resume={short.path}", "trainer.max_epochs=2"]).metrics == whole.metrics
     torch.testing.assert_close(weights(short), weights(whole), rtol=0, atol=0)
 

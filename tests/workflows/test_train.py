@@ -28,7 +28,7 @@ tested.__test__ = False
 
 
 def test_the_demo_learns_and_evaluates_with_nothing_restated():
-    run = hiernn.train(["model=small", "trainer.max_epochs=4"])
+    run = hiernn.train(["model=small", "trainer.max_epochs=8"])
     assert run.metrics["test/accuracy"] >= 0.95
     assert (run.path / "demo" / "synthetic-train.jsonl").is_file()
     assert hiernn.evaluate(checkpoint=run) == tested(run)

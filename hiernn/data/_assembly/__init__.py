@@ -47,13 +47,9 @@ class Assembly:
         self.levels = settings.levels or (["file"] if is_file_per_sample else [])
         self._keys = [LevelKey.parse(entry) for entry in self.levels]
         self._order = settings.order_by or [key.column for key in self._keys if key.count][-1:]
-        self.id_field = (
-            keys[0]
-            if keys
-            else "file"
-            if self.levels or self._records.is_plain_text
-            else settings.id
-        )
+        self.id_field = self._keys[0].column if self._keys else settings.id
+        if self.id_field is None and self._records.is_plain_text:
+            self.id_field = "file"
         self._check()
 
         self._labels = (
@@ -69,6 +65,14 @@ class Assembly:
 
     def _check(self) -> None:
         settings = self._settings
+        if settings.id not in (None, self.id_field):
+            raise HiernnError(
+                f"The samples are named by '{self.id_field}', the outermost level, so leave out data.id."
+            )
+        if not self._records.is_delimited and (settings.columns or settings.delimiter):
+            self._journal.note(
+                "source that is not delimited text, so data.columns and data.delimiter do not apply"
+            )
         if settings.order_by and not self.levels:
             raise HiernnError(
                 "data.order_by orders the rows within each sample, so it needs data.levels."

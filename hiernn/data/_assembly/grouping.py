@@ -44,12 +44,10 @@ class Grouping:
     def __init__(
         self, levels: Sequence[LevelKey], order: Sequence[str], by_file: bool, request: Request
     ) -> None:
-        self._levels, self._order, self._by_file, self._journal = (
-            levels,
-            order,
-            by_file,
-            request.journal,
-        )
+        self._levels = levels
+        self._order = order
+        self._by_file = by_file
+        self._journal = request.journal
         timed = [*order, *(level.column for level in levels if level.count)]
         self._evidence = {name: Evidence(request.settings) for name in timed}
 

@@ -17,7 +17,8 @@ from hiernn.data._readers.files import list_files, locate, open_bytes, uncompres
 from hiernn.data._readers.json_files import open_json
 from hiernn.data._readers.plain_text import PlainTextReader
 from hiernn.data._readers.request import Reader, Request, find
-from hiernn.data._settings import is_paths
+from hiernn.data._schema.layout import Layout
+from hiernn.data._settings import DataSettings, is_paths
 from hiernn.errors import abridge
 
 FILE_FIELDS = ("file", "folder")
@@ -121,17 +122,16 @@ class Records:
         return open_json if re.match(rb'\W*\{\s*"', start) else DelimitedReader
 
 
-def is_one_table(source: Any) -> bool:
-    """Whether a source is one delimited file, which alone would be read as a sample per row."""
-    if (
-        not is_paths(source)
-        or len(source) > 1
-        or not (path := Path(source[0]).expanduser()).is_file()
-    ):
-        return False
-    return (
-        _BY_SUFFIX.get(uncompressed_name(path).suffix.lower(), DelimitedReader) is DelimitedReader
+def with_implied_levels(source: Any, settings: DataSettings, layout: Layout | None) -> DataSettings:
+    """If training read a folder with a table per sample, a lone table is one sample too."""
+    if settings.levels or not layout or layout.table_levels != ("file",) or not is_paths(source):
+        return settings
+    suffix = uncompressed_name(Path(source[0])).suffix.lower()
+    is_table = (
+        _BY_SUFFIX.get(suffix, DelimitedReader) is DelimitedReader
+        and Path(source[0]).expanduser().is_file()
     )
+    return settings.model_copy(update={"levels": ["file"]}) if is_table else settings
 
 
 def file_fields(path: Path) -> dict[str, str]:

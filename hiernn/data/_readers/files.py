@@ -196,10 +196,8 @@ class TextFile:
             faults = extra_bytes = 0
             while piece:
                 text = decoder.decode(piece)
-                faults, extra_bytes = (
-                    faults + text.count("\ufffd"),
-                    extra_bytes + len(piece) - len(text),
-                )
+                faults = faults + text.count("\ufffd")
+                extra_bytes = extra_bytes + len(piece) - len(text)
                 piece = content.read(_PIECE)
             return "cp1252" if faults and not extra_bytes else "utf-8"
 

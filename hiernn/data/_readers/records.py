@@ -36,11 +36,9 @@ class RecordReader:
         return list(dict.fromkeys(chain.from_iterable(map(_paths, records))))
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        base, records, fields = (
-            self.journal.open(self.name, self.unit),
-            self._checked(),
-            self.fields(),
-        )
+        base = self.journal.open(self.name, self.unit)
+        records = self._checked()
+        fields = self.fields()
         paths = {name: find(name, fields, self.name) or name for name in names}
         count = 1
         while numbered := list(islice(records, count)):

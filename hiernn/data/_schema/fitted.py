@@ -80,10 +80,8 @@ class Schema(Plain):
         )
 
     def _spec(self, field: FieldLayout, fitted: FittedField) -> FieldSpec:
-        depth, tokens = (
-            self.layout.depth_of(field) + (self.segments is not None),
-            1 + len(fitted.vocabulary),
-        )
+        depth = self.layout.depth_of(field) + (self.segments is not None)
+        tokens = 1 + len(fitted.vocabulary)
         if field.kind in ("number", "time"):
             return FieldSpec(
                 field.name, "vector", len(fitted.centers) * (1 + fitted.marks_missing), depth

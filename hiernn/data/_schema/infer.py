@@ -138,27 +138,9 @@ def _vector_width(
     """Innermost lists of numbers are vectors if they are all one size, and are not needed as a level."""
     if not field.widths or settings.vectors is False or field.name in settings.name_value:
         return 0
-    others = [
-        other
-        for other in survey.fields.values()
-        if other is not field and other.name != settings.split_by
-    ]
-    has_sequence = any(
-        (other.depth or 0) > 1
-        or ((other.depth or kinds[other.name] == "text") and kinds[other.name] != "number")
-        for other in others
-        if other.name in kinds
-    )
-    is_a_level = (field.depth == 1 and not has_sequence) or any(
-        other.depth == field.depth
-        and kinds.get(other.name) != "number"
-        and survey.are_parallel(field.name, other.name)
-        for other in others
-    )
     width, count = field.widths.most_common(1)[0]
-    if not settings.vectors and (
-        is_a_level or not width or count < _USUAL_SHARE * field.widths.total()
-    ):
+    is_regular = width > 0 and count >= _USUAL_SHARE * field.widths.total()
+    if not settings.vectors and (not is_regular or _is_a_level(field, kinds, survey, settings)):
         return 0
     for odd, place in field.width_examples.items():
         if odd != width:
@@ -167,6 +149,29 @@ def _vector_width(
                 "If these are sequences and not vectors, set data.vectors=false."
             )
     return width
+
+
+def _is_a_level(
+    field: FieldSurvey, kinds: dict[str, Kind], survey: Survey, settings: ReadingSettings
+) -> bool:
+    """Whether another field is aligned with these innermost lists, or there is no other sequence."""
+    others = [
+        other
+        for other in survey.fields.values()
+        if other.name not in (field.name, settings.split_by)
+    ]
+    for other in others:
+        is_aligned = other.depth == field.depth and survey.are_parallel(field.name, other.name)
+        if is_aligned and kinds.get(other.name) != "number":
+            return True
+    # Text gains a level when it is split, and numbers may lose one to vectors.
+    gain = {"text": 1, "number": -1}
+    levels = [
+        (other.depth or 0) + gain.get(kinds[other.name], 0)
+        for other in others
+        if other.name in kinds
+    ]
+    return field.depth == 1 and max(levels, default=0) < 1
 
 
 def _with_rows_kept(

@@ -45,12 +45,10 @@ class Survey:
         row_depth: int,
         journal: Journal,
     ) -> None:
-        self._settings, self._journal, self.row_fields, self.row_depth = (
-            settings,
-            journal,
-            row_fields,
-            row_depth,
-        )
+        self._settings = settings
+        self._journal = journal
+        self.row_fields = row_fields
+        self.row_depth = row_depth
         names = filter(None, (*settings.inputs, settings.target, settings.split_by))
         self.fields = {name: FieldSurvey(name, Evidence(settings)) for name in names}
         self.samples = 0

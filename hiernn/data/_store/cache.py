@@ -30,10 +30,8 @@ def get_store(
     source: Any, settings: DataSettings, layout: Layout | None = None, write: _Write | None = None
 ) -> Store:
     """The source's store, prepared now unless the cache has it. Data in memory is never cached."""
-    cache, build = (
-        settings.cache_folder,
-        partial(_build, write or write_store, source, settings, layout),
-    )
+    cache = settings.cache_folder
+    build = partial(_build, write or write_store, source, settings, layout)
     try:
         cache.mkdir(parents=True, exist_ok=True)
         if not is_paths(source) or not (settings.labels is None or is_paths(settings.labels)):

@@ -48,10 +48,8 @@ class Dictionary:
     def encode(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Each value's code, and its hash."""
         encoded = values.dictionary_encode()
-        distinct, positions = (
-            encoded.dictionary.to_pylist(),
-            to_numpy(encoded.indices.fill_null(-1)),
-        )
+        distinct = encoded.dictionary.to_pylist()
+        positions = to_numpy(encoded.indices.fill_null(-1))
         codes = np.array([*map(self.codes.__getitem__, distinct), MISSING_CODE], np.int32)
         return codes[positions], np.append(hash_names(distinct), np.uint64(0))[positions]
 
@@ -114,10 +112,8 @@ class BlockEncoder:
         return tokens
 
     def _encode_input(self, index: int, field: FieldLayout, tokens: pa.Array | None) -> None:
-        extent, evidence = (
-            str(self._layout.depth_of(field)),
-            self._survey.fields[field.value or field.name].evidence,
-        )
+        extent = str(self._layout.depth_of(field))
+        evidence = self._survey.fields[field.value or field.name].evidence
         codes, numbers = names.field_column(index, "codes"), names.field_column(index, "numbers")
         if tokens is not None:
             self._add_codes(codes, extent, tokens)
@@ -177,10 +173,8 @@ class BlockEncoder:
             or name in (self._settings.cutoff, *self._settings.order_by, *self._settings.time)
         ):
             return hash_names(self._names(self._open(name, 0)).fill_null("").to_pylist())
-        column, latest = (
-            Column.of(self._block, name, self._journal).leaves(),
-            np.full(len(self._block), -np.inf),
-        )
+        column = Column.of(self._block, name, self._journal).leaves()
+        latest = np.full(len(self._block), -np.inf)
         sizes = descendants(column.lengths) if column.depth else self.counts["0"]
         np.fmax.at(latest, owners_of(offsets_of(sizes)), evidence.as_seconds(column))
         return latest

@@ -16,19 +16,27 @@ from hiernn.data._store.files import StoreWriter
 from hiernn.errors import HiernnError
 
 
+def survey_into(
+    spool: Spool, assembly: Assembly, settings: ReadingSettings, journal: Journal, scratch: Path
+) -> Survey:
+    """The first pass, which leaves the samples in `spool` for the second."""
+    survey = Survey(settings, assembly.row_fields, len(assembly.levels), journal)
+    for block in assembly.samples(scratch):
+        survey.update(block)
+        spool.append(block)
+    if not survey.samples:
+        raise HiernnError(f"There are no samples in {assembly.name}.")
+    return survey
+
+
 def write_store(
     source: Any, settings: ReadingSettings, layout: Layout | None, folder: Path, scratch: Path
 ) -> None:
     """Fill the empty `folder`. With no `layout`, one is inferred."""
     journal = Journal()
     assembly = Assembly(source, settings, journal)
-    survey = Survey(settings, assembly.row_fields, len(assembly.levels), journal)
     with Spool(scratch) as spool:
-        for block in assembly.samples(scratch):
-            survey.update(block)
-            spool.append(block)
-        if not survey.samples:
-            raise HiernnError(f"There are no samples in {assembly.name}.")
+        survey = survey_into(spool, assembly, settings, journal, scratch)
         layout = layout or infer_layout(survey, settings, assembly.levels, assembly.name)
 
         writer = StoreWriter(folder)

@@ -140,10 +140,8 @@ def _gather(arrays: list[np.ndarray], span: Span) -> list[np.ndarray]:
     slab = max(1, _SLAB * 4 // max(4, *(array.strides[0] for array in arrays)))
     for start, end in pairwise(_cuts((span.starts + span.counts)[order], slab)):
         part = order[start:end]
-        sources, places = (
-            ranges(span.starts[part], span.counts[part]),
-            ranges(targets[part], span.counts[part]),
-        )
+        sources = ranges(span.starts[part], span.counts[part])
+        places = ranges(targets[part], span.counts[part])
         for result, array in zip(results, arrays, strict=True):
             result[places] = array.take(sources, axis=0)
             if isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):

@@ -1,0 +1,64 @@
+"""Double backward for a fused layer, by running torch's own layer on the same arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.nn._packed import Call, Rows
+from hiernn.ragged._offsets import ranges
+
+
+def differentiable_backward(
+    call: Call,
+    arguments: Sequence[Any],
+    gradients: Sequence[Tensor | None],
+    needed: Sequence[bool],
+) -> list[Tensor | None]:
+    """The same gradients from torch's own layer, which can be differentiated again."""
+    # Views keep gradients apart where one argument was computed from, or is, another.
+    arguments = [None if tensor is None else tensor.view_as(tensor) for tensor in arguments]
+    pairs = [
+        pair
+        for pair in zip(_torch_forward(call, arguments), gradients, strict=True)
+        if pair[1] is not None and pair[1].numel()
+    ]
+    results, d_results = zip(*pairs, strict=True)
+    sources = [tensor for tensor, need in zip(arguments, needed, strict=True) if need]
+    found = iter(
+        torch.autograd.grad(results, sources, d_results, create_graph=True, allow_unused=True)
+    )
+    return [next(found) if need else None for need in needed]
+
+
+def _torch_forward(call: Call, arguments: Sequence[Any]) -> tuple[Tensor, ...]:
+    inputs, hidden, memory, *weights = arguments
+    (directions, sequences, size), running = call.state_shape, int(call.step_sizes[0])
+    state = [
+        inputs.new_zeros(call.state_shape) if part is None else part for part in (hidden, memory)
+    ]
+    initial = [part[:, :running] for part in state]
+    packed = (
+        Rows(inputs, call.terms).expanded(),
+        call.step_sizes,
+        initial if call.mode == "LSTM" else initial[0],
+    )
+    options = {
+        "has_biases": len(weights) == 4 * directions,
+        "num_layers": 1,
+        "dropout": 0.0,
+        "train": True,
+        "bidirectional": directions == 2,
+    }
+    steps, *final = getattr(torch, call.mode.lower())(*packed, weights, **options)
+    for index, part in enumerate(final):
+        state[index] = torch.cat([part, state[index][:, running:]], 1)
+
+    sizes = call.step_sizes.numpy()
+    owners = torch.from_numpy(ranges(np.zeros_like(sizes), sizes)).unsqueeze(1).expand_as(steps)
+    maxima = steps.new_full((sequences, directions * size), -torch.inf).scatter_reduce(
+        0, owners, steps, "amax"
+    )
+    return steps, *state, maxima.unflatten(1, (directions, size)).transpose(0, 1)

@@ -1,0 +1,38 @@
+"""`hiernn predict`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hiernn._settings import as_list
+from hiernn.data._readers.files import list_files
+from hiernn.errors import HiernnError
+from hiernn.inference import load
+from hiernn.inference._output import write_predictions
+from hiernn.workflows._compose import TRAIN_TYPES
+from hiernn.workflows._console import console
+from hiernn.workflows._overrides import values_of
+from hiernn.workflows._stored import SOURCE_KEYS, is_true
+
+_TYPES = {"checkpoint": str, "input": list[str], "output": str, "trust_code": bool}
+_TYPES |= {key: TRAIN_TYPES[key] for key in SOURCE_KEYS}
+
+
+def predict(overrides: Sequence[str]) -> Path:
+    """Write the predictions, and return where."""
+    values = values_of(overrides, _TYPES)
+    for key in ("checkpoint", "input", "output"):
+        if not values.get(key):
+            raise HiernnError(
+                f"Set {key}, as in: checkpoint=RUN input=new.jsonl output=predictions.csv"
+            )
+    output = Path(values["output"]).expanduser()
+    read = list_files([*as_list(values["input"]), *as_list(values.get("data.labels"))])
+    if output.exists() and any(map(output.samefile, read)):
+        raise HiernnError(f"output would overwrite {output}, which is an input.")
+    predictor = load(values["checkpoint"], trust_code=is_true(values.get("trust_code", False)))
+    changes = {
+        key.removeprefix("data."): value for key, value in values.items() if key in SOURCE_KEYS
+    }
+    with console():
+        write_predictions(predictor, values["input"], changes, output)
+    return output
