@@ -11,8 +11,10 @@ defaults:
 
 seed: 0
 checkpoint_minutes: 10
+report: true
 
 optimizer:
+  name: adamw
   lr: 0.003
   weight_decay: 0.01
   schedule: plateau # needs no horizon, so a run can be extended and stay on its course

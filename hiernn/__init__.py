@@ -1,34 +1,32 @@
 """Hierarchical RNNs on nested, variable-length sequences, with no padding."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hiernn._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from hiernn.errors import HiernnError
-    from hiernn.inference import load
+    from hiernn.inference import load, load_onnx
     from hiernn.ragged import Batch, FieldSpec, Ragged
     from hiernn.workflows import evaluate, train
 
-__all__ = ["Batch", "FieldSpec", "HiernnError", "Ragged", "evaluate", "load", "train"]
+__all__ = ["Batch", "FieldSpec", "HiernnError", "Ragged", "evaluate", "load", "load_onnx", "train"]
 
-# Each name is imported on first use, so that nobody waits for a library that they do not need.
-_HOMES = {
-    "Batch": "ragged",
-    "FieldSpec": "ragged",
-    "HiernnError": "errors",
-    "Ragged": "ragged",
-    "evaluate": "workflows",
-    "load": "inference",
-    "train": "workflows",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"hiernn.{_HOMES[name]}"), name)
-    if name in ("data", "nn"):
-        return import_module(f"hiernn.{name}")
-    raise AttributeError(f"module 'hiernn' has no attribute '{name}'")
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "Batch": "ragged",
+        "FieldSpec": "ragged",
+        "HiernnError": "errors",
+        "Ragged": "ragged",
+        "evaluate": "workflows",
+        "load": "inference",
+        "load_onnx": "inference",
+        "train": "workflows",
+        "data": "data",
+        "nn": "nn",
+    },
+)
 
 
 def __dir__() -> list[str]:

@@ -9,6 +9,8 @@ TINY = [
     "model.inner.hidden_size=8",
     "model.outer.hidden_size=8",
     "trainer.enable_progress_bar=false",
+    "trainer.logger=false",
+    "report=false",
 ]
 
 

@@ -13,7 +13,10 @@ from tests.data.helpers import write_jsonl, write_text
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("data", "inference", "models", "runs", "text")),
+    *(
+        ROOT / "docs" / f"{name}.md"
+        for name in ("data", "inference", "models", "runs", "tasks", "text")
+    ),
 ]
 
 

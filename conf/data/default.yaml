@@ -6,6 +6,7 @@ root: null
 
 inputs: []
 target: null
+target_shift: 0
 id: null
 
 # Splits

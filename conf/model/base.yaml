@@ -1,6 +1,12 @@
 embedding_size: 128
 dropout: 0.3
 token_dropout: 0.1
+locked_dropout: 0
+weight_drop: 0
+pretrained: null
+pretrained_size: null
+freeze_pretrained: false
+encoders: []
 causal: false
 backend: auto
 
@@ -11,4 +17,4 @@ outer: { cell: lstm, hidden_size: 128, num_layers: 1, bidirectional: null }
 
 # A maximum gives every step a short path to the loss, so it learns faster than the last step does.
 bridge: { pool: max }
-head: { pool: max }
+head: { pool: max, crf: false, module: null }

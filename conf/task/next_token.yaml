@@ -1,7 +1,9 @@
 # @package _global_
+defaults:
+  - multiclass@task
+
 task:
   name: next_token
-  monitor: val/loss
 
 model:
   causal: true

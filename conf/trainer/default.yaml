@@ -22,6 +22,7 @@ accumulate_grad_batches: 1
 gradient_clip_val: 1.0
 gradient_clip_algorithm: norm
 
+logger: [tensorboard]
 deterministic: null
 benchmark: null
 detect_anomaly: false

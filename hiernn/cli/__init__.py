@@ -27,11 +27,20 @@ hiernn train --cfg job                             every key and its value""",
     ),
     "predict": (
         "write a checkpoint's predictions to .jsonl, .csv or .parquet",
-        "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv",
+        "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv\n"
+        "    [top_k=3] [threshold=0.8] [embeddings=samples|groups]",
     ),
     "generate": (
         "continue a prompt with a next-token model",
         "hiernn generate checkpoint=RUN_OR_FILE prompt=TEXT length=200 [temperature=0.8] [top_k=20] [seed=0]",
+    ),
+    "export": (
+        "write a checkpoint as an ONNX model",
+        "hiernn export checkpoint=RUN_OR_FILE output=model.onnx",
+    ),
+    "report": (
+        "write report.html for a run, or one that compares a sweep's jobs",
+        "hiernn report RUN_OR_SWEEP",
     ),
     "inspect": (
         "show how data is understood, without training",
@@ -82,7 +91,8 @@ def _parser(name: str) -> argparse.ArgumentParser:
         epilog=examples,
         formatter_class=argparse.RawTextHelpFormatter,
     )
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="a list is written a,b")
+    metavar, hint = ("FOLDER", None) if name == "report" else ("KEY=VALUE", "a list is written a,b")
+    parser.add_argument("overrides", nargs="*", metavar=metavar, help=hint)
     if name in ("train", "inspect"):
         parser.add_argument(
             "-cd",

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from hiernn import workflows
-from hiernn.workflows import _generate, _inspect, _predict, _sweep
+from hiernn.workflows import _export, _generate, _inspect, _predict, _report, _sweep
 from hiernn.workflows._compose import config_from
 from hiernn.workflows._leaderboard import Leaderboard
 from hiernn.workflows._ranks import global_rank
@@ -46,6 +46,16 @@ def predict(options: Namespace) -> int:
     return 0
 
 
+def export(options: Namespace) -> int:
+    print(f"The model is in {_export.export(options.overrides)}.")
+    return 0
+
+
+def report(options: Namespace) -> int:
+    print(f"The report is in {_report.report(options.overrides)}.")
+    return 0
+
+
 def generate(options: Namespace) -> int:
     for piece in _generate.generate(options.overrides):
         print(piece, end="", flush=True)
@@ -72,7 +82,7 @@ def _program() -> str:
 def _print_metrics(metrics: Mapping[str, float]) -> None:
     print()
     for key, value in metrics.items():
-        print(f"{key:<20}{value:>10,}" if isinstance(value, int) else f"{key:<20}{value:>10.4f}")
+        print(f"{key:<26}{value:>10,}" if isinstance(value, int) else f"{key:<26}{value:>10.4f}")
 
 
 def _print_leaderboard(board: Leaderboard) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
@@ -31,6 +32,7 @@ class EpochDataModule(LightningDataModule, ABC):
         self._schema = schema
         self._stores: dict[str, Store] = {}
         self._is_resuming = False
+        self.vectors: dict[str, np.ndarray] = {}
         if self._settings.train is None and (schema is None or self._settings.test is None):
             raise HiernnError("Set data.train to a file, a folder or a glob.")
 

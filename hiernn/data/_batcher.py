@@ -1,30 +1,34 @@
-"""From a store's samples to a model's batch, with no loop over items."""
+"""From a store's samples to the arrays of a batch, with no loop over items and no torch."""
 
 import logging
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from hiernn.data._fit import count_entries, count_missing, token_ids
+from hiernn.data._counting import count_missing
+from hiernn.data._fit import token_ids
 from hiernn.data._schema.fitted import Schema
 from hiernn.data._store.samples import IDS, TARGET, Samples, field_column, lengths_column
-from hiernn.errors import abridge
-from hiernn.ragged import Batch
-from hiernn.ragged._batch import UNLABELLED
+from hiernn.data._targets import Targets, shifted
+from hiernn.ragged._fields import UNSHIFTED_TARGET
 from hiernn.ragged._offsets import offsets_of
 
 _log = logging.getLogger(__name__)
 
 
-class Batcher:
-    """Applies a schema to the samples of one store.
+class Arrays(NamedTuple):
+    """What a `Batch` holds, in NumPy."""
 
-    Attributes:
-        classes: the schema's, and then any labels of this store that training never saw.
-    """
+    fields: dict[str, Any]
+    offsets: tuple[np.ndarray, ...]
+    target: np.ndarray | None
+    ids: list[str]
+
+
+class Batcher:
+    """Applies a schema to the samples of one store."""
 
     def __init__(self, dictionaries: Mapping[str, list[str]], schema: Schema) -> None:
         self._schema = schema
@@ -34,12 +38,9 @@ class Batcher:
             if (column := field_column(index, "codes")) in dictionaries
         }
         self._scaling = [np.array([fitted.centers, fitted.scales]) for fitted in schema.fitted]
-        labels = self._labels = dictionaries.get(TARGET, [])
-        self.classes = list(dict.fromkeys([*schema.classes, *sorted(labels)]))
-        index_of = {name: index for index, name in enumerate(self.classes)}
-        self._class_ids = np.array([*map(index_of.__getitem__, labels), UNLABELLED])
+        self.targets = Targets(dictionaries, schema)
 
-    def __call__(self, samples: Samples) -> Batch:
+    def __call__(self, samples: Samples) -> Arrays:
         columns = samples.load().columns
         lengths = [
             samples.counts(1),
@@ -49,49 +50,28 @@ class Batcher:
             field.name: self._field(index, columns)
             for index, field in enumerate(self._schema.layout.fields)
         }
-        target = torch.from_numpy(self._class_ids[columns[TARGET]]) if TARGET in columns else None
+        target = self.targets(columns) if TARGET in columns else None
         if self._schema.predicts_next:
-            target = _next_tokens(next(iter(fields.values())), samples.counts(samples.levels))
+            target = shifted(next(iter(fields.values())), samples.counts(samples.levels))
+        elif target is not None and self._schema.layout.target_shift:
+            fields[UNSHIFTED_TARGET], target = target, shifted(target, lengths[0])
         text, bounds = columns[IDS].tobytes(), offsets_of(samples.spans[IDS].counts).tolist()
         ids = [text[start:end].decode() for start, end in pairwise(bounds)]
-        return Batch(
-            fields, tuple(torch.from_numpy(offsets_of(level)) for level in lengths), target, ids
-        )
+        return Arrays(fields, tuple(map(offsets_of, lengths)), target, ids)
 
     def _field(self, index: int, columns: dict[str, np.ndarray]) -> Any:
-        field, (centers, scales) = self._schema.layout.fields[index], self._scaling[index]
+        field, scaling = self._schema.layout.fields[index], self._scaling[index]
         if index not in self._ids:
-            return _scaled(
-                columns[field_column(index, "numbers")],
-                centers,
-                scales,
-                self._schema.fitted[index].marks_missing,
-            )
+            marks_missing = self._schema.fitted[index].marks_missing
+            return scaled(columns[field_column(index, "numbers")], scaling, marks_missing)
         ids = self._ids[index].take(columns[field_column(index, "codes")])
         if field.kind == "measurement":
-            numbers = columns[field_column(index, "numbers")]
-            numbers = np.where(ids[:, None] > 0, numbers, np.nan)  # an unknown name has no scale
-            return torch.from_numpy(ids), _scaled(
-                numbers, centers[ids, None], scales[ids, None], True
-            )
-        if field.is_bag:
-            return torch.from_numpy(ids), torch.from_numpy(
-                offsets_of(columns[field_column(index, "sizes")])
-            )
-        return torch.from_numpy(ids)
+            return ids, scaled_by_name(columns[field_column(index, "numbers")], ids, scaling)
+        return (ids, offsets_of(columns[field_column(index, "sizes")])) if field.is_bag else ids
 
     def warn_of_surprises(self, name: str, samples: Samples) -> None:
         """Say what these samples hold that training did not prepare the model for."""
-        if TARGET in samples.columns:
-            counts = count_entries(samples, TARGET, len(self._labels))
-            unseen = np.flatnonzero((self._class_ids >= len(self._schema.classes)) & (counts > 0))
-            if len(unseen):
-                labels = abridge(repr(self._labels[code]) for code in unseen)
-                _log.warning(
-                    "%s has %d targets whose label is not in training (%s). They count as "
-                    "errors, and are left out of the loss.",
-                    *(name, counts[unseen].sum(), labels),
-                )
+        self.targets.warn_of_unseen(name, samples)
         for field, gaps in self.unmarked_gaps(samples).items():
             _log.warning(
                 "%s has %d missing values of '%s', but training had none. They get its median.",
@@ -110,18 +90,15 @@ class Batcher:
         return {name: count for name, count in gaps.items() if count}
 
 
-def _next_tokens(ids: torch.Tensor, items: np.ndarray) -> torch.Tensor:
-    """Across groups, but never into the next sample."""
-    target = ids.roll(-1)
-    target[items.cumsum()[items > 0] - 1] = UNLABELLED
-    return target
-
-
-def _scaled(
-    numbers: np.ndarray, centers: np.ndarray, scales: np.ndarray, marks_missing: bool
-) -> torch.Tensor:
+def scaled(numbers: np.ndarray, scaling: np.ndarray, marks_missing: bool) -> np.ndarray:
     """`arcsinh` leaves usual values much as they are, and tames outliers without clipping them."""
-    scaled = np.arcsinh(((numbers - centers) / scales).clip(-1e30, 1e30).astype(np.float32))
-    is_missing = np.isnan(scaled)
-    scaled[is_missing] = 0
-    return torch.from_numpy(np.concatenate([scaled, is_missing], 1) if marks_missing else scaled)
+    centers, scales = scaling
+    values = np.arcsinh(((numbers - centers) / scales).clip(-1e30, 1e30).astype(np.float32))
+    is_missing = np.isnan(values)
+    values[is_missing] = 0
+    return np.concatenate([values, is_missing], 1) if marks_missing else values
+
+
+def scaled_by_name(numbers: np.ndarray, names: np.ndarray, scaling: np.ndarray) -> np.ndarray:
+    known = np.where(names[:, None] > 0, numbers, np.nan)  # an unknown name has no scale
+    return scaled(known, scaling[:, names, None], marks_missing=True)

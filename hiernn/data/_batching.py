@@ -52,6 +52,8 @@ def training_samples(samples: Samples, schema: Schema, settings: DataSettings) -
     parts = np.maximum(1, -(-groups // window))
     owners, part = np.repeat(everyone, parts), ranges(np.zeros_like(parts), parts)
     starts, ends = (groups[owners] * edge // parts[owners] for edge in (part, part + 1))
+    if schema.layout.target_shift:  # a window's last target is in the group after it
+        ends = np.minimum(ends + 1, groups[owners])
     _log.info(
         "train: long samples are cut into windows of at most %d groups, losing none (data.window)",
         window,

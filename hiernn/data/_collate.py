@@ -8,7 +8,7 @@ import torch
 
 from hiernn.errors import HiernnError
 from hiernn.ragged import Batch, Ragged
-from hiernn.ragged._batch import SOLE_FIELD, UNLABELLED
+from hiernn.ragged._fields import SOLE_FIELD, UNLABELLED
 
 
 def collate(samples: Sequence[Any], *, levels: int | None = None) -> Batch:

@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from hiernn.data._batcher import Batcher
-from hiernn.data._fit import count_codes
+from hiernn.data._loader import as_batch
 from hiernn.data._sampler import Sampler
 from hiernn.data._schema.fitted import FittedField, Schema
-from hiernn.data._schema.layout import FieldLayout
+from hiernn.data._schema.layout import FieldLayout, node_name
 from hiernn.data._splits import Split
-from hiernn.data._store.samples import TARGET, Samples, lengths_column
+from hiernn.data._store.samples import Samples, lengths_column
+from hiernn.data._targets import count_unlabelled
 from hiernn.ragged import Batch, FieldSpec, Ragged
+from hiernn.ragged._fields import UNLABELLED
 
 _SHOWN = 8  # elements of a list, in a sample
 _CLASSES_SHOWN = 20
@@ -28,11 +30,7 @@ def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
             f"{split.samples.counts(depth).sum():,} {node_name(depth, levels)}s"
             for depth in range(levels + 1)
         )
-        unlabelled = (
-            count_codes(split.store, split.samples, TARGET)[-1]
-            if TARGET in split.samples.columns
-            else 0
-        )
+        unlabelled = count_unlabelled(split.samples)
         yield f"{name}: {', '.join(counts)}" + (
             f"; {unlabelled:,} unlabelled" if unlabelled else ""
         )
@@ -43,11 +41,16 @@ def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
             f"input '{field.name}': {_type(field, fitted, schema)}, per "
             f"{node_name(spec.depth or 0, levels)}"
         )
-    if schema.layout.target:
-        yield (
-            f"target '{schema.layout.target.name}': {len(schema.classes):,} classes, per "
-            f"{node_name(schema.target_depth, levels)}"
-        )
+    if target := schema.layout.target:
+        kind = {
+            "class": f"{schema.outputs:,} classes",
+            "set": f"a set of {schema.outputs:,} classes",
+            "number": f"vector of {target.width} numbers" if target.width else "number",
+        }[schema.layout.target_kind]
+        if separator := schema.layout.label_separator:
+            kind += f" divided by '{separator}'"
+        whose = "of the next group, " * schema.layout.target_shift
+        yield f"target '{target.name}': {kind}, {whose}per {node_name(schema.target_depth, levels)}"
 
 
 def detail(schema: Schema, train: Split, batched: Samples, sampler: Sampler) -> Iterator[str]:
@@ -63,22 +66,17 @@ def detail(schema: Schema, train: Split, batched: Samples, sampler: Sampler) -> 
         )
         listed = ", ".join(f"{figure:,}" for figure in figures)
         yield f"  {node_name(depth + 1, levels)}s per {node_name(depth, levels)}: {listed}"
-    if schema.layout.target:
+    if schema.classes:
         yield "\nClasses in train"
-        yield from _balance(train)
+        yield from _balance(schema)
     yield "\nA sample, as the model sees it"
     first = int(np.argmin(np.where(samples.counts(levels) > 0, samples.spans["0"].starts, np.inf)))
-    yield from _sample(
-        Batcher(train.store.dictionaries, schema)(samples.select(slice(first, first + 1))), schema
-    )
+    batcher = Batcher(train.store.dictionaries, schema)
+    yield from _sample(as_batch(batcher(samples.select(slice(first, first + 1)))), schema)
     yield (
         "\nPadding each batch to its longest sequences would hold "
         f"{_padding(batched, sampler):.1f} times the real items."
     )
-
-
-def node_name(depth: int, levels: int) -> str:
-    return "sample" if depth == 0 else "item" if depth == levels else "sub" * (depth - 1) + "group"
 
 
 def _type(field: FieldLayout, fitted: FittedField, schema: Schema) -> str:
@@ -104,14 +102,10 @@ def _lengths(samples: Samples, depth: int) -> np.ndarray:
     return samples.column(lengths_column(depth)) if depth else samples.counts(1)
 
 
-def _balance(train: Split) -> Iterator[str]:
-    counts = count_codes(train.store, train.samples, TARGET)[:-1]
-    names = train.store.dictionaries[TARGET]
-    ranked = sorted(
-        (-count, name) for count, name in zip(counts.tolist(), names, strict=True) if count
-    )
+def _balance(schema: Schema) -> Iterator[str]:
+    ranked = sorted(zip((-count for count in schema.class_counts), schema.classes, strict=True))
     for count, name in ranked[:_CLASSES_SHOWN]:
-        yield f"  {-count / counts.sum():6.1%} {-count:>10,}  {name!r}"
+        yield f"  {-count / schema.labelled:6.1%} {-count:>10,}  {name!r}"
     if len(ranked) > _CLASSES_SHOWN:
         yield f"  and {len(ranked) - _CLASSES_SHOWN:,} rarer ones"
 
@@ -125,15 +119,32 @@ def _sample(batch: Batch, schema: Schema) -> Iterator[str]:
 
     yield f"  id: {batch.ids[0]!r}"
     for spec, fitted in zip(schema.field_specs, schema.fitted, strict=True):
-        yield f"  {spec.name}: {nested(_readable(batch.fields[spec.name], spec, fitted), spec.depth or 0)}"
+        yield f"  {spec.name}: {nested(readable(batch.fields[spec.name], spec, fitted), spec.depth or 0)}"
     if batch.target is not None and schema.layout.target:
-        labels = [
-            repr(schema.classes[index]) if index >= 0 else "-" for index in batch.target.tolist()
-        ]
+        labels = readable_targets(batch.target, schema)
         yield f"  {schema.layout.target.name}: {nested(labels, schema.target_depth)}"
 
 
-def _readable(values: Any, spec: FieldSpec, fitted: FittedField) -> list[str]:
+def readable_targets(target: torch.Tensor, schema: Schema) -> list[str]:
+    names = dict(enumerate(map(repr, schema.classes))) | {UNLABELLED: "-"}
+    if schema.layout.target_kind == "class":
+        return [names.get(index, "<unseen>") for index in target.tolist()]
+    if schema.layout.target_kind == "number":
+        values = target.numpy() * schema.target_scales + schema.target_centers
+        return [
+            "/".join("-" if np.isnan(value) else f"{value:.5g}" for value in row) for row in values
+        ]
+    return [
+        "-"
+        if np.isnan(row[0])
+        else "{"
+        + " ".join(names.get(index, "<unseen>") for index in np.flatnonzero(row).tolist())
+        + "}"
+        for row in target.numpy()
+    ]
+
+
+def readable(values: Any, spec: FieldSpec, fitted: FittedField) -> list[str]:
     tokens = ["<unknown>", *(repr(token)[1:-1] or "<missing>" for token in fitted.vocabulary)]
     if spec.kind == "vector":
         return [

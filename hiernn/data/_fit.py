@@ -1,14 +1,15 @@
 """Fitting a schema, on the training samples and nothing else."""
 
 import logging
-import re
 
 import numpy as np
 
+from hiernn.data._counting import count_codes, count_missing
 from hiernn.data._schema.fitted import FittedField, Schema
 from hiernn.data._settings import DataSettings
 from hiernn.data._store.files import Store
-from hiernn.data._store.samples import TARGET, Samples, field_column
+from hiernn.data._store.samples import Samples, field_column
+from hiernn.data._targets import fit_target
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)
@@ -49,9 +50,8 @@ def fit_schema(store: Store, train: Samples, settings: DataSettings, predicts_ne
                 marks_missing=bool(series) and count_missing(train, numbers) > 0,
             )
         )
-    classes = _classes(store, train) if layout.target else []
     schema = Schema(
-        layout=layout, fitted=tuple(fitted), classes=classes, predicts_next=predicts_next
+        layout=layout, fitted=tuple(fitted), predicts_next=predicts_next, **fit_target(store, train)
     )
     first = schema.field_specs[0]
     if predicts_next and (layout.target or (first.kind, first.depth) != ("token", layout.levels)):
@@ -62,33 +62,10 @@ def fit_schema(store: Store, train: Samples, settings: DataSettings, predicts_ne
     return schema
 
 
-def count_codes(store: Store, samples: Samples, column: str) -> np.ndarray:
-    """How often each entry of the column's dictionary occurs; and last, how often none does."""
-    return count_entries(samples, column, len(store.dictionaries[column]))
-
-
-def count_entries(samples: Samples, column: str, entries: int) -> np.ndarray:
-    counts = np.zeros(entries + 1, np.int64)
-    for piece in _in_file_order(samples).pieces():
-        counts += np.roll(np.bincount(piece.column(column) + 1, minlength=len(counts)), -1)
-    return counts
-
-
-def count_missing(samples: Samples, column: str) -> int:
-    size = 4_000_000 // samples.columns[column].strides[0]
-    return sum(
-        int(np.isnan(piece.column(column)).sum()) for piece in _in_file_order(samples).pieces(size)
-    )
-
-
 def token_ids(dictionary: list[str], vocabulary: list[str]) -> np.ndarray:
     """The model's id for each of a store's codes, and last for a missing value."""
     ids = {token: index for index, token in enumerate(vocabulary, 1)}
     return np.array([*(ids.get(token, 0) for token in dictionary), ids.get("", 0)], np.int64)
-
-
-def _in_file_order(samples: Samples) -> Samples:
-    return samples.select(np.argsort(samples.spans["0"].starts, kind="stable"))
 
 
 def fit_vocabulary(
@@ -123,19 +100,3 @@ def _center_and_scale(values: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
     low, median, high = np.percentile(known, [10, 50, 90])
     return float(median), float((high - low) / _NORMAL_SPREAD or known.std() or 1)
-
-
-def _classes(store: Store, train: Samples) -> list[str]:
-    counts = count_codes(store, train, TARGET)
-    classes = [
-        name for name, count in zip(store.dictionaries[TARGET], counts, strict=False) if count
-    ]
-    if len(classes) < 2:
-        raise HiernnError(
-            f"Training needs at least two classes, but its samples have {classes or 'no labels'}."
-        )
-    return (
-        sorted(sorted(classes), key=int)
-        if all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in classes)
-        else sorted(classes)
-    )

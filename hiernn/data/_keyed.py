@@ -18,17 +18,17 @@ import pyarrow as pa
 from hiernn.data._assembly import Assembly
 from hiernn.data._assembly.keys import LevelKey
 from hiernn.data._assembly.spool import Spool
-from hiernn.data._batcher import Batcher
+from hiernn.data._batcher import Arrays, Batcher
 from hiernn.data._batching import evaluation_sampler
 from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Block, Column, Journal, descendants
-from hiernn.data._describe import node_name
 from hiernn.data._readers import with_implied_levels
 from hiernn.data._schema.fitted import Schema
+from hiernn.data._schema.layout import node_name
 from hiernn.data._settings import DataSettings
-from hiernn.data._store.encode import BlockEncoder, Dictionary
+from hiernn.data._store.dictionary import Dictionary
+from hiernn.data._store.encode import BlockEncoder
 from hiernn.data._store.prepare import survey_into
 from hiernn.data._store.samples import Samples, Span, lengths_column
-from hiernn.ragged import Batch
 from hiernn.ragged._offsets import offsets_of, ranges
 
 _log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ Keys = dict[str, pa.Array]
 
 
 class KeyedBatch(NamedTuple):
-    batch: Batch
+    arrays: Arrays
     sample_keys: Keys  # the id, and any cutoff
     target_keys: Keys  # those, and the keys of each level down to the targets'
 

@@ -8,11 +8,26 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from hiernn.data._batcher import Batcher
+from hiernn.data._batcher import Arrays, Batcher
 from hiernn.data._sampler import Chunk
 from hiernn.data._settings import DataSettings
 from hiernn.data._store.samples import Samples
 from hiernn.ragged import Batch
+from hiernn.ragged._plan import Plan
+
+
+def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
+    """The same memory as tensors. It is planned here, unless its `plans` are known."""
+    fields = {
+        name: tuple(map(torch.from_numpy, values))
+        if isinstance(values, tuple)
+        else torch.from_numpy(values)
+        for name, values in arrays.fields.items()
+    }
+    target = None if arrays.target is None else torch.from_numpy(arrays.target)
+    return Batch(
+        fields, tuple(map(torch.from_numpy, arrays.offsets)), target, arrays.ids, _plans=plans
+    )
 
 
 class Batches(Dataset[Batch]):
@@ -34,12 +49,12 @@ class Batches(Dataset[Batch]):
         if number not in self._resident:
             self._resident.clear()  # first, so that two are never held at once
             self._resident[number] = self._samples.select(chunk.samples).load()
-        batch = self._batcher(
+        arrays = self._batcher(
             self._resident[number].select(slice(*chunk.bounds[index : index + 2]))
         )
         if position == len(self) - 1:
             self._resident.clear()
-        return batch
+        return as_batch(arrays)
 
 
 class _Positions:

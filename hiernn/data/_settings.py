@@ -40,6 +40,7 @@ class ReadingSettings(Settings):
 
     inputs: Several[str] = []
     target: str | None = None
+    target_shift: int = Field(default=0, ge=0, le=1)
     id: str | None = None
     split_by: str | None = None
 
@@ -77,10 +78,14 @@ class ReadingSettings(Settings):
     def _check_fields(self) -> Self:
         if len(set(self.inputs)) < len(self.inputs):
             raise ValueError("data.inputs names a field twice.")
-        if self.target is not None and loosely(self.target) in map(loosely, self.inputs):
+        if (
+            self.target
+            and not self.target_shift
+            and loosely(self.target) in map(loosely, self.inputs)
+        ):
             raise ValueError(
                 f"'{self.target}' is both data.target and one of data.inputs, so the model "
-                "would be shown its answer."
+                "would be shown its answer. To predict the next group's, set data.target_shift=1."
             )
         typed = [*self.text, *self.categorical, *self.numeric, *self.time, *self.name_value]
         for name in typed:

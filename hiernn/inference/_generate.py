@@ -14,7 +14,7 @@ from hiernn.errors import HiernnError, abridge
 from hiernn.nn import HierarchicalRNN
 from hiernn.nn._heads import NextItemHead
 from hiernn.nn._packed import Rows
-from hiernn.ragged._batch import UNKNOWN_TOKEN
+from hiernn.ragged._fields import UNKNOWN_TOKEN
 from hiernn.ragged._plan import plan_even
 
 _log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class TokenStepper:
     def read(self, token: int) -> Tensor:
         """The logits of the token that follows this one."""
         network, plan = self._network, self._one_step
-        rows = Rows(network.encoders[-1].fields[0].weight[token : token + 1])
+        rows = network.encoders[-1].fields[0](torch.tensor([token]), None)
         step, self._inner_state, _ = network.levels[-1](rows, plan, self._inner_state, ["steps"])
         if self._segments is None:
             return network.head(step)[0]

@@ -7,15 +7,15 @@ from hiernn.errors import HiernnError
 from hiernn.nn import HierarchicalRNN
 from hiernn.training._build import build_network
 from hiernn.training._checkpoints import Checkpoint
-from hiernn.training._settings import ModelSettings
+from hiernn.training._settings import TaskSettings
+from hiernn.training._tasks import TASKS
+from hiernn.training._tasks.base import Task
 
 
-def load_network(checkpoint: Checkpoint) -> HierarchicalRNN:
+def load_network(checkpoint: Checkpoint, trust_code: bool = False) -> HierarchicalRNN:
     """With the weights that evaluation uses, on the CPU, ready to predict."""
     with torch.random.fork_rng(devices=[]):
-        network = build_network(
-            checkpoint.schema, validated(ModelSettings, checkpoint.config.get("model", {}), "model")
-        )
+        network = build_network(checkpoint.schema, checkpoint.model_settings(trust_code))
     prefix = (
         "average."
         if any(name.startswith("average.") for name in checkpoint.weights)
@@ -34,3 +34,8 @@ def load_network(checkpoint: Checkpoint) -> HierarchicalRNN:
             f"The weights in {checkpoint.path} do not fit the model that it describes."
         ) from None
     return network.eval().requires_grad_(False)
+
+
+def load_task(checkpoint: Checkpoint) -> Task:
+    settings = validated(TaskSettings, checkpoint.config.get("task", {}), "task")
+    return TASKS[settings.name](checkpoint.schema, settings)

@@ -3,32 +3,69 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn._files import inert, replacing
+from hiernn.data._keyed import KeyedBatch
 from hiernn.errors import HiernnError
-from hiernn.inference._predictor import Predictor
+from hiernn.inference._predictor import DEPTHS, Predictor
+from hiernn.inference._results import Choices, Results, nested
+from hiernn.ragged._offsets import owners_of
 
 
 def write_predictions(
-    predictor: Predictor, source: Any, changes: Mapping[str, Any], path: Path
+    predictor: Predictor,
+    batches: Iterable[KeyedBatch],
+    choices: Choices,
+    embeddings: str | None,
+    path: Path,
 ) -> None:
     """JSON Lines has a line per sample. CSV and Parquet have a row per target."""
-    suffix = path.suffix.lower()
+    suffix, results = path.suffix.lower(), Results(predictor._schema, choices)
+    depth = DEPTHS[embeddings] if embeddings else None
     if suffix not in (".jsonl", ".csv", ".parquet"):
         raise HiernnError(f"output ends in .jsonl, .csv or .parquet, not '{path.name}'.")
-    parts = predictor._predictions(source, changes)
+    if suffix != ".jsonl" and (depth or 0) > predictor._schema.target_depth:
+        raise HiernnError(
+            "This model's table has a row per sample, so embeddings=groups needs a .jsonl output."
+        )
     with replacing(path) as file:
         if suffix == ".jsonl":
-            for record in (record for part in parts for record in predictor._records(*part)):
+            for record in (
+                record for keyed in batches for record in _records(predictor, keyed, results, depth)
+            ):
                 file.write(json.dumps(record, ensure_ascii=False, default=str).encode() + b"\n")
         else:
             write = _write_csv if suffix == ".csv" else _write_parquet
-            write((predictor._rows(*part) for part in parts), file)
+            write((_table(predictor, keyed, results, depth) for keyed in batches), file)
+
+
+def _records(
+    predictor: Predictor, keyed: KeyedBatch, results: Results, depth: int | None
+) -> list[dict[str, Any]]:
+    if depth is None:
+        return predictor._records(keyed, results)
+    vectors = predictor._embeddings(keyed.arrays, depth).tolist()
+    return predictor._records(
+        keyed, results, embedding=nested(vectors, keyed.arrays.offsets[:depth])
+    )
+
+
+def _table(
+    predictor: Predictor, keyed: KeyedBatch, results: Results, depth: int | None
+) -> pa.Table:
+    columns = [*keyed.target_keys.items(), *results.flat_columns(predictor._outputs(keyed.arrays))]
+    if depth is not None:
+        vectors = predictor._embeddings(keyed.arrays, depth)
+        for offsets in keyed.arrays.offsets[depth : predictor._schema.target_depth]:
+            vectors = vectors[owners_of(offsets)]
+        columns += [(f"embedding_{index}", values) for index, values in enumerate(vectors.T)]
+    return pa.table([values for _, values in columns], names=[name for name, _ in columns])
 
 
 def _write_csv(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
@@ -37,9 +74,14 @@ def _write_csv(tables: Iterable[pa.Table], file: IO[bytes]) -> None:
         writer = csv.writer(text)
         if index == 0:
             writer.writerow(map(inert, table.column_names))
-        columns = (column.cast(pa.string()).to_pylist() for column in table.columns)
-        writer.writerows(map(inert, row) for row in zip(*columns, strict=True))
+        writer.writerows(map(inert, row) for row in zip(*map(_cells, table.columns), strict=True))
         file.write(text.getvalue().encode())
+
+
+def _cells(column: pa.ChunkedArray) -> list[str | None]:
+    if pa.types.is_list(column.type):
+        return pc.binary_join(column.cast(pa.list_(pa.string())), "|").to_pylist()
+    return column.cast(pa.string()).to_pylist()
 
 
 def _write_parquet(tables: Iterator[pa.Table], file: IO[bytes]) -> None:

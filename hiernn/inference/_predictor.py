@@ -1,24 +1,33 @@
 """A trained model that predicts from raw records."""
 
+import hashlib
 import os
-from collections.abc import Iterator, Mapping
-from itertools import pairwise
-from typing import Any
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 import torch
+from torch import Tensor
 
 from hiernn._settings import validated
-from hiernn.data._demo import DEMO_FIELDS
-from hiernn.data._keyed import KeyedBatch, keyed_batches
-from hiernn.data._settings import DataSettings, ReadingSettings, is_paths
-from hiernn.errors import HiernnError
-from hiernn.inference._network import load_network
+from hiernn.data._batcher import Arrays
+from hiernn.data._groups import GroupEncoder
+from hiernn.data._loader import as_batch
+from hiernn.data._settings import ReadingSettings
+from hiernn.errors import HiernnError, suggest
+from hiernn.inference._base import BasePredictor, reading_keys
+from hiernn.inference._network import load_network, load_task
+from hiernn.inference._results import Outputs
+from hiernn.inference._stream import Stream
+from hiernn.nn import HierarchicalRNN
+from hiernn.ragged import Batch
 from hiernn.training._checkpoints import Checkpoint, read_checkpoint
 
+DEPTHS = {"samples": 0, "groups": 1}
 
-class Predictor:
+
+class Predictor(BasePredictor):
     """What `hiernn.load` returns.
 
     Attributes:
@@ -31,91 +40,91 @@ class Predictor:
             raise HiernnError(
                 f"{checkpoint.path} predicts next tokens, not labels. See hiernn generate."
             )
-        self._checkpoint, self._trusts_code = checkpoint, trust_code
-        self.network = load_network(checkpoint)
-        self.labels = checkpoint.schema.labels
+        super().__init__(
+            str(checkpoint.path),
+            checkpoint.schema,
+            reading_keys(checkpoint.config["data"]),
+            trust_code,
+        )
+        self.network = load_network(checkpoint, trust_code)
+        self._task = load_task(checkpoint)
 
-    def predict(self, records: Any, *, labels: Any = None) -> list[dict[str, Any]]:
-        """For each sample in order: its `id`, its `prediction`, and the `probabilities` by label.
+    def embed(
+        self, records: Any, *, of: Literal["samples", "groups"] = "samples", labels: Any = None
+    ) -> Any:
+        """A (samples, features) array; or for "groups", a (groups, features) array for each sample.
 
-        With labels per group or item, the last two are lists, nested as the target was.
+        `HierarchicalRNN.embed` says what the vectors are, and `predict` what the arguments are.
+        """
+        if of not in DEPTHS:
+            raise HiernnError(f"There are no embeddings of '{of}'. {suggest(of, DEPTHS)}")
+        parts: list[np.ndarray] = []
+        for arrays, _, _ in self._batches(records, {"labels": labels}):
+            vectors = self._embeddings(arrays, DEPTHS[of])
+            parts += np.split(vectors, arrays.offsets[0][1:-1]) if DEPTHS[of] else [vectors]
+        return parts if DEPTHS[of] else np.concatenate(parts)
+
+    def stream(
+        self, sample: Mapping[str, Any] | None = None, *, state: Mapping[str, Any] | None = None
+    ) -> Stream:
+        """Follow one sample as its groups arrive. Streams run on the CPU, on a copy of `network`.
 
         Args:
-            records: as in training, but with no target needed: a list of dicts, a DataFrame, an
-                Arrow table or a path.
-            labels: `data.labels`, if the model takes inputs or cutoffs from it.
+            sample: the fields that have one value per sample, and any cutoff.
+            state: an earlier stream's `state_dict()`, to go on from.
         """
-        return [
-            record
-            for part in self._predictions(records, {"labels": labels})
-            for record in self._records(*part)
-        ]
+        stream = Stream(self, sample or {})
+        if state is not None:
+            stream.load_state_dict(state)
+        return stream
 
-    def _predictions(
-        self, source: Any, changes: Mapping[str, Any]
-    ) -> Iterator[tuple[KeyedBatch, np.ndarray]]:
-        settings = self._settings(source, changes)
+    @cached_property
+    def _group_encoder(self) -> GroupEncoder:
+        values = self._reading | {"labels": ["the stream's"]}  # which is where a cutoff comes from
+        return GroupEncoder(self._schema, validated(ReadingSettings, values, "data"))
+
+    @cached_property
+    def _frozen(self) -> HierarchicalRNN:
+        from hiernn.nn._frozen import frozen  # noqa: PLC0415  (a GPU run never loads Numba)
+
+        return frozen(self.network)
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for _, weight in sorted(self.network.state_dict().items()):
+            digest.update(weight.cpu().float().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    @torch.no_grad()
+    def _run(self, arrays: Arrays) -> Outputs:
+        batch = self._on_device(arrays)
+        return self._decode(self.network(batch), batch, self.network)
+
+    def _decode(self, logits: Tensor, batch: Batch, network: HierarchicalRNN) -> Outputs:
+        values, path = self._task.decode(logits, batch, network.crf)
+        return Outputs(values.cpu().numpy(), None if path is None else path.cpu().numpy())
+
+    @torch.no_grad()
+    def _embeddings(self, arrays: Arrays, depth: int) -> np.ndarray:
+        return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
+
+    def _on_device(self, arrays: Arrays) -> Batch:
         weight = next(self.network.parameters())
-        for keyed in keyed_batches(settings.test, settings, self._checkpoint.schema):
-            with torch.no_grad():
-                probabilities = self.network.probabilities(
-                    keyed.batch.to(weight.device, weight.dtype)
-                )
-            if not probabilities.isfinite().all():
-                raise HiernnError(
-                    f"The model's output is not finite for one of the samples {keyed.batch.ids}."
-                )
-            yield keyed, probabilities.float().cpu().numpy()
-
-    def _settings(self, source: Any, changes: Mapping[str, Any]) -> DataSettings:
-        stored = self._checkpoint.config["data"]
-        values = {key: stored[key] for key in ReadingSettings.model_fields if key in stored}
-        if stored.get("train") is None:
-            values |= DEMO_FIELDS | {"id": None}
-        values["depths"] = []  # the schema has settled them
-        values |= {"test": source, "target": None, "split_by": None, "labels": None, **changes}
-        if values["labels"] is None:
-            if values.get("cutoff"):
-                raise HiernnError(
-                    "This model predicts as of a time, so give data.labels, with the column "
-                    f"'{values['cutoff']}'."
-                )
-            values["labels_key"] = None
-        settings = validated(DataSettings, values, "data")
-        if is_paths(settings.test) and "reader" not in changes:
-            self._checkpoint.check_reader(self._trusts_code)
-        return settings
-
-    def _records(self, keyed: KeyedBatch, probabilities: np.ndarray) -> list[dict[str, Any]]:
-        columns = {
-            "prediction": [self.labels[index] for index in probabilities.argmax(1)],
-            "probabilities": [
-                dict(zip(self.labels, row, strict=True)) for row in probabilities.tolist()
-            ],
-        }
-        for offsets in reversed(keyed.batch.offsets[: self._checkpoint.schema.target_depth]):
-            bounds = list(pairwise(offsets.tolist()))
-            columns = {
-                name: [nodes[start:end] for start, end in bounds] for name, nodes in columns.items()
-            }
-        columns = {name: keys.to_pylist() for name, keys in keyed.sample_keys.items()} | columns
-        return [
-            dict(zip(columns, values, strict=True))
-            for values in zip(*columns.values(), strict=True)
-        ]
-
-    def _rows(self, keyed: KeyedBatch, probabilities: np.ndarray) -> pa.Table:
-        columns = keyed.target_keys | {
-            "prediction": pa.array(self.labels).take(probabilities.argmax(1))
-        }
-        names = [*columns, *(f"probability_{name}" for name in self._checkpoint.schema.classes)]
-        return pa.table([*columns.values(), *probabilities.T], names=names)
+        return as_batch(arrays).to(weight.device, weight.dtype)
 
 
 def load(run: str | os.PathLike[str], *, trust_code: bool = False) -> Predictor:
     """The model in a checkpoint, or a run's best one. Loading runs no code that it names.
 
+    >>> import hiernn
+    >>> notes = [{"lines": ["fine day", "all well"], "mood": "up"}, {"lines": ["rain"], "mood": "down"}]
+    >>> settings = "data.inputs=lines data.target=mood data.val_fraction=0 model=small report=false"
+    >>> model = hiernn.load(hiernn.train(settings, data=notes))
+    >>> model.predict([{"lines": ["rain"]}])[0]["prediction"]
+    'down'
+
     Args:
-        trust_code: let `predict` run the checkpoint's `data.reader`, if it has one, on files.
+        trust_code: allow the checkpoint's `data.reader` and its own model classes, if it has any.
     """
     return Predictor(read_checkpoint(os.fspath(run)), trust_code)

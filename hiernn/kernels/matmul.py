@@ -4,6 +4,8 @@ transpose of many rows by many rows.
 A BLAS would do, but the one in torch leaves half of the vector width unused on AMD processors.
 """
 
+from typing import Any
+
 import numpy as np
 from numba import prange
 
@@ -12,10 +14,10 @@ from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row
 from hiernn.kernels.simd import Pointer, address, advance, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL, TILE_ROWS, times_panel
 
-BLOCK = (
-    8 * TILE_ROWS
-)  # rows multiplied at once: enough to reuse a panel, few enough to stay in cache
+BLOCK = 8 * TILE_ROWS  # rows at once: enough to reuse a panel, few enough to stay in cache
 _DEPTH = 192  # rows summed at once in a transposed product
+
+Part = Any  # an integer; `prange` counts unsigned, so callers cast it and one version is compiled
 
 
 @kernel()
@@ -62,7 +64,7 @@ def times_panels(
 
 @subroutine
 def _multiply_part(
-    out: np.ndarray, rows: np.ndarray, panels: np.ndarray, part: int, parts: int
+    out: np.ndarray, rows: np.ndarray, panels: np.ndarray, part: Part, parts: int
 ) -> None:
     mode = flush_denormals()
     width, depth = out.shape[1], rows.shape[1]
@@ -98,7 +100,7 @@ def multiply(out: np.ndarray, rows: np.ndarray, panels: np.ndarray, threads: int
 
 @subroutine
 def _correlate_part(
-    out: np.ndarray, left: np.ndarray, right: np.ndarray, part: int, parts: int
+    out: np.ndarray, left: np.ndarray, right: np.ndarray, part: Part, parts: int
 ) -> None:
     mode = flush_denormals()
     directions, panels, features = out.shape[0], out.shape[1], left.shape[2]
@@ -152,7 +154,7 @@ def correlate(out: np.ndarray, left: np.ndarray, right: np.ndarray, threads: int
 
 @subroutine
 def _add_rows_part(
-    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, part: int, parts: int
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, part: Part, parts: int
 ) -> None:
     mode = flush_denormals()
     first, end = rows.shape[1] * part // parts, rows.shape[1] * (part + 1) // parts

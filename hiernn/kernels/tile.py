@@ -74,7 +74,10 @@ def _tile(
     """Has unrolled code for each height from 1 to TILE_ROWS."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        rows, *rest = *arguments[:4], *cgutils.unpack_tuple(builder, arguments[4]), *arguments[5:]
+        rows, rest = (
+            arguments[0],
+            [*arguments[1:4], *cgutils.unpack_tuple(builder, arguments[4]), *arguments[5:]],
+        )
         for case in range(1, TILE_ROWS + 1):
             with builder.if_then(builder.icmp_signed("==", rows, rows.type(case))):
                 _emit_tile(builder, case, *rest)

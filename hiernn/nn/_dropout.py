@@ -10,13 +10,15 @@ _STEPS = 2**16  # the rate is rounded to a multiple of one in this many
 
 def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
     """`functional.dropout`, and like it decided by torch's seed. Each 64-bit draw serves four elements."""
+    if not training:
+        return values
     dropped = round(rate * _STEPS)
     is_plain = (
         values.is_cpu
         and not torch.compiler.is_compiling()
         and not torch._C._are_functorch_transforms_active()
     )
-    if not training or not is_plain or dropped in (0, _STEPS):
+    if not is_plain or dropped in (0, _STEPS):
         return functional.dropout(values, rate, training)
     generator = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
     draws = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]

@@ -1,6 +1,6 @@
 """From a batch's fields to vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,11 +11,15 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._dropout import Dropout
 from hiernn.nn._packed import Rows, Terms
 from hiernn.ragged import Batch, FieldSpec
-from hiernn.ragged._batch import UNKNOWN_TOKEN
+from hiernn.ragged._fields import UNKNOWN_TOKEN
 from hiernn.ragged._plan import Plan
 
 # Small, so that a token seen once or twice says little until it has been learned.
 _EMBEDDING_STD = 0.1
+_FEW_TOKENS = 64  # below this, finding the distinct ones costs more than it saves
+
+
+EncoderFactory = Callable[[FieldSpec, int], nn.Module]
 
 
 class Encoder(nn.Module):
@@ -30,13 +34,21 @@ class Encoder(nn.Module):
         embedding_size: int,
         dropout: float,
         token_dropout: float,
+        own: Mapping[str, EncoderFactory],
     ) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
         self.specs, self.depth = tuple(specs), depth
         # A list, since a ModuleDict refuses names such as "visits.codes".
-        self.fields = nn.ModuleList(_build(spec, embedding_size, token_dropout) for spec in specs)
-        self.size = sum(spec.size if spec.kind == "vector" else embedding_size for spec in specs)
+        self.fields = nn.ModuleList()
+        self.size = 0
+        for spec in specs:
+            size = spec.embedding_size or embedding_size
+            if spec.name in own:
+                self.fields.append(_UsersEncoder(own[spec.name](spec, size), size))
+            else:
+                self.fields.append(_build(spec, size, token_dropout))
+            self.size += spec.size if isinstance(self.fields[-1], _Vectors) else size
 
     def forward(self, batch: Batch) -> list[Rows]:
         plan = batch._plans[self.depth - 1] if self.depth else None
@@ -90,6 +102,21 @@ class _Vectors(nn.Module):
         return Rows(_pack(values, plan))
 
 
+class _UsersEncoder(nn.Module):
+    def __init__(self, module: nn.Module, size: int) -> None:
+        super().__init__()
+        self.module, self._size = module, size
+
+    def forward(self, values: Any, plan: Plan | None) -> Rows:
+        vectors = self.module(values)
+        if vectors.shape[1:] != (self._size,):
+            raise HiernnError(
+                f"{type(self.module).__name__} should give a row of {self._size} features for "
+                f"each value, but gave the shape {tuple(vectors.shape)}."
+            )
+        return Rows(_pack(vectors, plan))
+
+
 class _Table(nn.Embedding):
     _VECTORS_PER_TOKEN = 1
 
@@ -112,7 +139,7 @@ class Tokens(_Table):
 
     def forward(self, ids: Tensor, plan: Plan | None) -> Rows:  # type: ignore[override]
         ids = self._drop(_pack(ids, plan))
-        if not _shares_lookups(ids):
+        if not _shares_lookups(ids) or (len(ids) < _FEW_TOKENS and not self.training):
             return Rows(functional.embedding(ids, self.weight))
         distinct, index = ids.unsqueeze(1).unique(sorted=False, return_inverse=True)
         vectors = functional.embedding(distinct, self.weight, sparse=self.sparse)

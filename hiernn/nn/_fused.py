@@ -18,7 +18,7 @@ from hiernn.nn._packed import Call, Outputs, Rows, Wanted
 from hiernn.nn._second_order import differentiable_backward
 from hiernn.ragged._offsets import offsets_of
 
-_CELLS = {
+CELLS = {
     "LSTM": cells.LSTM,
     "GRU": cells.GRU,
     "RNN_TANH": cells.RNN_TANH,
@@ -117,8 +117,8 @@ class _FusedLayer(torch.autograd.Function):
 def _forward(call: Call, arguments: Sequence[Any]) -> tuple[tuple[Tensor, ...], _Tape]:
     inputs, hidden, memory, *weights = arguments
     directions, sequences, size = call.state_shape
-    input_weights, recurrent_weights, *biases = _by_role(weights, directions)
-    rows = len(inputs if call.terms is None else call.terms.index)
+    input_weights, recurrent_weights, *biases = by_role(weights, directions)
+    rows = len(inputs if call.terms is None else call.terms.places)
     recorded = rows if call.wants_gradients else 0
     recovers_previous = call.mode == "LSTM" and hidden is None
 
@@ -162,7 +162,7 @@ def _backward(
     inputs, hidden, _, *weights = arguments
     d_steps, d_hidden, d_memory, d_maxima = gradients
     directions, _, size = call.state_shape
-    input_weights, recurrent_weights, *biases = _by_role(weights, directions)
+    input_weights, recurrent_weights, *biases = by_role(weights, directions)
 
     d_state = _working_state(call, d_hidden, d_memory)
     tape.peaks[:, :, 0] = 0 if d_maxima is None else d_maxima
@@ -212,7 +212,7 @@ def _layer(
 ) -> Layer:
     directions, _, size = call.state_shape
     return Layer(
-        cell=_CELLS[call.mode],
+        cell=CELLS[call.mode],
         has_state=has_state,
         starts=offsets_of(call.step_sizes.numpy()),
         panels=panels,
@@ -221,7 +221,7 @@ def _layer(
         hidden=state[0].numpy(),
         memory=state[1].numpy(),
         projections=np.empty((0, 0, 0), np.float32),
-        sources=_ops.array(call.terms.index) if call.terms else np.empty((0, 0), np.int64),
+        sources=_ops.array(call.terms.places) if call.terms else np.empty((0, 0), np.int64),
         scales=_ops.array(call.terms.scales.float())
         if call.terms
         else np.empty((0, 0), np.float32),
@@ -229,7 +229,7 @@ def _layer(
     )
 
 
-def _by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor]]:
+def by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor]]:
     """Input weights, recurrent weights, then any biases: each with one tensor per direction."""
     roles = len(weights) // directions
     return [weights[role::roles] for role in range(roles)]

@@ -1,6 +1,6 @@
 """Heads: from what a target sees to its logits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,12 +17,19 @@ class NextItemHead(nn.Module):
     its own, so here the context scales and shifts a hidden layer.
     """
 
-    def __init__(self, size: int, context_size: int, outputs: int, dropout: float) -> None:
+    def __init__(
+        self,
+        size: int,
+        context_size: int,
+        outputs: int,
+        dropout: float,
+        output: Callable[[int, int], nn.Module],
+    ) -> None:
         super().__init__()
         self.hidden = nn.Linear(size, size)
         self.modulation = nn.Linear(context_size, 2 * size)
         self.dropout = Dropout(dropout)
-        self.output = nn.Linear(size, outputs)
+        self.output = output(size, outputs)
 
     def forward(self, steps: Tensor, contexts: Sequence[Tensor], plan: Plan) -> Tensor:
         """`steps` has a row per item, and each of `contexts` a row per group."""

@@ -1,15 +1,16 @@
 """One level of the model: the network that reads its sequences."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._bridge import Pool
-from hiernn.nn._dropout import Dropout
+from hiernn.nn._dropout import Dropout, dropout
 from hiernn.nn._packed import Rows, Wanted
 from hiernn.nn._rnn import GRU, LSTM, RNN, Backend, FusedRNNBase
 from hiernn.ragged._plan import Plan
@@ -24,19 +25,20 @@ class LevelSpec:
     """The design of one level.
 
     Attributes:
-        cell: "none" is for unordered sequences: each step goes through a feed-forward network alone.
+        cell: "none" is for unordered sequences: each step goes through a feed-forward network
+            alone. A class of your own is built, and called on a `PackedSequence`, as `nn.GRU` is.
         hidden_size: per direction.
         pool: how the level's bridge makes one vector of a sequence. See `Bridge`.
     """
 
-    cell: Cell = "lstm"
+    cell: Cell | Callable[..., nn.Module] = "lstm"
     hidden_size: int = 128
     num_layers: int = 1
     bidirectional: bool = False
     pool: Pool | Sequence[Pool] = "last"
 
     def __post_init__(self) -> None:
-        if self.cell not in get_args(Cell):
+        if isinstance(self.cell, str) and self.cell not in get_args(Cell):
             raise HiernnError(
                 f"There is no cell '{self.cell}'. {suggest(self.cell, get_args(Cell))}"
             )
@@ -46,24 +48,26 @@ class LevelSpec:
         return self.hidden_size * (1 + self.bidirectional)
 
 
+class Noise(NamedTuple):
+    """The rates of a level's regularisers. `HierarchicalRNN` describes each."""
+
+    dropout: float
+    locked_dropout: float
+    weight_drop: float
+
+
 class LevelOutput(NamedTuple):
     steps: Tensor  # (rows, features), packed; it may have no rows if they were not wanted
     state: Sequence[Tensor]  # each (layers * directions, sequences, hidden), longest first
-    pooled: dict[
-        str, Tensor
-    ]  # (sequences, features), longest first: pools that came with the steps
+    pooled: dict[str, Tensor]  # (sequences, features), longest first: those found on the way
 
 
 class RecurrentLevel(nn.Module):
-    def __init__(self, input_size: int, spec: LevelSpec, dropout: float, backend: Backend) -> None:
+    def __init__(self, input_size: int, spec: LevelSpec, noise: Noise, backend: Backend) -> None:
         super().__init__()
-        self.rnn = _RNNS[spec.cell](
-            input_size,
-            spec.hidden_size,
-            spec.num_layers,
-            bidirectional=spec.bidirectional,
-            dropout=dropout if spec.num_layers > 1 else 0.0,
-            backend=backend,
+        self.noise = noise
+        self.rnn = _RNNS[str(spec.cell)](
+            input_size, spec.hidden_size, **_rnn_options(spec, noise), backend=backend
         )
 
     def forward(
@@ -71,7 +75,11 @@ class RecurrentLevel(nn.Module):
     ) -> LevelOutput:
         """`uses` are the pools that will be taken of the result, and "steps" if it is read whole."""
         wanted = Wanted(steps=bool(set(uses) - {"last", "max"}), maxima="max" in uses)
-        steps, state, maxima = self.rnn._run(rows, plan.step_sizes, state, plan.sequences, wanted)
+        rows = _locked_dropout(rows, plan, self.training * self.noise.locked_dropout)
+        with self.rnn._weights_dropped(self.training * self.noise.weight_drop):
+            steps, state, maxima = self.rnn._run(
+                rows, plan.step_sizes, state, plan.sequences, wanted
+            )
         pooled = {} if maxima is None else {"max": maxima}
         if "last" in uses:
             hidden = state[0]
@@ -82,12 +90,12 @@ class RecurrentLevel(nn.Module):
 
 
 class UnorderedLevel(nn.Module):
-    def __init__(self, input_size: int, spec: LevelSpec, dropout: float) -> None:
+    def __init__(self, input_size: int, spec: LevelSpec, rate: float) -> None:
         super().__init__()
         size = spec.output_size
         self.layers = nn.Sequential(nn.Linear(input_size, size), nn.ReLU())
         for _ in range(spec.num_layers - 1):
-            self.layers.extend([Dropout(dropout), nn.Linear(size, size), nn.ReLU()])
+            self.layers.extend([Dropout(rate), nn.Linear(size, size), nn.ReLU()])
 
     def forward(
         self, rows: Rows, plan: Plan, state: Sequence[Tensor], uses: Collection[str]
@@ -95,7 +103,50 @@ class UnorderedLevel(nn.Module):
         return LevelOutput(self.layers(rows.expanded()), (), {})
 
 
-def build_level(input_size: int, spec: LevelSpec, dropout: float, backend: Backend) -> nn.Module:
+class UsersLevel(nn.Module):
+    """A user's own RNN, which need not know of empty sequences."""
+
+    def __init__(self, rnn: nn.Module, size: int, noise: Noise) -> None:
+        super().__init__()
+        self.rnn, self._size, self.noise = rnn, size, noise
+
+    def forward(
+        self, rows: Rows, plan: Plan, state: Sequence[Tensor], uses: Collection[str]
+    ) -> LevelOutput:
+        inputs = _locked_dropout(rows, plan, self.training * self.noise.locked_dropout).expanded()
+        if not len(inputs):
+            nothing = inputs.sum() + sum(weight.flatten()[:0].sum() for weight in self.parameters())
+            return LevelOutput(nothing.expand(0, self._size), state, {})
+        given = [tuple(state) if len(state) > 1 else state[0]] if state else []
+        outputs, final = self.rnn(PackedSequence(inputs, plan.step_sizes), *given)
+        if outputs.data.shape != (len(inputs), self._size):
+            raise HiernnError(
+                f"{type(self.rnn).__name__} should give packed outputs of shape "
+                f"{(len(inputs), self._size)}, but gave {tuple(outputs.data.shape)}."
+            )
+        return LevelOutput(outputs.data, [final] if isinstance(final, Tensor) else final or (), {})
+
+
+def build_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend) -> nn.Module:
+    if not isinstance(spec.cell, str):
+        rnn = spec.cell(input_size, spec.hidden_size, **_rnn_options(spec, noise))
+        return UsersLevel(rnn, spec.output_size, noise)
     if spec.cell == "none":
-        return UnorderedLevel(input_size, spec, dropout)
-    return RecurrentLevel(input_size, spec, dropout, backend)
+        return UnorderedLevel(input_size, spec, noise.dropout)
+    return RecurrentLevel(input_size, spec, noise, backend)
+
+
+def _rnn_options(spec: LevelSpec, noise: Noise) -> dict[str, Any]:
+    return {
+        "num_layers": spec.num_layers,
+        "bidirectional": spec.bidirectional,
+        "dropout": noise.dropout if spec.num_layers > 1 else 0.0,
+    }
+
+
+def _locked_dropout(rows: Rows, plan: Plan, rate: float) -> Rows:
+    if not rate:
+        return rows
+    inputs = rows.expanded()
+    masks = dropout(inputs.new_ones(plan.sequences, inputs.shape[1]), rate, training=True)
+    return Rows(inputs * plan.spread(masks))

@@ -1,22 +1,23 @@
 """The hierarchical RNN: encoder, inner RNN, bridge, outer RNN, head."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from hiernn.errors import HiernnError
+from hiernn.errors import HiernnError, suggest
 from hiernn.nn._bridge import Bridge
+from hiernn.nn._crf import CRF
 from hiernn.nn._dropout import Dropout
-from hiernn.nn._encoder import Encoder
+from hiernn.nn._encoder import Encoder, EncoderFactory
 from hiernn.nn._heads import NextItemHead
-from hiernn.nn._level import LevelOutput, LevelSpec, build_level
+from hiernn.nn._level import LevelOutput, LevelSpec, Noise, build_level
 from hiernn.nn._packed import Rows, join
 from hiernn.nn._rnn import Backend
 from hiernn.ragged import Batch, FieldSpec, Ragged
-from hiernn.ragged._batch import SOLE_FIELD
+from hiernn.ragged._fields import SOLE_FIELD
 
 # A level's state: for each of the cell's tensors, (layers * directions, sequences, hidden).
 State = Sequence[Tensor]
@@ -26,9 +27,8 @@ class _Reading(NamedTuple):
     """What the levels made of a batch."""
 
     levels: dict[int, LevelOutput]
-    per_sample: list[
-        Tensor
-    ]  # the outer level's summary, if one is wanted, and the samples' own fields
+    own_fields: list[Tensor]  # of the samples
+    summary: list[Tensor]  # of the outer level, if labels are per sample
 
 
 class HierarchicalRNN(nn.Module):
@@ -44,6 +44,12 @@ class HierarchicalRNN(nn.Module):
         embedding_size: the features of a token.
         dropout: applied to embeddings, between levels and layers, and before the head.
         token_dropout: the share of tokens that training replaces with the unknown token.
+        locked_dropout: applied to each RNN's inputs, with one mask for all of a sequence's steps.
+        weight_drop: applied to the recurrent matrices, with one mask for a batch.
+        crf: add a `CRF`, as `crf`, over the labels of each sequence of groups or items.
+        encoders: by field name, what to build in place of its embedding. It is given the field's
+            spec and a size, and its module maps the field's flat values to (n, size).
+        head: what to build in place of `nn.Linear`, from the same two sizes.
         backend: see `LSTM`.
 
     >>> documents = Ragged.from_lists([[[4, 8, 15], [16]], [[23, 42]], []])
@@ -52,6 +58,10 @@ class HierarchicalRNN(nn.Module):
     >>> model(documents).shape
     torch.Size([3, 3])
     """
+
+    encoders: Any  # an `Encoder` for each depth; torch's lists do not keep their members' type
+    bridges: Any  # a `Bridge` for each level
+    head: nn.Module
 
     def __init__(
         self,
@@ -64,6 +74,11 @@ class HierarchicalRNN(nn.Module):
         embedding_size: int = 128,
         dropout: float = 0.0,
         token_dropout: float = 0.0,
+        locked_dropout: float = 0.0,
+        weight_drop: float = 0.0,
+        crf: bool = False,
+        encoders: Mapping[str, EncoderFactory] | None = None,
+        head: Callable[[int, int], nn.Module] | None = None,
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
@@ -71,31 +86,40 @@ class HierarchicalRNN(nn.Module):
             fields = [FieldSpec(SOLE_FIELD, "vector", fields)]
         if predicts_next and any(spec.bidirectional for spec in levels):
             raise HiernnError("A bidirectional level would see the item that it is to predict.")
+        if crf and (predicts_next or not target_depth):
+            raise HiernnError(
+                "A CRF scores a sequence of labels, so it needs a label per group or item."
+            )
+        names = [field.name for field in fields]
+        if strays := sorted(set(encoders or ()) - set(names)):
+            raise HiernnError(
+                f"There is no field '{strays[0]}' to encode. {suggest(strays[0], names)}"
+            )
         self.fields = tuple(fields)
         self.target_depth = len(levels) if predicts_next else target_depth
         self.dropout = Dropout(dropout)
-        self.encoders: Any = nn.ModuleList(
-            Encoder(specs, depth, embedding_size, dropout, token_dropout)
+        self.encoders = nn.ModuleList(
+            Encoder(specs, depth, embedding_size, dropout, token_dropout, encoders or {})
             for depth, specs in enumerate(_by_depth(fields, len(levels), self.target_depth))
         )
 
         self.levels = nn.ModuleList()
-        self.bridges: Any = nn.ModuleList()
-        bridged = 0
+        self.bridges = nn.ModuleList()
+        bridged, noise = 0, Noise(dropout, locked_dropout, weight_drop)
         for depth, spec in reversed(list(enumerate(levels))):
             input_size = self.encoders[depth + 1].size + bridged
-            self.levels.insert(0, build_level(input_size, spec, dropout, backend))
+            self.levels.insert(0, build_level(input_size, spec, noise, backend))
             pool = spec.pool if self._is_pooled(depth) else "last"  # which has no idle weights
             self.bridges.insert(0, Bridge(pool, spec.output_size, bidirectional=spec.bidirectional))
             bridged = spec.output_size * len(self.bridges[0].pools)
 
         seen = [spec.output_size for spec in levels[: self.target_depth]] or [bridged]
         context_size = self.encoders[0].size + sum(seen[:-1])
-        self.head: nn.Module
         if predicts_next and context_size:
-            self.head = NextItemHead(seen[-1], context_size, outputs, dropout)
+            self.head = NextItemHead(seen[-1], context_size, outputs, dropout, head or nn.Linear)
         else:
-            self.head = nn.Linear(context_size + seen[-1], outputs)
+            self.head = (head or nn.Linear)(context_size + seen[-1], outputs)
+        self.crf = CRF(outputs, target_depth) if crf else None
 
     def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
         """The (targets, outputs) logits, in the order of the batch's flat target.
@@ -107,9 +131,27 @@ class HierarchicalRNN(nn.Module):
         return self._score(batch, self._read(batch))
 
     def probabilities(self, inputs: Batch | Ragged | Tensor) -> Tensor:
-        """The softmax of the logits."""
-        logits: Tensor = self(inputs)
-        return logits.softmax(-1)
+        """The softmax of the logits; with a CRF, its marginals."""
+        batch = self._as_batch(inputs)
+        logits: Tensor = self(batch)
+        return self.crf.marginals(logits, batch) if self.crf else logits.softmax(-1)
+
+    def embed(self, inputs: Batch | Ragged | Tensor, depth: int = 0) -> Tensor:
+        """A vector for each sample, or at a greater `depth` for each group or item.
+
+        A group's or an item's is its own level's output there. A sample's is the outer level's
+        summary: as the head gets it, or the mean of its steps if labels are not per sample.
+        """
+        if not 0 <= depth <= len(self.levels):
+            raise HiernnError(
+                f"The model has {len(self.levels)} levels, so it has no depth {depth}."
+            )
+        batch, level = self._as_batch(inputs), max(depth - 1, 0)
+        reading = self._read(batch, keeps_steps=level)
+        plan, steps = batch._plans[level], reading.levels[level].steps
+        if depth:
+            return plan.unpack(steps)
+        return reading.summary[0] if reading.summary else plan.mean(steps)
 
     def step(self, inputs: Batch | Ragged | Tensor, state: State = ()) -> tuple[Tensor, State]:
         """The logits for samples that continue from the outer level's `state`, and its new state."""
@@ -118,23 +160,26 @@ class HierarchicalRNN(nn.Module):
         reading = self._read(batch, _along_samples(plan.sort, state))
         return self._score(batch, reading), _along_samples(plan.unsort, reading.levels[0].state)
 
-    def _read(self, batch: Batch, outer_state: State = ()) -> _Reading:
+    def _read(
+        self, batch: Batch, outer_state: State = (), keeps_steps: int | None = None
+    ) -> _Reading:
         """Go up from the items: each level reads its own fields and the bridge from below."""
         outputs: dict[int, LevelOutput] = {}
         bridged: list[Tensor] = []
         for depth in reversed(range(len(self.levels))):
             plan, rnn, bridge = batch._plans[depth], self.levels[depth], self.bridges[depth]
             rows = join([*self.encoders[depth + 1](batch), *map(Rows, bridged)])
-            outputs[depth] = rnn(rows, plan, () if depth else outer_state, self._uses(depth))
+            uses = self._uses(depth) + ["steps"] * (depth == keeps_steps)
+            outputs[depth] = rnn(rows, plan, () if depth else outer_state, uses)
             steps, _, pooled = outputs[depth]
             bridged = []
             if self._is_pooled(depth):
                 bridged.append(self.dropout(bridge._move(steps, plan, pooled)))
-        return _Reading(outputs, [*map(Rows.expanded, self.encoders[0](batch)), *bridged])
+        return _Reading(outputs, [*map(Rows.expanded, self.encoders[0](batch))], bridged)
 
     def _score(self, batch: Batch, reading: _Reading) -> Tensor:
         """Go down to the targets: each sees its own level's output and all of its ancestors'."""
-        context = reading.per_sample
+        context = reading.own_fields + reading.summary
         if self.target_depth == 0:
             return self.head(torch.cat(context, 1))
         predicts_next = isinstance(self.head, NextItemHead)

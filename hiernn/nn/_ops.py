@@ -61,7 +61,8 @@ def sum_rows(rows: Tensor, terms: Terms, count: int) -> Tensor:
     """From the gradients of rows built by `terms`, those of the `count` values that built them."""
     out = _buffers.empty(count, *rows.shape[1:]).zero_()
     with _threads(rows.numel()) as threads:
-        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), *map(array, terms), threads)
+        places, scales = map(array, terms)
+        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), places, scales, threads)
     return out
 
 

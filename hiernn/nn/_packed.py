@@ -11,9 +11,9 @@ _MOST_TERMS = 8  # beyond this, adding up projected terms costs more than projec
 
 
 class Terms(NamedTuple):
-    """Row `i` is the sum over `k` of `scales[i, k] * values[index[i, k]]`. Neither has a gradient."""
+    """Row `i` is the sum over `k` of `scales[i, k] * values[places[i, k]]`. Neither has a gradient."""
 
-    index: Tensor
+    places: Tensor
     scales: Tensor
 
 
@@ -41,9 +41,9 @@ def join(parts: Sequence[Rows]) -> Rows:
     """The features of `parts`, side by side."""
     if len(parts) == 1:
         return parts[0]
-    widths = [part.terms.index.shape[1] if part.terms else part.values.shape[1] for part in parts]
+    widths = [part.terms.places.shape[1] if part.terms else part.values.shape[1] for part in parts]
     is_constant = [not part.values.requires_grad for part in parts if not part.terms]
-    rows = next((len(part.terms.index) for part in parts if part.terms), 0)
+    rows = next((len(part.terms.places) for part in parts if part.terms), 0)
     values = sum(len(part.values) for part in parts if part.terms)
     if sum(widths) > _MOST_TERMS or not all(is_constant) or 2 * values >= rows:
         return Rows(torch.cat([part.expanded() for part in parts], 1))
@@ -54,7 +54,7 @@ def join(parts: Sequence[Rows]) -> Rows:
             terms = Terms(torch.arange(width, device=block.device).expand(rows, width), block)
             block = torch.eye(width, dtype=block.dtype, device=block.device)
         blocks.append(block)
-        indices.append(terms.index + first)
+        indices.append(terms.places + first)
         scales.append(terms.scales)
         first += len(block)
     return Rows(torch.block_diag(*blocks), Terms(torch.cat(indices, 1), torch.cat(scales, 1)))

@@ -1,6 +1,7 @@
 """LSTM, GRU and RNN: torch's modules, with a faster time loop on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, get_args
 
 import torch
@@ -153,6 +154,23 @@ class FusedRNNBase(nn.RNNBase):
                 torch.cat(parts) for parts in zip(*(layer.state for layer in layers), strict=True)
             ]
         )
+
+    @contextmanager
+    def _weights_dropped(self, rate: float) -> Iterator[None]:
+        """One mask on the recurrent matrices serves every step, so the time loop does not change."""
+        if not rate:
+            yield
+            return
+        self._update_flat_weights()
+        whole: list[Any] = self._flat_weights
+        self._flat_weights = [
+            dropout(weight, rate, training=True) if name.startswith("weight_hh") else weight
+            for name, weight in zip(self._flat_weights_names, whole, strict=True)
+        ]
+        try:
+            yield
+        finally:
+            self._flat_weights = whole
 
     def _fuses(self, inputs: Tensor, state: Sequence[Tensor]) -> bool:
         if self.backend == "torch":

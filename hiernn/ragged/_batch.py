@@ -5,39 +5,13 @@ the outer level (a group), and so on down to the items.
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from torch import Tensor
 
 from hiernn.ragged._plan import Plan, plan_levels
 from hiernn.ragged._ragged import checked_offsets
 from hiernn.ragged._transfer import Transferable
-
-SOLE_FIELD = "values"  # the name of an input that was given none
-UNKNOWN_TOKEN = 0
-UNLABELLED = -100  # torch's default `ignore_index`
-
-
-@dataclass(frozen=True)
-class FieldSpec:
-    """What a model must know about a field of its batches.
-
-    Attributes:
-        name: its key in `Batch.fields`.
-        kind: the form of its values, one for each of the `n` places at its depth.
-            "token": (n) ids below `size`, where 0 is the unknown token.
-            "vector": (n, size) floats.
-            "bag": a pair of flat token ids and the (n + 1) offsets that divide them into sets.
-            "measurement": a pair of (n) token ids that name a quantity and (n, 2) floats, which
-            are its scaled value and a mark that is 1 where the value is missing.
-        size: the number of tokens, or of floats.
-        depth: where it enters the model; None for the items.
-    """
-
-    name: str
-    kind: Literal["token", "vector", "bag", "measurement"]
-    size: int
-    depth: int | None = None
 
 
 @dataclass(eq=False)
@@ -47,7 +21,7 @@ class Batch(Transferable):
     Attributes:
         fields: each field's flat values, in natural order.
         offsets: one tensor per level, outermost first. They stay on the host.
-        target: the flat labels, if there are any. A class of -100 is unlabelled.
+        target: the flat labels, if there are any. A class of -100, or a NaN, is unlabelled.
         ids: a name for each sample.
     """
 

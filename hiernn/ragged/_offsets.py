@@ -1,5 +1,7 @@
 """Arithmetic on offsets: sequence `i` holds the elements from `offsets[i]` up to `offsets[i + 1]`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -28,3 +30,12 @@ def inverse(permutation: np.ndarray) -> np.ndarray:
     result = np.empty_like(permutation)
     result[permutation] = np.arange(len(permutation))
     return result
+
+
+def folded(lengths: Sequence[np.ndarray], size: int | None) -> tuple[np.ndarray, ...]:
+    """The lengths at each level, once the innermost sequences are cut into groups of `size`, if any."""
+    if not size:
+        return tuple(lengths)
+    groups = -(-lengths[-1] // size)
+    before = size * ranges(np.zeros_like(groups), groups)
+    return *lengths[:-1], groups, np.minimum(size, np.repeat(lengths[-1], groups) - before)

@@ -123,7 +123,7 @@ def checked_offsets(levels: Sequence[Any]) -> tuple[Tensor, ...]:
             raise HiernnError(
                 f"Offsets are integers that start at 0 and never fall; level {level} has {offsets}."
             )
-        if level and tensors[level - 1][-1] != len(array) - 1:
+        if level and tensors[level - 1].numpy()[-1] != len(array) - 1:
             raise HiernnError(
                 f"The offsets of level {level - 1} end at {int(tensors[level - 1][-1])}, "
                 f"but level {level} has {len(array) - 1} sequences."

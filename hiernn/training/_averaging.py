@@ -5,13 +5,15 @@ import copy
 import torch
 from torch import nn
 
+from hiernn.nn import HierarchicalRNN
+
 _STEPS_BETWEEN_UPDATES = 8  # neighbouring steps add little, and a large embedding makes each costly
 # Update n gets the weight _RECENCY / (n + _RECENCY - 1). The average then covers about the last
 # fifth of training whatever its length, so there is no decay rate to tune.
 _RECENCY = 8
 
 
-def frozen_copy(network: nn.Module) -> nn.Module:
+def frozen_copy(network: HierarchicalRNN) -> HierarchicalRNN:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
@@ -26,3 +28,7 @@ def update_average(average: nn.Module, network: nn.Module, steps: int) -> None:
         return
     for averaged, current in zip(average.parameters(), network.parameters(), strict=True):
         averaged.lerp_(current, weight)
+    for kept, latest in zip(
+        average.buffers(), network.buffers(), strict=True
+    ):  # of a user's module
+        kept.copy_(latest)

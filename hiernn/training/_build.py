@@ -1,6 +1,14 @@
 """The network that a schema and the model's settings describe."""
 
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import nn
+
+from hiernn._plugins import load_plugin
 from hiernn.data._schema.fitted import Schema
+from hiernn.errors import HiernnError
 from hiernn.nn import HierarchicalRNN, LevelSpec
 from hiernn.training._settings import ModelSettings
 
@@ -10,23 +18,34 @@ def level_names(levels: int) -> list[str]:
     return ["outer", *["middle"] * (levels - 2), *["inner"] * (levels > 1)]
 
 
+def is_causal(settings: ModelSettings, schema: Schema) -> bool:
+    return settings.causal or schema.layout.target_shift or schema.predicts_next
+
+
 def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
     specs = []
     for name in level_names(schema.levels):
         level, is_outer = getattr(settings, name), name == "outer"
-        may_look_ahead = (
-            level.cell != "none" and not (settings.causal and is_outer) and not schema.predicts_next
-        )
+        must_not_look_ahead = schema.predicts_next or (is_outer and is_causal(settings, schema))
+        if must_not_look_ahead and level.bidirectional:
+            raise HiernnError(f"model.{name}.bidirectional=true would see what it is to predict.")
         design = level.model_dump() | {
             "pool": tuple((settings.head if is_outer else settings.bridge).pool)
         }
         if level.bidirectional is None:
-            design["bidirectional"] = may_look_ahead
+            design["bidirectional"] = level.cell != "none" and not must_not_look_ahead
+        if ":" in level.cell:
+            design["cell"] = load_plugin(level.cell, f"model.{name}.cell")
         specs.append(LevelSpec(**design))
     return specs
 
 
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
+    if settings.head.crf and schema.target_depth == 1 and is_causal(settings, schema):
+        raise HiernnError(
+            "With model.head.crf, a group's label depends on later groups, which a causal model forbids."
+        )
+    head = settings.head.module
     return HierarchicalRNN(
         schema.field_specs,
         schema.outputs,
@@ -36,16 +55,43 @@ def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
         embedding_size=settings.embedding_size,
         dropout=settings.dropout,
         token_dropout=settings.token_dropout,
+        locked_dropout=settings.locked_dropout,
+        weight_drop=settings.weight_drop,
+        crf=settings.head.crf,
+        encoders={
+            field: load_plugin(name, "model.encoders")
+            for field, name in settings.own_encoders.items()
+        },
+        head=load_plugin(head, "model.head.module") if head else None,
         backend=settings.backend,
     )
 
 
+def use_pretrained(
+    network: HierarchicalRNN, vectors: Mapping[str, np.ndarray], *, is_frozen: bool
+) -> None:
+    """A resumed run has no `vectors`: its checkpoint fills the tables."""
+    for encoder in network.encoders:
+        for spec, table in zip(encoder.specs, encoder.fields, strict=True):
+            if spec.embedding_size is None:
+                continue
+            if not isinstance(table, nn.Embedding):
+                raise HiernnError(
+                    f"'{spec.name}' has both model.pretrained and one of model.encoders."
+                )
+            if spec.name in vectors:
+                table.weight.detach().copy_(torch.from_numpy(vectors[spec.name]))
+            table.requires_grad_(not is_frozen)
+
+
 def describe_network(network: HierarchicalRNN, settings: ModelSettings, schema: Schema) -> str:
     levels = [
-        f"{name} {'bidirectional ' * spec.bidirectional}{spec.cell} {spec.num_layers}x{spec.hidden_size}"
+        f"{name} {'bidirectional ' * spec.bidirectional}{getattr(settings, name).cell} "
+        f"{spec.num_layers}x{spec.hidden_size}"
         for name, spec in zip(
             level_names(schema.levels), level_specs(settings, schema), strict=True
         )
     ]
     weights = sum(weight.numel() for weight in network.parameters())
-    return f"model: {', '.join(reversed(levels))}; {weights:,} weights; causal={str(settings.causal).lower()}"
+    causal = str(is_causal(settings, schema)).lower()
+    return f"model: {', '.join(reversed(levels))}; {weights:,} weights; causal={causal}"

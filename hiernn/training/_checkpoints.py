@@ -12,8 +12,11 @@ from lightning.pytorch.plugins import CheckpointIO
 from pydantic import ValidationError
 
 from hiernn._files import replacing
+from hiernn._plugins import check_trusted
+from hiernn._settings import validated
 from hiernn.data._schema.fitted import Schema
 from hiernn.errors import HiernnError
+from hiernn.training._settings import ModelSettings
 
 # Raise this when an older release could not read a new file, and keep reading every older one.
 FORMAT_VERSION = 1
@@ -29,13 +32,10 @@ class Checkpoint:
     schema: Schema
     weights: dict[str, torch.Tensor]
 
-    def check_reader(self, trust_code: bool) -> None:
-        """Refuse to run a `data.reader` that only the checkpoint has named."""
-        if (reader := self.config.get("data", {}).get("reader")) and not trust_code:
-            raise HiernnError(
-                f"{self.path} reads its data by running {reader}. If you trust that code, add "
-                "trust_code=true."
-            )
+    def model_settings(self, trust_code: bool) -> ModelSettings:
+        settings = validated(ModelSettings, self.config.get("model", {}), "model")
+        check_trusted(self.path, settings.plugins, trust_code)
+        return settings
 
 
 def read_checkpoint(run_or_file: str | Path, default: Path = BEST) -> Checkpoint:

@@ -12,15 +12,15 @@ from torch import Tensor, distributed
 from hiernn._settings import validated
 from hiernn.data._schema.fitted import Schema
 from hiernn.errors import HiernnError
+from hiernn.nn import HierarchicalRNN
 from hiernn.ragged import Batch
 from hiernn.training._averaging import frozen_copy, update_average
-from hiernn.training._build import build_network
+from hiernn.training._build import build_network, use_pretrained
 from hiernn.training._finite import FiniteGuard
-from hiernn.training._multiclass import MulticlassScores
-from hiernn.training._next_token import NextTokenScores
 from hiernn.training._optimizer import LazyAdamW, clip_gradients, large_tables
-from hiernn.training._scores import Scores, summed_loss
 from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
+from hiernn.training._tasks import TASKS
+from hiernn.training._tasks.base import Scores
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
 
@@ -31,6 +31,7 @@ class TrainingModule(LightningModule):
     Args:
         schema: the data module's.
         model, task, optimizer: the keys of those groups; any that are left out have their defaults.
+        vectors: the data module's, if it was given `pretrained`.
         seed: decides dropout, together with the epoch, the batch's position and the rank.
 
     Attributes:
@@ -45,13 +46,22 @@ class TrainingModule(LightningModule):
         model: Mapping[str, Any] | None = None,
         task: Mapping[str, Any] | None = None,
         optimizer: Mapping[str, Any] | None = None,
+        vectors: Mapping[str, np.ndarray] | None = None,
         seed: int = 0,
     ) -> None:
         super().__init__()
         self._schema, self._seed = schema, seed
-        self._task = validated(TaskSettings, task or {}, "task")
+        task_settings = validated(TaskSettings, task or {}, "task")
+        model_settings = validated(ModelSettings, model or {}, "model")
         self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
-        self.network = build_network(schema, validated(ModelSettings, model or {}, "model"))
+        self._monitor = task_settings.monitor
+        self._task = TASKS["next_token" if schema.predicts_next else task_settings.name](
+            schema, task_settings
+        )
+        self.network = build_network(schema, model_settings)
+        use_pretrained(self.network, vectors or {}, is_frozen=model_settings.freeze_pretrained)
+        if self._task.initial_bias is not None and isinstance(self.network.head, torch.nn.Linear):
+            self.network.head.bias.detach().copy_(self._task.initial_bias)
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
         self.scores: dict[str, float] = {}
         self._guard = FiniteGuard()
@@ -61,10 +71,11 @@ class TrainingModule(LightningModule):
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits: from the averaged weights, if there are any, unless training."""
-        logits: Tensor = (self.network if self.training or self.average is None else self.average)(
-            batch
-        )
-        return logits
+        return self._active(batch)
+
+    @property
+    def _active(self) -> HierarchicalRNN:
+        return self.network if self.training or self.average is None else self.average
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # With these two as functions of the position, a resumed run needs no saved state for them.
@@ -79,7 +90,7 @@ class TrainingModule(LightningModule):
             group["lr"] = self._learning_rate(batch_idx)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        loss, count = summed_loss(self(batch), _target(batch))
+        loss, count = self._task.loss(self(batch), batch, self.network.crf)
         self._guard.watch(loss, batch.ids, "The loss")
         totals = torch.stack([loss.detach().float(), count.float()])
         if self.trainer.world_size > 1:
@@ -94,7 +105,12 @@ class TrainingModule(LightningModule):
             update_average(self.average, self.network, self.global_step)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return LazyAdamW(self.network, self._optimizer.lr, self._optimizer.weight_decay)
+        lr, decay = self._optimizer.lr, self._optimizer.weight_decay
+        if self._optimizer.name == "rmsprop":  # with Keras's constants
+            return torch.optim.RMSprop(
+                self.network.parameters(), lr, 0.9, 1e-7, decay, foreach=True
+            )
+        return LazyAdamW(self.network, lr, decay)
 
     def configure_gradient_clipping(
         self,
@@ -107,7 +123,9 @@ class TrainingModule(LightningModule):
 
     def setup(self, stage: str) -> None:
         for table in large_tables(self.network):
-            table.sparse = self.trainer.strategy.root_device.type == "cpu"
+            table.sparse = (
+                self.trainer.strategy.root_device.type == "cpu" and self._optimizer.name == "adamw"
+            )
 
     def _learning_rate(self, batch_idx: int) -> float:
         trainer, settings = self.trainer, self._optimizer
@@ -133,7 +151,7 @@ class TrainingModule(LightningModule):
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         logits = self(batch)
         self._guard.watch(logits.sum(), batch.ids, "The model's output")
-        self._evaluation[0].update(logits, _target(batch))
+        self._task.update(self._evaluation[0], logits, batch, self._active.crf)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_evaluation("val")
@@ -149,13 +167,14 @@ class TrainingModule(LightningModule):
 
     def _start_evaluation(self, split: str) -> None:
         batchers = getattr(self.trainer.datamodule, "_batchers", {})  # type: ignore[attr-defined]
-        classes = batchers[split].classes if split in batchers else self._schema.classes
-        scores = NextTokenScores() if self._schema.predicts_next else MulticlassScores(len(classes))
-        self._evaluation = [scores.to(self.device)]
+        classes = batchers[split].targets.classes if split in batchers else self._schema.classes
+        self._evaluation = [Scores(self._task.metrics(len(classes))).to(self.device)]
 
     def _finish_evaluation(self, split: str) -> None:
         self._guard.check()
-        self._report(split, self._evaluation.pop().compute())
+        scores = self._evaluation.pop().compute()
+        count = scores.pop("count")
+        self._report(split, scores | self._task.derived(scores) | {"count": count})
 
     def _report(self, split: str, scores: Mapping[str, float]) -> None:
         found = {
@@ -180,9 +199,3 @@ class TrainingModule(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._plateau_factor = checkpoint["training"]["plateau_factor"]
         self._epoch_loss = torch.tensor(checkpoint["training"]["epoch_loss"])
-
-
-def _target(batch: Batch) -> Tensor:
-    if batch.target is None:
-        raise HiernnError("The batch has no labels. Set data.target.")
-    return batch.target

@@ -84,7 +84,7 @@ def _update(
     states: list[dict[str, Tensor]],
 ) -> None:
     firsts, seconds, steps = ([state[name] for state in states] for name in (*_MOMENTS, "step"))
-    options = {
+    options: dict[str, Any] = {
         "beta1": 0.9,
         "beta2": 0.999,
         "eps": 1e-8,
@@ -102,7 +102,7 @@ def _update(
         lr=group["lr"],
         weight_decay=group["weight_decay"],
         **options,
-    )  # type: ignore[arg-type]
+    )
 
 
 def clip_gradients(network: nn.Module, limit: float, algorithm: str) -> None:

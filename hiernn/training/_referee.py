@@ -13,7 +13,7 @@ _PLATEAU_PATIENCE = 2  # validations without progress before each cut
 
 
 def is_minimized(metric: str) -> bool:
-    return metric.endswith("loss")
+    return metric.endswith(("loss", "mae", "rmse"))
 
 
 @dataclass

@@ -1,10 +1,20 @@
 """The `model.*`, `task.*` and `optimizer.*` keys. docs/configuration.md says what each one means."""
 
-from typing import Annotated, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-from hiernn._settings import Settings, Several
+from hiernn._settings import Settings, Several, as_list
+from hiernn.errors import suggest
 from hiernn.nn._bridge import Pool
 from hiernn.nn._level import Cell
 from hiernn.nn._rnn import Backend
@@ -13,7 +23,7 @@ _Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class LevelSettings(Settings):
-    cell: Cell = "lstm"
+    cell: str = "lstm"  # or a user's module:Class
     hidden_size: PositiveInt = 128
     num_layers: PositiveInt = 1
     bidirectional: bool | None = None  # by default, wherever `model.causal` allows
@@ -23,28 +33,58 @@ class PoolSettings(Settings):
     pool: Several[Pool] = Field(default=["max"], min_length=1)
 
 
+class HeadSettings(PoolSettings):
+    crf: bool = False
+    module: str | None = None
+
+
 class ModelSettings(Settings):
     embedding_size: PositiveInt = 128
     dropout: _Share = 0.3
     token_dropout: _Share = 0.1
+    locked_dropout: _Share = 0
+    weight_drop: _Share = 0
+    pretrained: str | None = None
+    pretrained_size: PositiveInt | None = None
+    freeze_pretrained: bool = False
+    encoders: Several[Annotated[str, Field(pattern=r"^.+:[^:]+:[^:]+$")]] = []
     causal: bool = False
     backend: Backend = "auto"
     inner: LevelSettings = Field(default_factory=LevelSettings)
     middle: LevelSettings = Field(default_factory=LevelSettings)
     outer: LevelSettings = Field(default_factory=LevelSettings)
     bridge: PoolSettings = Field(default_factory=PoolSettings)
-    head: PoolSettings = Field(default_factory=PoolSettings)
+    head: HeadSettings = Field(default_factory=HeadSettings)
+
+    @property
+    def own_encoders(self) -> dict[str, str]:
+        """By field, `module:Class`."""
+        parts = (entry.rsplit(":", 2) for entry in self.encoders)
+        return {field: f"{module}:{name}" for field, module, name in parts}
+
+    @property
+    def plugins(self) -> list[str]:
+        """The user's own code that building this model runs."""
+        named = [self.inner.cell, self.middle.cell, self.outer.cell, *self.own_encoders.values()]
+        return [name for name in named if ":" in name] + [*filter(None, [self.head.module])]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if not self.pretrained and (self.pretrained_size or self.freeze_pretrained):
+            raise ValueError(
+                "model.pretrained_size and model.freeze_pretrained need model.pretrained."
+            )
         if self.causal and self.outer.bidirectional:
             raise ValueError(
                 "model.outer.bidirectional=true would see later groups, which model.causal forbids."
             )
         for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
-            if getattr(self, level).cell == "none" and {"first", "last"} & set(
-                getattr(self, part).pool
-            ):
+            cell = getattr(self, level).cell
+            if cell not in get_args(Cell) and ":" not in cell:
+                raise ValueError(
+                    f"model.{level}.cell cannot be '{cell}'. {suggest(cell, get_args(Cell))}"
+                )
+            if cell == "none" and {"first", "last"} & set(getattr(self, part).pool):
                 raise ValueError(
                     f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
                     f"Set model.{part}.pool to mean, max or attention."
@@ -52,14 +92,39 @@ class ModelSettings(Settings):
         return self
 
 
+def _as_entries(weights: Any) -> Any:
+    """A mapping in a config file, or in braces, is the same as a list of `label:weight`."""
+    if isinstance(weights, dict):
+        return [
+            f"{json.dumps(name) if isinstance(name, bool) else name}:{weight}"
+            for name, weight in weights.items()
+        ]
+    entries = [str(entry) for entry in as_list(weights)]
+    if entries and entries[0].startswith("{") and entries[-1].endswith("}"):
+        return [entry.strip("{}") for entry in entries]
+    return entries
+
+
 class TaskSettings(Settings):
-    name: Literal["multiclass", "next_token"] = "multiclass"
-    monitor: Literal["val/loss", "val/accuracy", "val/f1_macro", "val/f1_weighted", "val/auroc"] = (
+    name: Literal["multiclass", "multilabel", "regression", "next_token"] = "multiclass"
+    monitor: Annotated[str, AfterValidator(lambda key: key if "/" in key else f"val/{key}")] = (
         "val/loss"
     )
+    class_weights: Annotated[list[str], BeforeValidator(_as_entries)] = []
+    label_smoothing: _Share = 0
+    recall_at: Several[PositiveInt] = [1, 5, 10, 20]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.class_weights and self.name in ("regression", "next_token"):
+            raise ValueError(f"task.class_weights does not apply to task={self.name}.")
+        if self.label_smoothing and self.name == "regression":
+            raise ValueError("task.label_smoothing does not apply to task=regression.")
+        return self
 
 
 class OptimizerSettings(Settings):
+    name: Literal["adamw", "rmsprop"] = "adamw"
     lr: PositiveFloat = 0.003
     weight_decay: NonNegativeFloat = 0.01
     schedule: Literal["plateau", "cosine", "constant"] = "plateau"

@@ -20,8 +20,8 @@ _log = logging.getLogger(__name__)
 def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
     data, predicts_next = config.data, config.task.name == "next_token"
     if data.train is None:
-        if predicts_next:
-            raise HiernnError("task=next_token has no demo. Set data.train to a text file.")
+        if config.task.name != "multiclass":
+            raise HiernnError(f"task={config.task.name} has no demo. Set data.train.")
         given = [key for key in SOURCES if getattr(data, key) is not None]
         given += [key for key in ("inputs", "target", "id") if getattr(data, key)]
         if given:
@@ -64,6 +64,7 @@ def warn_of_idle_keys(given: Sequence[str], config: TrainConfig, data: EpochData
             config.data.val is not None or config.data.train is None,
             "there is validation data",
         ),
+        "task.recall_at": (not schema.layout.target_shift, "data.target_shift is not set"),
         "early_stopping.": (not has_validation, "there is no validation data"),
         "task.monitor": (not has_validation, "there is no validation data"),
     }

@@ -3,94 +3,27 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    StrictInt,
     model_validator,
 )
 
 from hiernn._settings import Settings, as_list
 from hiernn.data._settings import DataSettings, is_paths
+from hiernn.errors import suggest
 from hiernn.training._settings import ModelSettings, OptimizerSettings, TaskSettings
+from hiernn.training._tasks import TASKS
+from hiernn.workflows._trainer_settings import TrainerSettings
 
 SOURCES = ("train", "val", "test", "labels")
 IN_MEMORY = "<in memory>"  # what a stored config has in place of a DataFrame
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Batches = Annotated[StrictInt, Field(ge=0)] | _Share | None  # a count of them, or a share
-_Limit = Annotated[int, Field(ge=-1)]  # -1 is none
-
-
-def _as_clock(value: Any) -> Any:
-    """Lightning wants DD:HH:MM:SS. Shorter forms are allowed, down to plain seconds."""
-    parts = str(value).split(":")
-    if len(parts) > 4 or not all(part.isdecimal() for part in parts):
-        return value
-    seconds = sum(
-        int(part) * unit for part, unit in zip(parts[::-1], (1, 60, 3_600, 86_400), strict=False)
-    )
-    return f"{seconds // 86_400:02}:{seconds // 3_600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-
-
-class TrainerSettings(Settings):
-    """Arguments of Lightning's Trainer, under their own names."""
-
-    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
-    devices: PositiveInt | Literal["auto", -1] | list[NonNegativeInt] = 1
-    num_nodes: PositiveInt = 1
-    strategy: Literal["auto", "ddp"] = "auto"
-    precision: Annotated[
-        Literal["32-true", "64-true", "bf16-mixed", "16-mixed", "bf16-true"],
-        BeforeValidator(
-            lambda name: {
-                "32": "32-true",
-                "64": "64-true",
-                "16": "16-mixed",
-                "bf16": "bf16-mixed",
-            }.get(str(name), name)
-        ),
-    ] = "32-true"
-
-    max_epochs: _Limit = 30
-    min_epochs: PositiveInt | None = None
-    max_steps: _Limit = -1
-    min_steps: PositiveInt | None = None
-    max_time: Annotated[
-        Annotated[str, Field(pattern=r"^\d+:\d+:\d+:\d+$")] | None, BeforeValidator(_as_clock)
-    ] = None
-    limit_train_batches: _Batches = None
-    limit_val_batches: _Batches = None
-    limit_test_batches: _Batches = None
-    val_check_interval: _Batches = None
-    check_val_every_n_epoch: PositiveInt | None = 1
-    num_sanity_val_steps: _Limit = 0
-    fast_dev_run: bool | NonNegativeInt = False
-
-    accumulate_grad_batches: PositiveInt = 1
-    gradient_clip_val: NonNegativeFloat | None = 1.0
-    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
-
-    deterministic: bool | Literal["warn"] | None = None
-    benchmark: bool | None = None
-    detect_anomaly: bool = False
-    profiler: Literal["simple", "advanced", "pytorch"] | None = None
-    enable_progress_bar: bool = True
-    enable_model_summary: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for key in ("max_epochs", "max_steps", "limit_train_batches", "val_check_interval"):
-            if getattr(self, key) == 0:
-                raise ValueError(f"trainer.{key} cannot be 0.")
-        return self
 
 
 class EarlyStoppingSettings(Settings):
@@ -101,6 +34,7 @@ class EarlyStoppingSettings(Settings):
 class TrainConfig(Settings):
     seed: Seed = 0
     checkpoint_minutes: PositiveFloat = 10
+    report: bool = True
     data: DataSettings = Field(default_factory=DataSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
     task: TaskSettings = Field(default_factory=TaskSettings)
@@ -133,8 +67,33 @@ class TrainConfig(Settings):
                 raise ValueError(
                     f"With {setting}, task=next_token would see the token that it is to predict."
                 )
-            if self.task.monitor not in ("val/loss", "val/accuracy"):
-                raise ValueError("For task=next_token, task.monitor is val/loss or val/accuracy.")
+            if self.data.target_shift:
+                raise ValueError(
+                    "task=next_token is shifted already, so leave out data.target_shift."
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        task, is_forecast = self.task, bool(self.data.target_shift)
+        metrics = list(TASKS[task.name].monitorable)
+        if is_forecast and task.name != "regression":
+            metrics += [f"recall@{k}" for k in task.recall_at]
+        if task.monitor not in (keys := [f"val/{metric}" for metric in metrics]):
+            raise ValueError(
+                f"For task={task.name}, task.monitor cannot be '{task.monitor}'. "
+                f"{suggest(task.monitor, keys)}"
+            )
+        if is_forecast and self.model.outer.bidirectional:
+            raise ValueError(
+                "With model.outer.bidirectional=true, a forecast would see the group that it is to predict."
+            )
+        if self.model.head.crf and (
+            task.name != "multiclass" or task.class_weights or task.label_smoothing
+        ):
+            raise ValueError(
+                "model.head.crf needs task=multiclass, with no class weights or label smoothing."
+            )
         return self
 
     @model_validator(mode="after")

@@ -16,6 +16,7 @@ _BESIDE_THE_POINT = (
     ".*resuming from a checkpoint that ended before the epoch ended",  # which the loader handles
     ".*``compute`` method of metric .* was called before",  # a rank with no samples
     ".*smaller than the logging interval",
+    ".*RNN module weights are not part of single contiguous",  # weight drop makes them anew
     ".*`srun` command is available",
 )
 

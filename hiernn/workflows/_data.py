@@ -10,6 +10,7 @@ from hiernn.data._base import EpochDataModule
 from hiernn.data._demo import write_demo
 from hiernn.data._schema.fitted import Schema
 from hiernn.errors import HiernnError
+from hiernn.training._tasks import TASKS
 from hiernn.workflows._config import IN_MEMORY, SOURCES, TrainConfig
 
 _log = logging.getLogger(__name__)
@@ -31,6 +32,10 @@ def prepared_data(
             )
     predicts_next = config.task.name == "next_token"
     if predicts_next and not config.data.inputs:
+        if config.model.pretrained:
+            raise HiernnError(
+                "model.pretrained is for nested data, and plain text has no data.inputs."
+            )
         return TextDataModule(seed=config.seed, schema=schema, **settings)
     with ExitStack() as stack:
         if not config.data.inputs and config.data.train is None:
@@ -53,6 +58,9 @@ def prepared_data(
             schema=schema,
             has_own_labels=has_own_labels,
             predicts_next=predicts_next,
+            target_kind=TASKS[config.task.name].target_kind,
+            pretrained=config.model.pretrained,
+            pretrained_size=config.model.pretrained_size,
             **settings,
         )
         data.setup()

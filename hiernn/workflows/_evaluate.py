@@ -22,7 +22,7 @@ from hiernn.workflows._train import build_module, sources_in_memory
 from hiernn.workflows._trainer import build_trainer, lightning_errors
 
 _KEYS = (
-    *MACHINE_KEYS,
+    *(key for key in MACHINE_KEYS if key not in ("report", "trainer.logger")),
     *SOURCE_KEYS,
     "data.test",
     "data.chunks",

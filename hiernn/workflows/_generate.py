@@ -16,6 +16,7 @@ from hiernn.workflows._overrides import types_of, values_of
 
 class GenerateConfig(Settings):
     checkpoint: str | None = None
+    trust_code: bool = False
     prompt: str = ""
     length: NonNegativeInt = 200
     temperature: NonNegativeFloat = 1.0
@@ -36,5 +37,7 @@ def generate(overrides: Sequence[str]) -> Iterator[str]:
     checkpoint = read_checkpoint(config.checkpoint)
     with console():
         yield from continue_text(
-            load_network(checkpoint), checkpoint.schema, **config.model_dump(exclude={"checkpoint"})
+            load_network(checkpoint, config.trust_code),
+            checkpoint.schema,
+            **config.model_dump(exclude={"checkpoint", "trust_code"}),
         )

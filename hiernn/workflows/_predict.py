@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hiernn._settings import as_list
+from hiernn._settings import as_list, validated
 from hiernn.data._readers.files import list_files
-from hiernn.errors import HiernnError
+from hiernn.errors import HiernnError, suggest
 from hiernn.inference import load
 from hiernn.inference._output import write_predictions
+from hiernn.inference._predictor import DEPTHS
+from hiernn.inference._results import Choices
 from hiernn.workflows._compose import TRAIN_TYPES
 from hiernn.workflows._console import console
-from hiernn.workflows._overrides import values_of
+from hiernn.workflows._overrides import types_of, values_of
 from hiernn.workflows._stored import SOURCE_KEYS, is_true
 
 _TYPES = {"checkpoint": str, "input": list[str], "output": str, "trust_code": bool}
+_TYPES |= {"embeddings": str, **types_of(Choices)}
 _TYPES |= {key: TRAIN_TYPES[key] for key in SOURCE_KEYS}
 
 
@@ -25,6 +28,11 @@ def predict(overrides: Sequence[str]) -> Path:
             raise HiernnError(
                 f"Set {key}, as in: checkpoint=RUN input=new.jsonl output=predictions.csv"
             )
+    choices = validated(Choices, {key: values.get(key) for key in Choices.model_fields})
+    if (embeddings := values.get("embeddings")) not in (None, *DEPTHS):
+        raise HiernnError(
+            f"embeddings cannot be '{embeddings}'. {suggest(str(embeddings), DEPTHS)}"
+        )
     output = Path(values["output"]).expanduser()
     read = list_files([*as_list(values["input"]), *as_list(values.get("data.labels"))])
     if output.exists() and any(map(output.samefile, read)):
@@ -34,5 +42,7 @@ def predict(overrides: Sequence[str]) -> Path:
         key.removeprefix("data."): value for key, value in values.items() if key in SOURCE_KEYS
     }
     with console():
-        write_predictions(predictor, values["input"], changes, output)
+        write_predictions(
+            predictor, predictor._batches(values["input"], changes), choices, embeddings, output
+        )
     return output

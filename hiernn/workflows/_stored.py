@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from hiernn._plugins import check_reader
 from hiernn._settings import validated
 from hiernn.errors import HiernnError
 from hiernn.training._checkpoints import Checkpoint
@@ -21,6 +22,8 @@ MACHINE_KEYS = (
     "trainer.strategy",
     "trainer.enable_progress_bar",
     "trainer.profiler",
+    "trainer.logger",
+    "report",
 )
 # How a source is read may differ from training's; what its fields mean may not.
 _READING = (
@@ -42,7 +45,8 @@ def stored_config(
 ) -> TrainConfig:
     """The stored values are plain data: they never pass through Hydra, so nothing in them is resolved."""
     config = validated(TrainConfig, checkpoint.config)
-    checkpoint.check_reader(trust_code or "data.reader" in changes)
+    check_reader(checkpoint.path, config.data.reader, trust_code or "data.reader" in changes)
+    checkpoint.model_settings(trust_code)
     if config.data.cache_dir and not Path(config.data.cache_dir).is_dir():
         changes = {"data.cache_dir": None, **changes}
     return validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()

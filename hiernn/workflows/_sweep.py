@@ -25,6 +25,7 @@ from hiernn.workflows._config import TrainConfig, flattened
 from hiernn.workflows._console import console
 from hiernn.workflows._leaderboard import JOB, Leaderboard, rank_jobs
 from hiernn.workflows._overrides import GROUPS, for_hydra, parse, quote
+from hiernn.workflows._report import write_sweep_report
 from hiernn.workflows._run import METRICS, Run, has_results, read_config
 from hiernn.workflows._stored import MACHINE_KEYS
 from hiernn.workflows._train import run_job
@@ -51,7 +52,10 @@ def sweep(arguments: Sequence[str], config_dir: str | Path | None = None) -> Lea
         _as_hydra_program(["--multirun", *overrides, f"hydra.sweep.dir={quote(literal)}"]),
     ):
         hydra.main("pkg://hiernn.conf", "train", version_base="1.3")(_job)()
-    return rank_jobs(folder)
+    board = rank_jobs(folder)
+    if config.report:
+        write_sweep_report(board)
+    return board
 
 
 def _each_choice(overrides: Sequence[str]) -> Iterator[list[str]]:

@@ -12,19 +12,23 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
+from hiernn._plugins import check_trusted
 from hiernn.data._base import EpochDataModule
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import TrainingModule
 from hiernn.training._build import describe_network
 from hiernn.training._checkpoints import BEST, LAST, AtomicCheckpointIO, read_checkpoint
+from hiernn.training._history import History
 from hiernn.training._referee import Referee
 from hiernn.training._saver import Saver
 from hiernn.workflows._checks import check_trainable, warn_of_idle_keys
 from hiernn.workflows._compose import TRAIN_TYPES, config_from
 from hiernn.workflows._config import SOURCES, TrainConfig, flattened
 from hiernn.workflows._data import prepared_data
+from hiernn.workflows._loggers import open_loggers
 from hiernn.workflows._overrides import as_arguments, values_of
 from hiernn.workflows._ranks import global_rank, on_ranks
+from hiernn.workflows._report import write_run_report
 from hiernn.workflows._run import METRICS, Run, claimed, has_results, write_config, write_metrics
 from hiernn.workflows._stored import MACHINE_KEYS, is_true, stored_config
 from hiernn.workflows._trainer import build_trainer, lightning_errors
@@ -82,7 +86,9 @@ def _resume(overrides: Sequence[str], sources: Mapping[str, Any]) -> Run:
         raise HiernnError(f"resume takes a run folder, which holds {LAST}, not {checkpoint.path}.")
     trust_code = is_true(changes.pop("trust_code", False))
     config = stored_config(checkpoint, changes, trust_code=trust_code)
-    before = dict(flattened(checkpoint.config))
+    own_loggers = [name for name in config.trainer.logger if ":" in name]
+    check_trusted(checkpoint.path, own_loggers, trust_code or "trainer.logger" in changes)
+    before = dict(flattened(TrainConfig.model_validate(checkpoint.config).stored()))
     for key, value in flattened(config.stored()):
         if key in changes and key not in _RESUME_KEYS and value != before.get(key):
             raise HiernnError(
@@ -119,7 +125,10 @@ def _fit_and_score(
         read_checkpoint(folder / LAST).schema if resumes else None,
         folder if is_first_rank else None,
     )
-    with torch.random.fork_rng(devices=[]):  # the caller's random numbers are not ours to reseed
+    with (
+        torch.random.fork_rng(devices=[]),  # the caller's random numbers are not ours to reseed
+        open_loggers(config, folder) as loggers,
+    ):
         torch.manual_seed(config.seed)
         module = build_module(config, data)
         _log.info(
@@ -135,15 +144,22 @@ def _fit_and_score(
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
         trainer = build_trainer(
             config.trainer,
-            [begin, referee, saver],
+            [begin, History(folder, loggers), referee, saver],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
         )
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=folder / LAST if resumes else None)
             metrics = _score_best(trainer, module, data, referee, folder)
+        for logger in loggers:
+            logger.log_metrics(
+                {key: metrics[key] for key in metrics if key.startswith("test/")},
+                trainer.global_step,
+            )
     if is_first_rank:
         write_metrics(folder / METRICS, metrics)
+        if config.report:
+            write_run_report(folder, data, trust_code=True)
     if trainer.received_sigterm:  # during the last scoring, where Lightning only notes it
         raise Interrupted(signal.SIGTERM)
     return metrics
@@ -157,7 +173,7 @@ def _begin(config: TrainConfig, folder: Path) -> None:
 
 def build_module(config: TrainConfig, data: EpochDataModule) -> TrainingModule:
     groups = {name: getattr(config, name).model_dump() for name in ("model", "task", "optimizer")}
-    return TrainingModule(data.schema, seed=config.seed, **groups)
+    return TrainingModule(data.schema, vectors=data.vectors, seed=config.seed, **groups)
 
 
 def _score_best(

@@ -13,8 +13,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training._progress import EpochProgress
-from hiernn.workflows._config import TrainerSettings
 from hiernn.workflows._ranks import is_launched, is_launched_by_slurm
+from hiernn.workflows._trainer_settings import TrainerSettings
 
 
 def build_trainer(
@@ -23,7 +23,7 @@ def build_trainer(
     plugins: Sequence[Any] = (),
     logs: Path | None = None,
 ) -> Trainer:
-    arguments = settings.model_dump()
+    arguments = settings.model_dump(exclude={"logger"})
     if batches := int(arguments.pop("fast_dev_run")):  # Lightning's own would skip the checkpoints
         arguments |= {"max_epochs": 1} | {
             f"limit_{split}_batches": batches for split in ("train", "val", "test")

@@ -2,8 +2,10 @@ import csv
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
 from sklearn.metrics import log_loss
 
 import hiernn
@@ -11,6 +13,7 @@ from hiernn import HiernnError
 from hiernn.cli import main
 from tests.conftest import TINY, make_records
 from tests.data.helpers import write_jsonl, write_text
+from tests.inference.cases import numbers, patients, trained
 
 
 def predict(run, *arguments):
@@ -130,3 +133,63 @@ def test_a_failure_leaves_the_old_output_and_an_input_is_never_overwritten(job, 
     assert Path("out.jsonl").read_text() == "old"
     assert predict(run, "input=test.jsonl", "output=./test.jsonl") == 1
     assert "would overwrite" in capsys.readouterr().err
+
+
+def test_top_k_and_thresholds(job):
+    run = hiernn.train(job)
+    model = hiernn.load(run)
+    whole = [result["probabilities"] for result in model.predict("test.jsonl")]
+    ranked = [sorted(row, key=row.get, reverse=True) for row in whole]
+    assert [list(result["probabilities"]) for result in model.predict("test.jsonl", top_k=2)] == [
+        row[:2] for row in ranked
+    ]
+    least = sorted(max(row.values()) for row in whole)[4]
+    assert (
+        predict(run, "input=test.jsonl", "output=out.csv", "top_k=2", f"threshold={least!r}") == 0
+    )
+    rows = rows_of("out.csv")
+    assert [[row["label_1"], row["label_2"]] for row in rows] == [row[:2] for row in ranked]
+    assert [row["prediction"] for row in rows].count("") == 4
+
+    binary = hiernn.load(hiernn.train([*job, "data.target=long"]))
+    assert all(
+        all(result["prediction"]) for result in binary.predict("test.jsonl", threshold=0.001)
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_sets_and_numbers_in_a_table(suffix):
+    records = patients(6, 1)
+    write_jsonl("new.jsonl", records)
+    for case, options in (("three levels", ["threshold=0"]), ("measurements", [])):
+        run = trained(case)
+        assert predict(run, "input=new.jsonl", f"output=out.{suffix}", *options) == 0
+        found = getattr(pd, f"read_{suffix}")(f"out.{suffix}")["prediction"]
+        if options:
+            assert {frozenset(cell.split("|") if suffix == "csv" else cell) for cell in found} == {
+                frozenset("pqr")
+            }
+        else:
+            assert found.tolist() == pytest.approx(numbers(hiernn.load(run).predict(records)))
+
+
+@pytest.mark.parametrize(("target", "of"), [("y", "samples"), ("long", "groups")])
+def test_embeddings_are_what_the_head_reads(job, target, of):
+    run = hiernn.train([*job, f"data.target={target}"])
+    model = hiernn.load(run)
+    vectors = model.embed("test.jsonl", of=of)
+    assert len(vectors) == 11
+    probabilities = model.network.head(torch.from_numpy(np.vstack(vectors))).softmax(1)
+    assert probabilities.flatten().tolist() == pytest.approx(
+        numbers(model.predict("test.jsonl")), abs=1e-6
+    )
+
+    for suffix in ("jsonl", "parquet"):
+        assert predict(run, "input=test.jsonl", f"output=out.{suffix}", f"embeddings={of}") == 0
+    np.testing.assert_allclose(
+        pd.read_parquet("out.parquet").filter(like="embedding_"), np.vstack(vectors)
+    )
+    np.testing.assert_allclose(
+        json.loads(Path("out.jsonl").read_text().splitlines()[3])["embedding"], vectors[3]
+    )
+    assert model.embed("test.jsonl").shape == (11, 16)

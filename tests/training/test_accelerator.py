@@ -5,7 +5,6 @@ import torch
 
 from hiernn.training import TrainingModule
 from hiernn.training._optimizer import LazyAdamW, clip_gradients
-from hiernn.training._scores import summed_loss
 from tests.data.helpers import load
 
 RECORDS = [
@@ -48,7 +47,7 @@ def test_a_cuda_step_makes_no_host_synchronisation(dtype):
     def step():
         moved = data.transfer_batch_to_device(batch, device, 0)
         with torch.autocast("cuda", dtype, enabled=dtype is not None):
-            loss, _ = summed_loss(network(moved), moved.target)
+            loss = torch.nn.functional.cross_entropy(network(moved), moved.target)
         loss.backward()
         clip_gradients(network, 1.0, "norm")
         optimizer.step()

@@ -11,6 +11,7 @@ import hiernn.cli
 from hiernn.data import DataModule
 from hiernn.inference._network import load_network
 from hiernn.training._checkpoints import FORMAT_VERSION, read_checkpoint
+from tests.inference.cases import numbers
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -28,9 +29,19 @@ def test_a_stored_checkpoint_gives_the_same_predictions(expected):
         [load_network(checkpoint).probabilities(batch) for batch in data.test_dataloader()]
     )
     torch.testing.assert_close(probabilities, torch.tensor(expected["probabilities"]))
-    assert hiernn.evaluate(["checkpoint=run", "trainer.accelerator=cpu"]) == pytest.approx(
+    metrics = hiernn.evaluate(["checkpoint=run", "trainer.accelerator=cpu"])
+    assert {key: metrics[key] for key in expected["metrics"]} == pytest.approx(
         expected["metrics"], abs=1e-5
     )
+
+
+def test_a_stored_stream_goes_on_and_a_stored_export_runs(expected):
+    stored = json.loads(Path("stream.json").read_text())
+    second = stored["record"]["visits"][1]
+    stream = hiernn.load("causal.ckpt").stream(state=stored["state"])
+    assert numbers(stream.update(second)) == pytest.approx(stored["probabilities"], abs=1e-5)
+    exported = hiernn.load_onnx("causal.onnx").predict([stored["record"]])
+    assert numbers(exported) == pytest.approx(stored["probabilities"], abs=1e-4)
 
 
 def test_a_stored_run_resumes(expected):

@@ -31,11 +31,8 @@ class Assembly:
 
     def __init__(self, source: Any, settings: ReadingSettings, journal: Journal) -> None:
         self._settings, self._journal = settings, journal
-        self._fields = [
-            name
-            for name in (*settings.inputs, settings.target, settings.split_by, settings.id)
-            if name
-        ]
+        named = (*settings.inputs, settings.target, settings.split_by, settings.id)
+        self._fields = list(dict.fromkeys(filter(None, named)))
         keys = [LevelKey.parse(entry).column for entry in settings.levels]
         others = [name for name in (settings.labels_key, settings.cutoff) if name]
         self._request = Request(

@@ -26,6 +26,7 @@ class Evidence:
         self.distinct: set[object] = set()  # up to a limit
         self.word_breaks = 0
         self.phrases = 0  # values of several words
+        self.separators: set[str] = set()  # that could divide a value into a set
         self.numbers = NumberEvidence()
         self.times = TimeEvidence()
 
@@ -49,6 +50,9 @@ class Evidence:
         breaks = to_numpy(pc.count_substring_regex(distinct, _WORD_BREAK))
         self.word_breaks += int(breaks @ to_numpy(counts))
         self.phrases += int((breaks > 0) @ to_numpy(counts))
+        self.separators.update(
+            mark for mark in "|;," if pc.match_substring(distinct, mark).true_count
+        )
         cells = without_missing(distinct, self._settings.missing, is_numeric=True).drop_null()
         self.has_negative |= pc.starts_with(cells, "-").true_count > 0
         numbers_before = self.numbers.numbers

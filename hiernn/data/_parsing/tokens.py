@@ -1,11 +1,14 @@
 """Splitting text into lines, sentences, words and characters, a whole block at a time."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hiernn._plugins import import_extra
 from hiernn.data._blocks import sum_within, to_numpy
 from hiernn.data._parsing.names import composed
 
@@ -26,13 +29,41 @@ _INTO_WORDS = (
 )
 
 
-def tokenize(texts: pa.Array, steps: Sequence[str]) -> tuple[pa.Array, list[np.ndarray]]:
+def tokenize(
+    texts: pa.Array, steps: Sequence[str], tokenizer: str | None = None
+) -> tuple[pa.Array, list[np.ndarray]]:
     """The tokens, and the lengths at each level that `steps` adds. A null is an empty text."""
+    splitters = _STEPS | ({"words": _subwords(tokenizer)} if tokenizer else {})
     pieces, levels = composed(texts.cast(pa.string()).fill_null("")), []
     for step in steps:
-        pieces, lengths = _STEPS[step](pieces)
+        pieces, lengths = splitters[step](pieces)
         levels.append(lengths)
     return pieces, levels
+
+
+def split_words(text: str) -> list[str]:
+    """The words of one text. Arrow takes longer to compile its patterns than a stream may wait."""
+    if not (text.isascii() and text.isprintable()):
+        return tokenize(pa.array([text]), ["words"])[0].to_pylist()
+    spaced = re.sub(r"([^a-z0-9 ])", r" \1 ", re.sub(_LINE_BREAK, " ", text).lower())
+    return re.sub(r"([a-z]) ' ([a-z])", r"\1'\2", spaced).split()
+
+
+@lru_cache(maxsize=2)
+def _subwords(definition: str) -> Callable[[pa.Array], _Split]:
+    tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(definition).compile()
+    spellings = pa.array(map(tokenizer.id_to_token, range(max(tokenizer.get_vocab().values()) + 1)))
+
+    def split(texts: pa.Array) -> _Split:
+        plain = pc.replace_substring_regex(texts, _LINE_BREAK, " ").to_pylist()
+        # Many published tokenizers cut or pad to a fixed length, unless told not to.
+        encoded = tokenizer.encode_batch(
+            plain, add_special_tokens=False, padding=None, truncation=None
+        )
+        ids = pa.array([encoding.ids for encoding in encoded], pa.list_(pa.int64()))
+        return spellings.take(ids.flatten()), to_numpy(pc.list_value_length(ids)).astype(np.int64)
+
+    return split
 
 
 def _lines(texts: pa.Array) -> _Split:

@@ -122,9 +122,9 @@ class Records:
         return open_json if re.match(rb'\W*\{\s*"', start) else DelimitedReader
 
 
-def with_implied_levels(source: Any, settings: DataSettings, layout: Layout | None) -> DataSettings:
+def with_implied_levels(source: Any, settings: DataSettings, layout: Layout) -> DataSettings:
     """If training read a folder with a table per sample, a lone table is one sample too."""
-    if settings.levels or not layout or layout.table_levels != ("file",) or not is_paths(source):
+    if settings.levels or layout.table_levels != ("file",) or not is_paths(source):
         return settings
     suffix = uncompressed_name(Path(source[0])).suffix.lower()
     is_table = (

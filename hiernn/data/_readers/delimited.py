@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,7 @@ _PADDING = (
     " \t\n\r\0\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}"
 )
 _LINES_PEEKED = 50
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_CHARACTERS = 1 << 22
 
 
 class DelimitedReader:
@@ -66,34 +66,60 @@ class DelimitedReader:
         except HiernnError as error:
             raise HiernnError(f"{error} If it has no header row, set data.columns.") from None
         self._journal.note("lines above a header row, skipped", self._title_lines)
-        base, rows = self._journal.open(path), self._rows()
-        while numbered := list(islice(rows, 1 + _BLOCK_CHARACTERS // self._line_size)):
-            columns = {
-                name: pc.utf8_trim(
-                    pa.array([row[position] for _, row in numbered], UNTYPED), _PADDING
-                )
+        base, first = self._journal.open(path), self._lines_above + 1
+        lines = islice(self._file.lines(), self._lines_above, None)
+        while piece := list(islice(lines, 1 + _BLOCK_CHARACTERS // self._line_size)):
+            if columns := self._plain_columns(piece):
+                numbers, first = first + np.arange(len(piece)), first + len(piece)
+            else:
+                columns, numbers, first = self._parsed_columns(piece, lines, first)
+            cells = {
+                name: pc.utf8_trim(columns[position], _PADDING)
                 for name, position in positions.items()
             }
-            origins = base + np.array([number for number, _ in numbered])
-            yield pa.record_batch({**columns, ORIGIN: origins})
+            yield pa.record_batch({**cells, ORIGIN: base + numbers})
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that holds data, with the line that it starts on."""
-        lines = islice(self._file.lines(), self._lines_above, None)
-        reader = _parse(lines, self._delimiter, self._has_quoting)
-        header, width, first = self._header, len(self._header), self._lines_above + 1
-        number, suspects = first, {header[0], ""}
+    def _plain_columns(self, lines: list[str]) -> list[pa.Array] | None:
+        """Split in bulk, which is many times faster. None if any line is not simply a row of data."""
+        width = len(self._header)
+        rows = pc.split_pattern(pc.ascii_rtrim(pa.array(lines, UNTYPED), "\n"), self._delimiter)
+        if self._delimiter == " " or pc.not_equal(pc.list_value_length(rows), width).true_count:
+            return None
+        cells = rows.flatten()
+        if self._has_quoting and (has_quote := pc.match_substring(cells, '"')).true_count:
+            if pc.match_substring_regex(cells.filter(has_quote), '^"[^"]*"$').false_count:
+                return None
+            cells = pc.ascii_trim(cells, '"')
+        columns = [cells.take(np.arange(position, len(cells), width)) for position in range(width)]
+        suspects = pa.array([self._header[0], "", "\x1a"], UNTYPED)
+        return (
+            None if pc.is_in(pc.utf8_trim_whitespace(columns[0]), suspects).true_count else columns
+        )
+
+    def _parsed_columns(
+        self, piece: list[str], rest: Iterator[str], first: int
+    ) -> tuple[list[pa.Array], np.ndarray, int]:
+        """The rows that start in `piece`, the line that each starts on, and the line after them."""
+        reader = _parse(chain(piece, rest), self._delimiter, self._has_quoting)
+        width, suspects = len(self._header), {self._header[0], "", "\x1a"}
+        cells: list[str] = []
+        number, numbers = first, []
         try:
             for row in reader:
                 is_plain = len(row) == width and row[0].strip() not in suspects
                 if is_plain or self._holds_data(row, number):
-                    yield number, row
+                    cells += row if is_plain else (row + [""] * width)[:width]
+                    numbers.append(number)
                 number = first + reader.line_num
+                if reader.line_num >= len(piece):
+                    break
         except csv.Error as error:
             raise HiernnError(
                 f"{self._file.path}, line {number} has a quote that is not closed where its cell ends "
                 f"({error}). If quotes are plain text in this file, set data.quoting=false."
             ) from None
+        columns = [pa.array(cells[position::width], UNTYPED) for position in range(width)]
+        return columns, np.array(numbers, np.int64), number
 
     def _holds_data(self, row: list[str], number: int) -> bool:
         cells, width = [cell.strip().strip("\x1a") for cell in row], len(self._header)

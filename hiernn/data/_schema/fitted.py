@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hiernn.data._schema.layout import FieldLayout, Layout, Plain
-from hiernn.ragged import FieldSpec
+from hiernn.ragged._fields import FieldSpec
 
 
 class FittedField(Plain):
@@ -15,12 +15,14 @@ class FittedField(Plain):
         vocabulary: most frequent first. Id 0 is the unknown token, so the first of these is 1.
         centers, scales: one for each component of a vector, or for each id of a measurement's name.
         marks_missing: training had gaps, so a 0-or-1 mark follows each number.
+        pretrained_size: the features of its tokens, if they start from pretrained vectors.
     """
 
     vocabulary: list[str] = []
     centers: list[float] = []
     scales: list[float] = []
     marks_missing: bool = False
+    pretrained_size: int | None = None
 
 
 class Segments(Plain):
@@ -38,6 +40,8 @@ class Schema(Plain):
     """Everything needed to turn raw records into a model's batches.
 
     Attributes:
+        class_counts: how often training has each class, among its `labelled` targets.
+        target_centers, target_scales: a numeric target's means and standard deviations.
         predicts_next: each item's target is the next token of the first input.
         is_plain_text: the data is one stream of tokens, in `segments` if it has two levels.
     """
@@ -45,6 +49,10 @@ class Schema(Plain):
     layout: Layout
     fitted: tuple[FittedField, ...]
     classes: list[str]
+    class_counts: list[int] = []
+    labelled: int = 0
+    target_centers: list[float] = []
+    target_scales: list[float] = []
     predicts_next: bool = False
     is_plain_text: bool = False
     segments: Segments | None = None
@@ -60,7 +68,9 @@ class Schema(Plain):
 
     @property
     def outputs(self) -> int:
-        return 1 + len(self.fitted[0].vocabulary) if self.predicts_next else len(self.classes)
+        if self.predicts_next:
+            return 1 + len(self.fitted[0].vocabulary)
+        return len(self.classes or self.target_centers)
 
     @property
     def target_depth(self) -> int:
@@ -88,4 +98,5 @@ class Schema(Plain):
             )
         if field.kind == "measurement":
             return FieldSpec(field.name, "measurement", tokens, depth)
-        return FieldSpec(field.name, "bag" if field.is_bag else "token", tokens, depth)
+        kind: Any = "bag" if field.is_bag else "token"
+        return FieldSpec(field.name, kind, tokens, depth, fitted.pretrained_size)

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 import pyarrow as pa
 
-from hiernn.data._blocks import UNTYPED
 from hiernn.data._limits import MOST_LEVELS
 from hiernn.data._parsing.evidence import Evidence
-from hiernn.data._schema.layout import FieldLayout, Kind, Layout
+from hiernn.data._schema.layout import FieldLayout, Kind, Layout, Purpose
 from hiernn.data._schema.survey import FieldSurvey, Survey
+from hiernn.data._schema.target import with_target
 from hiernn.data._settings import ReadingSettings
 from hiernn.errors import HiernnError
 
@@ -26,7 +25,11 @@ _USUAL_SHARE = 0.9
 
 
 def infer_layout(
-    survey: Survey, settings: ReadingSettings, table_levels: Sequence[str], source: str
+    survey: Survey,
+    settings: ReadingSettings,
+    purpose: Purpose,
+    table_levels: Sequence[str],
+    source: str,
 ) -> Layout:
     for name, field in survey.fields.items():
         if not field.evidence.present:
@@ -40,22 +43,19 @@ def infer_layout(
     fields = [
         field.model_copy(update={"is_bag": _is_bag(field, leader, survey)}) for field in fields
     ]
-    target = (
-        None
-        if settings.target is None
-        else _target(survey.fields[settings.target], leader, settings)
-    )
     layout = Layout(
         fields=tuple(fields),
         leader=fields.index(leader),
-        target=target,
-        label_type=_label_type(survey.fields[target.name].evidence) if target else "text",
+        target=None,
+        tokenizer=purpose.tokenizer,
         tokenize=tuple(settings.tokenize or ["words"]),
         group_size=settings.group_size,
         table_levels=tuple(table_levels),
     )
     _check(layout, settings, source)
-    return layout
+    if settings.target is None:
+        return layout
+    return with_target(layout, survey, settings, purpose.target_kind, source)
 
 
 def _is_named(name: str, words: str) -> bool:
@@ -227,35 +227,6 @@ def _is_bag(field: FieldLayout, leader: FieldLayout, survey: Survey) -> bool:
     return bool(peers) and not any(survey.are_parallel(field.name, peer.name) for peer in peers)
 
 
-def _target(field: FieldSurvey, leader: FieldLayout, settings: ReadingSettings) -> FieldLayout:
-    depth = field.depth or 0
-    if field.name in settings.fixed_depths:
-        depth = settings.fixed_depths[field.name]
-    elif field.variations:
-        depth = next(
-            (at for at, variation in enumerate(field.variations) if not variation.varying), depth
-        )
-        above = field.variations[depth - 1]
-        if depth and 2 * above.varying < above.groups:
-            raise HiernnError(
-                f"{above.example} Most have a single label, so this looks like a conflict. "
-                f"If labels do change there, set data.depths={field.name}:{depth}."
-            )
-        if not any(variation.groups for variation in field.variations[depth:]):
-            depth = min(depth, leader.depth)
-    if field.evidence.has_fractional_float:
-        raise HiernnError(
-            f"The target '{field.name}' holds fractions, so it is not a set of classes."
-        )
-    return FieldLayout(name=field.name, kind="category", depth=depth)
-
-
-def _label_type(evidence: Evidence) -> Literal["text", "integer", "truth"]:
-    if evidence.types == {pa.bool_()}:
-        return "truth"
-    return "text" if evidence.types & {pa.string(), UNTYPED} or evidence.is_time else "integer"
-
-
 def _check(layout: Layout, settings: ReadingSettings, source: str) -> None:
     leader = layout.fields[layout.leader]
     if not layout.unfolded_levels:
@@ -267,12 +238,16 @@ def _check(layout: Layout, settings: ReadingSettings, source: str) -> None:
         raise HiernnError(
             f"{source}: field '{leader.name}' has {layout.levels} levels, past the limit of {MOST_LEVELS}."
         )
-    if layout.target and layout.target.depth > layout.unfolded_levels:
+    if not any(field.kind == "text" for field in layout.fields):
+        for key, value in (
+            ("data.tokenize", settings.tokenize),
+            ("model.pretrained", layout.tokenizer),
+        ):
+            if value:
+                raise HiernnError(
+                    f"{key} is set, but no input is read as text. Name one in data.text."
+                )
+    if layout.tokenizer and "characters" in layout.tokenize:
         raise HiernnError(
-            f"{source}: the target '{layout.target.name}' has lists {layout.target.depth} deep, "
-            f"but the inputs have only {layout.unfolded_levels} levels."
-        )
-    if settings.tokenize and not any(field.kind == "text" for field in layout.fields):
-        raise HiernnError(
-            "data.tokenize is set, but no input is read as text. Name one in data.text."
+            "model.pretrained has a tokenizer of its own, so data.tokenize ends in words."
         )

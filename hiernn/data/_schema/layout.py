@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 Kind = Literal["text", "category", "number", "time", "measurement"]
+TargetKind = Literal["class", "set", "number"]
 
 
 class Plain(BaseModel):
@@ -31,6 +32,13 @@ class FieldLayout(Plain):
     value: str | None = None
 
 
+class Purpose(Plain):
+    """What the task and the model ask of a layout, beyond the `data.*` keys."""
+
+    target_kind: TargetKind = "class"
+    tokenizer: str | None = None
+
+
 class Layout(Plain):
     """The fields of a data set.
 
@@ -38,6 +46,10 @@ class Layout(Plain):
         fields: the inputs.
         leader: the one among them whose lists are the levels; the others' must match.
         label_type: what the labels were before they became names.
+        target_kind: what each labelled place has. A set's `width` is that of its 0-or-1 vector.
+        label_separator: divides the text of a cell into a set of labels.
+        target_shift: each group predicts the target of the next.
+        tokenizer: a Hugging Face tokenizer as JSON, which then does the splitting into words.
         table_levels: `data.levels`, as given or implied.
     """
 
@@ -45,7 +57,11 @@ class Layout(Plain):
     leader: int
     target: FieldLayout | None
     label_type: Literal["text", "integer", "truth"] = "text"
+    target_kind: TargetKind = "class"
+    label_separator: str | None = None
+    target_shift: bool = False
     tokenize: tuple[str, ...]
+    tokenizer: str | None = None
     group_size: int | None
     table_levels: tuple[str, ...]
 
@@ -64,3 +80,7 @@ class Layout(Plain):
             return self.levels
         depth = field.depth - (field.is_bag and field.kind != "text")
         return self.levels if depth == self.unfolded_levels else depth
+
+
+def node_name(depth: int, levels: int) -> str:
+    return "sample" if depth == 0 else "item" if depth == levels else "sub" * (depth - 1) + "group"

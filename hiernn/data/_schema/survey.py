@@ -34,6 +34,7 @@ class FieldSurvey:
     depth: int | None = None  # of its values, once one is seen
     widths: Counter[int] = field(default_factory=Counter)  # of its innermost lists
     width_examples: dict[int, str] = field(default_factory=dict)
+    length_ranges: dict[int, tuple[int, int]] = field(default_factory=dict)  # of lists, by depth
     variations: list[Variation] = field(default_factory=list)  # for a long table, by depth
 
 
@@ -70,6 +71,10 @@ class Survey:
                 )
             survey.depth = column.depth
             survey.evidence.update(column.values)
+            for depth, lengths in enumerate(column.lengths):
+                if len(filled := lengths[lengths > 0]):
+                    extremes = (filled.min(), filled.max(), *survey.length_ranges.get(depth, ()))
+                    survey.length_ranges[depth] = min(extremes), max(extremes)
             if name in self.row_fields and column.depth == self.row_depth:
                 self._survey_rows(survey, column)
             elif column.depth:
@@ -108,7 +113,12 @@ class Survey:
         survey.variations = survey.variations or [Variation() for _ in range(self.row_depth)]
         column = column.holding(without_missing(column.values, self._settings.missing))
         for depth, variation in enumerate(survey.variations):
-            groups = RowGroups(column, depth, skips_nulls=survey.name == self._settings.target)
+            groups = RowGroups(
+                column,
+                depth,
+                skips_nulls=survey.name not in self._settings.inputs
+                and survey.name == self._settings.target,
+            )
             variation.groups += int((groups.sizes > 1).sum())
             variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
             variation.example = variation.example or groups.first_conflict()

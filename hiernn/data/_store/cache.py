@@ -13,9 +13,9 @@ from typing import Any
 
 from filelock import FileLock
 
-from hiernn.data._readers.custom import load_function
+from hiernn._plugins import load_plugin
 from hiernn.data._readers.files import list_files, locate
-from hiernn.data._schema.layout import Layout
+from hiernn.data._schema.layout import Layout, Purpose
 from hiernn.data._settings import DataSettings, ReadingSettings, is_paths
 from hiernn.data._store.files import FORMAT_VERSION, Store, open_store
 from hiernn.data._store.prepare import write_store
@@ -23,11 +23,11 @@ from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)
 
-_Write = Callable[[Any, ReadingSettings, Layout | None, Path, Path], None]
+_Write = Callable[[Any, ReadingSettings, Layout | Purpose, Path, Path], None]
 
 
 def get_store(
-    source: Any, settings: DataSettings, layout: Layout | None = None, write: _Write | None = None
+    source: Any, settings: DataSettings, layout: Layout | Purpose, write: _Write | None = None
 ) -> Store:
     """The source's store, prepared now unless the cache has it. Data in memory is never cached."""
     cache = settings.cache_folder
@@ -52,7 +52,7 @@ def get_store(
 
 
 def _build(
-    write: _Write, source: Any, settings: DataSettings, layout: Layout | None, folder: Path
+    write: _Write, source: Any, settings: DataSettings, layout: Layout | Purpose, folder: Path
 ) -> Store:
     scratch = folder.with_suffix(".partial")
     for stale in (scratch, folder):
@@ -68,7 +68,7 @@ def _build(
     return store
 
 
-def _key(source: list[str], settings: DataSettings, layout: Layout | None) -> str:
+def _key(source: list[str], settings: DataSettings, layout: Layout | Purpose) -> str:
     """Depends on what the files hold, not on where they are or when they were touched."""
     reading = settings.model_dump(include=set(ReadingSettings.model_fields) - {"labels", "join"})
     tables = [
@@ -79,7 +79,7 @@ def _key(source: list[str], settings: DataSettings, layout: Layout | None) -> st
     facts = {
         "format": FORMAT_VERSION,
         "settings": reading,
-        "layout": layout and layout.model_dump(),
+        "layout": layout.model_dump(),
         "has_labels": settings.labels is not None,
         "names_a_file": Path(source[0]).expanduser().is_file(),
         "files": [[_identify(path) for path in list_files(patterns)] for patterns in tables],
@@ -102,9 +102,8 @@ def _identify(path: Path) -> tuple[str, str, str]:
 
 def _identify_reader(reference: str, source: list[str]) -> Iterator[object]:
     """Its code, and the files beside its input, which it may open too."""
-    if (code := inspect.getsourcefile(inspect.unwrap(load_function(reference)))) and Path(
-        code
-    ).is_file():
+    code = inspect.getsourcefile(inspect.unwrap(load_plugin(reference, "data.reader")))
+    if code and Path(code).is_file():
         yield _identify(Path(code))
     for folder in sorted(
         {path.parent for pattern in source for path in locate(pattern) if path.is_file()}

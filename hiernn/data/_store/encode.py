@@ -1,8 +1,7 @@
 """A block of samples, checked against a layout and turned into a store's columns."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
-from itertools import count
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,36 +21,21 @@ from hiernn.data._blocks import (
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._parsing.missing import without_missing
 from hiernn.data._parsing.names import as_names
+from hiernn.data._parsing.sets import parse_sets
 from hiernn.data._parsing.tokens import tokenize
 from hiernn.data._schema.layout import FieldLayout, Layout
 from hiernn.data._schema.survey import RowGroups, Survey
 from hiernn.data._settings import ReadingSettings
 from hiernn.data._store import samples as names
+from hiernn.data._store.dictionary import Dictionary
 from hiernn.data._store.hashing import hash_names, hash_runs, mix
 from hiernn.errors import HiernnError
-from hiernn.ragged._offsets import offsets_of, owners_of, ranges
-
-MISSING_CODE = -1
+from hiernn.ragged._offsets import folded, offsets_of, owners_of
 
 
 class Part(NamedTuple):
     extent: str
     values: np.ndarray
-
-
-@dataclass
-class Dictionary:
-    """Gives each distinct name a code, in order of appearance."""
-
-    codes: defaultdict[str, int] = field(default_factory=lambda: defaultdict(count().__next__))
-
-    def encode(self, values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """Each value's code, and its hash."""
-        encoded = values.dictionary_encode()
-        distinct = encoded.dictionary.to_pylist()
-        positions = to_numpy(encoded.indices.fill_null(-1))
-        codes = np.array([*map(self.codes.__getitem__, distinct), MISSING_CODE], np.int32)
-        return codes[positions], np.append(hash_names(distinct), np.uint64(0))[positions]
 
 
 class BlockEncoder:
@@ -77,9 +61,7 @@ class BlockEncoder:
         self.counts = {"0": np.ones(len(block), np.int64)}
         self._content = np.zeros(len(block), np.uint64)
         self._leader = layout.fields[layout.leader]
-        self._lengths: tuple[
-            np.ndarray, ...
-        ] = ()  # of the leader's lists and tokens, before folding
+        self._lengths: tuple[np.ndarray, ...] = ()  # the leader's, before folding
 
         tokens = self._encode_levels()
         for index, input_field in enumerate(layout.fields):
@@ -93,17 +75,9 @@ class BlockEncoder:
         column, tokens = self._open(self._leader.name, self._leader.depth), None
         self._lengths = column.lengths
         if self._leader.kind == "text":
-            tokens, added = tokenize(self._texts(column), self._layout.tokenize)
+            tokens, added = self._tokens(column)
             self._lengths += tuple(added)
-        lengths = self._lengths
-        if size := self._layout.group_size:
-            groups = -(-lengths[-1] // size)
-            before = size * ranges(np.zeros_like(groups), groups)
-            lengths = (
-                *lengths[:-1],
-                groups,
-                np.minimum(size, np.repeat(lengths[-1], groups) - before),
-            )
+        lengths = folded(self._lengths, self._layout.group_size)
         for depth, level in enumerate(lengths):
             self.counts[str(depth + 1)] = descendants(lengths[: depth + 1])
             self._absorb(str(depth), level)
@@ -135,23 +109,45 @@ class BlockEncoder:
                 ),
             )
         elif field.kind in ("number", "measurement"):
-            column = self._open(field.value or field.name, field.depth)
-            if field.width:
-                column = column.descend(np.full(len(column.values), field.width), "each vector")
-            self._add_numbers(
-                numbers,
-                extent,
-                evidence.as_numbers(self._singles(column)).reshape(-1, field.width or 1),
-            )
+            self._add_numbers(numbers, extent, self._numbers(field.value or field.name, field))
 
     def _encode_target(self, target: FieldLayout) -> None:
-        column = self._open(target.name, target.depth)
-        labels = self._names(column)
-        codes = self._add_codes(names.TARGET, str(self._layout.depth_of(target)), labels)
-        column.refuse(
-            codes >= MOST_CLASSES,
-            f"is {{}}, which passes the limit of {MOST_CLASSES:,} classes. Is it an id?",
+        layout, extent = self._layout, str(self._layout.depth_of(target))
+        if layout.target_kind == "number":
+            self._add_numbers(names.TARGET, extent, self._numbers(target.name, target))
+        elif layout.target_kind == "class":
+            column = self._open(target.name, target.depth)
+            codes = self._add_codes(names.TARGET, extent, self._names(column))
+            column.refuse(
+                codes >= MOST_CLASSES,
+                f"is {{}}, which passes the limit of {MOST_CLASSES:,} classes. Is it an id? "
+                "For a number, set task=regression",
+            )
+        else:
+            self._encode_sets(target, extent)
+
+    def _encode_sets(self, target: FieldLayout, extent: str) -> None:
+        column = Column.of(self._block, target.name, self._journal)
+        for lengths in self._lengths[: target.depth]:
+            column = column.descend(lengths, f"'{self._leader.name}'")
+        sets = parse_sets(
+            column, self._layout.label_separator, target.width, self._settings.missing
         )
+        self.parts[names.TARGET_SIZES] = Part(extent, sets.sizes.astype(np.int32))
+        self.parts[names.TARGET_KNOWN] = Part(extent, sets.is_known)
+        self.counts[names.TARGET_MEMBERS] = sum_within(sets.sizes, self.counts[extent])
+        codes = self._add_codes(names.TARGET, names.TARGET_MEMBERS, sets.members)
+        column.refuse(
+            sum_within(codes >= MOST_CLASSES, sets.sizes) > 0,
+            f"passes the limit of {MOST_CLASSES:,} classes",
+        )
+
+    def _numbers(self, name: str, field: FieldLayout) -> np.ndarray:
+        column = self._open(name, field.depth)
+        if field.width:
+            column = column.descend(np.full(len(column.values), field.width), "each vector")
+        numbers = self._survey.fields[name].evidence.as_numbers(self._singles(column))
+        return numbers.reshape(-1, field.width or 1)
 
     def _encode_identity(self) -> None:
         block, ids = self._block, self._block[SAMPLE_ID].to_pylist()
@@ -190,7 +186,7 @@ class BlockEncoder:
             )
         if not is_repeated:
             return column
-        is_target = name == self._settings.target
+        is_target = name == self._settings.target and name not in self._settings.inputs
         column = self._singles(column)
         groups = RowGroups(
             column.holding(without_missing(column.values, self._settings.missing)),
@@ -212,17 +208,14 @@ class BlockEncoder:
     def _names(self, column: Column) -> pa.Array:
         return as_names(self._singles(column).values, self._settings.missing)
 
-    def _texts(self, column: Column) -> pa.Array:
+    def _tokens(self, column: Column) -> tuple[pa.Array, list[np.ndarray]]:
         """Text such as "None" is something that was said, unless the user says that it is a gap."""
-        return without_missing(self._singles(column).values, self._settings.missing or [""]).cast(
-            pa.string()
-        )
+        texts = without_missing(self._singles(column).values, self._settings.missing or [""])
+        return tokenize(texts, self._layout.tokenize, self._layout.tokenizer)
 
     def _bags(self, field: FieldLayout) -> tuple[pa.Array, np.ndarray]:
         if field.kind == "text":
-            tokens, lengths = tokenize(
-                self._texts(self._open(field.name, field.depth)), self._layout.tokenize
-            )
+            tokens, lengths = self._tokens(self._open(field.name, field.depth))
             return tokens, descendants(tuple(lengths))
         column = self._open(field.name, field.depth - 1).descend()
         return self._names(column), column.lengths[-1]

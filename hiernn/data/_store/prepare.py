@@ -8,10 +8,11 @@ from hiernn.data._assembly import Assembly
 from hiernn.data._assembly.spool import Spool
 from hiernn.data._blocks import Journal
 from hiernn.data._schema.infer import infer_layout
-from hiernn.data._schema.layout import Layout
+from hiernn.data._schema.layout import Layout, Purpose
 from hiernn.data._schema.survey import Survey
 from hiernn.data._settings import ReadingSettings
-from hiernn.data._store.encode import BlockEncoder, Dictionary
+from hiernn.data._store.dictionary import Dictionary
+from hiernn.data._store.encode import BlockEncoder
 from hiernn.data._store.files import StoreWriter
 from hiernn.errors import HiernnError
 
@@ -30,14 +31,15 @@ def survey_into(
 
 
 def write_store(
-    source: Any, settings: ReadingSettings, layout: Layout | None, folder: Path, scratch: Path
+    source: Any, settings: ReadingSettings, layout: Layout | Purpose, folder: Path, scratch: Path
 ) -> None:
-    """Fill the empty `folder`. With no `layout`, one is inferred."""
+    """Fill the empty `folder`. Given only a purpose, a layout is inferred."""
     journal = Journal()
     assembly = Assembly(source, settings, journal)
     with Spool(scratch) as spool:
         survey = survey_into(spool, assembly, settings, journal, scratch)
-        layout = layout or infer_layout(survey, settings, assembly.levels, assembly.name)
+        if isinstance(layout, Purpose):
+            layout = infer_layout(survey, settings, layout, assembly.levels, assembly.name)
 
         writer = StoreWriter(folder)
         dictionaries: defaultdict[str, Dictionary] = defaultdict(Dictionary)

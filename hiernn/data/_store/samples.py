@@ -15,7 +15,10 @@ import numpy as np
 from hiernn.ragged._offsets import offsets_of, ranges
 
 IDS = "ids"
-TARGET = "target"
+TARGET = "target"  # codes of classes, codes of sets' members, or numbers
+TARGET_MEMBERS = "target.codes"  # the extent of those members
+TARGET_SIZES = "target.sizes"
+TARGET_KNOWN = "target.known"  # an empty set is a label, and a null is not
 KEY = "key"  # a hash of the sample's id
 CONTENT = "content"  # a hash of its values
 SPLIT = "split"  # the time, or the hash, of `data.split_by`
@@ -120,7 +123,7 @@ class Samples:
         """Each column of lengths, from the top down, with the extent that it divides."""
         levels = [(lengths_column(depth), str(depth + 1)) for depth in range(1, self.levels)]
         bags = [name for name in self.columns if name.endswith(".sizes")]
-        return levels + [(name, self.extents[name.replace(".sizes", ".codes")]) for name in bags]
+        return levels + [(name, name.replace(".sizes", ".codes")) for name in bags]
 
 
 def _cuts(ends: np.ndarray, size: int) -> list[int]:

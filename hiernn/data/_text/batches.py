@@ -13,7 +13,7 @@ from hiernn.data._store.files import Store
 from hiernn.data._text.stream import CODES, stretch
 from hiernn.data._text.windows import WindowCounts, Windows, shuffled
 from hiernn.ragged import Batch
-from hiernn.ragged._batch import UNLABELLED
+from hiernn.ragged._fields import UNLABELLED
 from hiernn.ragged._offsets import offsets_of, ranges
 
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from hiernn.data._base import EpochDataModule
-from hiernn.data._fit import count_codes, fit_vocabulary, token_ids
+from hiernn.data._counting import count_codes
+from hiernn.data._fit import fit_vocabulary, token_ids
 from hiernn.data._schema.fitted import FittedField, Schema, Segments
+from hiernn.data._schema.layout import Purpose
 from hiernn.data._settings import DataSettings, is_paths
 from hiernn.data._store.cache import get_store
 from hiernn.data._store.files import Store
@@ -45,7 +47,7 @@ class TextDataModule(EpochDataModule):
             name: source for name in ("train", "val", "test") if (source := getattr(settings, name))
         }
         stores = {
-            name: get_store(source, settings, write=write_stream)
+            name: get_store(source, settings, Purpose(), write_stream)
             for name, source in sources.items()
         }
         bounds = {name: (0, int(store.samples.counts(1).sum())) for name, store in stores.items()}

@@ -10,7 +10,7 @@ import pyarrow as pa
 from hiernn.data._blocks import Journal
 from hiernn.data._readers.files import TextFile, list_files
 from hiernn.data._readers.request import Request
-from hiernn.data._schema.layout import FieldLayout, Layout
+from hiernn.data._schema.layout import FieldLayout, Layout, Purpose
 from hiernn.data._settings import ReadingSettings
 from hiernn.data._store.encode import Dictionary, Part
 from hiernn.data._store.files import Store, StoreWriter
@@ -41,7 +41,7 @@ def spelled(token: str, previous: str, unit: str) -> str:
 def write_stream(
     source: Sequence[str],
     settings: ReadingSettings,
-    layout: Layout | None,
+    layout: Layout | Purpose,
     folder: Path,
     scratch: Path,
 ) -> None:

@@ -1,0 +1,12 @@
+# @package _global_
+# Death in hospital, from an ICU stay's first 48 hours. Data: PhysioNet 2012 (Silva and others).
+data:
+  train: physionet2012/set-a
+  test: physionet2012/set-b
+  levels: [file, "Time:1h"]
+  inputs: [Parameter, Value, Time]
+  name_value: [Parameter, Value]
+  missing: "-1"
+  labels: physionet2012/Outcomes-*.txt
+  labels_key: RecordID
+  target: In-hospital_death

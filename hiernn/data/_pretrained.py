@@ -1,0 +1,196 @@
+"""Pretrained vectors: a GloVe or word2vec text file, or a Hugging Face model's input table."""
+
+import io
+import json
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from hiernn._plugins import import_extra
+from hiernn.data._readers.files import open_bytes
+from hiernn.data._schema.fitted import Schema
+from hiernn.errors import HiernnError
+
+_log = logging.getLogger(__name__)
+
+_TABLE = re.compile(
+    r"(^|\.)(word_embeddings|wte|embed_tokens|tok_embeddings|shared)\.weight$|^embeddings$"
+)
+_FILE_SUFFIXES = (".txt", ".vec", ".gz", ".bz2", ".xz", ".zip", ".zst", ".bin")
+_REDUCED_STD = 0.3  # large beside an optimiser's step, so that tuning does not wash the vectors out
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    tokens: list[str]
+    vectors: np.ndarray  # (tokens, features)
+    tokenizer: str | None = None
+
+    def reduced(self, size: int) -> Self:
+        """On its `size` principal components."""
+        if size > self.vectors.shape[1]:
+            raise HiernnError(
+                f"model.pretrained_size is {size}, but the vectors have only "
+                f"{self.vectors.shape[1]} features."
+            )
+        centred = self.vectors - self.vectors.mean(0)
+        vectors = centred @ np.linalg.eigh(centred.T @ centred)[1][:, -size:]
+        return replace(self, vectors=vectors * (_REDUCED_STD / vectors.std()))
+
+    def applied(
+        self, schema: Schema, most_tokens: int, seed: int
+    ) -> tuple[Schema, dict[str, np.ndarray]]:
+        """The schema with these tokens added to its vocabularies, and the table of each such field."""
+        layout, fitted, tables = schema.layout, list(schema.fitted), {}
+        for index in _served(schema):
+            field, own = layout.fields[index], fitted[index].vocabulary
+            rows = self._rows(
+                is_lowered=field.kind == "text"
+                and not self.tokenizer
+                and layout.tokenize[-1] == "words"
+            )
+            if not (found := sum(token in rows for token in own)):
+                raise HiernnError(f"model.pretrained has none of the tokens of '{field.name}'.")
+            _log.info(
+                "'%s': %s of %s training tokens have a pretrained vector",
+                field.name,
+                f"{found:,}",
+                f"{len(own):,}",
+            )
+            # A token that training never saw still has a meaning, unless it is what is predicted.
+            vocabulary = (
+                own if schema.predicts_next else list(dict.fromkeys([*own, *rows]))[:most_tokens]
+            )
+            tables[field.name] = self._table(
+                [-1, *(rows.get(token, -1) for token in vocabulary)], seed
+            )
+            fitted[index] = fitted[index].model_copy(
+                update={"vocabulary": vocabulary, "pretrained_size": self.vectors.shape[1]}
+            )
+        return schema.model_copy(update={"fitted": tuple(fitted)}), tables
+
+    def _rows(self, *, is_lowered: bool) -> dict[str, int]:
+        """Files list frequent tokens first, so of two that differ only in case the first is kept."""
+        rows: dict[str, int] = {}
+        for row, token in enumerate(self.tokens):
+            rows.setdefault(token.lower() if is_lowered else token, row)
+        return rows
+
+    def _table(self, rows: Sequence[int], seed: int) -> np.ndarray:
+        table, is_absent = self.vectors[rows], np.array(rows) < 0
+        noise = np.random.default_rng(seed).standard_normal(table[is_absent].shape)
+        table[is_absent] = noise * self.vectors.std() / 2
+        return table
+
+
+def _served(schema: Schema) -> list[int]:
+    """Every text field; or else the items' categories, such as codes or ready-split words."""
+    layout = schema.layout
+    texts = [index for index, field in enumerate(layout.fields) if field.kind == "text"]
+    if not texts and layout.fields[layout.leader].kind != "category":
+        raise HiernnError("model.pretrained is set, but the items are neither text nor categories.")
+    return texts or [layout.leader]
+
+
+def load_pretrained(source: str) -> Pretrained:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return _read_text(path)
+    if not path.is_dir() and (
+        path.suffix in _FILE_SUFFIXES or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
+    ):
+        raise HiernnError(f"model.pretrained: there is no file or folder {source}.")
+    return _read_model(source)
+
+
+def _read_text(path: Path) -> Pretrained:
+    """A token and its numbers on each line. word2vec's first line has the two counts."""
+    tokens, rows, width, promised = [], [], 0, None
+    with open_bytes(path) as file:
+        try:
+            for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", newline="\n"), 1):
+                if not (line := line.rstrip("\r\n\t ").replace("\t", " ")):
+                    continue
+                if not width and (header := re.fullmatch(r"(\d+) (\d+)", line)):
+                    promised, width = map(int, header.groups())
+                    continue
+                width = width or line.count(" ")
+                token, *numbers = line.rsplit(" ", width)  # a few GloVe tokens hold spaces
+                tokens.append(token)
+                rows.append(_vector(token, numbers, width, f"{path}, line {number}"))
+        except UnicodeDecodeError:
+            raise HiernnError(
+                f"{path} is not UTF-8 text. Save word2vec's vectors with binary=False."
+            ) from None
+    if not rows or promised not in (None, len(rows)):
+        raise HiernnError(
+            f"{path} has {len(rows)} vectors"
+            + (f", but its first line says {promised}." if promised else ".")
+        )
+    return Pretrained(tokens, np.stack(rows))
+
+
+def _vector(token: str, numbers: list[str], width: int, place: str) -> np.ndarray:
+    try:
+        vector = np.array(numbers, np.float32)
+    except ValueError:
+        vector = np.zeros(0, np.float32)
+    if (
+        not width
+        or len(vector) != width
+        or not np.isfinite(vector).all()
+        or re.search(r" -?\d+\.\d+$", token)
+    ):
+        raise HiernnError(
+            f"{place} is not a token and {width or 'its'} finite numbers, divided by spaces."
+        )
+    return vector
+
+
+def _read_model(source: str) -> Pretrained:
+    tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_file(
+        _model_file(source, "tokenizer.json")
+    )
+    try:
+        weights = _model_file(source, "model.safetensors")
+    except HiernnError as whole:
+        try:
+            index = json.loads(
+                Path(_model_file(source, "model.safetensors.index.json")).read_bytes()
+            )["weight_map"]
+        except HiernnError:
+            raise whole from None
+        weights = _model_file(source, index[_table_name(list(index), source)])
+    with import_extra("safetensors", "pretrained").safe_open(weights, "pt") as tensors:
+        table = tensors.get_tensor(_table_name(tensors.keys(), source)).float().numpy()
+    ids = {token: row for token, row in tokenizer.compile().get_vocab().items() if row < len(table)}
+    tokens = sorted(ids, key=ids.__getitem__)
+    return Pretrained(tokens, table[[ids[token] for token in tokens]], tokenizer.to_str())
+
+
+def _table_name(names: Sequence[str], source: str) -> str:
+    if not (found := [name for name in names if _TABLE.search(name)]):
+        raise HiernnError(
+            f"model.pretrained: {source} has no table of input embeddings that hiernn knows by name."
+        )
+    return min(found, key=len)
+
+
+def _model_file(source: str, name: str) -> str:
+    if (folder := Path(source).expanduser()).is_dir():
+        if not (folder / name).is_file():
+            raise HiernnError(f"model.pretrained: {folder} has no {name}.")
+        return str(folder / name)
+    hub = import_extra("huggingface_hub", "pretrained")
+    try:
+        return hub.hf_hub_download(source, name)
+    except (OSError, ValueError) as error:
+        raise HiernnError(
+            f"model.pretrained: '{source}' is no file or folder, and its {name} could not be "
+            f"fetched from Hugging Face: {str(error).strip().splitlines()[0]}"
+        ) from None

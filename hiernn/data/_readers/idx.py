@@ -1,0 +1,39 @@
+"""The idx files of MNIST and its relatives, as an example of a `data.reader`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hiernn.data._readers.files import open_bytes
+from hiernn.errors import HiernnError
+
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def read_idx(path: Path) -> Iterator[dict[str, Any]]:
+    """The `pixels` of each image in `path`, and its `label` if the labels' file lies beside it."""
+    images = _read_array(path)
+    labels_path = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+    if labels_path == path or not labels_path.exists():
+        return ({"pixels": image} for image in images)
+    labels = _read_array(labels_path).tolist()
+    if len(labels) != len(images):
+        raise HiernnError(
+            f"{path} has {len(images)} images, but {labels_path} has {len(labels)} labels."
+        )
+    return ({"pixels": image, "label": label} for image, label in zip(images, labels, strict=True))
+
+
+def _read_array(path: Path) -> np.ndarray:
+    with open_bytes(path) as file:
+        content = file.read()
+    if len(content) < 4 or not content.startswith(_UNSIGNED_BYTES):
+        raise HiernnError(f"{path} is not an idx file of unsigned bytes.")
+    axes = content[3]
+    try:
+        shape = np.frombuffer(content, ">u4", axes, offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + 4 * axes).reshape(shape)
+    except ValueError:
+        raise HiernnError(f"{path} does not have the size that its header gives.") from None

@@ -1,0 +1,81 @@
+"""Running an exported model on raw records, without torch."""
+
+import json
+import os
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from hiernn._plugins import import_extra
+from hiernn.data._batcher import Arrays
+from hiernn.data._schema.fitted import Schema
+from hiernn.errors import HiernnError
+from hiernn.inference._base import BasePredictor
+from hiernn.inference._results import Outputs
+from hiernn.ragged import FieldSpec
+
+# Raise this when an older release could not run a new file, and keep running every older one.
+FORMAT_VERSION = 1
+METADATA = "hiernn"
+
+
+def offsets_name(depth: int) -> str:
+    return f"offsets/{depth}"
+
+
+def input_names(spec: FieldSpec) -> list[str]:
+    """The graph's input for each of a field's arrays."""
+    parts = {
+        "vector": ["values"],
+        "token": ["ids"],
+        "bag": ["ids", "bags"],
+        "measurement": ["ids", "values"],
+    }
+    return [f"{part}/{spec.name}" for part in parts[spec.kind]]
+
+
+class OnnxPredictor(BasePredictor):
+    """What `hiernn.load_onnx` returns. `predict` and `labels` are those of `Predictor`."""
+
+    def __init__(self, path: Path, trust_code: bool) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
+        if not path.is_file():
+            raise HiernnError(f"There is no file {path}.")
+        try:
+            self._session = runtime.InferenceSession(
+                path.read_bytes(), providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base
+            raise HiernnError(
+                f"{path} is cut short, damaged, or not an ONNX model: {error}"
+            ) from None
+        try:
+            own = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
+            if (version := own["format_version"]) > FORMAT_VERSION:
+                raise HiernnError(
+                    f"{path} has format {version}, and this hiernn reads up to "
+                    f"{FORMAT_VERSION}. Upgrade hiernn."
+                )
+            super().__init__(
+                str(path), Schema.model_validate(own["schema"]), own["reading"], trust_code
+            )
+        except (KeyError, TypeError, json.JSONDecodeError, ValidationError):
+            raise HiernnError(f"{path} was not written by hiernn export.") from None
+
+    def _run(self, arrays: Arrays) -> Outputs:
+        inputs = {offsets_name(depth): offsets for depth, offsets in enumerate(arrays.offsets)}
+        for spec in self._schema.field_specs:
+            values = arrays.fields[spec.name]
+            inputs |= zip(
+                input_names(spec), values if isinstance(values, tuple) else [values], strict=True
+            )
+        return Outputs(*self._session.run(None, inputs))
+
+
+def load_onnx(path: str | os.PathLike[str], *, trust_code: bool = False) -> OnnxPredictor:
+    """The model in a file from `hiernn export`, on ONNX Runtime. Using it never imports torch.
+
+    Args:
+        trust_code: let `predict` run the model's `data.reader`, if it has one, on files.
+    """
+    return OnnxPredictor(Path(path).expanduser(), trust_code)

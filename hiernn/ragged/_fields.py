@@ -1,0 +1,33 @@
+"""What data and models agree on about a field. It needs no torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+SOLE_FIELD = "values"  # the name of an input that was given none
+UNSHIFTED_TARGET = "\N{SYMBOL FOR NULL}seen"  # in a forecast, for the baseline and not the model
+UNKNOWN_TOKEN = 0
+UNLABELLED = -100  # torch's default `ignore_index`
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """What a model must know about a field of its batches.
+
+    Attributes:
+        name: its key in `Batch.fields`.
+        kind: the form of its values, one for each of the `n` places at its depth.
+            "token": (n) ids below `size`, where 0 is the unknown token.
+            "vector": (n, size) floats.
+            "bag": a pair of flat token ids and the (n + 1) offsets that divide them into sets.
+            "measurement": a pair of (n) token ids that name a quantity and (n, 2) floats, which
+            are its scaled value and a mark that is 1 where the value is missing.
+        size: the number of tokens, or of floats.
+        depth: where it enters the model; None for the items.
+        embedding_size: the features of its tokens, if they are not the model's usual number.
+    """
+
+    name: str
+    kind: Literal["token", "vector", "bag", "measurement"]
+    size: int
+    depth: int | None = None
+    embedding_size: int | None = None

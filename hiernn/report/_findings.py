@@ -1,0 +1,108 @@
+"""What a model gets right and wrong on one split."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.data._batcher import Batcher
+from hiernn.data._describe import readable_targets
+from hiernn.data._loader import as_batch
+from hiernn.data._schema.fitted import Schema
+from hiernn.data._splits import Split
+from hiernn.data._store.samples import Samples
+from hiernn.nn import HierarchicalRNN
+from hiernn.ragged import Batch
+from hiernn.ragged._offsets import offsets_of
+from hiernn.training._tasks.base import Decoded, Task, target_of
+
+_MISTAKES = 8
+_PIECE_VALUES = 20_000
+# A report must stay a small part of a run, however large the split.
+_MOST_TARGETS, _MOST_ITEMS = 50_000, 2_000_000
+
+
+class Mistake(NamedTuple):
+    severity: float  # the probability given to the wrong answer; or the error, standardised
+    batch: Batch  # of its sample alone
+    place: int  # among the sample's targets
+    output: int  # the class or number that was most wrong
+    predicted: str
+    actual: str
+
+
+@dataclass
+class Findings:
+    """`predicted` and `actual` have an entry for each labelled target, in the form of a batch's target."""
+
+    classes: list[str]
+    samples: int
+    seen: int = 0
+    predicted: list[np.ndarray] = field(default_factory=list)
+    actual: list[np.ndarray] = field(default_factory=list)
+    mistakes: list[Mistake] = field(default_factory=list)
+
+
+@torch.no_grad()
+def examine(network: HierarchicalRNN, task: Task, schema: Schema, split: Split) -> Findings:
+    batcher = Batcher(split.store.dictionaries, schema)
+    findings = Findings(batcher.targets.classes, len(split.samples))
+    for samples in _pieces(split.samples, schema):
+        batch = as_batch(batcher(samples))
+        logits, actual = network(batch), target_of(batch)
+        predicted, severities, outputs = _judged(
+            logits, task.decode(logits, batch, network.crf), actual, schema
+        )
+        is_labelled = ~actual.isnan().all(1) if actual.dim() == 2 else actual >= 0
+        findings.seen += len(samples)
+        findings.predicted.append(predicted[is_labelled].numpy())
+        findings.actual.append(actual[is_labelled].numpy())
+
+        starts = offsets_of(samples.counts(schema.target_depth))
+        worst = (severities * is_labelled).topk(min(_MISTAKES, len(actual)))
+        for severity, row in zip(worst.values.tolist(), worst.indices.tolist(), strict=True):
+            if severity > (
+                findings.mistakes[-1].severity if len(findings.mistakes) == _MISTAKES else 0
+            ):
+                sample = int(np.searchsorted(starts, row, side="right")) - 1
+                alone = as_batch(batcher(samples.select(slice(sample, sample + 1))))
+                answers = (
+                    readable_targets(values[row : row + 1], schema)[0]
+                    for values in (predicted, actual)
+                )
+                mistake = Mistake(
+                    severity, alone, row - int(starts[sample]), int(outputs[row]), *answers
+                )
+                findings.mistakes = heapq.nlargest(
+                    _MISTAKES, [*findings.mistakes, mistake], key=lambda found: found.severity
+                )
+    return findings
+
+
+def _pieces(samples: Samples, schema: Schema) -> Iterator[Samples]:
+    """Of a large split, a fixed random part: its file may be sorted by label."""
+    order = np.random.default_rng(0).permutation(len(samples))
+    targets, items = (
+        samples.counts(depth)[order].cumsum() for depth in (schema.target_depth, schema.levels)
+    )
+    count = np.count_nonzero((targets <= _MOST_TARGETS) & (items <= _MOST_ITEMS))
+    yield from samples.select(np.sort(order[: max(1, count)])).pieces(_PIECE_VALUES)
+
+
+def _judged(
+    logits: Tensor, decoded: Decoded, actual: Tensor, schema: Schema
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each target's prediction, how badly wrong it is (zero if right), and at which output."""
+    values, path = decoded
+    if schema.layout.target_kind == "number":
+        return logits, *(logits - actual).abs().nan_to_num().max(1)
+    if schema.layout.target_kind == "set":
+        errors = (values - actual[:, : schema.outputs]).abs().nan_to_num()
+        marks = torch.nn.functional.pad(values >= 0.5, (0, actual.shape[1] - schema.outputs))
+        return marks.float(), *(errors * (errors > 0.5)).max(1)
+    chosen = values.argmax(1) if path is None else path
+    return chosen, values.gather(1, chosen.unsqueeze(1))[:, 0] * (chosen != actual), chosen

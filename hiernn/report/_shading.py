@@ -1,0 +1,131 @@
+"""A mistaken sample as text, with each group and item shaded by its weight in the prediction."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from hiernn.data._describe import readable
+from hiernn.data._schema.fitted import Schema
+from hiernn.nn import HierarchicalRNN
+from hiernn.nn._attribution import attribute
+from hiernn.ragged import Batch
+from hiernn.ragged._offsets import owners_of
+from hiernn.report._findings import Mistake
+
+_MOST_GROUPS, _MOST_ITEMS = 8, 80  # of a sample, and of a group; the weightiest are shown
+
+
+class Item(NamedTuple):
+    text: str
+    weight: float
+    is_target: bool
+    follows_gap: bool
+
+
+class Group(NamedTuple):
+    number: int
+    text: str
+    weight: float
+    is_target: bool
+    items: list[Item]
+    hidden_items: int
+
+
+def shaded(network: HierarchicalRNN, schema: Schema, mistake: Mistake) -> dict[str, Any]:
+    batch, levels = mistake.batch, schema.levels
+
+    def output(logits: Tensor) -> Tensor:
+        row = logits[mistake.place]
+        return row[mistake.output] - (row.mean() if schema.layout.target_kind == "class" else 0)
+
+    groups: list[Group] = []
+    method = ""
+    if batch.count(levels):
+        weights = attribute(network, batch, output)
+        kinds = [
+            "attention" if attends else "gradient times input"
+            for attends in (weights.groups_attend, weights.items_attend)
+        ]
+        method = (
+            kinds[1]
+            if levels == 1 or kinds[0] == kinds[1]
+            else f"{kinds[0]} for groups, and {kinds[1]} for items"
+        )
+        groups = _groups(batch, schema, mistake.place, weights.groups, weights.items)
+    return {
+        "mistake": mistake,
+        "id": batch.ids[0],
+        "own_fields": _texts(batch, schema, 0)[0],
+        "groups": groups,
+        "hidden_groups": batch.count(1) - len(groups) if levels > 1 else 0,
+        "method": method,
+    }
+
+
+def _groups(
+    batch: Batch, schema: Schema, place: int, group_weights: np.ndarray, item_weights: np.ndarray
+) -> list[Group]:
+    levels, depth = schema.levels, schema.target_depth
+    item_texts, item_weights = _texts(batch, schema, levels), _relative(item_weights)
+    target_item = place if depth == levels else -1
+    if levels == 1:  # the whole sample is shown as one group
+        owners, texts, weights, target = np.zeros(len(item_texts), np.int64), [""], np.zeros(1), -1
+    else:
+        owners, texts, weights = (
+            _ancestors(batch, levels),
+            _texts(batch, schema, 1),
+            _relative(group_weights),
+        )
+        target = int(_ancestors(batch, depth)[place]) if depth else -1
+    groups = []
+    for group in _weightiest(np.arange(len(texts)), weights, target, _MOST_GROUPS):
+        members = np.flatnonzero(owners == group)
+        shown = _weightiest(members, item_weights, target_item, _MOST_ITEMS)
+        items = [
+            Item(
+                item_texts[item],
+                item_weights[item],
+                item == target_item,
+                item - 1 not in shown and item != members[0],
+            )
+            for item in shown
+        ]
+        groups.append(
+            Group(
+                group + 1,
+                texts[group],
+                weights[group],
+                group == target,
+                items,
+                len(members) - len(shown),
+            )
+        )
+    return groups
+
+
+def _weightiest(places: np.ndarray, weights: np.ndarray, target: int, most: int) -> list[int]:
+    ranking = np.where(places == target, np.inf, weights[places])
+    return sorted(places[np.argsort(-ranking, kind="stable")[:most]].tolist())
+
+
+def _relative(weights: np.ndarray) -> np.ndarray:
+    return weights / (weights.max(initial=0) or 1)
+
+
+def _ancestors(batch: Batch, depth: int) -> np.ndarray:
+    """The outermost group of each node at `depth`."""
+    groups = np.arange(batch.count(1))
+    for offsets in batch.offsets[1:depth]:
+        groups = groups[owners_of(offsets.numpy())]
+    return groups
+
+
+def _texts(batch: Batch, schema: Schema, depth: int) -> list[str]:
+    fields = zip(schema.field_specs, schema.fitted, strict=True)
+    columns = [
+        readable(batch.fields[spec.name], spec, fitted)
+        for spec, fitted in fields
+        if spec.depth == depth
+    ]
+    return [" ".join(parts) for parts in zip(*columns, strict=True)] or [""] * batch.count(depth)

@@ -1,0 +1,98 @@
+"""What a task is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from hiernn.data._schema.fitted import Schema
+from hiernn.data._schema.layout import TargetKind
+from hiernn.errors import HiernnError
+from hiernn.nn import CRF
+from hiernn.ragged import Batch
+from hiernn.training._metrics import Ratio
+from hiernn.training._settings import TaskSettings
+
+
+class Decoded(NamedTuple):
+    values: Tensor  # (targets, outputs): probabilities, or numbers in the user's units
+    path: Tensor | None = None  # (targets): the classes, if they are not each the most probable
+
+
+class Task(nn.Module, ABC):
+    """A module only so that its constants follow the model to its device."""
+
+    target_kind: ClassVar[TargetKind]
+    monitorable: ClassVar[tuple[str, ...]]
+
+    def __init__(self, schema: Schema, settings: TaskSettings) -> None:
+        super().__init__()
+        if schema.layout.target and schema.layout.target_kind != self.target_kind:
+            raise HiernnError(
+                f"task={settings.name} needs a DataModule with target_kind='{self.target_kind}'."
+            )
+        self._schema, self._settings = schema, settings
+        self.initial_bias: Tensor | None = None  # of the head, if zero is far from the answer
+        self._ks = settings.recall_at if schema.layout.target_shift else []
+
+    @abstractmethod
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        """The training loss summed over the labelled targets, and their number."""
+
+    @abstractmethod
+    def decode(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Decoded: ...
+
+    @abstractmethod
+    def metrics(self, classes: int) -> dict[str, Metric]:
+        """For one evaluation, beside `loss` and `count`. Its data may have classes that the model has not."""
+
+    @abstractmethod
+    def update(self, scores: "Scores", logits: Tensor, batch: Batch, crf: CRF | None) -> None: ...
+
+    def derived(self, scores: Mapping[str, float]) -> dict[str, float]:
+        """Metrics that follow from the others."""
+        return {}
+
+
+class Scores(nn.ModuleDict):
+    """One evaluation's metrics, by name."""
+
+    def __init__(self, metrics: Mapping[str, Metric]) -> None:
+        super().__init__({"loss": Ratio(), **metrics, "count": Ratio()})
+
+    def add(self, name: str, *values: Tensor) -> None:
+        self._metric(name).update(*values)
+
+    def tally(self, is_labelled: Tensor) -> None:
+        self.add("count", is_labelled.sum(), is_labelled.sum())
+
+    def compute(self) -> dict[str, float]:
+        """Over all ranks. An undefined metric is NaN. A metric may give several, by name."""
+        with (counter := self._metric("count")).sync_context():
+            count = int(counter.metric_state["count"])  # type: ignore[arg-type]
+        found: dict[str, float] = {}
+        for name in self if count else ():
+            value = self._metric(name).compute()
+            found |= {
+                key: float(part)
+                for key, part in (value if isinstance(value, dict) else {name: value}).items()
+            }
+        return found | {"count": count}
+
+    def _metric(self, name: str) -> Metric:
+        metric = self[name]
+        assert isinstance(metric, Metric)
+        return metric
+
+
+def widened(logits: Tensor) -> Tensor:
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def target_of(batch: Batch) -> Tensor:
+    if batch.target is None:
+        raise HiernnError("The batch has no labels. Set data.target.")
+    return batch.target

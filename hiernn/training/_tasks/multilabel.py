@@ -1,0 +1,80 @@
+"""Any number of classes at once: a sigmoid for each."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torchmetrics import Metric
+
+from hiernn.data._schema.fitted import Schema
+from hiernn.nn import CRF
+from hiernn.ragged import Batch
+from hiernn.ragged._fields import UNSHIFTED_TARGET
+from hiernn.training._metrics import RankingAreas, Ratio, SetF1
+from hiernn.training._settings import TaskSettings
+from hiernn.training._tasks.base import Decoded, Scores, Task, target_of, widened
+from hiernn.training._tasks.forecast import Recall
+from hiernn.training._tasks.weights import named_weights
+
+
+class Multilabel(Task):
+    """A target's loss is the sum over its classes: a mean would shrink as they grew in number."""
+
+    target_kind = "set"
+    monitorable = ("loss", "accuracy", "f1_micro", "f1_macro", "f1_weighted", "auroc", "auprc")
+
+    weights: Tensor | None
+
+    def __init__(self, schema: Schema, settings: TaskSettings) -> None:
+        super().__init__(schema, settings)
+        present = torch.tensor(schema.class_counts).clamp(1, max(1, schema.labelled - 1))
+        odds_against = (schema.labelled - present).clamp(min=1) / present
+        weights = None
+        if settings.class_weights:
+            is_balanced = settings.class_weights == ["balanced"]
+            weights = (
+                odds_against
+                if is_balanced
+                else named_weights(settings.class_weights, schema.classes)
+            )
+        self.register_buffer("weights", weights, persistent=False)
+        self.initial_bias = -odds_against.log() + (0 if weights is None else weights.log())
+
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        return _summed_loss(logits, target_of(batch), self.weights, self._settings.label_smoothing)
+
+    def decode(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Decoded:
+        return Decoded(widened(logits).sigmoid())
+
+    def metrics(self, classes: int) -> dict[str, Metric]:
+        return {
+            "accuracy": Ratio(),
+            "f1": SetF1(classes),
+            "areas": RankingAreas(self._schema.outputs, are_exclusive=False),
+            **({"recall": Recall(self._ks, self._schema.class_counts)} if self._ks else {}),
+        }
+
+    def update(self, scores: Scores, logits: Tensor, batch: Batch, crf: CRF | None) -> None:
+        target, outputs = target_of(batch), logits.shape[1]
+        is_labelled, wanted = ~target[:, 0].isnan(), target == 1
+        scores.tally(is_labelled)
+        scores.add("loss", *_summed_loss(logits, target, None, 0))
+        predicted = functional.pad(logits >= 0, (0, target.shape[1] - outputs))
+        scores.add(
+            "accuracy", ((predicted == wanted).all(1) & is_labelled).sum(), is_labelled.sum()
+        )
+        scores.add("f1", predicted[is_labelled], wanted[is_labelled])
+        scores.add("areas", widened(logits[is_labelled]).sigmoid(), wanted[is_labelled, :outputs])
+        if self._ks:
+            seen = batch.fields[UNSHIFTED_TARGET][:, :outputs] == 1
+            scores.add("recall", logits, wanted[:, :outputs], wanted.sum(1), seen, batch.offsets[0])
+
+
+def _summed_loss(
+    logits: Tensor, target: Tensor, weights: Tensor | None, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    logits, is_labelled = widened(logits), ~target[:, :1].isnan()
+    marks = target[:, : logits.shape[1]].nan_to_num().to(logits.dtype)
+    losses = functional.binary_cross_entropy_with_logits(
+        logits, marks * (1 - smoothing) + smoothing / 2, reduction="none", pos_weight=weights
+    )
+    return (losses * is_labelled).sum(), is_labelled.sum()

@@ -1,0 +1,53 @@
+"""One or more numbers. The model works on them standardised, and the metrics in the user's units."""
+
+from torch import Tensor
+from torchmetrics import Metric
+
+from hiernn.nn import CRF
+from hiernn.ragged import Batch
+from hiernn.ragged._fields import UNSHIFTED_TARGET
+from hiernn.training._metrics import R2, Ratio
+from hiernn.training._tasks.base import Decoded, Scores, Task, target_of, widened
+
+
+class Regression(Task):
+    target_kind = "number"
+    monitorable = ("loss", "mae", "rmse", "r2")
+
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        errors, is_known = _errors(widened(logits), target_of(batch))
+        return errors.square().sum(), is_known.sum()
+
+    def decode(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Decoded:
+        values = logits.double()
+        centers, scales = values.new_tensor(
+            [self._schema.target_centers, self._schema.target_scales]
+        )
+        return Decoded(values * scales + centers)
+
+    def metrics(self, classes: int) -> dict[str, Metric]:
+        return {
+            "mae": Ratio(),
+            "rmse": Ratio(power=0.5),
+            "r2": R2(self._schema.outputs),
+            **({"baseline_mae": Ratio()} if self._schema.layout.target_shift else {}),
+        }
+
+    def update(self, scores: Scores, logits: Tensor, batch: Batch, crf: CRF | None) -> None:
+        target = target_of(batch).double()
+        errors, is_known = _errors(logits.double(), target)
+        count, scales = is_known.sum(), errors.new_tensor(self._schema.target_scales)
+        scores.tally(is_known.any(1))
+        scores.add("loss", errors.square().sum(), count)
+        scores.add("mae", (errors * scales).abs().sum(), count)
+        scores.add("rmse", (errors * scales).square().sum(), count)
+        scores.add("r2", errors, target.nan_to_num(), is_known)
+        if "baseline_mae" in scores:  # repeat the group's own value; if it has none, the mean
+            repeated, _ = _errors(batch.fields[UNSHIFTED_TARGET].nan_to_num(), target)
+            scores.add("baseline_mae", (repeated * scales).abs().sum(), count)
+
+
+def _errors(predicted: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Zero where the target is missing; and where it is not."""
+    is_known = ~target.isnan()
+    return (predicted - target.nan_to_num()) * is_known, is_known

@@ -1,0 +1,52 @@
+"""`trainer.logger`: Lightning loggers, by a short name or as `module:name`."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+
+from hiernn._plugins import load_plugin
+from hiernn.errors import HiernnError
+from hiernn.workflows._config import TrainConfig
+from hiernn.workflows._ranks import global_rank
+
+
+@contextmanager
+def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
+    """Only the first rank has any."""
+    loggers = [_build(name, config, folder) for name in config.trainer.logger if not global_rank()]
+    status = "failed"
+    try:
+        yield loggers
+        status = "success"
+    finally:
+        for logger in loggers:
+            logger.finalize(status)
+
+
+def _build(name: str, config: TrainConfig, folder: Path) -> Logger:
+    if name == "tensorboard":
+        return TensorBoardLogger(folder, "tensorboard", version="", default_hp_metric=False)
+    if name == "csv":
+        return CSVLogger(folder, "csv")
+    factory = load_plugin(name, "trainer.logger")
+    try:
+        logger = factory(
+            **(
+                {"save_dir": str(folder)}
+                if "save_dir" in inspect.signature(factory).parameters
+                else {}
+            )
+        )
+    except (
+        ModuleNotFoundError
+    ) as error:  # which is how Lightning says that a logger's library is absent
+        raise HiernnError(f"trainer.logger={name} cannot start: {error}") from None
+    if not isinstance(logger, Logger):
+        raise HiernnError(
+            f"trainer.logger={name} gives a {type(logger).__name__}, not a Lightning logger."
+        )
+    logger.log_hyperparams(config.stored())
+    return logger

@@ -1,0 +1,101 @@
+"""The `trainer.*` keys."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StrictInt,
+    model_validator,
+)
+
+from hiernn._settings import Settings, as_list
+from hiernn.errors import suggest
+
+_LOGGERS = ("tensorboard", "csv")
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Batches = Annotated[StrictInt, Field(ge=0)] | _Share | None  # a count of them, or a share
+_Limit = Annotated[int, Field(ge=-1)]  # -1 is none
+
+
+def _as_clock(value: Any) -> Any:
+    """Lightning wants DD:HH:MM:SS. Shorter forms are allowed, down to plain seconds."""
+    parts = str(value).split(":")
+    if len(parts) > 4 or not all(part.isdecimal() for part in parts):
+        return value
+    seconds = sum(
+        int(part) * unit for part, unit in zip(parts[::-1], (1, 60, 3_600, 86_400), strict=False)
+    )
+    return f"{seconds // 86_400:02}:{seconds // 3_600 % 24:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+
+def _as_loggers(value: Any) -> list[str]:
+    """Lightning's true and false work too."""
+    names = [
+        {"true": "tensorboard", "false": ""}.get(str(name).lower(), str(name))
+        for name in as_list(value)
+    ]
+    for name in filter(None, names):
+        if name not in _LOGGERS and ":" not in name:
+            raise ValueError(
+                f"trainer.logger cannot be '{name}'. {suggest(name, [*_LOGGERS, 'module:Class'])}"
+            )
+    return list(filter(None, names))
+
+
+class TrainerSettings(Settings):
+    """Arguments of Lightning's Trainer, under their own names."""
+
+    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
+    devices: PositiveInt | Literal["auto", -1] | list[NonNegativeInt] = 1
+    num_nodes: PositiveInt = 1
+    strategy: Literal["auto", "ddp"] = "auto"
+    precision: Annotated[
+        Literal["32-true", "64-true", "bf16-mixed", "16-mixed", "bf16-true"],
+        BeforeValidator(
+            lambda name: {
+                "32": "32-true",
+                "64": "64-true",
+                "16": "16-mixed",
+                "bf16": "bf16-mixed",
+            }.get(str(name), name)
+        ),
+    ] = "32-true"
+
+    max_epochs: _Limit = 30
+    min_epochs: PositiveInt | None = None
+    max_steps: _Limit = -1
+    min_steps: PositiveInt | None = None
+    max_time: Annotated[
+        Annotated[str, Field(pattern=r"^\d+:\d+:\d+:\d+$")] | None, BeforeValidator(_as_clock)
+    ] = None
+    limit_train_batches: _Batches = None
+    limit_val_batches: _Batches = None
+    limit_test_batches: _Batches = None
+    val_check_interval: _Batches = None
+    check_val_every_n_epoch: PositiveInt | None = 1
+    num_sanity_val_steps: _Limit = 0
+    fast_dev_run: bool | NonNegativeInt = False
+
+    accumulate_grad_batches: PositiveInt = 1
+    gradient_clip_val: NonNegativeFloat | None = 1.0
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
+
+    logger: Annotated[list[str], BeforeValidator(_as_loggers)] = ["tensorboard"]
+    deterministic: bool | Literal["warn"] | None = None
+    benchmark: bool | None = None
+    detect_anomaly: bool = False
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    enable_progress_bar: bool = True
+    enable_model_summary: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in ("max_epochs", "max_steps", "limit_train_batches", "val_check_interval"):
+            if getattr(self, key) == 0:
+                raise ValueError(f"trainer.{key} cannot be 0.")
+        return self

@@ -1,0 +1,134 @@
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import hiernn
+from hiernn import HiernnError
+from hiernn.data._parsing.tokens import split_words, tokenize
+from tests.conftest import TINY
+from tests.data.helpers import write_text
+from tests.inference.cases import CASES, numbers, patients, trained
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_update_equals_the_batch_result_on_that_prefix_across_saves(case):
+    model = hiernn.load(trained(case, "model.causal=true"))
+    patient = patients(9, 1, most=8)[-1]
+    prefixes = model.predict(
+        [patient | {"visits": patient["visits"][:count]} for count in range(1, 9)]
+    )
+    stream, sizes = model.stream({name: patient[name] for name in ("age", "history")}), []
+    for visit, expected in zip(patient["visits"], prefixes, strict=True):
+        del expected["id"]
+        if model.network.target_depth:
+            expected = {name: values[-1] for name, values in expected.items()}
+        found = stream.update(visit)
+        assert numbers(found) == pytest.approx(numbers(expected), abs=1e-5)
+        assert found["prediction"] == pytest.approx(expected["prediction"], abs=1e-5)
+        state = json.loads(json.dumps(stream.state_dict()))
+        stream = model.stream(state=state)
+        sizes.append(len(numbers(state["carried"])))
+    assert len(set(sizes)) == 1
+
+
+@settings(max_examples=200)
+@given(st.lists(st.sampled_from([*"aB1' .-_<é\n", "<br />", "<BR>"]), max_size=12).map("".join))
+def test_the_short_cut_splits_words_as_training_does(text):
+    assert split_words(text) == tokenize(pa.array([text]), ["words"])[0].to_pylist()
+
+
+def test_a_long_tables_rows_with_a_cutoff():
+    rows = [
+        {
+            "who": who,
+            "visit": time // 4,
+            "t": f"2024-01-{10 + time} 08:00",
+            "page": f"p{time % 3}",
+            "sum": time - 1.0,
+            "shop": f"s{time // 4}",
+            "age": 20 + who,
+        }
+        for who in range(4)
+        for time in range(12)
+    ]
+    labels = [{"who": who, "as_of": f"2024-02-0{1 + who}", "left": who % 2} for who in range(4)]
+    pd.DataFrame(rows).to_csv("events.csv", index=False)
+    keys = "data.levels=who,visit data.order_by=t data.inputs=page,sum,t,shop,age "
+    keys += "data.missing=-1 data.cutoff=as_of data.target=left"
+    model = hiernn.load(
+        hiernn.train(
+            [
+                *TINY,
+                *keys.split(),
+                "data.train=events.csv",
+                "model.causal=true",
+                "trainer.max_epochs=1",
+            ],
+            labels=labels,
+        )
+    )
+    stream = model.stream({"as_of": labels[0]["as_of"]})
+    for end in (4, 8, 12):
+        found = stream.update(pd.DataFrame(rows[end - 4 : end][::-1]))
+        (expected,) = model.predict(rows[:end], labels=labels[:1])
+        assert numbers(found) == pytest.approx(numbers(expected), abs=1e-5)
+    with pytest.raises(HiernnError, match="before the last group's"):
+        stream.update(rows[:4])
+
+
+@pytest.mark.parametrize(
+    ("setting", "groups", "whole"),
+    [
+        ("data.tokenize=sentences,words", ["So it is.", "Is it?"], "So it is. Is it?"),
+        ("data.group_size=2", ["so it", "is"], "so it is"),
+    ],
+)
+def test_groups_that_hiernn_cuts_itself(setting, groups, whole):
+    write_text("t.csv", "text,y\nSo it is. Is it?,a\nIt is not so. So?,b\n")
+    keys = [
+        "data.train=t.csv",
+        "data.inputs=text",
+        "data.target=y",
+        "data.val_fraction=0",
+        "trainer.max_epochs=1",
+    ]
+    model = hiernn.load(hiernn.train([*TINY, *keys, setting, "model.causal=true"]))
+    stream = model.stream()
+    found = [stream.update(group) for group in groups][-1]
+    assert numbers(found) == pytest.approx(numbers(model.predict([{"text": whole}])), abs=1e-5)
+
+
+def test_refusals_name_their_cause_and_leave_the_stream_as_it_was():
+    with pytest.raises(HiernnError, match=r"model\.causal=true"):
+        hiernn.load(trained("one level")).stream()
+    model, other = (
+        hiernn.load(trained("every field", "model.causal=true", f"seed={seed}")) for seed in (0, 1)
+    )
+    visit = patients(5, 0)[-1]["visits"][0] | {"codes": ["a"], "values": [1]}
+    with pytest.raises(HiernnError, match="needs the sample's 'age'"):
+        model.stream().update(visit)
+    stream = model.stream({"age": 3, "history": ""})
+    stream.update(visit)
+    state = stream.state_dict()
+    for group, message in [
+        ({"codes": ["a"]}, "no field 'visits.values'"),
+        (visit | {"values": [1, 2]}, "has lists of"),
+        (visit | {"values": ["high"]}, "field 'visits.values'"),
+        (visit | {"values": [float("inf")]}, "field 'visits.values'"),
+        (visit | {"date": "2025-01-01", "place": [1]}, "has lists of 1, not of 2"),
+        (visit | {"codes": "a"}, "where a list is expected"),
+    ]:
+        with pytest.raises(HiernnError, match=message):
+            stream.update(group)
+    assert stream.state_dict() == state
+    for owner, given_state, message in [
+        (other, state, "another model"),
+        (model, state | {"format_version": 99}, "Upgrade"),
+        (model, {"format_version": 1}, "not the whole state"),
+    ]:
+        with pytest.raises(HiernnError, match=message):
+            owner.stream(state=given_state)

@@ -1,0 +1,47 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hiernn import Ragged
+from hiernn.nn import HierarchicalRNN, LevelSpec
+
+LEVELS = [LevelSpec(hidden_size=20, bidirectional=True)]
+DATA = Ragged(torch.randn(12, 30), (torch.tensor([0, 5, 5, 12]),))
+
+
+@pytest.mark.parametrize("noise", ["weight_drop", "locked_dropout"])
+def test_the_fused_path_equals_torchs_under_the_same_masks_and_evaluation_has_none(noise):
+    results = []
+    for backend, rate in (("fused", 0.5), ("torch", 0.5), ("fused", 0)):
+        torch.manual_seed(0)
+        model = HierarchicalRNN(30, 2, LEVELS, backend=backend, **{noise: rate})
+        logits = model(DATA)
+        results.append(
+            (
+                logits,
+                torch.autograd.grad(logits.sum(), list(model.parameters())),
+                model.eval()(DATA),
+            )
+        )
+    assert_close(results[0], results[1])
+    assert_close(results[0][2], results[2][2])
+    assert not torch.allclose(results[0][0], results[2][0])
+
+
+def test_weight_drop_hides_recurrent_weights_alone():
+    model = HierarchicalRNN(30, 2, LEVELS, weight_drop=0.5)
+    model(DATA).sum().backward()
+    rnn = model.levels[0].rnn
+    assert 0.4 < (rnn.weight_hh_l0.grad == 0).float().mean() < 0.6
+    assert rnn.weight_ih_l0.grad.all()
+
+
+def test_locked_dropout_has_one_mask_for_each_sequence():
+    values = DATA.values.clone().requires_grad_()
+    HierarchicalRNN(30, 2, LEVELS, locked_dropout=0.5)(
+        Ragged(values, DATA.offsets)
+    ).sum().backward()
+    first, second = (values.grad == 0).split([5, 7])
+    assert (first == first[0]).all()
+    assert (second == second[0]).all()
+    assert (first[0] != second[0]).any()
