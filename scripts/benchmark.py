@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 import torch
-from benchmarks import layer, loading, startup, steps
+from benchmarks import layer, loading, serving, startup, steps
 from benchmarks.timing import describe_machine
 
 
@@ -23,6 +23,9 @@ def main() -> None:
         "startup": startup.startup,
         "loading": loading.loading,
         "text": loading.long_text,
+        "torchrua": layer.against_torchrua,
+        "stream": serving.stream,
+        "memory": serving.long_run,
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter

@@ -1,5 +1,7 @@
 """One RNN layer: from flat values and lengths to flat outputs, and back to the gradients."""
 
+import importlib.util
+import multiprocessing
 import statistics
 from argparse import Namespace
 from collections.abc import Callable
@@ -178,6 +180,31 @@ def scaling(options: Namespace) -> None:
             job()
         times = medians(jobs, options.rounds, options.device)
         print_row([f"{cell} {shape}", f"{times['long'] / times['short']:.1f}x"])
+
+
+def against_torchrua(options: Namespace) -> None:
+    """In a process of its own, since importing torchrua patches torch."""
+    if not importlib.util.find_spec("torchrua"):
+        raise SystemExit("This suite needs torchrua: pip install --no-deps torchrua")
+    process = multiprocessing.get_context("spawn").Process(target=_race_torchrua, args=(options,))
+    process.start()
+    process.join()
+    if process.exitcode:
+        raise SystemExit(process.exitcode)
+
+
+def _race_torchrua(options: Namespace) -> None:
+    from torchrua import C  # noqa: PLC0415
+
+    def with_torchrua(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
+        return rnn(C(values, lengths.to(values.device)).pack())[0].cat().data
+
+    torch.set_num_threads(options.threads)
+    print_row(["hidden 128", "speed-up over torchrua"], is_header=True)
+    for cell, shape in product(("LSTM", "GRU"), SHAPES):
+        case = Case(cell, 128, draw_lengths(shape), options.device)
+        times = case.race({"hiernn": ours, "torchrua": with_torchrua}, options.rounds)
+        print_row([f"{cell} {shape}", f"{times['torchrua'] / times['hiernn']:.1f}"])
 
 
 def _plot(speed_ups: dict[str, float], path: Path) -> None:

@@ -145,9 +145,9 @@ def _measure(settings: dict[str, Any], device: torch.device, rounds: int) -> lis
     best = min(_BUCKET_COUNTS, key=lambda buckets: _step_seconds(data, buckets, device, steps=3))
     times: dict[int | None, list[float]] = {None: [], best: [], 0: []}
     for round_number in range(rounds):
-        for buckets, found in times.items():
-            if buckets != 0 or round_number < 3:  # packing is too slow to time more often
-                found.append(_step_seconds(data, buckets, device))
+        for way, found in times.items():
+            if way != 0 or round_number < 3:  # packing is too slow to time more often
+                found.append(_step_seconds(data, way, device))
     own, bucketed, packed = map(statistics.median, times.values())
     return [
         f"{1e3 * own:.0f}",

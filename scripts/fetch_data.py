@@ -1,0 +1,147 @@
+"""Fetch public data sets, and lay them out as the experiments read them from `data.root`.
+
+python scripts/fetch_data.py ROOT [NAME ...]
+
+Each set has terms of its own, which docs/results.md lists with its credit.
+"""
+
+import argparse
+import gzip
+import json
+import shutil
+import tarfile
+import tempfile
+import urllib.request
+from collections.abc import Callable
+from pathlib import Path
+
+Download = Callable[[str, Path], Path]  # from a URL into a folder
+
+_RAW = "https://raw.githubusercontent.com"
+_ARCHIVE = "https://github.com/{}/archive/refs/heads/master.tar.gz"
+
+
+def download(url: str, folder: Path) -> Path:
+    print(f"Fetching {url}", flush=True)
+    return Path(urllib.request.urlretrieve(url, folder / url.rpartition("/")[2])[0])
+
+
+def _unpack(archive: Path) -> None:
+    with tarfile.open(archive) as members:
+        members.extractall(archive.parent, filter="data")
+    archive.unlink()
+
+
+def mnist(get: Download, folder: Path) -> None:
+    for split in ("train", "t10k"):
+        for part in ("images-idx3", "labels-idx1"):
+            get(f"https://ossci-datasets.s3.amazonaws.com/mnist/{split}-{part}-ubyte.gz", folder)
+
+
+def swda(get: Download, folder: Path) -> None:
+    _unpack(get(_ARCHIVE.format("NathanDuran/Switchboard-Corpus"), folder))
+    (repository,) = folder.iterdir()
+    for split in ("train", "val", "test"):
+        (repository / "swda_data" / split).rename(folder / split)
+    shutil.rmtree(repository)
+
+
+def csabstruct(get: Download, folder: Path) -> None:
+    for split in ("train", "dev", "test"):
+        get(
+            f"{_RAW}/allenai/sequential_sentence_classification/master/data/CSAbstruct/{split}.jsonl",
+            folder,
+        )
+
+
+def imdb(get: Download, folder: Path) -> None:
+    _unpack(get("https://ai.stanford.edu/~amaas/data/sentiment/aclImdb_v1.tar.gz", folder))
+    for split in ("train", "test"):
+        (folder / split).mkdir()
+        for label in ("neg", "pos"):  # beside them lie unlabelled reviews and bags of words
+            (folder / "aclImdb" / split / label).rename(folder / split / label)
+    shutil.rmtree(folder / "aclImdb")
+
+
+def physionet(get: Download, folder: Path) -> None:
+    home = "https://physionet.org/files/challenge-2012/1.0.0"
+    for part in "ab":
+        _unpack(get(f"{home}/set-{part}.tar.gz", folder))
+        get(f"{home}/Outcomes-{part}.txt", folder)
+
+
+def shakespeare(get: Download, folder: Path) -> None:
+    get(f"{_RAW}/karpathy/char-rnn/master/data/tinyshakespeare/input.txt", folder)
+
+
+def star(get: Download, folder: Path) -> None:
+    """The complete dialogues about a single task, split by the last digit of their id."""
+    _unpack(get(_ARCHIVE.format("RasaHQ/STAR"), folder))
+    (repository,) = folder.iterdir()
+    lines: dict[str, list[str]] = {"train": [], "val": [], "test": []}
+    dialogues = [
+        json.loads(path.read_bytes()) for path in (repository / "dialogues").glob("*.json")
+    ]
+    for dialogue in sorted(dialogues, key=lambda dialogue: dialogue["DialogueID"]):
+        number, scenario = dialogue["DialogueID"], dialogue["Scenario"]
+        if dialogue["CompletionLevel"] == "Complete" and not scenario["MultiTask"]:
+            spoken = [
+                event["Text"]
+                for event in dialogue["Events"]
+                if event["Action"] in ("utter", "pick_suggestion")
+            ]
+            record = {
+                "id": number,
+                "task": scenario["WizardCapabilities"][0]["Task"],
+                "utterances": spoken,
+            }
+            lines[{0: "test", 1: "val"}.get(number % 10, "train")].append(json.dumps(record) + "\n")
+    for split, records in lines.items():
+        (folder / f"{split}.jsonl.gz").write_bytes(gzip.compress("".join(records).encode()))
+    shutil.rmtree(repository)
+
+
+SETS = {
+    "csabstruct": ("csabstruct", csabstruct),
+    "imdb": ("aclImdb", imdb),
+    "mnist": ("mnist", mnist),
+    "physionet": ("physionet2012", physionet),
+    "shakespeare": ("tinyshakespeare", shakespeare),
+    "star": ("star", star),
+    "swda": ("swda", swda),
+}
+
+
+def fetch(name: str, root: Path, get: Download = download) -> None:
+    """The set's folder appears whole or not at all, and one that exists is left alone."""
+    home, lay_out = SETS[name]
+    if (root / home).exists():
+        print(f"{root / home} is already there.")
+        return
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        (folder := Path(scratch, home)).mkdir()
+        lay_out(get, folder)
+        folder.rename(root / home)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("root", type=Path)
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"{', '.join(SETS)}; by default all"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(SETS):
+        parser.error(f"there is no data set {min(unknown)}")
+    for name in options.names or SETS:
+        try:
+            fetch(name, options.root.expanduser())
+        except (OSError, tarfile.TarError) as error:
+            raise SystemExit(f"Cannot fetch {name}: {error}") from None
+
+
+if __name__ == "__main__":
+    main()
