@@ -113,7 +113,7 @@ def _read_text(path: Path) -> Pretrained:
     tokens, rows, width, promised = [], [], 0, None
     with open_bytes(path) as file:
         try:
-            for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig", newline="\n"), 1):
+            for number, line in enumerate(io.TextIOWrapper(file, "utf-8-sig"), 1):
                 if not (line := line.rstrip("\r\n\t ").replace("\t", " ")):
                     continue
                 if not width and (header := re.fullmatch(r"(\d+) (\d+)", line)):

@@ -381,3 +381,29 @@ def test_a_few_phrases_do_not_make_a_category_text():
 def test_an_input_with_no_values_is_refused():
     with pytest.raises(HiernnError, match="field 'b' has no values"):
         load(write_text("a.csv", "id,a,b\n1,x,\n1,y,NA\n"), levels="id", inputs=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "odd", ['9,"two\nlines, ""quoted""",b', "9, padded words ,b", "\n9,after a blank,b"]
+)
+def test_rows_split_in_bulk_and_rows_parsed_one_by_one_agree(monkeypatch, odd):
+    rows = [f'{index},"row {index}",{"ab"[index % 2]}' for index in range(9)]
+    text = "\n".join(["id,text,y", *rows[:4], odd, *rows[4:]])
+    settings = {"inputs": "text", "target": "y", "id": "id"}
+    whole = decoded(load(write_text("whole.csv", text), **settings))
+    monkeypatch.setattr("hiernn.data._readers.delimited._BLOCK_CHARACTERS", 1)
+    assert decoded(load(write_text("pieces.csv", text), **settings)) == whole
+    assert whole["8"] == {"text": ["row", "8"], "target": "a"}
+    with pytest.raises(HiernnError, match=f"line {len(text.splitlines()) + 1} has 2 cells"):
+        load(write_text("bad.csv", text + "\n1,2"), **settings)
+
+
+def test_a_total_row_is_pointed_out(caplog):
+    caplog.set_level("INFO")
+    load(
+        write_text("t.csv", "id,text,y\n1,a b,1\n2,c d,2\nTotal,,3\n"),
+        inputs="text",
+        target="y",
+        target_kind="number",
+    )
+    assert "last row starts with 'Total'" in caplog.text

@@ -22,6 +22,7 @@ _DELIMITERS = (",", "\t", ";", "|")
 _PADDING = (
     " \t\n\r\0\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}"
 )
+_TOTAL = re.compile(r"(?i)\W*(grand )?totals?\b")
 _LINES_PEEKED = 50
 _BLOCK_CHARACTERS = 1 << 22
 
@@ -68,6 +69,7 @@ class DelimitedReader:
         self._journal.note("lines above a header row, skipped", self._title_lines)
         base, first = self._journal.open(path), self._lines_above + 1
         lines = islice(self._file.lines(), self._lines_above, None)
+        ending: list[str] = []
         while piece := list(islice(lines, 1 + _BLOCK_CHARACTERS // self._line_size)):
             if columns := self._plain_columns(piece):
                 numbers, first = first + np.arange(len(piece)), first + len(piece)
@@ -78,6 +80,11 @@ class DelimitedReader:
                 for name, position in positions.items()
             }
             yield pa.record_batch({**cells, ORIGIN: base + numbers})
+            ending = piece[-_LINES_PEEKED:]
+        if _TOTAL.match(next((line for line in reversed(ending) if line.strip()), "")):
+            self._journal.note(
+                "files whose last row starts with 'Total'; it is read as data, so remove it if it is a sum"
+            )
 
     def _plain_columns(self, lines: list[str]) -> list[pa.Array] | None:
         """Split in bulk, which is many times faster. None if any line is not simply a row of data."""
