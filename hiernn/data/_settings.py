@@ -74,6 +74,10 @@ class ReadingSettings(Settings):
     def fixed_depths(self) -> dict[str, int]:
         return {name: int(depth) for name, depth in (entry.rsplit(":", 1) for entry in self.depths)}
 
+    def is_only_target(self, name: str) -> bool:
+        """A forecast's target may be an input too."""
+        return name == self.target and name not in self.inputs
+
     @model_validator(mode="after")
     def _check_fields(self) -> Self:
         if len(set(self.inputs)) < len(self.inputs):

@@ -407,3 +407,9 @@ def test_a_total_row_is_pointed_out(caplog):
         target_kind="number",
     )
     assert "last row starts with 'Total'" in caplog.text
+
+
+def test_spellings_of_one_value_do_not_make_a_column_vary():
+    text = "who,x,town,y\na,p,Orléans,1\na,q,Orle\u0301ans,1.0\nb,p,Nice,0\nb,r,Nice,0\n"
+    found = decoded(load(write_text("t.csv", text), levels="who", inputs=["x", "town"], target="y"))
+    assert found["a"] == {"x": ["p", "q"], "town": "Orléans", "target": "1"}

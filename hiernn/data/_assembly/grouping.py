@@ -100,9 +100,8 @@ class Grouping:
                     if is_bucket
                     else as_keys(self._scalars(block, level.column))
                 )
-            columns["id"] = columns["k0"]
             if self._by_file:
-                columns["k0"] = file_numbers(to_numpy(block[ORIGIN]))
+                columns["id"], columns["k0"] = columns["k0"], file_numbers(to_numpy(block[ORIGIN]))
             yield pa.record_batch({**columns, "n": done + np.arange(len(block))})
             done += len(block)
 
@@ -135,7 +134,8 @@ class Grouping:
         earliest = (
             f"min(row({', '.join(times)}))" if len(times) > 1 else "min(o0)" if times else "0"
         )
-        selected, joins, order = ["r.id", *(f"r.{time}" for time in times[:1])], [], []
+        sample_id = "r.id" if self._by_file else "r.k0 AS id"
+        selected, joins, order = [sample_id, *(f"r.{time}" for time in times[:1])], [], []
         for depth in range(len(self._levels)):
             keys, group = ", ".join(f"k{index}" for index in range(depth + 1)), f"g{depth}"
             joins.append(

@@ -1,7 +1,7 @@
 """One pass over a source's samples, to learn each field's shape and gather evidence of its type."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import Block, Column, Journal, descendants, sum_within, to_numpy
 from hiernn.data._parsing.evidence import Evidence
-from hiernn.data._parsing.missing import without_missing
+from hiernn.data._parsing.names import as_names
 from hiernn.data._settings import ReadingSettings
 from hiernn.ragged._offsets import offsets_of, owners_of
 
@@ -111,26 +111,28 @@ class Survey:
     def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:
         self.has_repeated_rows |= bool((column.lengths[-1] > 1).any())
         survey.variations = survey.variations or [Variation() for _ in range(self.row_depth)]
-        column = column.holding(without_missing(column.values, self._settings.missing))
+        codes = equality_codes(column.values, self._settings.missing)
+        skips_nulls = self._settings.is_only_target(survey.name)
         for depth, variation in enumerate(survey.variations):
-            groups = RowGroups(
-                column,
-                depth,
-                skips_nulls=survey.name not in self._settings.inputs
-                and survey.name == self._settings.target,
-            )
+            groups = RowGroups(column, codes, depth, skips_nulls=skips_nulls)
             variation.groups += int((groups.sizes > 1).sum())
             variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
             variation.example = variation.example or groups.first_conflict()
 
 
+def equality_codes(values: pa.Array, missing: Sequence[str]) -> np.ndarray:
+    """Equal for values that are only spelled differently, such as 7 and 7.0; and -1 for a missing one."""
+    encoded = values.dictionary_encode()
+    distinct = as_names(encoded.dictionary, missing).dictionary_encode().indices
+    return to_numpy(distinct.take(encoded.indices).fill_null(-1))
+
+
 class RowGroups:
     """A long table's column, taken as the groups at `depth`, to see whether each has one value."""
 
-    def __init__(self, column: Column, depth: int, *, skips_nulls: bool) -> None:
+    def __init__(self, column: Column, codes: np.ndarray, depth: int, *, skips_nulls: bool) -> None:
         self._column = column
         self.sizes = descendants(column.lengths[depth:])
-        codes = to_numpy(column.values.dictionary_encode().indices.fill_null(-1))
         self._rows = np.flatnonzero(codes >= 0) if skips_nulls else np.arange(len(codes))
         if skips_nulls:
             self.sizes = sum_within(codes >= 0, self.sizes)

@@ -24,7 +24,7 @@ from hiernn.data._parsing.names import as_names
 from hiernn.data._parsing.sets import parse_sets
 from hiernn.data._parsing.tokens import tokenize
 from hiernn.data._schema.layout import FieldLayout, Layout
-from hiernn.data._schema.survey import RowGroups, Survey
+from hiernn.data._schema.survey import RowGroups, Survey, equality_codes
 from hiernn.data._settings import ReadingSettings
 from hiernn.data._store import samples as names
 from hiernn.data._store.dictionary import Dictionary
@@ -186,13 +186,9 @@ class BlockEncoder:
             )
         if not is_repeated:
             return column
-        is_target = name == self._settings.target and name not in self._settings.inputs
         column = self._singles(column)
-        groups = RowGroups(
-            column.holding(without_missing(column.values, self._settings.missing)),
-            depth,
-            skips_nulls=is_target,
-        )
+        codes = equality_codes(column.values, self._settings.missing)
+        groups = RowGroups(column, codes, depth, skips_nulls=self._settings.is_only_target(name))
         if conflict := groups.first_conflict():
             raise HiernnError(
                 f"{conflict} It is read as one value at depth {depth}; see data.depths."
