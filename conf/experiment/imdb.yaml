@@ -6,3 +6,16 @@ data:
   inputs: text
   target: folder
   tokenize: [sentences, words]
+  val_fraction: 0.06
+
+model:
+  pretrained: sentence-transformers/all-MiniLM-L6-v2
+  pretrained_size: 192
+  dropout: 0.4 # 25,000 labels are few for this many weights
+  token_dropout: 0.15
+  outer: { hidden_size: 64 }
+  head: { pool: [max, mean] }
+
+task: { monitor: val/accuracy }
+optimizer: { lr: 0.002, schedule: cosine }
+trainer: { max_epochs: 4 }

@@ -7,3 +7,15 @@ data:
   columns: [speaker, text, act]
   inputs: [speaker, text]
   target: act
+  window: 64 # utterances; with whole conversations an epoch would be only 70 steps
+  batch_size: 16
+
+model:
+  pretrained: sentence-transformers/all-MiniLM-L6-v2
+  pretrained_size: 128
+  token_dropout: 0.05 # many acts are a single word
+
+task: { monitor: val/accuracy }
+optimizer: { lr: 0.004, weight_decay: 0.1, schedule: cosine }
+early_stopping: { patience: null }
+trainer: { max_epochs: 8 }

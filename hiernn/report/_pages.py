@@ -85,6 +85,7 @@ def error_analysis(
         "split": name,
         "findings": findings,
         "scatter": scatter,
+        "item_fields": [spec.name for spec in schema.field_specs if spec.depth == schema.levels],
         "classes": class_rows(predicted, actual, findings.classes) if kind != "number" else [],
         "confusion": confusion(predicted, actual, findings.classes) if kind == "class" else None,
         "mistakes": [shaded(network, schema, mistake) for mistake in findings.mistakes],

@@ -51,7 +51,7 @@ class EpochProgress(ProgressBar):
         self._draw("testing", arguments[_BATCH_INDEX] + 1, sum(trainer.num_test_batches))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: Any) -> None:
-        shown = dict.fromkeys(["val/loss", "val/accuracy", pl_module._monitor])
+        shown = dict.fromkeys(["val/loss", "val/accuracy", "val/mae", pl_module._monitor])
         scores = {"train/loss": pl_module._mean_epoch_loss()} | {
             key: pl_module.scores[key] for key in shown if key in pl_module.scores
         }

@@ -54,6 +54,8 @@ def global_rank() -> int:
 def on_ranks(job: Callable[[], _Result], settings: TrainerSettings) -> _Result:
     """The result of `job`: from this process, or from the first of as many as `settings` asks for."""
     ranks = _local_ranks(settings)
+    if is_launched_by_slurm() and "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise HiernnError("Lightning needs srun to be given --ntasks-per-node, not --ntasks.")
     if is_launched():
         expected = int(
             os.environ["SLURM_STEP_NUM_TASKS" if is_launched_by_slurm() else "WORLD_SIZE"]

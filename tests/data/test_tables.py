@@ -413,3 +413,24 @@ def test_spellings_of_one_value_do_not_make_a_column_vary():
     text = "who,x,town,y\na,p,Orléans,1\na,q,Orle\u0301ans,1.0\nb,p,Nice,0\nb,r,Nice,0\n"
     found = decoded(load(write_text("t.csv", text), levels="who", inputs=["x", "town"], target="y"))
     assert found["a"] == {"x": ["p", "q"], "town": "Orléans", "target": "1"}
+
+
+def test_spaced_columns_with_compact_dates_and_a_count():
+    spaced = " who  date number_of_cds  y\r\n"
+    spaced += " 01 19970131  1   a\r\n 01 19970201 12   a\r\n 02 19971231  3   b\r\n"
+    plain = (
+        "who,date,number_of_cds,y\n01,1997-01-31,1.0,a\n01,1997-02-01,12.0,a\n02,1997-12-31,3.0,b\n"
+    )
+    typed = [
+        {"who": who, "date": date, "number_of_cds": count, "y": y}
+        for who, date, count, y in [
+            ("01", 19970131, 1, "a"),
+            ("01", 19970201, 12, "a"),
+            ("02", 19971231, 3, "b"),
+        ]
+    ]
+    settings = {"levels": ["who", "date:1mo"], "inputs": ["number_of_cds", "date"], "target": "y"}
+    expected = decoded(load(write_text("plain.csv", plain), **settings))
+    assert expected["01"]["number_of_cds"] == [1, 12]  # one for each month
+    assert decoded(load(write_text("spaced.txt", spaced), **settings)) == expected
+    assert decoded(load(typed, **settings)) == expected

@@ -66,6 +66,7 @@ def torchrun_node(node, port):
 def slurm_node(node, port):
     """The variables that `srun` sets."""
     job = {"NTASKS": 2, "STEP_NUM_TASKS": 2, "NNODES": 2, "JOB_ID": 1, "NODELIST": "127.0.0.1"}
+    job["NTASKS_PER_NODE"] = 1
     own = {
         f"SLURM_{key}": str(value)
         for key, value in (job | {"PROCID": node, "NODEID": node, "LOCALID": 0}).items()

@@ -242,7 +242,7 @@ def test_chunks_change_no_size_and_an_interrupted_run_resumes(text_job, monkeypa
     [
         ("model.inner.bidirectional=true", "would see the token"),
         ("model.causal=false", "would see the token"),
-        ("task.monitor=val/auroc", "val/loss or val/accuracy"),
+        ("task.monitor=val/auroc", "task.monitor cannot be"),
         ("data.sequence_length=900", "too short"),
         ("data.chunks=500", "has only"),
         ("data.max_items=5", "no meaning for plain text"),

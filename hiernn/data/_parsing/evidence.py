@@ -6,8 +6,9 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import Column, is_text, to_numpy
 from hiernn.data._parsing.missing import without_missing
+from hiernn.data._parsing.names import as_names
 from hiernn.data._parsing.numbers import NumberEvidence, parse_numbers
-from hiernn.data._parsing.times import TimeEvidence, parse_times
+from hiernn.data._parsing.times import TimeEvidence, are_compact_dates, parse_times
 from hiernn.data._settings import ReadingSettings
 
 _DISTINCT_COUNTED = 2_000
@@ -23,6 +24,7 @@ class Evidence:
         self.present = 0
         self.has_negative = False
         self.has_fractional_float = False
+        self._are_compact_dates = True  # as 20241231 is
         self.distinct: set[object] = set()  # up to a limit
         self.word_breaks = 0
         self.phrases = 0  # values of several words
@@ -42,6 +44,7 @@ class Evidence:
             self.has_negative |= pc.min(values).as_py() < 0
         if pa.types.is_floating(values.type):
             self.has_fractional_float |= pc.any(pc.not_equal(values, pc.floor(values))).as_py()
+        self._are_compact_dates = self._are_compact_dates and are_compact_dates(values)
         if is_text(values):
             self._update_text(values)
 
@@ -83,10 +86,16 @@ class Evidence:
 
     @property
     def has_plain_numbers(self) -> bool:
-        return self.present > 0 and self.is_numeric
+        return self.present > 0 and self.is_numeric and not self._are_compact_dates
 
     def as_seconds(self, column: Column) -> np.ndarray:
         """Times in seconds, or numbers as they are."""
+        if self.present and self._are_compact_dates:
+            dates = as_names(column.values, self._settings.missing)
+            return parse_times(
+                column.holding(pc.replace_substring_regex(dates, r"^(\d{4})(\d\d)", r"\1-\2-")),
+                None,
+            )
         if self.is_numeric or not (
             is_text(column.values) or pa.types.is_temporal(column.values.type)
         ):

@@ -49,7 +49,7 @@ class Scalars:
                 value = datetime.datetime.fromisoformat(value)
         if isinstance(value, datetime.datetime) and value == value:  # pandas's NaT is one too
             return value.replace(tzinfo=value.tzinfo or datetime.UTC).timestamp()
-        if self._is_plain(value):
+        if self._is_plain(value) and not 19e6 < value < 21e6:  # which may be a date, as 20241231 is
             return float(value)
         evidence, column = self._surveyed(field, value)
         return float(evidence.as_seconds(column)[0])

@@ -14,6 +14,7 @@ _CLOCK = r"^(?P<hours>\d+):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?
 _LOOKS_LIKE_DATE = (
     r"^(\pL+,? )?(\d{1,4}|\pL{3,9})[-/. ]+(\d{1,2}|\pL{3,9})[-/., ]+\d{1,4}([T ,].*)?$"
 )
+_COMPACT_DATE = r"^(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\.0)?$"
 _EARLIEST = -3e10  # about the year 1000: anything before is a short year misread
 
 _TIDYING = (
@@ -47,6 +48,16 @@ class TimeEvidence:
         if not self.only_dmy and not self.only_mdy:
             return None
         return "dmy" if self.only_dmy > self.only_mdy else "mdy"
+
+
+def are_compact_dates(values: pa.Array) -> bool:
+    """Whether every value is like 20241231. As seconds, such numbers would all fall in August 1970."""
+    if pa.types.is_temporal(values.type):
+        return False
+    return not any(
+        pc.match_substring_regex(part.cast(pa.string()), _COMPACT_DATE).false_count
+        for part in (values[:1], values)  # the first settles most columns
+    )
 
 
 def parse_times(column: Column, order: str | None) -> np.ndarray:

@@ -184,4 +184,11 @@ def _find_header(
                 best, best_score = (delimiter, number), score
         if best_score >= (min(2, len(wanted)), 2):
             break
+    if not best_score[0] and tuple(delimiters) == _DELIMITERS:  # columns lined up with spaces
+        spaced = (
+            number
+            for number, line in enumerate(head, 1)
+            if len(wanted.intersection(map(loosely, line.split()))) > 1
+        )
+        return next(((" ", number) for number in spaced), best)
     return best

@@ -19,6 +19,7 @@ _AMOUNTS = (
     "age|amount|balance|cent|cost|count|day|dose|duration|height|hour|income|length|level|minute|month|pixel|"
     "price|qty|quantity|rate|rating|revenue|score|second|size|spend|temp|temperature|tenure|total|value|weight"
 )
+_COUNT_OF = r"(?i:n|num|number_?of)[_ ]|(num|numberOf)[A-Z]|(?i:number of )"
 _TIMES = "time|timestamp|ts|date"
 _TEXTS = "text|sentence|utterance|paragraph|message|review|title|body|comment|note|line|turn"
 _USUAL_SHARE = 0.9
@@ -108,6 +109,7 @@ def _guess_kind(name: str, evidence: Evidence, settings: ReadingSettings) -> Kin
         or evidence.has_negative
         or pa.uint8() in evidence.types
         or _is_named(name, _AMOUNTS)
+        or re.match(_COUNT_OF, name.rpartition(".")[2])
     )
     return "number" if is_amount else "category"
 

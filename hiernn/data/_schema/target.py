@@ -114,13 +114,14 @@ def _label_type(evidence: Evidence) -> Literal["text", "integer", "truth"]:
 def _check(layout: Layout, target: FieldLayout, settings: ReadingSettings, source: str) -> None:
     depth = layout.depth_of(target)
     if settings.target_shift and depth != 1:
+        fix = (
+            "Give it a column with one, such as their total"
+            if target.kind == "number"
+            else "For the set of them, set task=multilabel"
+        )
+        found = f"several in a group. {fix}" if depth else "one per sample"
         raise HiernnError(
-            f"data.target_shift predicts the next group's value, but '{target.name}' has "
-            + (
-                "several in a group. For the set of them, set task=multilabel."
-                if depth
-                else "one per sample."
-            )
+            f"data.target_shift predicts the next group's value, but '{target.name}' has {found}."
         )
     if target.depth > layout.unfolded_levels:
         raise HiernnError(
