@@ -69,6 +69,7 @@ def main() -> None:
             *sys.argv[1:],
             "model.pretrained=null",
             "model.pretrained_size=null",
+            "model.freeze_pretrained=false",
             "data.val_fraction=0.1",
         ],
         None,

@@ -6,3 +6,15 @@ data:
   test: csabstruct/test.jsonl
   inputs: sentences
   target: labels
+
+model:
+  pretrained: sentence-transformers/all-MiniLM-L6-v2
+  pretrained_size: 256
+  freeze_pretrained: true # 1,668 abstracts are too few to tune it on
+  dropout: 0.4
+  head: { crf: true }
+
+task: { monitor: val/accuracy }
+optimizer: { schedule: cosine }
+early_stopping: { patience: null }
+trainer: { max_epochs: 8 }

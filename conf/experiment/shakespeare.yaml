@@ -20,4 +20,4 @@ optimizer:
   schedule: cosine
 
 trainer:
-  max_epochs: 16 # what fits in ten minutes on two cores
+  max_epochs: 7 # about six minutes on two cores
