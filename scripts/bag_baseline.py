@@ -92,7 +92,7 @@ def main() -> None:
         )
 
     models = (
-        [LinearSVC(C=c) for c in (0.1, 0.3, 1)]
+        [LinearSVC(C=c, dual=True) for c in (0.1, 0.3, 1)]
         if is_text
         else [LogisticRegression(C=c, max_iter=300) for c in (0.001, 0.01, 0.1)]
     )

@@ -12,6 +12,7 @@ import signal
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -22,10 +23,18 @@ from hiernn.training._checkpoints import BEST, LAST
 # Everything that makes an epoch's order hard to reproduce, and a save before every step.
 _DEFAULTS = (
     "model=small data.max_items=600 data.chunks=3 trainer.accumulate_grad_batches=2 "
-    "optimizer.schedule=cosine trainer.max_epochs=6 early_stopping.patience=null "
+    "optimizer.schedule=cosine trainer.max_epochs=10 early_stopping.patience=null "
     "checkpoint_minutes=1e-9 trainer.accelerator=cpu trainer.enable_progress_bar=false report=false"
 )
 _FORK = multiprocessing.get_context("fork")
+
+
+class Kill(NamedTuple):
+    """Counted from saves, so that the kills spread over the whole run on a machine of any speed."""
+
+    signal: signal.Signals
+    saves: int
+    seconds: float  # after the last of them
 
 
 def _train(arguments: list[str]) -> None:
@@ -36,30 +45,31 @@ def _train(arguments: list[str]) -> None:
         os._exit(128 + stop.signal_number)
 
 
-def attempt(
-    arguments: list[str], folder: Path, seconds: float | None = None, number: int = 0
-) -> tuple[bool, float]:
-    """Start or resume the run, and send the signal `seconds` after its first save.
-
-    Returns whether it was killed, and how long it ran after that save.
-    """
+def attempt(arguments: list[str], folder: Path, kill: Kill | None = None) -> bool:
+    """Start or resume the run. Returns whether it was killed before it ended."""
     last = folder / LAST
-    before = last.stat().st_mtime_ns if last.exists() else None
-    process = _FORK.Process(
-        target=_train,
-        args=([f"resume={folder}"] if before else [*arguments, f"hydra.run.dir={folder}"],),
-    )
+
+    def stamp() -> int:
+        return last.stat().st_mtime_ns if last.exists() else 0
+
+    stamps = {stamp()}
+    command = [f"resume={folder}"] if last.exists() else [*arguments, f"hydra.run.dir={folder}"]
+    process = _FORK.Process(target=_train, args=(command,))
     process.start()
-    while process.is_alive() and (not last.exists() or last.stat().st_mtime_ns == before):
-        time.sleep(0.005)
-    start = time.monotonic()
-    process.join(seconds)
-    if process.is_alive() and process.pid:
-        os.kill(process.pid, number)
+    while kill and process.is_alive() and len(stamps) <= kill.saves:
+        stamps.add(stamp())
+        time.sleep(0.001)
+    process.join(kill.seconds if kill else None)
+    if kill and process.is_alive() and process.pid:
+        os.kill(process.pid, kill.signal)
     process.join()
-    if process.exitcode not in (0, -number, 128 + number):
+    if process.exitcode and not (kill and process.exitcode in (-kill.signal, 128 + kill.signal)):
         raise SystemExit(f"The run failed with status {process.exitcode}.")
-    return process.exitcode != 0, time.monotonic() - start
+    return process.exitcode != 0
+
+
+def _step(folder: Path) -> int:
+    return torch.load(folder / LAST, weights_only=True)["global_step"]
 
 
 def main() -> None:
@@ -73,13 +83,16 @@ def main() -> None:
     arguments, draw = [*_DEFAULTS.split(), *options.overrides], random.Random(options.seed)
     with tempfile.TemporaryDirectory() as home:
         whole, killed = Path(home, "whole"), Path(home, "killed")
-        _, seconds = attempt(arguments, whole)
-        for kill in range(1, options.kills + 1):
+        attempt(arguments, whole)
+        steps, step = _step(whole), 0
+        for count in range(options.kills):
+            share = (steps - step) // (options.kills - count + 2)
             number = draw.choice([signal.SIGKILL] * 3 + [signal.SIGTERM])
-            if not attempt(arguments, killed, draw.uniform(0, seconds / options.kills), number)[0]:
-                raise SystemExit(f"The run ended before kill {kill}. Raise trainer.max_epochs.")
-            step = torch.load(killed / LAST, weights_only=True)["global_step"]
-            print(f"kill {kill}: {number.name}; the checkpoint is at step {step}", flush=True)
+            kill = Kill(number, 1 + draw.randint(share // 2, share), draw.uniform(0, 0.03))
+            if not attempt(arguments, killed, kill):
+                raise SystemExit(f"The run ended after {count} kills. Raise trainer.max_epochs.")
+            step = _step(killed)
+            print(f"{number.name} left the checkpoint at step {step} of {steps}", flush=True)
         attempt(arguments, killed)
         for name in (LAST, BEST):
             found, expected = (

@@ -1,11 +1,11 @@
 """A long table's rows, in any order, sorted and nested into samples.
 
-DuckDB sorts, spilling to disk. It numbers each group by the group's first row in the file, and
-the nesting is read off where those numbers change.
+DuckDB brings each sample's rows together and into order, spilling to disk. A block of whole samples
+is then grouped in memory, where that is much cheaper.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ from hiernn.data._blocks import (
 from hiernn.data._parsing.evidence import Evidence
 from hiernn.data._parsing.names import as_keys
 from hiernn.data._readers.request import Request
+from hiernn.ragged._offsets import owners_of
 
 _MEMORY_LIMIT = "900MB"
 _BLOCK_ROWS = 200_000
@@ -120,36 +121,48 @@ class Grouping:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
         }
-        with duckdb.connect(config=options) as database:
+        path = str(scratch / "rows.arrows")
+        first = next(rows)
+        with pa.ipc.new_stream(
+            path, first.schema
+        ) as writer:  # all first, so that our errors stay ours
+            for block in chain([first], rows):
+                writer.write_batch(block)
+        with (
+            duckdb.connect(config=options) as database,
+            pa.OSFile(path) as once,
+            pa.OSFile(path) as again,
+        ):
             database.execute("SET enable_progress_bar = false")
-            for index, block in enumerate(rows):  # block by block, so that our errors stay ours
-                database.register("block", pa.table(block))
-                database.execute(
-                    "INSERT INTO r FROM block" if index else "CREATE TABLE r AS FROM block"
-                )
+            # It cannot tell a stream's size, and might hash the rows instead of the samples.
+            database.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+            database.register("keys", pa.ipc.open_stream(once))
+            database.execute(
+                "CREATE TABLE samples AS SELECT k0, min(n) AS sample FROM keys GROUP BY k0"
+            )
+            database.register("r", pa.ipc.open_stream(again))
             yield from database.sql(self._query(payload)).to_arrow_reader(_BLOCK_ROWS)
 
     def _query(self, payload: int) -> str:
+        """Each sample is numbered by its first row in the file."""
         times = [f"o{index}" for index in range(len(self._order))]
-        earliest = (
-            f"min(row({', '.join(times)}))" if len(times) > 1 else "min(o0)" if times else "0"
-        )
-        sample_id = "r.id" if self._by_file else "r.k0 AS id"
-        selected, joins, order = [sample_id, *(f"r.{time}" for time in times[:1])], [], []
-        for depth in range(len(self._levels)):
-            keys, group = ", ".join(f"k{index}" for index in range(depth + 1)), f"g{depth}"
-            joins.append(
-                f"JOIN (SELECT {keys}, min(n) AS n, {earliest} AS earliest FROM r GROUP BY "
-                f"{keys}) {group} USING ({keys})"
-            )
-            selected.append(f"{group}.n AS {group}")
-            order += [f"{group}.earliest", f"{group}.n"] if depth else [f"{group}.n"]
-        selected += [f"r.c{index}" for index in range(payload)]
-        order += [*(f"r.{time}" for time in times), "r.n"]
-        return f"SELECT {', '.join(selected)} FROM r {' '.join(joins)} ORDER BY {', '.join(order)}"
+        selected = [
+            "sample",
+            "id" if self._by_file else "k0 AS id",
+            *times[:1],
+            *(f"k{index}" for index in range(1, len(self._levels))),
+            *(f"c{index}" for index in range(payload)),
+        ]
+        order = ", ".join(["sample", *times, "n"])
+        return f"SELECT {', '.join(selected)} FROM r JOIN samples USING (k0) ORDER BY {order}"
 
     def _nest_sorted(self, rows: Block, types: pa.Schema) -> Block:
-        starts = [_run_starts(to_numpy(rows[f"g{depth}"])) for depth in range(len(self._levels))]
+        starts = [_run_starts(to_numpy(rows["sample"]))]
+        for depth in range(1, len(self._levels)):
+            firsts = _first_of_kin(owners_of(starts[-1]), rows[f"k{depth}"])
+            order = np.argsort(firsts, kind="stable")  # so groups go by their earliest row
+            rows = rows.take(order)
+            starts.append(_run_starts(firsts[order]))
         lengths = [np.diff(np.searchsorted(inner, outer)) for outer, inner in pairwise(starts)] + [
             np.diff(starts[-1])
         ]
@@ -164,6 +177,13 @@ class Grouping:
         )
 
 
+def _first_of_kin(parents: np.ndarray, keys: pa.Array) -> np.ndarray:
+    """For each row, the first that has the same parent and the same key."""
+    codes = to_numpy(keys.dictionary_encode().indices)
+    _, firsts, kin = np.unique(parents * len(codes) + codes, return_index=True, return_inverse=True)
+    return firsts[kin]
+
+
 def _run_starts(groups: np.ndarray) -> np.ndarray:
     """Where each run of equal values starts, and then where the last one ends."""
     return np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]])
@@ -173,7 +193,7 @@ def _whole_samples(blocks: Iterable[Block]) -> Iterator[Block]:
     """The same rows, cut between samples only."""
     unfinished: list[Block] = []
     for block in blocks:
-        if last_start := _run_starts(to_numpy(block["g0"]))[-2]:
+        if last_start := _run_starts(to_numpy(block["sample"]))[-2]:
             yield pa.concat_batches([*unfinished, block[:last_start]])
             unfinished = []
         unfinished.append(block[last_start:])

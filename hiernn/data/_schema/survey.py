@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -58,29 +60,15 @@ class Survey:
 
     def update(self, block: Block) -> None:
         self.samples += len(block)
-        sizes = {}
-        for name, survey in self.fields.items():
-            column = Column.of(block, name, self._journal).leaves()
-            if column.values.null_count == len(column.values):
-                continue
-            if survey.depth not in (None, column.depth):
-                first = int(np.argmax(to_numpy(column.values.is_valid())))
-                column.fail(
-                    first,
-                    f"has lists {column.depth} deep, but earlier records have them {survey.depth} deep",
-                )
-            survey.depth = column.depth
-            survey.evidence.update(column.values)
-            for depth, lengths in enumerate(column.lengths):
-                if len(filled := lengths[lengths > 0]):
-                    extremes = (filled.min(), filled.max(), *survey.length_ranges.get(depth, ()))
-                    survey.length_ranges[depth] = min(extremes), max(extremes)
-            if name in self.row_fields and column.depth == self.row_depth:
-                self._survey_rows(survey, column)
-            elif column.depth:
-                self._survey_widths(survey, column)
-            if column.depth > (self.row_depth if name in self.row_fields else 0):
-                sizes[name] = descendants(column.lengths)
+        with ThreadPoolExecutor(
+            min(pa.cpu_count(), len(self.fields))
+        ) as pool:  # Arrow frees the GIL
+            found = zip(
+                self.fields,
+                pool.map(partial(self._survey_field, block), self.fields.values()),
+                strict=True,
+            )
+            sizes = {name: size for name, size in found if size is not None}
         for one, other in combinations(sizes, 2):
             self._disagreements[one, other] += int((sizes[one] != sizes[other]).sum())
 
@@ -90,6 +78,32 @@ class Survey:
             2 * (self._disagreements[first, second] + self._disagreements[second, first])
             <= self.samples
         )
+
+    def _survey_field(self, block: Block, survey: FieldSurvey) -> np.ndarray | None:
+        """Returns how many values each sample has, if the field has lists of its own."""
+        name = survey.name
+        column = Column.of(block, name, self._journal).leaves()
+        if column.values.null_count == len(column.values):
+            return None
+        if survey.depth not in (None, column.depth):
+            first = int(np.argmax(to_numpy(column.values.is_valid())))
+            column.fail(
+                first,
+                f"has lists {column.depth} deep, but earlier records have them {survey.depth} deep",
+            )
+        survey.depth = column.depth
+        survey.evidence.update(column.values)
+        for depth, lengths in enumerate(column.lengths):
+            if len(filled := lengths[lengths > 0]):
+                extremes = (filled.min(), filled.max(), *survey.length_ranges.get(depth, ()))
+                survey.length_ranges[depth] = min(extremes), max(extremes)
+        if name in self.row_fields and column.depth == self.row_depth:
+            self._survey_rows(survey, column)
+        elif column.depth:
+            self._survey_widths(survey, column)
+        if column.depth > (self.row_depth if name in self.row_fields else 0):
+            return descendants(column.lengths)
+        return None
 
     def _survey_widths(self, survey: FieldSurvey, column: Column) -> None:
         lengths = column.lengths[-1]
@@ -109,7 +123,8 @@ class Survey:
                     survey.width_examples[int(width)] = column.locate(starts[first])
 
     def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:
-        self.has_repeated_rows |= bool((column.lengths[-1] > 1).any())
+        if (column.lengths[-1] > 1).any():
+            self.has_repeated_rows = True
         survey.variations = survey.variations or [Variation() for _ in range(self.row_depth)]
         codes = equality_codes(column.values, self._settings.missing)
         skips_nulls = self._settings.is_only_target(survey.name)
