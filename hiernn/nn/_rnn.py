@@ -111,6 +111,9 @@ class FusedRNNBase(nn.RNNBase):
             return Outputs(
                 nothing.expand(0, directions * self.hidden_size), [part + nothing for part in state]
             )
+        if inputs.is_cpu and torch.is_autocast_enabled("cpu"):
+            # Given float32 of equal lengths, torch picks oneDNN even if it lacks the narrow type.
+            inputs = inputs.to(torch.get_autocast_dtype("cpu"))
         running = int(step_sizes[0])
         initial = self._wrap([part[:, :running].contiguous() for part in state])
         outputs, final = super().forward(PackedSequence(inputs, step_sizes), initial)

@@ -299,3 +299,11 @@ def test_dropout_has_its_rate_keeps_the_mean_and_follows_the_seed():
     torch.manual_seed(1)
     assert torch.equal(layer(ones), seeded)
     assert torch.equal(layer.eval()(ones), ones)
+
+
+def test_equal_lengths_under_autocast():
+    model, inputs = HierarchicalRNN(3, 2), torch.randn(2, 4, 5, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = model(inputs)
+    logits.sum().backward()
+    assert_close(logits.float(), model(inputs), atol=0.02, rtol=0)
