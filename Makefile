@@ -9,8 +9,9 @@ install: $(READY)
 train: $(READY)
 	$(BIN)/python train.py $(ARGS)
 
+# Idle threads must sleep, or the two workers would spin on each other's cores.
 test: $(READY)
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check
