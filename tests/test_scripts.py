@@ -1,4 +1,6 @@
+import importlib
 import io
+import itertools
 import runpy
 import subprocess
 import sys
@@ -6,6 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
 from hiernn.cli import main
 
@@ -24,6 +27,25 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(job):
     ]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "After 3 kills, the last and best weights equal" in result.stdout, result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
+@pytest.mark.parametrize("target", ["y", "long"])
+def test_the_step_benchmark_races_models_that_agree(job, monkeypatch, target):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    steps = importlib.import_module("benchmarks.steps")
+    monkeypatch.setattr(steps, "_BUCKET_COUNTS", [2])
+    monkeypatch.setattr(steps, "_resident_peak", itertools.count().__next__)  # too small to show
+    settings = {"train": "train.jsonl", "inputs": "x", "target": target}
+    assert steps._measure(settings, torch.device("cpu"), rounds=1)[1].endswith("(2)")
+
+
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_the_layer_benchmark_races_layers_that_agree(monkeypatch, bidirectional):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    layer = importlib.import_module("benchmarks.layer")
+    case = layer.Case("LSTM", 8, torch.tensor([3, 1, 7, 3]), torch.device("cpu"), bidirectional)
+    assert set(case.race(case.ragged_ways(), rounds=1)) > {"hiernn", "padded", "packed", "limit"}
 
 
 def archive(files):

@@ -20,7 +20,8 @@ from hiernn.training import TrainingModule
 from hiernn.training._optimizer import large_tables
 from hiernn.workflows._console import console
 
-_STEPS = 8  # timed in each round, after one that is not
+_STEPS = 8  # timed in each round
+_WARM_UP = 8  # steps; over these the weight average is updated every step, and not every eighth
 _BUCKET_COUNTS = (4, 8, 16, 32)
 
 
@@ -52,20 +53,25 @@ def data_sets(root: Path) -> dict[str, dict[str, Any]]:
 
 
 class _Stopwatch(Callback):
-    def __init__(self) -> None:
+    def __init__(self, warm_up: int) -> None:
+        self._warm_up = warm_up
         self.marks: list[float] = []
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if not self.marks or trainer.global_step == trainer.max_steps:
+        if trainer.global_step in (self._warm_up, trainer.max_steps):
             synchronize(trainer.strategy.root_device)
             self.marks.append(time.perf_counter())
 
 
 def _step_seconds(
-    data: DataModule, buckets: int | None, device: torch.device, steps: int = _STEPS
+    data: DataModule,
+    buckets: int | None,
+    device: torch.device,
+    steps: int = _STEPS,
+    warm_up: int = _WARM_UP,
 ) -> float:
     """Ours if `buckets` is None. Every call trains a new model on the same batches."""
-    module, stopwatch = TrainingModule(data.schema), _Stopwatch()
+    module, stopwatch = TrainingModule(data.schema), _Stopwatch(warm_up)
     if buckets is not None:
         module.network = StockModel(module.network, buckets)  # type: ignore[assignment]
         module.average = None  # one cost that only our side pays
@@ -75,7 +81,7 @@ def _step_seconds(
     Trainer(
         accelerator=device.type,
         devices=1,
-        max_steps=steps + 1,
+        max_steps=warm_up + steps,
         limit_val_batches=0,
         gradient_clip_val=1,
         callbacks=[stopwatch],
@@ -142,7 +148,9 @@ def _measure(settings: dict[str, Any], device: torch.device, rounds: int) -> lis
     own_bytes, large_bytes = _activation_bytes(ours, batch), _activation_bytes(ours, large_batch)
     packed_bytes = _activation_bytes(StockModel(ours, 0), batch)
 
-    best = min(_BUCKET_COUNTS, key=lambda buckets: _step_seconds(data, buckets, device, steps=3))
+    best = min(
+        _BUCKET_COUNTS, key=lambda buckets: _step_seconds(data, buckets, device, steps=3, warm_up=1)
+    )
     times: dict[int | None, list[float]] = {None: [], best: [], 0: []}
     for round_number in range(rounds):
         for way, found in times.items():
