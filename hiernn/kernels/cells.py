@@ -2,7 +2,8 @@
 
 Every argument but `size`, the hidden size, points to a row of floats:
 
-    gates      forward:  in, the input's projection; out, the activated gates
+    inputs     the input's projection; it may be the same row as `gates`
+    gates      forward:  out, the activated gates
                backward: in, the activated gates; out, the gradient of the recurrent product
     recurrent  the previous hidden state times the recurrent weights
     bias       the input bias, followed by the recurrent bias
@@ -12,6 +13,7 @@ Every argument but `size`, the hidden size, points to a row of floats:
     memory     the LSTM's cell state, or its gradient, updated in place
     kept       the one more vector that backward needs: see each cell
     previous   the hidden state before this step
+    output     the hidden state after it
 """
 
 from hiernn.kernels.activations import sigmoid, tanh
@@ -37,14 +39,14 @@ def _biased(values: Pointer, bias: Pointer, index: int, lanes: int) -> Vector:
 
 @inlined
 def _total(sources: tuple[Pointer, ...], index: int, lanes: int) -> Vector:
-    gates, input_bias, recurrent, recurrent_bias = sources
-    return _biased(gates, input_bias, index, lanes) + _biased(
-        recurrent, recurrent_bias, index, lanes
-    )
+    inputs, input_bias, recurrent, recurrent_bias = sources
+    from_inputs = _biased(inputs, input_bias, index, lanes)
+    return from_inputs + _biased(recurrent, recurrent_bias, index, lanes)
 
 
 @subroutine
 def lstm_forward(
+    inputs: Pointer,
     gates: Pointer,
     recurrent: Pointer,
     bias: Pointer,
@@ -54,7 +56,7 @@ def lstm_forward(
     size: int,
 ) -> None:
     """Keeps the previous cell state."""
-    sources = (gates, bias, recurrent, advance(bias, 4 * size))
+    sources = (inputs, bias, recurrent, advance(bias, 4 * size))
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         i = sigmoid(_total(sources, unit, lanes))
@@ -75,8 +77,9 @@ def lstm_forward(
 
 @subroutine
 def lstm_backward(
-    gates: Pointer, hidden: Pointer, memory: Pointer, kept: Pointer, size: int
+    gates: Pointer, hidden: Pointer, memory: Pointer, kept: Pointer, output: Pointer, size: int
 ) -> None:
+    """Finds the step's `output` again on the way, so that forward need not store it."""
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         i = load(gates, unit, lanes)
@@ -88,6 +91,7 @@ def lstm_backward(
         dh = load(hidden, unit, lanes)
         dc = load(memory, unit, lanes) + dh * o * (1 - tanh_c * tanh_c)
 
+        store(output, unit, lanes, o * tanh_c)
         store(hidden, unit, lanes, 0)
         store(memory, unit, lanes, dc * f)
         store(gates, unit, lanes, dc * g * i * (1 - i))
@@ -97,27 +101,24 @@ def lstm_backward(
 
 
 @subroutine
-def lstm_recover_hidden(gates_before: Pointer, kept: Pointer, size: int) -> None:
-    """Turn the previous cell state, now used, into the previous hidden state, which then needs no memory."""
-    for unit in range(0, size, WIDTH):
-        lanes = size - unit
-        o = load(gates_before, 3 * size + unit, lanes)
-        store(kept, unit, lanes, o * tanh(load(kept, unit, lanes)))
-
-
-@subroutine
 def gru_forward(
-    gates: Pointer, recurrent: Pointer, bias: Pointer, hidden: Pointer, kept: Pointer, size: int
+    inputs: Pointer,
+    gates: Pointer,
+    recurrent: Pointer,
+    bias: Pointer,
+    hidden: Pointer,
+    kept: Pointer,
+    size: int,
 ) -> None:
     """Keeps the recurrent part of the candidate `n`."""
     recurrent_bias = advance(bias, 3 * size)
-    sources = (gates, bias, recurrent, recurrent_bias)
+    sources = (inputs, bias, recurrent, recurrent_bias)
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         r = sigmoid(_total(sources, unit, lanes))
         z = sigmoid(_total(sources, size + unit, lanes))
         n_recurrent = _biased(recurrent, recurrent_bias, 2 * size + unit, lanes)
-        n = tanh(_biased(gates, bias, 2 * size + unit, lanes) + r * n_recurrent)
+        n = tanh(_biased(inputs, bias, 2 * size + unit, lanes) + r * n_recurrent)
 
         store(hidden, unit, lanes, n + z * (load(hidden, unit, lanes) - n))
         store(kept, unit, lanes, n_recurrent)
@@ -149,9 +150,15 @@ def gru_backward(
 
 @subroutine
 def rnn_forward(
-    gates: Pointer, recurrent: Pointer, bias: Pointer, hidden: Pointer, size: int, relu: bool
+    inputs: Pointer,
+    gates: Pointer,
+    recurrent: Pointer,
+    bias: Pointer,
+    hidden: Pointer,
+    size: int,
+    relu: bool,
 ) -> None:
-    sources = (gates, bias, recurrent, advance(bias, size))
+    sources = (inputs, bias, recurrent, advance(bias, size))
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         total = _total(sources, unit, lanes)

@@ -5,7 +5,7 @@
 
 from hiernn.kernels.compile import inlined
 from hiernn.kernels.host import WIDTH
-from hiernn.kernels.simd import Pointer, if_equal, if_not_at_most, load, store
+from hiernn.kernels.simd import Pointer, if_equal, if_less, load, store
 
 
 @inlined
@@ -13,10 +13,10 @@ def max_forward(peak: Pointer, hidden: Pointer, tick: int, size: int) -> None:
     for unit in range(0, size, WIDTH):
         lanes = size - unit
         h, best = load(hidden, unit, lanes), load(peak, unit, lanes)
-        store(peak, unit, lanes, if_not_at_most(h, best, h, best))
-        store(
-            peak, size + unit, lanes, if_not_at_most(h, best, tick, load(peak, size + unit, lanes))
-        )
+        earlier, now = load(peak, size + unit, lanes), if_less(best, h, tick, 0)
+        # Without the `+ 0`, LLVM makes each a masked store, which is several times slower on AMD.
+        store(peak, unit, lanes, if_less(h, best, best, h) + 0)
+        store(peak, size + unit, lanes, if_less(earlier, now, now, earlier) + 0)
 
 
 @inlined

@@ -1,7 +1,8 @@
 """The time loop of one RNN layer over packed sequences, forward and backward.
 
 A *share* is one direction of a run of neighbouring sequences. Sequences do not interact, so each
-thread takes a share through all of its steps and never waits for another.
+thread takes a share through all of its steps and never waits for another. It does so a *block* of
+sequences at a time, whose states then stay in cache. A *tick* counts steps in reading order.
 """
 
 from typing import NamedTuple
@@ -11,10 +12,11 @@ from numba import prange
 
 from hiernn.kernels import cells
 from hiernn.kernels.compile import inlined, kernel, subroutine
+from hiernn.kernels.fetching import new_requests, request
 from hiernn.kernels.matmul import BLOCK, times_panels
 from hiernn.kernels.pooling import max_backward, max_forward
 from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row, scale_row
-from hiernn.kernels.simd import address, flush_denormals, restore_denormals
+from hiernn.kernels.simd import Pointer, address, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL
 
 
@@ -43,151 +45,159 @@ class Layer(NamedTuple):
     scales: np.ndarray  # (rows, terms)
 
 
-@inlined
-def _running(starts: np.ndarray, step: int) -> int:
-    """How many sequences have this step."""
-    return starts[step + 1] - starts[step] if 0 <= step < len(starts) - 1 else 0
+class _Block(NamedTuple):
+    direction: int
+    first: int  # sequence
+    end: int
+    first_tick: int  # of its longest sequence
+    end_tick: int
+    products: np.ndarray  # (BLOCK, columns), of the block's rows and the recurrent weights
+    spare: Pointer  # a row for results that are not wanted
+    requests: Pointer
 
 
 @inlined
-def _locate(starts: np.ndarray, has_state: bool, direction: int, tick: int) -> tuple[int, int, int]:
-    """A direction's `tick`-th step: its first row, its sequences, and those that carry a state."""
-    step = len(starts) - 2 - tick if direction else tick
-    step_before = step + 1 if direction else step - 1
-    return (
-        starts[step],
-        _running(starts, step),
-        _running(starts, step if has_state else step_before),
-    )
+def _locate(starts: np.ndarray, block: _Block, tick: int) -> tuple[int, int]:
+    """The row of the block's first sequence at `tick`, and how many of its sequences have a row."""
+    if not block.first_tick <= tick < block.end_tick:
+        return 0, 0
+    step = len(starts) - 2 - tick if block.direction else tick
+    return starts[step] + block.first, min(starts[step + 1] - starts[step], block.end) - block.first
 
 
 @inlined
-def _add_up_terms(
-    gates: np.ndarray,
-    projections: np.ndarray,
-    sources: np.ndarray,
-    scales: np.ndarray,
-    place: tuple[int, int],
-) -> None:
-    (row, direction), target, width = place, address(gates, place), gates.shape[2]
-    scale_row(target, address(projections, (sources[row, 0], direction)), scales[row, 0], width)
+def _carrying(layer: Layer, block: _Block, tick: int) -> int:
+    """How many of the block's rows at `tick` start from a state that may not be zero."""
+    count = _locate(layer.starts, block, tick)[1]
+    return count if layer.has_state else min(count, _locate(layer.starts, block, tick - 1)[1])
+
+
+@subroutine
+def _request_rows(layer: Layer, block: _Block, tick: int) -> None:
+    size, width, requests = layer.hidden.shape[2], layer.gates.shape[2], block.requests
+    start, count = _locate(layer.starts, block, tick)
+    for index in range(start, start + count):
+        row = (index, block.direction)
+        request(requests, address(layer.gates, row), width)
+        request(requests, address(layer.kept, row), size if len(layer.kept) else 0)
+        request(requests, address(layer.previous, row), size if len(layer.previous) else 0)
+        request(requests, address(layer.outputs, row), size if len(layer.outputs) else 0)
+        if len(layer.sources) and len(layer.projections):  # forward only
+            source = (layer.sources[index, 0], block.direction)
+            request(requests, address(layer.projections, source), width)
+
+
+@inlined
+def _times_weights(layer: Layer, block: _Block, tick: int, rows: Pointer, row_stride: int) -> int:
+    """Fill `block.products` for the rows that carry a state, and return their count."""
+    count, weights = _carrying(layer, block, tick), address(layer.panels, (block.direction,))
+    out, shape = address(block.products, (0,)), layer.panels.shape[1:]
+    times_panels(out, rows, count, row_stride, weights, shape, tick, block.requests)
+    return count
+
+
+@inlined
+def _projected(layer: Layer, row: int, direction: int) -> Pointer:
+    """A row's projected input."""
+    sources, scales, projections = layer.sources, layer.scales, layer.projections
+    total, width = address(layer.gates, (row, direction)), layer.gates.shape[2]
+    if not len(sources):
+        return total
+    first = address(projections, (sources[row, 0], direction))
+    if sources.shape[1] == 1 and scales[row, 0] == 1:
+        return first
+    scale_row(total, first, scales[row, 0], width)
     for term in range(1, sources.shape[1]):
         if scales[row, term] != 0:
-            add_scaled_row(
-                target,
-                address(projections, (sources[row, term], direction)),
-                scales[row, term],
-                width,
-            )
+            source = address(projections, (sources[row, term], direction))
+            add_scaled_row(total, source, scales[row, term], width)
+    return total
 
 
 @subroutine
-def _forward_share(layer: Layer, direction: int, first: int, last: int) -> None:
-    cell, starts, panels, gates = layer.cell, layer.starts, layer.panels, layer.gates
-    previous, kept, outputs = layer.previous, layer.kept, layer.outputs
-    hidden, memory, peaks = layer.hidden, layer.memory, layer.peaks
-    size, sources = hidden.shape[2], layer.sources
-    weights, bias = address(panels, (direction,)), address(layer.bias, (direction,))
-    products = np.empty((BLOCK + 1, panels.shape[1] * PANEL), np.float32)  # and a spare row
-    turn = 0
+def _forward_block(layer: Layer, block: _Block) -> None:
+    cell, direction, size = layer.cell, block.direction, layer.hidden.shape[2]
+    bias, states = (
+        address(layer.bias, (direction,)),
+        address(layer.hidden, (direction, block.first)),
+    )
+    for tick in range(block.first_tick, block.end_tick):
+        _request_rows(layer, block, tick)
+        carrying = _times_weights(layer, block, tick, states, size)
+        start, count = _locate(layer.starts, block, tick)
+        for offset in range(count):
+            row, sequence = (start + offset, direction), (direction, block.first + offset)
+            h, c = address(layer.hidden, sequence), address(layer.memory, sequence)
+            inputs, gates = _projected(layer, *row), address(layer.gates, row)
+            recurrent = address(block.products, (offset,))
+            kept = address(layer.kept, row) if len(layer.kept) else block.spare
+            if offset >= carrying:
+                clear_row(recurrent, layer.gates.shape[2])
+            if len(layer.previous):
+                copy_row(address(layer.previous, row), h, size)
 
-    for tick in range(len(starts) - 1):
-        start, running, carrying = _locate(starts, layer.has_state, direction, tick)
-        for block in range(first, min(last, running), BLOCK):
-            end, turn = min(block + BLOCK, last, running), turn + 1
-            states, count = address(hidden, (direction, block)), min(end, carrying) - block
-            times_panels(
-                address(products, (0,)), states, count, size, weights, panels.shape[1:], turn
-            )
+            if cell == cells.LSTM:
+                cells.lstm_forward(inputs, gates, recurrent, bias, h, c, kept, size)
+            elif cell == cells.GRU:
+                cells.gru_forward(inputs, gates, recurrent, bias, h, kept, size)
+            else:
+                cells.rnn_forward(inputs, gates, recurrent, bias, h, size, cell == cells.RNN_RELU)
 
-            for sequence in range(block, end):
-                row = (start + sequence, direction)
-                h = address(hidden, (direction, sequence))
-                c = address(memory, (direction, sequence))
-                recurrent = address(products, (sequence - block,))
-                keep = address(kept, row) if len(kept) else address(products, (BLOCK,))
-                if sequence >= carrying:
-                    clear_row(recurrent, gates.shape[2])
-                if len(sources):
-                    _add_up_terms(gates, layer.projections, sources, layer.scales, row)
-                if len(previous):
-                    copy_row(address(previous, row), h, size)
-
-                if cell == cells.LSTM:
-                    cells.lstm_forward(address(gates, row), recurrent, bias, h, c, keep, size)
-                elif cell == cells.GRU:
-                    cells.gru_forward(address(gates, row), recurrent, bias, h, keep, size)
-                else:
-                    cells.rnn_forward(
-                        address(gates, row), recurrent, bias, h, size, cell == cells.RNN_RELU
-                    )
-
-                if len(outputs):
-                    copy_row(address(outputs, row), h, size)
-                if len(peaks):
-                    max_forward(address(peaks, (direction, sequence)), h, tick, size)
+            if len(layer.outputs):
+                copy_row(address(layer.outputs, row), h, size)
+            if len(layer.peaks):
+                max_forward(address(layer.peaks, sequence), h, tick, size)
 
 
 @subroutine
-def _backward_share(layer: Layer, direction: int, first: int, last: int) -> None:
-    cell, starts, panels, gates = layer.cell, layer.starts, layer.panels, layer.gates
-    previous, kept, outputs = layer.previous, layer.kept, layer.outputs
-    hidden, memory, peaks = layer.hidden, layer.memory, layer.peaks
-    size, row_stride = hidden.shape[2], gates.shape[1] * gates.shape[2]
-    weights = address(panels, (direction,))
-    products = np.empty((BLOCK, panels.shape[1] * PANEL), np.float32)
-    turn = 0
+def _backward_block(layer: Layer, block: _Block) -> None:
+    """An LSTM that recorded no `previous` leaves it in `kept`, whose rows are spent by then."""
+    cell, direction, size = layer.cell, block.direction, layer.hidden.shape[2]
+    row_stride = layer.gates.shape[1] * layer.gates.shape[2]
+    for tick in range(block.end_tick - 1, block.first_tick - 1, -1):
+        start, count = _locate(layer.starts, block, tick)
+        start_after, count_after = _locate(layer.starts, block, tick + 1)
+        for offset in range(count):
+            row, sequence = (start + offset, direction), (direction, block.first + offset)
+            dh, dc = address(layer.hidden, sequence), address(layer.memory, sequence)
+            gates, kept = address(layer.gates, row), address(layer.kept, row)
+            if len(layer.outputs):
+                add_row(dh, address(layer.outputs, row), size)
+            if len(layer.peaks):
+                max_backward(address(layer.peaks, sequence), dh, tick, size)
 
-    for tick in range(len(starts) - 2, -1, -1):
-        start_before = _locate(starts, False, direction, max(tick - 1, 0))[0]
-        start, running, carrying = _locate(starts, layer.has_state, direction, tick)
-        for block in range(first, min(last, running), BLOCK):
-            end, turn = min(block + BLOCK, last, running), turn + 1
-            for sequence in range(block, end):
-                row = (start + sequence, direction)
-                dh = address(hidden, (direction, sequence))
-                dc = address(memory, (direction, sequence))
-                if len(outputs):
-                    add_row(dh, address(outputs, row), size)
-                if len(peaks):
-                    max_backward(address(peaks, (direction, sequence)), dh, tick, size)
+            if cell == cells.LSTM:
+                after = address(layer.kept, (start_after + offset, direction))
+                output = after if offset < count_after else block.spare
+                cells.lstm_backward(gates, dh, dc, kept, output, size)
+            elif cell == cells.GRU:
+                cells.gru_backward(gates, dh, kept, address(layer.previous, row), size)
+            else:
+                cells.rnn_backward(gates, dh, size, cell == cells.RNN_RELU)
 
-                if cell == cells.LSTM:
-                    cells.lstm_backward(address(gates, row), dh, dc, address(kept, row), size)
-                    if not len(previous) and sequence < carrying:
-                        gates_before = address(gates, (start_before + sequence, direction))
-                        cells.lstm_recover_hidden(gates_before, address(kept, row), size)
-                elif cell == cells.GRU:
-                    cells.gru_backward(
-                        address(gates, row), dh, address(kept, row), address(previous, row), size
-                    )
-                else:
-                    cells.rnn_backward(address(gates, row), dh, size, cell == cells.RNN_RELU)
-
-            gradients = address(gates, (start + block, direction))
-            count = min(end, carrying) - block
-            times_panels(
-                address(products, (0,)),
-                gradients,
-                count,
-                row_stride,
-                weights,
-                panels.shape[1:],
-                turn,
-            )
-            for offset in range(count):
-                add_row(
-                    address(hidden, (direction, block + offset)), address(products, (offset,)), size
-                )
+        _request_rows(layer, block, tick - 1)
+        gradients = address(layer.gates, (start, direction))
+        for offset in range(_times_weights(layer, block, tick, gradients, row_stride)):
+            dh = address(layer.hidden, (direction, block.first + offset))
+            add_row(dh, address(block.products, (offset,)), size)
 
 
 @subroutine
 def _run_share(layer: Layer, backward: bool, share: np.ndarray) -> None:
     mode = flush_denormals()  # gradients decay into denormals, which are many times slower
-    if backward:
-        _backward_share(layer, share[0], share[1], share[2])
-    else:
-        _forward_share(layer, share[0], share[1], share[2])
+    direction, starts, end = share[0], layer.starts, share[2]
+    products = np.empty((BLOCK + 1, layer.panels.shape[1] * PANEL), np.float32)
+    spare, requests = address(products, (BLOCK,)), new_requests()
+    length = steps = len(starts) - 1
+    for first in range(share[1], end, BLOCK):
+        while starts[length] - starts[length - 1] <= first:
+            length -= 1
+        ticks = (steps - length, steps) if direction else (0, length)
+        block = _Block(direction, first, min(first + BLOCK, end), *ticks, products, spare, requests)
+        if backward:
+            _backward_block(layer, block)
+        else:
+            _forward_block(layer, block)
     restore_denormals(mode)
 
 

@@ -20,7 +20,7 @@ Vector = Any
 Pointer = Any
 
 LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _LANES = ir.Constant(ir.VectorType(_INT32, WIDTH), list(range(WIDTH)))
 _FLUSH_TO_ZERO = 0x8040  # the FTZ and DAZ bits of MXCSR
 
@@ -64,7 +64,10 @@ def _first_lanes(builder: ir.IRBuilder, count: ir.Value) -> ir.Value:
 
 @intrinsic
 def address(_: Any, array: Any, index: Any) -> Any:
-    """A pointer to `array[index]`, where `index` is a tuple of its leading indices."""
+    """A pointer to `array[index]`, where `index` is a tuple of its leading indices.
+
+    It does not keep the array alive: Numba frees one after the last use of its name.
+    """
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         struct = context.make_array(array)(context, builder, arguments[0])
@@ -117,6 +120,24 @@ def store(_: Any, pointer: Any, index: Any, lanes: Any, value: Any) -> Any:
     return types.void(pointer, types.intp, types.intp, value), emit
 
 
+@intrinsic
+def as_integer(_: Any, pointer: Any) -> Any:
+    """The address, in bytes."""
+    return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], _INT64)
+
+
+@intrinsic
+def prefetch(_: Any, location: Any) -> Any:
+    """Start to load the cache line at this address, in bytes. An invalid one does no harm."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        line = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        to_read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, second_level, data)
+
+    return types.void(types.int64), emit
+
+
 def _as_vector(context: Any, builder: ir.IRBuilder, value: ir.Value, numba_type: Any) -> ir.Value:
     if numba_type == _vector:
         return value
@@ -155,15 +176,14 @@ _define_operator(operator.mul, "fmul")
 _define_operator(operator.truediv, "fdiv")
 
 
-def _selector(comparison: str, *, true_for_nan: bool = False) -> Any:
+def _selector(comparison: str) -> Any:
     """An intrinsic that is, in each lane, `then if left <comparison> right else otherwise`."""
 
     @intrinsic
     def select(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
         def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
             vectors = _as_vectors(context, builder, signature, arguments)
-            compare = builder.fcmp_unordered if true_for_nan else builder.fcmp_ordered
-            return builder.select(compare(comparison, *vectors[:2]), *vectors[2:])
+            return builder.select(builder.fcmp_ordered(comparison, *vectors[:2]), *vectors[2:])
 
         return _vector(left, right, then, otherwise), emit
 
@@ -172,7 +192,6 @@ def _selector(comparison: str, *, true_for_nan: bool = False) -> Any:
 
 if_less = _selector("<")
 if_equal = _selector("==")
-if_not_at_most = _selector(">", true_for_nan=True)
 
 
 def _access_mxcsr(builder: ir.IRBuilder, instruction: str, slot: ir.Value) -> None:

@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hiernn.kernels.compile import subroutine
+from hiernn.kernels.fetching import serve
 from hiernn.kernels.host import REGISTERS, WIDTH
 from hiernn.kernels.simd import LLVM_VECTOR, Pointer, advance, broadcast, vector_at
 
@@ -97,9 +98,11 @@ def times_panel(
     strides: tuple[int, int],
     panel: Pointer,
     adds: bool,
+    requests: Pointer,
 ) -> None:
     """`out = left @ panel`, or `out += ...` if it `adds`. `shape` and `strides` are those of `left`."""
     rows, depth = shape
     for row in range(0, rows, TILE_ROWS):
         target, source = advance(out, row * out_stride), advance(left, row * strides[0])
         _tile(min(TILE_ROWS, rows - row), target, out_stride, source, strides, panel, depth, adds)
+        serve(requests)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.kernels import matmul
+from hiernn.kernels import gradients, matmul
 from hiernn.kernels.recurrence import Layer, run_shares
 from hiernn.kernels.shares import share_out
 from hiernn.kernels.threads import borrowed_threads
@@ -46,12 +46,12 @@ def linear(rows: Tensor, matrices: Sequence[Tensor], *, transpose: bool) -> Tens
     return out
 
 
-def linear_gradients(inputs: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
+def linear_gradients(inputs: Tensor, d_outputs: Tensor) -> tuple[Tensor, Tensor]:
     """Each direction's weight and bias gradient, from (rows, directions, ...) inputs and gradients."""
-    (_, directions, width), features = gradients.shape, inputs.shape[2]
+    (_, directions, width), features = d_outputs.shape, inputs.shape[2]
     out = _buffers.empty(directions, math.ceil(width / PANEL), features + 1, PANEL).zero_()
-    with _threads(gradients.numel() * features) as threads:
-        matmul.correlate(out.numpy(), array(inputs), array(gradients), threads)
+    with _threads(d_outputs.numel() * features) as threads:
+        gradients.correlate(out.numpy(), array(inputs), array(d_outputs), threads)
     by_column = out.transpose(2, 3)
     weights, biases = by_column[..., :features].contiguous(), by_column[..., features].contiguous()
     return weights.flatten(1, 2)[:, :width], biases.flatten(1)[:, :width]
@@ -59,10 +59,10 @@ def linear_gradients(inputs: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]
 
 def sum_rows(rows: Tensor, terms: Terms, count: int) -> Tensor:
     """From the gradients of rows built by `terms`, those of the `count` values that built them."""
-    out = _buffers.empty(count, *rows.shape[1:]).zero_()
+    out = _buffers.empty(count, *rows.shape[1:])
     with _threads(rows.numel()) as threads:
         places, scales = map(array, terms)
-        matmul.add_rows(out.flatten(1).numpy(), array(rows.flatten(1)), places, scales, threads)
+        gradients.sum_rows(out.flatten(1).numpy(), array(rows.flatten(1)), places, scales, threads)
     return out
 
 

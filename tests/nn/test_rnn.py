@@ -92,9 +92,19 @@ def test_dense_input_matches_torch(name, options, batch_first, shape):
 
 @pytest.mark.parametrize("name", ["LSTM", "GRU", "RNN"])
 @pytest.mark.parametrize("bidirectional", [False, True])
-def test_a_batch_that_spans_threads_and_blocks(name, bidirectional):
-    ours, stock = twins(name, 8, 67, bidirectional=bidirectional)
-    assert_agree(ours, stock, packed([*torch.randint(1, 12, (150,)).tolist(), 60], 8))
+@pytest.mark.parametrize("has_state", [False, True])
+def test_a_batch_that_spans_threads_and_blocks(name, bidirectional, has_state):
+    ours, stock = twins(name, 131, 67, bidirectional=bidirectional)
+    inputs = packed([*torch.randint(1, 12, (150,)).tolist(), 60], 131)
+    assert_agree(ours, stock, inputs, initial_state(ours, 151) if has_state else None)
+
+
+@each_cell
+@pytest.mark.parametrize("share_of_zeros", [0.7, 1])
+def test_inputs_that_are_partly_or_wholly_zero(name, options, share_of_zeros):
+    ours, stock = twins(name, 3, 5, **options)
+    inputs = torch.randn(9, 40, 3).where(torch.rand(9, 40, 3) >= share_of_zeros, 0)
+    assert_agree(ours, stock, inputs.requires_grad_())
 
 
 @each_cell
