@@ -13,11 +13,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hiernn.kernels.compile import inlined
+from hiernn.kernels.host import REGISTERS
 from hiernn.kernels.simd import Pointer, as_integer, prefetch
 
 LINE = 16  # floats in a cache line
 PIECE = 8 * LINE  # floats in one request
-_PIECES_PER_TILE = 2  # many more would fill the processor's queue, and stall it
+# A tile's time grows with its registers. Many more would fill the processor's queue, and stall it.
+_PIECES_PER_TILE = REGISTERS // 8
 _CAPACITY = 1024
 
 

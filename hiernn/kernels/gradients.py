@@ -6,7 +6,7 @@ from numba import prange
 from hiernn.kernels.compile import inlined, kernel, subroutine
 from hiernn.kernels.fetching import LINE, PIECE, forget, new_requests, request
 from hiernn.kernels.matmul import DEPTH, Part
-from hiernn.kernels.rows import add_scaled_row, clear_row, copy_row
+from hiernn.kernels.rows import add_scaled_row, clear_row, copy_row, new_rows
 from hiernn.kernels.simd import Pointer, address, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL, times_panel
 
@@ -49,7 +49,7 @@ def _copy_panels(
         for panel in range(*panels):
             source = address(right, (rows[k], direction, panel * PANEL))
             count = min(PANEL, right.shape[2] - panel * PANEL)
-            copy_row(address(copies, (panel - panels[0], k)), source, count)
+            copy_row(address(copies, (panel - panels[0], k * PANEL)), source, count)
 
 
 @inlined
@@ -67,8 +67,9 @@ def _correlate_panels(
 ) -> None:
     features, side = left.shape[2], direction % left.shape[1]
     # The spare line and row keep strides off powers of two, where they would share cache sets.
-    lefts = np.ones((DEPTH, features + LINE), np.float32)
-    rights = np.zeros((_GROUP, DEPTH + 1, PANEL), np.float32)
+    lefts, rights = new_rows(DEPTH, features + LINE), new_rows(_GROUP, (DEPTH + 1) * PANEL)
+    clear_row(address(rights, (0,)), rights.size)
+    lefts[0, features] = 1
     order, requests = np.empty(DEPTH, np.int64), new_requests()
     source, strides = address(lefts, (0,)), (1, lefts.shape[1])
     ones = address(lefts, (0, features))  # in the spare line

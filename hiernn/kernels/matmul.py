@@ -10,7 +10,7 @@ from numba import prange
 
 from hiernn.kernels.compile import inlined, kernel, subroutine
 from hiernn.kernels.fetching import forget, new_requests, request
-from hiernn.kernels.rows import clear_row, copy_row
+from hiernn.kernels.rows import clear_row, copy_row, new_rows
 from hiernn.kernels.simd import Pointer, address, advance, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL, TILE_ROWS, times_panel
 
@@ -78,7 +78,7 @@ def _multiply_part(
 ) -> None:
     mode = flush_denormals()
     width, depth = out.shape[1], rows.shape[1]
-    padded = np.empty((BLOCK, len(panels) * PANEL), np.float32)
+    padded = new_rows(BLOCK, len(panels) * PANEL)
     requests = new_requests()
     is_padded = padded.shape[1] > width
     end = len(rows) * (part + 1) // parts

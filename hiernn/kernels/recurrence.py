@@ -15,7 +15,7 @@ from hiernn.kernels.compile import inlined, kernel, subroutine
 from hiernn.kernels.fetching import new_requests, request
 from hiernn.kernels.matmul import BLOCK, times_panels
 from hiernn.kernels.pooling import max_backward, max_forward
-from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row, scale_row
+from hiernn.kernels.rows import add_row, add_scaled_row, clear_row, copy_row, new_rows, scale_row
 from hiernn.kernels.simd import Pointer, address, flush_denormals, restore_denormals
 from hiernn.kernels.tile import PANEL
 
@@ -186,7 +186,7 @@ def _backward_block(layer: Layer, block: _Block) -> None:
 def _run_share(layer: Layer, backward: bool, share: np.ndarray) -> None:
     mode = flush_denormals()  # gradients decay into denormals, which are many times slower
     direction, starts, end = share[0], layer.starts, share[2]
-    products = np.empty((BLOCK + 1, layer.panels.shape[1] * PANEL), np.float32)
+    products = new_rows(BLOCK + 1, layer.panels.shape[1] * PANEL)
     spare, requests = address(products, (BLOCK,)), new_requests()
     length = steps = len(starts) - 1
     for first in range(share[1], end, BLOCK):

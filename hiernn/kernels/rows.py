@@ -1,8 +1,19 @@
 """Whole-row operations through pointers."""
 
-from hiernn.kernels.compile import inlined
+import numpy as np
+
+from hiernn.kernels.compile import inlined, subroutine
+from hiernn.kernels.fetching import LINE
 from hiernn.kernels.host import WIDTH
-from hiernn.kernels.simd import Pointer, load, store
+from hiernn.kernels.simd import Pointer, address, as_integer, load, store
+
+
+@subroutine
+def new_rows(count: int, size: int) -> np.ndarray:
+    """Uninitialised, from the start of a cache line. In Numba's own, a wide vector can span two."""
+    floats = np.empty(count * size + LINE, np.float32)
+    skipped = -as_integer(address(floats, (0,))) // 4 % LINE
+    return floats[skipped : skipped + count * size].reshape(count, size)
 
 
 @inlined

@@ -4,6 +4,7 @@ A *panel* is PANEL neighbouring columns of a matrix, copied so that they are con
 """
 
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 from llvmlite import ir
@@ -35,22 +36,22 @@ def _emit_tile(builder: ir.IRBuilder, height: int, *arguments: ir.Value) -> None
         place: cgutils.alloca_once_value(builder, LLVM_VECTOR(None))
         for place in product(range(height), columns)
     }
+    # The tile's shorter side stays in registers while its longer side passes through one.
+    order = sorted(sums, key=itemgetter(0 if height > _PANEL_VECTORS else 1))
     with cgutils.for_range(builder, depth) as loop:
         top = builder.gep(left, [builder.mul(loop.index, column_stride)])
-        scalars = [
-            builder.load(builder.gep(top, [builder.mul(integer(row), row_stride)]))
-            for row in range(height)
-        ]
-        factors = [broadcast(builder, scalar) for scalar in scalars]
         line = builder.gep(panel, [builder.mul(loop.index, integer(PANEL))])
-        for column in columns:
-            vector = builder.load(vector_at(builder, line, integer(column)), align=4)
-            for row, factor in enumerate(factors):
-                term = builder.fmul(factor, vector, flags=["contract"])
-                builder.store(
-                    builder.fadd(builder.load(sums[row, column]), term, flags=["contract"]),
-                    sums[row, column],
-                )
+        # Each operand is loaded at its first use. Loaded any sooner, they would push sums to memory.
+        factors, vectors = {}, {}
+        for row, column in order:
+            if column not in vectors:
+                vectors[column] = builder.load(vector_at(builder, line, integer(column)), align=4)
+            if row not in factors:
+                scalar = builder.load(builder.gep(top, [builder.mul(integer(row), row_stride)]))
+                factors[row] = broadcast(builder, scalar)
+            term = builder.fmul(factors[row], vectors[column], flags=["contract"])
+            total = builder.fadd(builder.load(sums[row, column]), term, flags=["contract"])
+            builder.store(total, sums[row, column])
     with builder.if_then(adds):
         for place, total in sums.items():
             builder.store(

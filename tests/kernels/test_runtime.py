@@ -1,17 +1,20 @@
 """The kernels beside torch's threads, forks, other vector widths and a damaged cache."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hiernn.kernels.host import WIDTH
+from hiernn.kernels.host import IS_X86, WIDTH
+from hiernn.kernels.rows import new_rows
 from hiernn.kernels.shares import share_out
 from hiernn.nn import LSTM
 
@@ -43,6 +46,34 @@ def test_other_vector_widths_match_torch(width):
         selection,
         HIERNN_VECTOR_WIDTH=str(width),
     )
+
+
+@pytest.mark.skipif(not IS_X86, reason="reads x86 assembly")
+@pytest.mark.parametrize(
+    ("processor", "feature", "sums"), [("icelake-server", "avx512f", 24), ("haswell", "avx2", 12)]
+)
+def test_a_tile_keeps_its_sums_in_registers(processor, feature, sums):
+    script = """
+from numba.types import CPointer, UniTuple, boolean, float32, int64
+from hiernn.kernels.tile import times_panel
+floats, pair = CPointer(float32), UniTuple(int64, 2)
+signature = (floats, int64, floats, pair, pair, floats, boolean, CPointer(int64))
+times_panel.compile(signature)
+print(times_panel.inspect_asm(signature))
+"""
+    assembly = run_python(
+        "-c", script, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=f"+avx,+fma,+{feature}"
+    )
+    loops = [block for block in assembly.split("\n.LBB") if block.count("vfmadd") >= sums]
+    assert loops
+    assert not any(re.search(r"mm\d+, \S*\(%r[sb]p\)", loop) for loop in loops)
+
+
+def test_scratch_rows_start_on_a_cache_line():
+    allocate = numba.njit(lambda count, size: new_rows(count, size))
+    arrays = [allocate(3, size) for size in range(1, 40)]
+    assert [array.shape for array in arrays] == [(3, size) for size in range(1, 40)]
+    assert {array.ctypes.data % 64 for array in arrays} == {0}
 
 
 @given(lengths=st.lists(st.integers(1, 50), min_size=1, max_size=30), parts=st.integers(1, 9))
