@@ -15,6 +15,7 @@ from hiernn.nn._packed import Outputs, Rows, Wanted
 Backend = Literal["auto", "fused", "torch"]
 
 _DENSE_BATCH = 16  # sequences
+_WIDE_STATE = 256  # units; from here oneDNN gains by splitting one step among threads
 
 
 class FusedRNNBase(nn.RNNBase):
@@ -49,15 +50,16 @@ class FusedRNNBase(nn.RNNBase):
         return self._forward_dense(input, state)
 
     def _is_faster_in_torch(self, dense: Tensor) -> bool:
-        """oneDNN has a fused LSTM too. On a dense batch with no gradient, ours gains nothing on it."""
+        """oneDNN has a fused LSTM too. On large dense input with no gradient, ours gains nothing."""
         is_batch = dense.dim() == 3 and dense.shape[0 if self.batch_first else 1] >= _DENSE_BATCH
         has_onednn = (
             self.mode == "LSTM"
             and torch.backends.mkldnn.is_available()
             and torch.backends.mkldnn.enabled
         )
+        is_large = is_batch or self.hidden_size >= _WIDE_STATE
         return (
-            self.backend == "auto" and is_batch and bool(has_onednn) and not torch.is_grad_enabled()
+            self.backend == "auto" and is_large and bool(has_onednn) and not torch.is_grad_enabled()
         )
 
     def _forward_packed(self, packed: PackedSequence, state: Sequence[Tensor]) -> Any:

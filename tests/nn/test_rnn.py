@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -210,6 +211,20 @@ def test_the_backend_decides_whether_kernels_run():
     for backend, is_fused in (("auto", True), ("torch", False)):
         outputs = hiernn.nn.GRU(4, 9, backend=backend)(inputs)[0]
         assert ("Fused" in outputs.data.grad_fn.name()) == is_fused
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize(
+    ("sequences", "size", "in_torch"), [(1, 8, False), (16, 8, True), (1, 256, True)]
+)
+def test_large_dense_inference_goes_to_torch(sequences, size, in_torch):
+    ours, stock = twins("LSTM", 3, size, backend="auto")
+    inputs = torch.randn(5, sequences, 3)
+    with torch.no_grad():
+        with mock.patch.object(torch._VF, "lstm", wraps=torch.lstm, create=True) as lstm:
+            found = ours(inputs)
+        assert_close(found, stock(inputs))
+    assert lstm.called == in_torch
 
 
 def test_autocast_and_other_devices_go_to_torch():
