@@ -13,10 +13,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from hiernn.kernels.compile import inlined
-from hiernn.kernels.host import REGISTERS
+from hiernn.kernels.host import LINE, REGISTERS
 from hiernn.kernels.simd import Pointer, as_integer, prefetch
 
-LINE = 16  # floats in a cache line
 PIECE = 8 * LINE  # floats in one request
 # A tile's time grows with its registers. Many more would fill the processor's queue, and stall it.
 _PIECES_PER_TILE = REGISTERS // 8

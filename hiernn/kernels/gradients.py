@@ -4,7 +4,8 @@ import numpy as np
 from numba import prange
 
 from hiernn.kernels.compile import inlined, kernel, subroutine
-from hiernn.kernels.fetching import LINE, PIECE, forget, new_requests, request
+from hiernn.kernels.fetching import PIECE, forget, new_requests, request
+from hiernn.kernels.host import LINE
 from hiernn.kernels.matmul import DEPTH, Part
 from hiernn.kernels.rows import add_scaled_row, clear_row, copy_row, new_rows
 from hiernn.kernels.simd import Pointer, address, flush_denormals, restore_denormals
@@ -69,10 +70,10 @@ def _correlate_panels(
     # The spare line and row keep strides off powers of two, where they would share cache sets.
     lefts, rights = new_rows(DEPTH, features + LINE), new_rows(_GROUP, (DEPTH + 1) * PANEL)
     clear_row(address(rights, (0,)), rights.size)
-    lefts[0, features] = 1
     order, requests = np.empty(DEPTH, np.int64), new_requests()
     source, strides = address(lefts, (0,)), (1, lefts.shape[1])
-    ones = address(lefts, (0, features))  # in the spare line
+    ones = address(lefts, (0, features))  # in the spare line; read with strides of zero
+    ones[0] = 1
 
     for first in range(0, len(left), DEPTH):
         depth, used = min(DEPTH, len(left) - first), _copy_nonzero(lefts, order, left, side, first)

@@ -16,3 +16,4 @@ _native_width = 16 if "+avx512f" in _features else 8 if "+avx" in _features else
 # Floats in a vector register. LLVM lowers any width on any CPU, so tests can force each one.
 WIDTH = int(os.environ.get("HIERNN_VECTOR_WIDTH", _native_width))
 REGISTERS = 16 if IS_X86 and WIDTH < 16 else 32
+LINE = 16  # floats in a cache line

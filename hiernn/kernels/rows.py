@@ -3,8 +3,7 @@
 import numpy as np
 
 from hiernn.kernels.compile import inlined, subroutine
-from hiernn.kernels.fetching import LINE
-from hiernn.kernels.host import WIDTH
+from hiernn.kernels.host import LINE, WIDTH
 from hiernn.kernels.simd import Pointer, address, as_integer, load, store
 
 

@@ -15,7 +15,7 @@ from hiernn.nn._packed import Outputs, Rows, Wanted
 Backend = Literal["auto", "fused", "torch"]
 
 _DENSE_BATCH = 16  # sequences
-_WIDE_STATE = 256  # units; from here oneDNN gains by splitting one step among threads
+_WIDE_STATE = 256  # units; from here oneDNN is the faster even on a single sequence
 
 
 class FusedRNNBase(nn.RNNBase):
