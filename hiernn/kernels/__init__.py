@@ -3,10 +3,13 @@
 Nothing here is public. These names are for `hiernn.nn`, and for the summaries in `hiernn.data`.
 """
 
+from hiernn.kernels.ahead import compile_ahead
+from hiernn.kernels.backward import run_backward
 from hiernn.kernels.cells import GRU, LSTM, RNN_RELU, RNN_TANH
-from hiernn.kernels.gradients import correlate, sum_rows
+from hiernn.kernels.forward import run_forward
+from hiernn.kernels.gradients import correlate
 from hiernn.kernels.matmul import fill_panels, multiply
-from hiernn.kernels.recurrence import Layer, run_shares
+from hiernn.kernels.recurrence import Layer
 from hiernn.kernels.running import (
     Columns,
     Events,
@@ -16,6 +19,7 @@ from hiernn.kernels.running import (
     interpolate,
     read_statistics,
 )
+from hiernn.kernels.scatter import sum_rows
 from hiernn.kernels.shares import share_out
-from hiernn.kernels.threads import borrowed_threads
+from hiernn.kernels.threads import borrowed_threads, can_split_steps
 from hiernn.kernels.tile import PANEL

@@ -3,32 +3,38 @@
 A BLAS would do, but the one in torch leaves half of the vector width unused on AMD processors.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numba import prange
 
-from hiernn.kernels.compile import inlined, kernel, subroutine
+from hiernn.kernels.compile import Kernel, subroutine
 from hiernn.kernels.fetching import forget, new_requests, request
-from hiernn.kernels.rows import clear_row, copy_row, new_rows
-from hiernn.kernels.simd import Pointer, address, advance, flush_denormals, restore_denormals
-from hiernn.kernels.tile import PANEL, TILE_ROWS, times_panel
+from hiernn.kernels.parallel import in_parallel
+from hiernn.kernels.rows import Matrix, clear_row, copy_row, new_rows, row_of, rows_from
+from hiernn.kernels.simd import Pointer, address, advance
+from hiernn.kernels.tile import PANEL, TILE_ROWS, panel_span, times_panel
 
 BLOCK = 8 * TILE_ROWS  # rows at once: enough to reuse a panel, few enough to stay in cache
 DEPTH = 128  # terms summed at once: so much of a panel stays in the first-level cache
-
-# `prange` counts in unsigned integers. Callers cast the count, so that one version is compiled.
-Part = Any
+_WHOLE = (0, 1)  # the first of one part
 
 
-@kernel()
+class Panels(NamedTuple):
+    """A matrix of weights, as `fill_panels` lays it out."""
+
+    start: Pointer
+    depth: int
+    columns: int
+
+
+@Kernel
 def fill_panels(panels: np.ndarray, weights: np.ndarray, transpose: bool) -> None:
     """Copy `weights`, or its transpose, into `panels` (panel, depth, PANEL), with zeros after it."""
     columns = weights.shape[0 if transpose else 1]
     for panel in range(len(panels)):
-        first = panel * PANEL
-        count = min(PANEL, columns - first)
-        if count < PANEL:
+        first, width = panel_span(columns, panel)
+        count = min(width, columns - first)
+        if count < width:
             clear_row(address(panels, (panel,)), panels.shape[1] * PANEL)
         if transpose:
             for column in range(count):
@@ -39,76 +45,66 @@ def fill_panels(panels: np.ndarray, weights: np.ndarray, transpose: bool) -> Non
                 copy_row(address(panels, (panel, k)), address(weights, (k, first)), count)
 
 
-@inlined
+@subroutine
 def times_panels(
-    out: Pointer,
-    rows: Pointer,
+    out: Matrix,
+    rows: Matrix,
     count: int,
-    row_stride: int,
-    panels: Pointer,
-    shape: tuple[int, ...],
+    weights: Panels,
     turn: int,
     requests: Pointer,
+    part: int,
+    parts: int,
 ) -> None:
-    """`out = rows @ weights`, for `count` rows. `out` is as wide as the panels, whose `shape` is given.
+    """One part of the columns of `out = rows @ weights`. `out` has room for the last panel's zeros.
 
     Odd turns take the panels last to first. If they do not all fit in cache, a turn then starts
     with those that the one before left there.
     """
-    panel_count, depth, _ = shape
-    for index in range(panel_count):
-        panel = panel_count - 1 - index if turn % 2 else index
-        target = advance(out, panel * PANEL)
-        for first in range(0, depth, DEPTH):
+    panels, own_requests = -(-weights.columns // PANEL), new_requests() if part else requests
+    low, high = panels * part // parts, panels * (part + 1) // parts
+    for index in range(high - low):
+        panel = high - 1 - index if turn % 2 else low + index
+        column, width = panel_span(weights.columns, panel)
+        for first in range(0, weights.depth, DEPTH):
             times_panel(
-                target,
-                panel_count * PANEL,
-                advance(rows, first),
-                (count, min(DEPTH, depth - first)),
-                (row_stride, 1),
-                advance(panels, (panel * depth + first) * PANEL),
+                advance(out.start, column),
+                out.stride,
+                advance(rows.start, first),
+                (count, min(DEPTH, weights.depth - first), width),
+                (rows.stride, 1),
+                advance(weights.start, (panel * weights.depth + first) * PANEL),
                 first > 0,
-                requests,
+                own_requests,
             )
-    forget(requests)
+    forget(own_requests)
 
 
 @subroutine
 def _multiply_part(
-    out: np.ndarray, rows: np.ndarray, panels: np.ndarray, part: Part, parts: int
+    out: np.ndarray, rows: np.ndarray, panels: np.ndarray, padded: np.ndarray, part: int, parts: int
 ) -> None:
-    mode = flush_denormals()
-    width, depth = out.shape[1], rows.shape[1]
-    padded = new_rows(BLOCK, len(panels) * PANEL)
-    requests = new_requests()
-    is_padded = padded.shape[1] > width
+    width, depth, requests = out.shape[1], rows.shape[1], new_requests()
+    weights = Panels(address(panels, (0,)), depth, width)
+    last_column, last_width = panel_span(width, len(panels) - 1)
+    is_padded = last_column + last_width > width
+    scratch = rows_from(padded, part * BLOCK)
     end = len(rows) * (part + 1) // parts
     for first in range(len(rows) * part // parts, end, BLOCK):
         count = min(BLOCK, end - first)
-        target = address(padded, (0,)) if is_padded else address(out, (first,))
         for row in range(first + count, min(first + 2 * BLOCK, end)):
             request(requests, address(out, (row,)), width)
             request(requests, address(rows, (row,)), depth)
+        target = scratch if is_padded else rows_from(out, first)
         times_panels(
-            target,
-            address(rows, (first,)),
-            count,
-            depth,
-            address(panels, (0,)),
-            panels.shape,
-            first // BLOCK,
-            requests,
+            target, rows_from(rows, first), count, weights, first // BLOCK, requests, *_WHOLE
         )
         for row in range(count if is_padded else 0):
-            copy_row(address(out, (first + row,)), address(padded, (row,)), width)
-    restore_denormals(mode)
+            copy_row(address(out, (first + row,)), row_of(scratch, row), width)
 
 
-@kernel(parallel=True)
+@Kernel
 def multiply(out: np.ndarray, rows: np.ndarray, panels: np.ndarray, threads: int) -> None:
     """`out = rows @ weights`. Each thread takes some of the rows."""
-    if threads == 1:
-        _multiply_part(out, rows, panels, 0, threads)
-    else:
-        for part in prange(threads):
-            _multiply_part(out, rows, panels, np.int64(part), threads)
+    padded = new_rows(threads * BLOCK, len(panels) * PANEL)
+    in_parallel(_multiply_part, (out, rows, panels, padded), threads)

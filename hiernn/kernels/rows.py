@@ -1,13 +1,40 @@
 """Whole-row operations through pointers."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from hiernn.kernels.compile import inlined, subroutine
+from hiernn.kernels.compile import inlined
 from hiernn.kernels.host import LINE, WIDTH
-from hiernn.kernels.simd import Pointer, address, as_integer, load, store
+from hiernn.kernels.simd import Pointer, address, advance, as_integer, load, store
 
 
-@subroutine
+class Matrix(NamedTuple):
+    """Rows that lie `stride` floats apart."""
+
+    start: Pointer
+    stride: int
+
+
+@inlined
+def rows_from(array: np.ndarray, first: int) -> Matrix:
+    return Matrix(address(array, (first,)), array.shape[1])
+
+
+@inlined
+def row_of(matrix: Matrix, index: int) -> Pointer:
+    return advance(matrix.start, index * matrix.stride)
+
+
+def no_floats(axes: int) -> np.ndarray:
+    return np.empty((0,) * axes, np.float32)
+
+
+def no_indices(axes: int) -> np.ndarray:
+    return np.empty((0,) * axes, np.int64)
+
+
+@inlined
 def new_rows(count: int, size: int) -> np.ndarray:
     """Uninitialised, from the start of a cache line. In Numba's own, a wide vector can span two."""
     floats = np.empty(count * size + LINE, np.float32)

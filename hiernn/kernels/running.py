@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.compile import kernel, subroutine
+from hiernn.kernels.compile import Kernel, subroutine
 
 # A row. Visits are the distinct times. A faded count and a faded sum follow for each half-life.
 _COUNT, _SUM, _SQUARES, _LOWEST, _HIGHEST, _FIRST, _LAST = range(7)
@@ -74,7 +74,7 @@ def empty_table(series: int, half_lives: int) -> np.ndarray:
     return np.zeros((series, _FADED + 2 * half_lives))
 
 
-@kernel()
+@Kernel
 def read_statistics(
     table: np.ndarray,
     clock: float,
@@ -230,7 +230,7 @@ def _statistic(
     return math.nan
 
 
-@kernel()
+@Kernel
 def interpolate(
     found: np.ndarray, bounds: np.ndarray, knots: np.ndarray, scores: np.ndarray
 ) -> None:

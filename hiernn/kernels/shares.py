@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from hiernn.kernels.compile import kernel
+from hiernn.kernels.compile import Kernel
 
 # Every step reads all the weights, however few its rows: that costs about as much as a row.
 _STEP_COST = 1.0
 
 
-@kernel()
+@Kernel
 def share_out(starts: np.ndarray, directions: int, parts: int) -> np.ndarray:
     """Cut each direction's sequences, longest first, into at most `parts` runs of similar cost.
 

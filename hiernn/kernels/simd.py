@@ -5,7 +5,8 @@ thread update the same reference count.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -218,26 +219,14 @@ def _access_mxcsr(builder: IRBuilder, instruction: str, slot: ir.Value) -> None:
         _call(builder, f"llvm.x86.sse.{instruction}", ir.VoidType(), byte_pointer)
 
 
-@intrinsic
-def flush_denormals(_: Context) -> Intrinsic:
-    """Make this thread treat denormals as zero (x86 only). Returns the mode to restore."""
-
-    def emit(context: BaseContext, builder: IRBuilder, _: Signature, arguments: Values) -> ir.Value:
-        slot = cgutils.alloca_once_value(builder, _INT32(0))
-        _access_mxcsr(builder, "stmxcsr", slot)
-        mode = builder.load(slot)
-        builder.store(builder.or_(mode, _INT32(_FLUSH_TO_ZERO)), slot)
-        _access_mxcsr(builder, "ldmxcsr", slot)
-        return mode
-
-    return types.int32(), emit
-
-
-@intrinsic
-def restore_denormals(_: Context, mode: types.Type) -> Intrinsic:
-    """Undo `flush_denormals`."""
-
-    def emit(context: BaseContext, builder: IRBuilder, _: Signature, arguments: Values) -> None:
-        _access_mxcsr(builder, "ldmxcsr", cgutils.alloca_once_value(builder, arguments[0]))
-
-    return types.void(types.int32), emit
+@contextmanager
+def denormals_flushed(builder: IRBuilder) -> Iterator[None]:
+    """The code emitted meanwhile treats denormals as zero (x86 only)."""
+    slot = cgutils.alloca_once_value(builder, _INT32(0))
+    _access_mxcsr(builder, "stmxcsr", slot)
+    mode = builder.load(slot)
+    builder.store(builder.or_(mode, _INT32(_FLUSH_TO_ZERO)), slot)
+    _access_mxcsr(builder, "ldmxcsr", slot)
+    yield
+    builder.store(mode, slot)
+    _access_mxcsr(builder, "ldmxcsr", slot)

@@ -17,6 +17,12 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 
 
+def can_split_steps() -> bool:
+    """Whether the pool's idle threads spin, and so can join in a product that lasts microseconds."""
+    is_passive = os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive"
+    return numba.threading_layer() == "omp" and not is_passive
+
+
 @contextmanager
 def borrowed_threads(most: int, work: int) -> Iterator[int]:
     """How many threads a kernel of `work` multiply-adds may use. With one, it must not use the pool."""
@@ -24,12 +30,12 @@ def borrowed_threads(most: int, work: int) -> Iterator[int]:
     if threads <= 1 or not _pool.acquire(blocking=False):
         yield 1
         return
+    callers_threads = threads
     try:
-        callers_threads = numba.get_num_threads()
-        numba.set_num_threads(threads)
-        try:
-            yield threads
-        finally:
-            numba.set_num_threads(callers_threads)
+        if (callers_threads := numba.get_num_threads()) != threads:
+            numba.set_num_threads(threads)
+        yield threads
     finally:
+        if callers_threads != threads:
+            numba.set_num_threads(callers_threads)
         _pool.release()

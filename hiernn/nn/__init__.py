@@ -33,6 +33,7 @@ from hiernn.nn._summary_nets import SummaryNets
 
 if TYPE_CHECKING:
     from hiernn.nn._frozen import frozen
+    from hiernn.nn._fused import compile_ahead
 
 __all__ = [
     "CRF",
@@ -47,4 +48,4 @@ __all__ = [
     "unpack_sequence",
 ]
 
-__getattr__ = lazy_exports(__name__, {"_frozen": ["frozen"]})
+__getattr__ = lazy_exports(__name__, {"_frozen": ["frozen"], "_fused": ["compile_ahead"]})

@@ -49,22 +49,25 @@ class Encoder(nn.Module):
         """The features of each field."""
         return [cast(Form, field).size for field in self.fields]
 
-    def forward(self, batch: Batch) -> list[Rows]:
-        plan = batch._plans[self.depth - 1] if self.depth else None
+    def forward(self, batch: Batch, depth: int | None = None) -> list[Rows]:
+        """`depth` is where the batch has these fields, if it lacks some of the levels above them."""
+        depth = self.depth if depth is None else depth
+        plan = batch._plans[depth - 1] if depth else None
         parts = []
         for spec, encode in zip(self.specs, self.fields, strict=True):
-            if spec.name not in batch.fields:
-                raise HiernnError(
-                    f"The batch has no field '{spec.name}'. {suggest(spec.name, batch.fields)}"
-                )
-            form = FORMS[spec.kind]
-            rows = encode(
-                form.checked(spec, batch.fields[spec.name], batch.count(self.depth)), plan
-            )
-            if form.takes_dropout:
+            rows = encode(checked_field(spec, batch, depth), plan)
+            if FORMS[spec.kind].takes_dropout:
                 rows = Rows(self.dropout(rows.values), rows.terms)
             parts.append(rows)
         return parts
+
+
+def checked_field(spec: FieldSpec, batch: Batch, depth: int) -> FieldValues:
+    if spec.name not in batch.fields:
+        raise HiernnError(
+            f"The batch has no field '{spec.name}'. {suggest(spec.name, batch.fields)}"
+        )
+    return FORMS[spec.kind].checked(spec, batch.fields[spec.name], batch.count(depth))
 
 
 def _form_of(spec: FieldSpec) -> type[Form]:

@@ -36,6 +36,13 @@ class Form(nn.Module, ABC):
     def checked(spec: FieldSpec, values: FieldValues, count: int) -> FieldValues:
         """`values` as the module takes them, once it is certain that there are `count` of them."""
 
+    @staticmethod
+    def between(values: FieldValues, start: int, stop: int) -> FieldValues:
+        """A run of checked values."""
+        if isinstance(values, Tensor):
+            return values[start:stop]
+        return values[0][start:stop], values[1][start:stop]
+
 
 class Vectors(Form):
     # No dropout on numbers: dropping one erases it, unlike one feature of an embedding.
@@ -155,6 +162,11 @@ class Bags(_Table):
         ids, offsets = _pair(spec, values)
         _check_shape(spec, (len(offsets) - 1,), (count,))
         return ids, offsets
+
+    @staticmethod
+    def between(values: FieldValues, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        ids, offsets = values
+        return ids[offsets[start] : offsets[stop]], offsets[start : stop + 1] - offsets[start]
 
     def forward(self, bags: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:  # type: ignore[override]
         ids, offsets = bags

@@ -15,16 +15,10 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, way_for
 from hiernn.nn._cudnn import call_unnarrowed
 from hiernn.nn._dropout import Dropout, dropout
-from hiernn.nn._packed import Outputs, Rows, State, Wanted, state_parts
+from hiernn.nn._packed import Outputs, Rows, State, Wanted
 from hiernn.nn._pools import PoolName
-from hiernn.nn._rnn import (
-    GRU,
-    LSTM,
-    RNN,
-    FusedRNNBase,
-    unwrap_state,
-    wrap_state,
-)
+from hiernn.nn._rnn import GRU, LSTM, RNN, FusedRNNBase
+from hiernn.nn._states import call_packed, joined_zero, unwrap_state, wrap_state
 from hiernn.ragged import Plan
 
 Cell = Literal["lstm", "gru", "rnn", "none"]
@@ -72,6 +66,8 @@ class Noise(NamedTuple):
 class Level(nn.Module, ABC):
     """Reads a level's packed rows, from a `state` that is empty at the start of the sequences."""
 
+    units: int  # of all its layers and directions
+
     @abstractmethod
     def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs: ...
 
@@ -94,7 +90,8 @@ class RecurrentLevel(Level):
             if rnn is not None and len(steps) and (way := way_for(rnn, rows.values, state)):
                 outputs = rnn._run(way, rows, steps, state, plan.sequences, wanted, plan.layout)
             else:
-                outputs = self._call_rnn(rows.expanded(), plan, state)
+                call = partial(call_unnarrowed, self.rnn)
+                outputs = call_packed(self.rnn, call, rows.expanded(), plan, state)
         if not wanted.finals:
             return outputs
         hidden = outputs.state[0]
@@ -106,28 +103,6 @@ class RecurrentLevel(Level):
         rnn = self.rnn
         has_hooks = rnn._forward_pre_hooks or rnn._forward_hooks or rnn._backward_hooks
         return rnn if isinstance(rnn, FusedRNNBase) and not has_hooks else None
-
-    def _call_rnn(self, inputs: Tensor, plan: Plan, state: State) -> Outputs:
-        """A `PackedSequence` cannot hold the empty sequences, so they keep their state here."""
-        rnn, directions = self.rnn, 1 + self.rnn.bidirectional
-        if not state:
-            zeros = inputs.new_zeros(rnn.num_layers * directions, plan.sequences, rnn.hidden_size)
-            state = [zeros] * state_parts(rnn.mode)
-        if not len(inputs):
-            zero = _joined_zero(inputs, rnn)
-            steps = zero.expand(0, directions * rnn.hidden_size)
-            return Outputs(steps, [part + zero for part in state])
-        if inputs.is_cpu and torch.is_autocast_enabled("cpu"):
-            # Given float32 of equal lengths, torch picks oneDNN even if it lacks the narrow type.
-            inputs = inputs.to(torch.get_autocast_dtype("cpu"))
-        running = int(plan.step_sizes[0])
-        initial = wrap_state([part[:, :running].contiguous() for part in state])
-        outputs, final = call_unnarrowed(rnn, PackedSequence(inputs, plan.step_sizes), initial)
-        final = unwrap_state(final)
-        if running < plan.sequences:
-            pairs = zip(final, state, strict=True)
-            final = [torch.cat([ran, part[:, running:]], 1) for ran, part in pairs]
-        return Outputs(outputs.data, final)
 
     @contextmanager
     def _weights_dropped(self, rate: float) -> Iterator[None]:
@@ -168,7 +143,7 @@ class UsersLevel(Level):
     def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs:
         inputs = _locked_dropout(rows, plan, self.training * self.noise.locked_dropout).expanded()
         if not len(inputs):
-            return Outputs(_joined_zero(inputs, self.rnn).expand(0, self._size), state)
+            return Outputs(joined_zero(inputs, self.rnn).expand(0, self._size), state)
         rnn: Callable[..., Any] = self.rnn
         if self.training and self.noise.weight_drop:
             dropped = _dropped_weights(dict(self.rnn.named_parameters()), self.noise.weight_drop)
@@ -190,12 +165,16 @@ class UsersLevel(Level):
 
 
 def build_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend) -> Level:
+    level: Level
     if not isinstance(spec.cell, str):
         rnn = spec.cell(input_size, spec.hidden_size, **_rnn_options(spec, noise))
-        return UsersLevel(rnn, spec.output_size, noise)
-    if spec.cell == "none":
-        return UnorderedLevel(input_size, spec, noise.dropout)
-    return RecurrentLevel(input_size, spec, noise, backend)
+        level = UsersLevel(rnn, spec.output_size, noise)
+    elif spec.cell == "none":
+        level = UnorderedLevel(input_size, spec, noise.dropout)
+    else:
+        level = RecurrentLevel(input_size, spec, noise, backend)
+    level.units = spec.output_size * spec.num_layers
+    return level
 
 
 class _RNNOptions(TypedDict):
@@ -222,11 +201,6 @@ def _dropped_weights(weights: Mapping[str, Tensor], rate: float) -> dict[str, Te
 
 def _call_with(rnn: nn.Module, weights: dict[str, Tensor], *arguments: object) -> Any:
     return torch.func.functional_call(rnn, weights, arguments)
-
-
-def _joined_zero(inputs: Tensor, rnn: nn.Module) -> Tensor:
-    """An empty sum joins each weight to the graph, so that it gets a zero gradient and not None."""
-    return inputs.sum() + sum(weight.flatten()[:0].sum() for weight in rnn.parameters())
 
 
 def _locked_dropout(rows: Rows, plan: Plan, rate: float) -> Rows:

@@ -16,6 +16,7 @@ from hiernn.nn._level import Level, LevelSpec, Noise, build_level
 from hiernn.nn._packed import State, Wanted
 from hiernn.nn._rnn import Backend
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
+from hiernn.nn._states import along_sequences
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import SOLE_FIELD, Batch, FieldSpec, Ragged
 
@@ -53,9 +54,9 @@ def _read_levels(
     Returns each level's output at each step; and if labels are per sample, each sample's summary.
     """
     steps: dict[int, Value] = {}
-    bridged: list[Value] = []
     encoders, levels, bridges = list(network.encoders), list(network.levels), list(network.bridges)
-    for depth in reversed(range(len(levels))):
+    bridged = stages.condense(encoders[-1], levels[-1], bridges[-1])
+    for depth in reversed(range(len(levels) - len(bridged))):
         fields = stages.encode(encoders[depth + 1])
         steps[depth] = stages.read(depth, levels[depth], fields, bridged)
         bridged = []
@@ -204,9 +205,9 @@ class HierarchicalRNN(nn.Module):
             )
         batch = self._as_batch(inputs)
         plan = batch._plans[0]
-        stages = self._stages(batch, _along_samples(plan.sort, state))
+        stages = self._stages(batch, along_sequences(plan.sort, state))
         logits = self._returned(forward_pass(self, stages))
-        return logits, _along_samples(plan.unsort, stages.outputs[0].state)
+        return logits, along_sequences(plan.unsort, stages.outputs[0].state)
 
     def _views(self) -> dict[str, "HierarchicalRNN"]:
         """For each target, a model of it alone that shares these weights. An only one is named ""."""
@@ -235,7 +236,9 @@ class HierarchicalRNN(nn.Module):
                     "DataModule with causal=False."
                 )
             kind, wanted[0] = SharedPastStages, Wanted()
-        return kind(batch, self.dropout, wanted, outer_state)
+        inner = len(self.levels) - 1
+        only_pools_items = inner > 0 and self.target_depth <= inner and keeps_steps != inner
+        return kind(batch, self.dropout, wanted, outer_state, only_pools_items=only_pools_items)
 
     def _is_pooled(self, depth: int) -> bool:
         """Every level is pooled, except the outer one when labels are per group or item."""
@@ -260,10 +263,6 @@ class HierarchicalRNN(nn.Module):
 def _module_list(modules: Iterable[_Module]) -> list[_Module]:
     """An `nn.ModuleList`, typed as a list because torch's type forgets that of its members."""
     return cast(list[_Module], nn.ModuleList(modules))
-
-
-def _along_samples(reorder: Callable[[Tensor], Tensor], state: State) -> State:
-    return [reorder(part.transpose(0, 1)).transpose(0, 1) for part in state]
 
 
 def _by_depth(fields: Sequence[FieldSpec], levels: int, target_depth: int) -> list[list[FieldSpec]]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from hiernn.errors import HiernnError
+
+_Weight = TypeVar("_Weight")
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 _MOST_TERMS = 8  # Beyond this, adding up projected terms costs more than projecting each row.
@@ -80,6 +82,9 @@ class Wanted(NamedTuple):
     maxima: bool = False
     finals: bool = False
     means: bool = False
+    unpacked: bool = (
+        False  # The steps come back in the order of the rows' `values`. CPU kernels only.
+    )
 
 
 class Outputs(NamedTuple):
@@ -97,7 +102,7 @@ def state_parts(mode: str) -> int:
     return 2 if mode == "LSTM" else 1
 
 
-def by_role(weights: Sequence[Tensor], directions: int) -> list[Sequence[Tensor]]:
+def by_role(weights: Sequence[_Weight], directions: int) -> list[Sequence[_Weight]]:
     """Input weights, recurrent weights, then any biases: each with one tensor per direction."""
     roles = len(weights) // directions
     return [weights[role::roles] for role in range(roles)]

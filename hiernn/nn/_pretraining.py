@@ -62,7 +62,7 @@ class PretrainingRNN(HierarchicalRNN):
 
     def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
         batch = self._as_batch(inputs)
-        steps, _ = _read_levels(self, self._stages(batch))
+        steps, _ = _read_levels(self, self._stages(batch, keeps_steps=len(self.levels) - 1))
         device = steps[0].device
         # The seed comes from the host's generator, which training sets from its position.
         draw = np.random.default_rng(int(torch.randint(2**31, ())) if self.training else 0)

@@ -1,6 +1,7 @@
 """LSTM, GRU and RNN: torch's modules, with time loops that suit ragged data."""
 
 import copy
+from dataclasses import replace
 from typing import Any, TypeVar, cast, get_args
 
 import torch
@@ -11,11 +12,10 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, Way, check_triton_covers, layer_function, way_for
 from hiernn.nn._dropout import dropout
 from hiernn.nn._packed import Outputs, Rows, State, Wanted
-from hiernn.ragged import Layout
+from hiernn.nn._states import TorchState, along_sequences, call_packed, unwrap_state, wrap_state
+from hiernn.ragged import Layout, Ragged, plan_levels
 
 _Model = TypeVar("_Model", bound=nn.Module)
-
-TorchState = Tensor | tuple[Tensor, ...]  # a pair for an LSTM
 
 _DENSE_BATCH = 16  # sequences
 _WIDE_STATE = 256  # From this many units, oneDNN is the faster even on a single sequence.
@@ -47,6 +47,8 @@ class FusedRNNBase(nn.RNNBase):
     def forward(self, input: Any, hx: Any = None) -> Any:
         # torch's LSTM also takes its pair of states stacked in one tensor.
         state = tuple(hx) if self.mode == "LSTM" and hx is not None else unwrap_state(hx)
+        if isinstance(input, Ragged):
+            return self._forward_ragged(input, state)
         is_packed = isinstance(input, PackedSequence)
         way = way_for(self, input.data if is_packed else input, state)
         if not way or self.backend == "torch":
@@ -60,13 +62,30 @@ class FusedRNNBase(nn.RNNBase):
         return self._forward_dense(way, input, state)
 
     def _is_faster_in_torch(self, dense: Tensor) -> bool:
-        """oneDNN has a fused LSTM too. On large dense input with no gradient, ours gains nothing."""
+        """With AVX-512, oneDNN's fused LSTM is as fast on large dense input with no gradient."""
+        if torch.backends.cpu.get_cpu_capability() != "AVX512":
+            return False
         is_batch = dense.dim() == 3 and dense.shape[0 if self.batch_first else 1] >= _DENSE_BATCH
         mkldnn = torch.backends.mkldnn
         has_onednn = self.mode == "LSTM" and mkldnn.is_available() and bool(mkldnn.enabled)
         is_large = is_batch or self.hidden_size >= _WIDE_STATE
         is_free = self.backend == "auto" and dense.is_cpu
         return is_free and is_large and has_onednn and not torch.is_grad_enabled()
+
+    def _forward_ragged(self, ragged: Ragged, state: State) -> tuple[Ragged, TorchState]:
+        values, plan = ragged.values, plan_levels(ragged.offsets[-1:])[0].to(ragged.values.device)
+        self._check(values, state, torch.tensor([plan.sequences], device="cpu"))
+        state = along_sequences(plan.sort, state)
+        if len(values) and way_for(self, values, state) == "fused":
+            # The kernels find each row where it lies, so nothing is packed or unpacked.
+            rows, wanted = Rows(values, order=plan.order), Wanted(unpacked=True)
+            steps, state, *_ = self._run(
+                "fused", rows, plan.step_sizes, state, plan.sequences, wanted
+            )
+        else:
+            steps, state, *_ = call_packed(self, self.forward, plan.pack(values), plan, state)
+            steps = plan.unpack(steps)
+        return replace(ragged, values=steps), wrap_state(along_sequences(plan.unsort, state))
 
     def _forward_packed(
         self, way: Way, packed: PackedSequence, state: State
@@ -119,14 +138,17 @@ class FusedRNNBase(nn.RNNBase):
         per_layer = len(weights) // self.num_layers
         layers: list[Outputs] = []
         for layer in range(self.num_layers):
+            if layer:
+                inputs = dropout(layers[-1].steps, self.dropout, self.training)
+                rows = Rows(inputs, order=rows.order if wanted.unpacked else None)
             outputs = run_layer(
                 self.mode,
-                Rows(dropout(layers[-1].steps, self.dropout, self.training)) if layer else rows,
+                rows,
                 steps,
                 [part[layer * directions : (layer + 1) * directions] for part in state],
                 weights[layer * per_layer : (layer + 1) * per_layer],
                 (directions, sequences, self.hidden_size),
-                wanted if layer == self.num_layers - 1 else Wanted(),
+                wanted if layer == self.num_layers - 1 else Wanted(unpacked=wanted.unpacked),
             )
             layers.append(outputs)
         if self.num_layers == 1:
@@ -139,14 +161,6 @@ class FusedRNNBase(nn.RNNBase):
             self.check_forward_args(inputs, cast(Tensor, wrap_state(state)), step_sizes)
         else:
             self.check_input(inputs, step_sizes)
-
-
-def unwrap_state(state: TorchState | None) -> State:
-    return () if state is None else tuple(state) if isinstance(state, tuple | list) else (state,)
-
-
-def wrap_state(state: State) -> TorchState:
-    return tuple(state) if len(state) > 1 else state[0]
 
 
 def _check_step_sizes(step_sizes: Tensor, rows: int) -> None:
@@ -165,6 +179,8 @@ class LSTM(FusedRNNBase, nn.LSTM):
     The one extra keyword is `backend`. "auto" runs the fused kernels on CPU float32, cuDNN in its
     best form on CUDA, and torch's own code otherwise. "fused" and "triton" run those kernels, and
     raise where they cannot. "torch" is always torch's own code.
+
+    It also takes a `Ragged` of vectors, and reads each of its innermost lists. That gives a `Ragged`.
 
     >>> outputs, (hidden, memory) = LSTM(3, 5, bidirectional=True)(torch.randn(7, 2, 3))
     >>> outputs.shape, hidden.shape

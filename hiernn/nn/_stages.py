@@ -14,6 +14,7 @@ from hiernn.nn._bridge import Bridge
 from hiernn.nn._encoder import Encoder
 from hiernn.nn._level import Level
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, join
+from hiernn.nn._pieces import in_pieces, is_too_large
 from hiernn.nn._pools import POOLS
 from hiernn.nn._set_head import SetHead
 from hiernn.nn._summary_nets import SummaryNets
@@ -34,6 +35,10 @@ class Stages(Protocol[Field, Value]):
     def bridge(self, depth: int, bridge: Bridge, steps: Value) -> Value:
         """A vector for each of the level's sequences."""
 
+    def condense(self, encoder: Encoder, level: Level, bridge: Bridge) -> list[Value]:
+        """What those three stages give for the inner level, if it must be read in pieces."""
+        return []
+
     def vectors(self, field: Field) -> Value: ...
 
     def descend(self, depth: int, context: list[Value], steps: Value) -> list[Value]:
@@ -52,6 +57,7 @@ class BatchStages(Stages[Rows, Tensor]):
     Args:
         wanted: for each level, what will be used of its `outputs`.
         outer_state: where the outer level starts, longest sequence first.
+        only_pools_items: nothing but its bridge uses the inner level's steps.
     """
 
     def __init__(
@@ -60,7 +66,10 @@ class BatchStages(Stages[Rows, Tensor]):
         dropout: nn.Module,
         wanted: Sequence[Wanted],
         outer_state: State = (),
+        *,
+        only_pools_items: bool = False,
     ) -> None:
+        self._only_pools_items = only_pools_items
         self.outputs: dict[int, Outputs] = {}
         self._batch, self._plans, self._dropout = batch, batch._plans, dropout
         self._wanted, self._outer_state = wanted, outer_state
@@ -76,6 +85,17 @@ class BatchStages(Stages[Rows, Tensor]):
 
     def bridge(self, depth: int, bridge: Bridge, steps: Tensor) -> Tensor:
         return self._dropout(bridge._move(self.outputs[depth], self._plans[depth]))
+
+    def condense(self, encoder: Encoder, level: Level, bridge: Bridge) -> list[Tensor]:
+        if not (self._only_pools_items and is_too_large(self._batch, encoder, level)):
+            return []
+
+        def summarise(piece: Batch) -> Tensor:
+            (plan,) = piece._plans
+            return bridge._move(level(join(encoder(piece, 1)), plan, (), self._wanted[-1]), plan)
+
+        summaries = in_pieces(summarise, self._batch, encoder, level)
+        return [self._plans[-2].pack(self._dropout(summaries))]
 
     def vectors(self, field: Rows) -> Tensor:
         return field.expanded()

@@ -10,6 +10,7 @@ Levels are planned from the top down, and each reduces its sequences straight in
 Slicing, regrouping and permuting for the next RNN are therefore a single move.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -43,6 +44,13 @@ class Plan(Transferable, ABC):
         if not len(self.step_sizes):
             return self
         return replace(self, layout=Layout.of(self.step_sizes, self.sequences))
+
+    @property
+    def order(self) -> Tensor:
+        """Each packed row's natural place."""
+        if isinstance(self.packing, Tensor):
+            return self.packing
+        return self.pack(torch.arange(math.prod(self.packing), device="cpu"))
 
     def pack(self, natural: Tensor) -> Tensor:
         if isinstance(self.packing, Tensor):

@@ -14,13 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn import functional
 
 import hiernn.nn
 from benchmarks import stock
 from benchmarks.timing import medians, print_row, seconds
-from hiernn.ragged._offsets import offsets_of
-from hiernn.ragged._plan import plan_levels
+from hiernn import Ragged
 
 # Sequences, and the median and sigma of their log-normal lengths.
 SHAPES = {"sentences": (330, 23, 0.55), "turns": (550, 6, 0.95), "long": (64, 100, 0.9)}
@@ -36,8 +35,7 @@ def draw_lengths(shape: str) -> Tensor:
 
 
 def ours(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
-    plan = plan_levels([torch.from_numpy(offsets_of(lengths))])[0].to(values.device)
-    return plan.unpack(rnn(PackedSequence(plan.pack(values), plan.step_sizes))[0].data)
+    return rnn(Ragged(values, (functional.pad(lengths.cumsum(0), (1, 0)),)))[0].values
 
 
 @dataclass

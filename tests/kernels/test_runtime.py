@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import hiernn
 from hiernn.kernels.host import IS_X86, WIDTH
 from hiernn.kernels.rows import new_rows
 from hiernn.kernels.shares import share_out
@@ -34,7 +36,7 @@ def run_python(*arguments, **environment):
 @pytest.mark.parametrize("width", sorted({4, 8, 16} - {WIDTH}))
 def test_other_vector_widths_match_torch(width):
     tests = Path(__file__).parents[1] / "nn" / "test_rnn.py"
-    selection = "packed_input or spans_threads or nan or tanh"
+    selection = "packed_input or many_rows or spans_threads or nan or tanh"
     run_python(
         "-m",
         "pytest",
@@ -57,7 +59,7 @@ def test_a_tile_keeps_its_sums_in_registers(processor, feature, sums):
 from numba.types import CPointer, UniTuple, boolean, float32, int64
 from hiernn.kernels.tile import times_panel
 floats, pair = CPointer(float32), UniTuple(int64, 2)
-signature = (floats, int64, floats, pair, pair, floats, boolean, CPointer(int64))
+signature = (floats, int64, floats, UniTuple(int64, 3), pair, floats, boolean, CPointer(int64))
 times_panel.compile(signature)
 print(times_panel.inspect_asm(signature))
 """
@@ -151,3 +153,27 @@ print(share_out(np.array([0, 2]), 1, 1).tolist())
     for path in files:
         path.write_bytes(path.read_bytes()[:40])
     assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"
+
+
+def test_a_read_only_install_compiles_ahead_into_the_users_cache(tmp_path):
+    shutil.copytree(
+        Path(hiernn.__file__).parent,
+        "hiernn",
+        ignore=shutil.ignore_patterns("*.nb?", "__pycache__"),
+    )
+    Path("hiernn/kernels/__pycache__").touch()  # Unlike permissions, this stops the superuser too.
+    script = """
+import logging, sys, hiernn.kernels, hiernn.nn
+logging.basicConfig(level="INFO", stream=sys.stdout, format="%(message)s")
+hiernn.nn.compile_ahead()
+words = hiernn.FieldSpec("words", "token", size=9)
+hiernn.nn.HierarchicalRNN([words], 2)(hiernn.Ragged.from_lists([[[4, 8], [1]]])).sum().backward()
+kernels = [kernel._compiled for kernel in vars(hiernn.kernels).values() if hasattr(kernel, "compiler")]
+print(sum(len(kernel.stats.cache_hits) for kernel in kernels), "loaded")
+print(sum(len(kernel.stats.cache_misses) for kernel in kernels), "compiled here")
+"""
+    environment = {"XDG_CACHE_HOME": str(tmp_path / "user"), "NUMBA_CACHE_DIR": ""}
+    first, second = (run_python("-c", script, **environment).splitlines() for _ in range(2))
+    assert first[0].startswith("Compiling the CPU kernels")
+    assert first[1:] == second == ["7 loaded", "0 compiled here"]
+    assert len(list(tmp_path.glob("user/**/*.nbc"))) == 7 or sys.platform != "linux"

@@ -100,6 +100,60 @@ def test_a_batch_that_spans_threads_and_blocks(name, bidirectional, has_state):
     assert_agree(ours, stock, inputs, initial_state(ours, 151) if has_state else None)
 
 
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+@pytest.mark.parametrize("backend", ["fused", "torch"])
+@given(
+    lengths=st.lists(st.integers(0, 5), min_size=1, max_size=7) | st.just([3, 3]),
+    layers=st.integers(1, 2),
+    has_state=st.booleans(),
+    has_graph=st.booleans(),
+)
+def test_ragged_input_matches_torch_on_each_list(
+    name, backend, lengths, layers, has_state, has_graph
+):
+    ours, stock = twins(name, 5, 11, layers, bidirectional=True, backend=backend)
+    values = torch.randn(sum(lengths), 5, requires_grad=True)
+    offsets = ([0, len(lengths)], torch.tensor([0, *lengths]).cumsum(0))
+    state = initial_state(ours, len(lengths)) if has_state else None
+    outputs, final = ours(hiernn.Ragged(values, offsets), state)
+    assert outputs.offsets[1].diff().tolist() == lengths
+
+    starts = tensors(state) or [torch.zeros_like(part) for part in tensors(final)]
+    each = []
+    for index, steps in enumerate(values.split(lengths)):
+        own = tuple(part[:, index] for part in starts)
+        ran = (
+            stock(steps, own if name == "LSTM" else own[0])
+            if len(steps)
+            else (steps.new_zeros(0, 22), own)
+        )
+        each.append(tensors(ran))
+    steps, *finals = zip(*each, strict=True)
+    expected = [torch.cat(steps), *(torch.stack(part, 1) for part in finals)]
+    found = [outputs.values, *tensors(final)]
+    assert_close(found, expected, atol=1e-5, rtol=1e-4)
+    if len(values):
+        gradients = (
+            torch.autograd.grad(
+                loss_of(results),
+                [values, *tensors(state), *rnn.parameters()],
+                create_graph=has_graph,
+            )
+            for results, rnn in ((found, ours), (expected, stock))
+        )
+        assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_one_wide_sequence_whose_steps_are_split_among_threads(name, monkeypatch):
+    monkeypatch.setattr("hiernn.kernels.can_split_steps", lambda: True)
+    assert_agree(*twins(name, 3, 250), torch.randn(6, 3, requires_grad=True))
+
+
+def test_many_rows_whose_weight_gradients_are_summed_in_slices():
+    assert_agree(*twins("LSTM", 9, 50), torch.randn(41, 43, 9, requires_grad=True))
+
+
 @each_cell
 @pytest.mark.parametrize("share_of_zeros", [0.7, 1])
 def test_inputs_that_are_partly_or_wholly_zero(name, options, share_of_zeros):
@@ -163,9 +217,12 @@ def test_results_survive_later_calls_that_reuse_buffers():
     rnn = hiernn.nn.LSTM(8, 64)
     kept = rnn(torch.randn(40, 30, 8))[0].detach()[3:]
     expected = kept.clone()
+    (gradient,) = torch.autograd.grad(rnn(torch.randn(40, 30, 8))[0].sum(), rnn.weight_hh_l0)
+    expected_gradient = gradient.clone()
     for _ in range(3):
         rnn(torch.randn(40, 30, 8))[0].sum().backward()
     assert torch.equal(kept, expected)
+    assert torch.equal(gradient, expected_gradient)
 
 
 def test_dropout_falls_between_layers_and_only_in_training():
@@ -215,9 +272,16 @@ def test_the_backend_decides_whether_kernels_run():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize(
-    ("sequences", "size", "in_torch"), [(1, 8, False), (16, 8, True), (1, 256, True)]
+    ("vectors", "sequences", "size", "in_torch"),
+    [
+        ("AVX512", 1, 8, False),
+        ("AVX512", 16, 8, True),
+        ("AVX512", 1, 256, True),
+        ("AVX2", 16, 8, False),
+    ],
 )
-def test_large_dense_inference_goes_to_torch(sequences, size, in_torch):
+def test_large_dense_inference_goes_to_torch(vectors, sequences, size, in_torch, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
     ours, stock = twins("LSTM", 3, size, backend="auto")
     inputs = torch.randn(5, sequences, 3)
     with torch.no_grad():

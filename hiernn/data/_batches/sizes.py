@@ -59,6 +59,7 @@ def training_samples(samples: Samples, schema: Schema, settings: DataSettings) -
 def training_sampler(
     samples: Samples, items: np.ndarray, schema: Schema, settings: DataSettings, seed: int
 ) -> Sampler:
+    _warn_of_huge_samples(samples, items, schema)
     batch_size = settings.batch_size
     max_items = settings.max_items
     if batch_size is None and max_items is None:
@@ -72,6 +73,19 @@ def training_sampler(
         )
     chunks = settings.chunks or _chunks_within_budget(samples, settings)
     return Sampler(items, batch_size, max_items, chunks, seed)
+
+
+def _warn_of_huge_samples(samples: Samples, items: np.ndarray, schema: Schema) -> None:
+    """The model can read a huge sample in pieces, but only of whole groups that are then pooled."""
+    if items.max(initial=0) <= _USUAL_MAX_ITEMS:
+        return
+    is_whole = schema.is_pretraining or schema.levels in map(schema.depth_of, schema.targets)
+    lengths = [items] if is_whole else map(samples.lengths, range(samples.levels))
+    if (steps := max(level.max() for level in lengths)) > _USUAL_MAX_ITEMS:
+        _log.warning(
+            f"train: one sample has {steps:,} steps that must be read at once, which takes several "
+            "kilobytes for each. If memory runs out, set data.truncate, data.window or data.group_size."
+        )
 
 
 def evaluation_sampler(

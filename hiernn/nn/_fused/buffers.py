@@ -1,4 +1,4 @@
-"""Large scratch tensors whose memory is reused.
+"""Large scratch arrays whose memory is reused.
 
 The system allocator hands big blocks back to the kernel, and touching fresh pages can cost as
 much as the matrix product that fills them.
@@ -9,8 +9,6 @@ import weakref
 from collections import deque
 
 import numpy as np
-import torch
-from torch import Tensor
 
 _ALIGNMENT = 64  # bytes in a cache line
 _SMALLEST_POOLED = 1 << 16  # bytes; the allocator reuses smaller blocks by itself
@@ -20,15 +18,22 @@ _MOST_IDLE = 24  # blocks; the least recently used go back to the system
 _idle: deque[np.ndarray] = deque(maxlen=_MOST_IDLE)
 
 
-def empty(*shape: int) -> Tensor:
-    """An uninitialised float32 CPU tensor. Its memory is reused once nothing refers to it."""
-    size = 4 * math.prod(shape)
-    if size < _SMALLEST_POOLED:
-        return torch.empty(shape, dtype=torch.float32, device="cpu")
-    block = _take(size + _ALIGNMENT)
-    array = np.ndarray(shape, np.float32, block, offset=-block.ctypes.data % _ALIGNMENT)
-    weakref.finalize(array, _idle.append, block).atexit = False
-    return torch.from_numpy(array)
+def empty(*shape: int) -> np.ndarray:
+    """Uninitialised floats. The memory of a large array is reused once nothing refers to it."""
+    if 4 * math.prod(shape) < _SMALLEST_POOLED:
+        return np.empty(shape, np.float32)
+    return aligned(*shape)
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """The same, from the start of a cache line however small it is."""
+    size = 4 * math.prod(shape) + _ALIGNMENT
+    block = _take(size) if size >= _SMALLEST_POOLED else np.empty(size, np.uint8)
+    # Views of an array that is made from a memoryview keep that array alive, and not just the block.
+    flat = np.frombuffer(block.data, np.float32, math.prod(shape), -block.ctypes.data % _ALIGNMENT)
+    if size >= _SMALLEST_POOLED:
+        weakref.finalize(flat, _idle.append, block).atexit = False
+    return flat.reshape(shape)
 
 
 def _take(size: int) -> np.ndarray:

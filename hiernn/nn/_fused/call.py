@@ -14,6 +14,7 @@ class Call(NamedTuple):
     mode: str
     step_sizes: Tensor
     terms: Terms | None
+    order: Tensor | None
     state_shape: tuple[int, int, int]
     wanted: Wanted
     wants_gradients: bool

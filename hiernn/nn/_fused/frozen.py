@@ -3,25 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from hiernn import kernels
 from hiernn.nn._fused import ops
-from hiernn.nn._fused.layer import CELLS
+from hiernn.nn._fused.passes import CELLS
 from hiernn.nn._packed import by_role
-
-_NOTHING = {axes: np.empty((0,) * axes, np.float32) for axes in (2, 3, 4)}
-_NO_TERMS = np.empty((0, 0), np.int64)
 
 
 class FrozenLayer:
     def __init__(self, mode: str, weights: Sequence[Tensor], directions: int) -> None:
-        inputs, recurrent, *biases = by_role(weights, directions)
+        inputs, recurrent, *biases = by_role(list(map(ops.array, weights)), directions)
         self._cell, self._width = CELLS[mode], len(inputs[0])
-        self._input_panels = ops.panels_of([torch.cat(list(inputs))], transpose=True)[0]
+        self._input_panels = ops.panels_of([np.concatenate(inputs)], transpose=True)[0]
         self._panels = ops.panels_of(recurrent, transpose=True)
-        self._bias = torch.cat([torch.stack(list(role)) for role in biases], 1).numpy()
+        self._bias = np.concatenate([np.stack(role) for role in biases], 1)
         self._shares = np.array([(direction, 0, 1) for direction in range(directions)], np.int64)
 
     def __call__(self, values: np.ndarray, hidden: np.ndarray, memory: np.ndarray) -> np.ndarray:
@@ -37,15 +33,9 @@ class FrozenLayer:
             panels=self._panels,
             bias=self._bias,
             gates=gates,
-            previous=_NOTHING[3],
-            kept=_NOTHING[3],
             outputs=outputs,
             hidden=hidden,
             memory=memory,
-            peaks=_NOTHING[4],
-            projections=_NOTHING[3],
-            sources=_NO_TERMS,
-            scales=_NOTHING[2],
         )
-        kernels.run_shares(layer, False, self._shares, 1)
+        kernels.run_forward(layer, self._shares, 1, 1)
         return outputs.reshape(steps, -1)

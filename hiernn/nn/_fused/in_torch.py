@@ -44,7 +44,7 @@ def _torch_forward(call: Call, arguments: Arguments) -> tuple[Tensor, ...]:
     ]
     initial = [part[:, :running] for part in state]
     packed = (
-        Rows(inputs, call.terms).expanded(),
+        Rows(inputs, call.terms, call.order).expanded(),
         call.step_sizes,
         initial if call.mode == "LSTM" else initial[0],
     )
@@ -63,4 +63,6 @@ def _torch_forward(call: Call, arguments: Arguments) -> tuple[Tensor, ...]:
     owners = torch.from_numpy(ranges(np.zeros_like(sizes), sizes)).unsqueeze(1).expand_as(steps)
     lowest = steps.new_full((sequences, directions * size), -torch.inf)
     maxima = lowest.scatter_reduce(0, owners, steps, "amax")
+    if call.wanted.unpacked and call.order is not None:
+        steps = steps.new_empty(steps.shape).index_copy(0, call.order, steps)
     return steps, *state, maxima.unflatten(1, (directions, size)).transpose(0, 1)

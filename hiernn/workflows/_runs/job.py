@@ -12,6 +12,7 @@ from shlex import quote
 import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
+from hiernn import nn
 from hiernn._files import is_url
 from hiernn._validation import validated
 from hiernn.errors import HiernnError, Interrupted
@@ -49,7 +50,7 @@ from hiernn.workflows._runs.pages import write_run_report
 from hiernn.workflows._runs.pruning import IsHopeless, Pruning
 from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.scoring import Scoring, announce, build_module, with_intervals
-from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
+from hiernn.workflows._runs.trainer import accelerator_of, build_trainer, lightning_errors
 
 _log = logging.getLogger(__name__)
 
@@ -137,6 +138,8 @@ def _fit_and_score(
     is_hopeless: IsHopeless | None,
 ) -> Run:
     is_first_rank = global_rank() == 0
+    if is_first_rank and _uses_cpu_kernels(config):
+        nn.compile_ahead()
     data = prepared_data(
         config,
         read_checkpoint(folder / LAST).schema if resumes else None,
@@ -185,6 +188,15 @@ def _fit_and_score(
     if scoring.received_sigterm:
         raise Interrupted(signal.SIGTERM)
     return run
+
+
+def _uses_cpu_kernels(config: TrainConfig) -> bool:
+    model, trainer = config.model, config.trainer
+    cells = {model.inner.cell, model.outer.cell}
+    is_covered = accelerator_of(trainer) == "cpu" and trainer.precision == "32-true"
+    return (
+        is_covered and model.backend in ("auto", "fused") and bool(cells & {"lstm", "gru", "rnn"})
+    )
 
 
 def _begin(config: TrainConfig, folder: Path) -> None:

@@ -33,9 +33,7 @@ def build_trainer(
     if batches := int(arguments.pop("fast_dev_run")):
         limits = {f"limit_{split}_batches": batches for split in ("train", "val", "test")}
         arguments |= {"max_epochs": 1, **limits}
-    # Lightning's "auto" could choose Apple's GPU, which lacks the float64 that the metrics use.
-    if arguments["accelerator"] == "auto":
-        arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
+    arguments["accelerator"] = accelerator_of(settings)
     if launched_ranks() == 1:
         arguments["strategy"] = "auto"
     with lightning_errors():
@@ -49,6 +47,13 @@ def build_trainer(
             # Lightning's sampler would repeat samples to even out the ranks.
             use_distributed_sampler=False,
         )
+
+
+def accelerator_of(settings: TrainerSettings) -> str:
+    """Lightning's "auto" could choose Apple's GPU, which lacks the float64 that the metrics use."""
+    if settings.accelerator == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    return settings.accelerator
 
 
 @contextmanager
