@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -103,6 +104,11 @@ class Column:
     def depth(self) -> int:
         return len(self.lengths)
 
+    @cached_property
+    def encoded(self) -> pa.DictionaryArray:
+        """Its distinct values, and each value's place among them."""
+        return self.values.dictionary_encode()
+
     def holding(self, values: pa.Array) -> Self:
         return type(self)(self.name, values, self.origins, self.journal, self.lengths)
 
@@ -195,6 +201,15 @@ def descendants(lengths: tuple[np.ndarray, ...]) -> np.ndarray:
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
+
+
+def text_bytes(texts: pa.Array) -> bytes:
+    """Those of all the texts together, in which a search is far quicker than one in each."""
+    _, offsets, content = texts.buffers()
+    if not len(texts) or not content:
+        return b""
+    bounds = np.frombuffer(offsets, np.int64 if texts.type == UNTYPED else np.int32)
+    return content[bounds[texts.offset] : bounds[texts.offset + len(texts)]].to_pybytes()
 
 
 def is_text(array: pa.Array) -> bool:

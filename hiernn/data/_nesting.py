@@ -19,7 +19,7 @@ from hiernn.data._blocks import (
     is_text,
     to_numpy,
 )
-from hiernn.data._tables.rows import RowGroups, Rows
+from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
 from hiernn.data._values.lists import ListFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
@@ -113,7 +113,9 @@ class Nesting:
         column = nodes
         while column.depth < self.rows.depth:
             column = column.descend()
-        groups = RowGroups(singles(column), nodes.depth, self.rows)
+        groups = RowGroups(
+            column := singles(column), equality_codes(column, self.rows), nodes.depth, self.rows
+        )
         conflict = groups.first_conflict()
         if conflict and self.is_history:
             # A later row must change no answer at an earlier cutoff, not even into an error.

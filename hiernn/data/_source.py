@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from hiernn.data._alongside import for_each
 from hiernn.data._blocks import EVENT_TIME, Block, Column, Journal, to_numpy
 from hiernn.data._cells import adapted_cells, infer_cells
 from hiernn.data._data_settings import ReadingSettings, Source
@@ -47,10 +48,8 @@ class SurveyedSource:
             fields, settings, rows, self.journal, is_training=isinstance(schema, Purpose)
         )
         self.coverage = Coverage() if _is_read_as_histories(schema, settings, assembly) else None
-        for block in assembly.samples(scratch, shares_histories=self.coverage is not None):
-            self._cover(block)
-            self.survey.update(block)
-            self._spool.append(block)
+        blocks = assembly.samples(scratch, shares_histories=self.coverage is not None)
+        for_each(self._spooled(blocks), self.survey.update)
         if not self.survey.samples:
             raise HiernnError(f"There are no samples in {assembly.name}.")
         if isinstance(schema, Schema):
@@ -90,6 +89,12 @@ class SurveyedSource:
             zone = self.assembly.event_format.zone
             return field if zone == UTC else field.updated(format=writing.updated(zone=zone))
         return field
+
+    def _spooled(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for block in blocks:
+            self._cover(block)
+            self._spool.append(block)
+            yield block
 
     def _cover(self, block: Block) -> None:
         if self.coverage is None:

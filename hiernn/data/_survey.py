@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._alignment import Alignment, Shape
+from hiernn.data._alongside import is_small
 from hiernn.data._blocks import (
     UNTYPED,
     Block,
@@ -17,11 +18,12 @@ from hiernn.data._blocks import (
     Journal,
     cutoff_rows,
     descendants,
+    is_text,
     sum_within,
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._tables.rows import RowGroups, Rows
+from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
 from hiernn.data._values.evidence import Evidence
 from hiernn.data._values.lists import ListFormat
 from hiernn.data._values.numerals import Numerals
@@ -153,7 +155,8 @@ class Survey:
         }
         # Arrow releases the interpreter's lock, so threads survey the fields side by side.
         with ThreadPoolExecutor(min(pa.cpu_count(), len(names))) as pool:
-            list(pool.map(self._survey_field, (shapes[name].leaves for name in names)))
+            each = map if is_small(block) else pool.map
+            list(each(self._survey_field, (shapes[name].leaves for name in names)))
         for name, leader in permutations(
             shapes.keys() - self.of_cutoffs if self.is_training else (), 2
         ):
@@ -182,11 +185,11 @@ class Survey:
                 f"has lists {column.depth} deep, but earlier records have them {survey.depth} deep",
             )
         survey.depth = column.depth
-        survey.evidence.update(column.values)
+        survey.evidence.update(column.encoded if is_text(column.values) else column.values)
         evidence = survey.evidence
         if survey.numerals and evidence.is_numeric and pa.bool_() not in evidence.types:
             sizes = descendants((np.ones(len(column.origins), np.int64), *column.lengths))
-            survey.numerals.update(column.values, sizes)
+            survey.numerals.update(column, sizes)
         for depth, lengths in enumerate(column.lengths):
             if len(filled := lengths[lengths > 0]):
                 extremes = (filled.min(), filled.max(), *survey.length_ranges.get(depth, ()))
@@ -200,8 +203,9 @@ class Survey:
     def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:
         self.has_repeated_rows |= bool((column.lengths[-1] > 1).any())
         survey.variations = survey.variations or [Variation() for _ in range(self.rows.depth)]
+        codes = equality_codes(column, self.rows)
         for depth, variation in enumerate(survey.variations):
-            groups = RowGroups(column, depth, self.rows)
+            groups = RowGroups(column, codes, depth, self.rows)
             variation.groups += int((groups.sizes > 1).sum())
             variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
             variation.example = variation.example or groups.first_conflict()

@@ -136,7 +136,7 @@ def test_rows_split_in_bulk_and_rows_parsed_one_by_one_agree(monkeypatch, odd):
     text = "\n".join(["id,text,y", *rows[:4], odd, *rows[4:]])
     settings = {"inputs": "text", "target": "y", "id": "id"}
     whole = decoded(load(write_text("whole.csv", text), **settings))
-    monkeypatch.setattr("hiernn.data._read.delimited._BLOCK_CHARACTERS", 1)
+    monkeypatch.setattr("hiernn.data._read.delimited._PASSAGE_CHARACTERS", 1)
     assert decoded(load(write_text("pieces.csv", text), **settings)) == whole
     assert whole["8"] == {"text": ["row", "8"], "target": "a"}
     with pytest.raises(HiernnError, match=f"line {len(text.splitlines()) + 1} has 2 cells"):

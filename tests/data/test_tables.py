@@ -219,7 +219,7 @@ def test_one_content_gives_the_same_batches_in_any_format_and_row_order(seed):
 
 def test_a_sample_may_span_the_sorts_blocks(monkeypatch):
     monkeypatch.setattr("hiernn.data._tables.sorting._BLOCK_ROWS", 3)
-    monkeypatch.setattr("hiernn.data._tables.sorting._FEW_ROWS", 0)
+    monkeypatch.setattr("hiernn.data._tables.sorting._MOST_IN_MEMORY", 0)
     rows = [
         {"id": index % 3 // 2, "x": f"e{index}", "day": -(index // 6), "slot": index % 2}
         for index in range(30)

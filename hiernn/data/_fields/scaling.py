@@ -76,7 +76,8 @@ def fit_scaling(series: Iterable[np.ndarray]) -> dict[str, list[float]]:
     for values in series:
         known = values[~np.isnan(values)].astype(np.float64)
         known = known if len(known) else np.zeros(1)
-        low, median, high = np.percentile(known, [10, 50, 90])
+        # Sorting is much quicker than the selection that NumPy would do by itself.
+        low, median, high = np.percentile(np.sort(known), [10, 50, 90], overwrite_input=True)
         centers.append(float(median))
         scales.append(float((high - low) / _NORMAL_SPREAD or known.std() or 1))
     return {"centers": centers, "scales": scales}
@@ -84,7 +85,11 @@ def fit_scaling(series: Iterable[np.ndarray]) -> dict[str, list[float]]:
 
 def _knots(values: np.ndarray) -> tuple[float, ...]:
     """Rounding merges those that are nearly equal, between which a step would be too steep."""
-    knots = np.unique(np.quantile(values, _KNOT_LEVELS).round(2)) if len(values) else values
+    knots = (
+        np.unique(np.quantile(np.sort(values), _KNOT_LEVELS, overwrite_input=True).round(2))
+        if len(values)
+        else values
+    )
     return tuple(round(float(knot), 2) for knot in knots) if len(knots) > 1 else (0.0, 1.0)
 
 

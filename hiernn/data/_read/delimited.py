@@ -1,9 +1,9 @@
 """CSV, TSV and their kin. Every cell is read as text; types are decided later, from all of them."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block
 from hiernn.data._limits import MOST_RECORD_CHARACTERS
 from hiernn.data._read.bounds import MOST_ROW_CELLS, refuse_if_long
+from hiernn.data._read.bulk import BulkParser
 from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, note_total
 from hiernn.data._read.request import Request
-from hiernn.data._read.text_file import TextFile
+from hiernn.data._read.text_file import TextFile, lines_of
 from hiernn.errors import HiernnError, abridge
 
 if TYPE_CHECKING:
@@ -22,7 +23,20 @@ if TYPE_CHECKING:
 
 _DELIMITERS = (",", "\t", ";", "|")
 _END_OF_FILE = "\x1a"  # DOS programs write this after the last line.
-_BLOCK_CHARACTERS = 1 << 18
+_PASSAGE_CHARACTERS = 1 << 19
+
+
+class _Rows(NamedTuple):
+    columns: dict[int, pa.Array]  # by place
+    numbers: np.ndarray  # of each row's first line
+    last: list[str]  # all of the last row's cells
+
+    @classmethod
+    def of(cls, cells: list[str], numbers: list[int], places: Sequence[int]) -> "_Rows":
+        """From the cells of all the rows, one after another."""
+        width = len(cells) // len(numbers)
+        columns = {place: pa.array(cells[place::width], UNTYPED) for place in places}
+        return cls(columns, np.array(numbers, np.int64), cells[-width:])
 
 
 class DelimitedReader:
@@ -49,40 +63,67 @@ class DelimitedReader:
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         places = self._header.places(names, self._file.path, self._journal)
-        base, width = self._journal.open(self._file.path), len(self._header.names)
-        cells: list[str] = []
-        for cells, numbers in self._rows():
+        base = self._journal.open(self._file.path)
+        last_row: list[str] = []
+        for rows in self._rows(places):
             columns = {
-                name: pc.utf8_trim(pa.array(cells[place::width], UNTYPED), PADDING)
+                name: pc.utf8_trim(rows.columns[place], PADDING)
                 for name, place in zip(names, places, strict=True)
             }
-            yield pa.record_batch({**columns, ORIGIN: base + np.array(numbers, np.int64)})
-        note_total(cells[-width:], self._journal)
+            yield pa.record_batch({**columns, ORIGIN: base + rows.numbers})
+            last_row = rows.last
+        note_total(last_row, self._journal)
 
-    def _rows(self) -> Iterator[tuple[list[str], list[int]]]:
-        """A block at a time: the cells of its rows, one after another, and each row's first line."""
-        first = number = self._header.row + 1
-        size = delimiters = 0
+    def _rows(self, places: Sequence[int]) -> Iterator[_Rows]:
+        """Arrow parses each passage that is regular, and Python any other."""
+        names, passages = self._header.names, self._file.passages(_PASSAGE_CHARACTERS)
+        in_bulk = BulkParser(self._delimiter, self._has_quoting, len(names), [0, *places])
+        suspects, number = pa.array(self._suspects, UNTYPED), 1
+        for passage in passages:
+            start = 0
+            while number <= self._header.row and start < len(passage):
+                number, start = number + 1, passage.find("\n", start) + 1 or len(passage)
+            lines = passage[start:]
+            columns = in_bulk(lines) if 0 < len(lines) < MOST_ROW_CELLS else None
+            if not columns or pc.is_in(pc.utf8_trim_whitespace(columns[0]), suspects).true_count:
+                number = yield from self._rows_in_python(lines, passages, number, places)
+                continue
+            last_line = lines[lines.rfind("\n", 0, -1) + 1 :]
+            last = next(_parse([last_line], self._delimiter, self._has_quoting))
+            yield _Rows(columns, np.arange(number, number + len(columns[0])), last)
+            number += len(columns[0])
+
+    @property
+    def _suspects(self) -> set[str]:
+        """A row that starts with one of these may be no data."""
+        return {self._header.names[0], "", _END_OF_FILE}
+
+    def _rows_in_python(
+        self, passage: str, later: Iterator[str], first: int, places: Sequence[int]
+    ) -> Generator[_Rows, None, int]:
+        """It goes on into `later` passages while a row is open. Returns the next line's number."""
+        number, size = first, 0
 
         def stretches() -> Iterator[list[str]]:
             """The parser builds a row of any size, so its input is measured before it gets there."""
-            nonlocal size, delimiters
-            lines_given = 0
-            for stretch in self._file.stretches():
-                size += len(text := "".join(stretch))
-                if size > 2 * _BLOCK_CHARACTERS:
-                    delimiters += text.count(self._delimiter)
-                    # What is too long is a row that is still open, or else the stretch's last line.
-                    line = number if number <= lines_given else lines_given + len(stretch)
-                    where = f"{self._file.path}, line {line}"
-                    refuse_if_long(size, where)
-                    refuse_if_long(delimiters, where, "delimiters", MOST_ROW_CELLS)
-                lines_given += len(stretch)
-                yield stretch
+            text: str | None = passage
+            unread, length, delimiters, measured = first, 0, 0, first
+            while text is not None:
+                lines = lines_of(text)
+                if number > measured:
+                    length, delimiters, measured = 0, 0, number
+                length, delimiters = length + len(text), delimiters + text.count(self._delimiter)
+                # What is too long is a row that is still open, or else the passage's last line.
+                where = f"{self._file.path}, line {number if number < unread else unread + len(lines) - 1}"
+                refuse_if_long(length, where)
+                refuse_if_long(delimiters, where, "delimiters", MOST_ROW_CELLS)
+                unread += len(lines)
+                yield lines
+                text = next(later, None) if number < unread else None
 
-        lines = islice(chain.from_iterable(stretches()), self._header.row, None)
+        lines = chain.from_iterable(stretches())
         parser = _parse(lines, self._delimiter, self._has_quoting, strict=True)
-        width, suspects = len(self._header.names), {self._header.names[0], "", _END_OF_FILE}
+        width, suspects = len(self._header.names), self._suspects
         cells: list[str] = []
         numbers: list[int] = []
         try:
@@ -93,19 +134,19 @@ class DelimitedReader:
                 elif self._holds_data(row, number):
                     cells += (row + [""] * width)[:width]
                     numbers.append(number)
-                    size += max(0, width - len(row))
                 number = first + parser.line_num
-                if size > _BLOCK_CHARACTERS:
-                    if numbers:
-                        yield cells, numbers
-                    cells, numbers, size, delimiters = [], [], 0, 0
+                size += width + sum(map(len, row))
+                if size > _PASSAGE_CHARACTERS and numbers:
+                    yield _Rows.of(cells, numbers, places)
+                    cells, numbers, size = [], [], 0
         except csv.Error as error:
             raise HiernnError(
                 f"{self._file.path}, line {number} has a quote that is not closed where its cell ends "
                 f"({error}). If quotes are plain text in this file, set data.quoting=false."
             ) from None
         if numbers:
-            yield cells, numbers
+            yield _Rows.of(cells, numbers, places)
+        return number
 
     def _holds_data(self, row: list[str], number: int) -> bool:
         """False for an empty row and for a repeated header. A row of the wrong width is refused."""

@@ -42,20 +42,23 @@ class TextFile:
         with self._open(newline="") as text:
             yield from map(self._unmixed, iter(lambda: text.read(size), ""))
 
-    def stretches(self) -> Iterator[list[str]]:
-        """Its lines, many at a time, each ending in a plain newline whatever the file uses."""
+    def passages(self, size: int = _PIECE) -> Iterator[str]:
+        """Whole lines, about `size` characters at a time. Each ends in a plain newline, or the file."""
         number = 0
         with self._open(newline=None) as text:
-            while piece := self._unmixed(text.read(_PIECE)):
-                lines = io.StringIO(piece).readlines()
-                number += len(lines)
+            while piece := self._unmixed(text.read(size)):
                 if not piece.endswith("\n"):
-                    lines[-1] += self._unmixed(text.readline(MOST_RECORD_CHARACTERS))
-                self.characters_read += max(len(piece), len(lines[-1]))
-                refuse_if_long(len(lines[-1]), f"{self.path}, line {number}")
+                    piece += self._unmixed(text.readline(MOST_RECORD_CHARACTERS))
+                self.characters_read += len(piece)
+                number += piece.count("\n", 0, -1) + 1
+                last_line = len(piece) - piece.rfind("\n", 0, -1) - 1
+                refuse_if_long(last_line, f"{self.path}, line {number}")
                 # Files that were joined together have a byte order mark at each seam.
-                has_marks = "\ufeff" in piece
-                yield [line.removeprefix("\ufeff") for line in lines] if has_marks else lines
+                yield piece.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+    def stretches(self) -> Iterator[list[str]]:
+        """Its lines, many at a time."""
+        return map(lines_of, self.passages())
 
     def lines(self) -> Iterator[str]:
         return chain.from_iterable(self.stretches())
@@ -63,12 +66,13 @@ class TextFile:
     @cached_property
     def head(self) -> list[str]:
         """Its first lines, to tell its layout by. One that is too long to be a row is cut short."""
-        return [line[:MOST_ROW_CELLS] for line in next(self.stretches(), [])[:_HEAD_LINES]]
+        lines = lines_of(next(self.passages(), ""))[:_HEAD_LINES]
+        return [line[:MOST_ROW_CELLS] for line in lines]
 
     def text(self) -> str:
         """All of it, as one record."""
         pieces, size = [], 0
-        for piece in map("".join, self.stretches()):
+        for piece in self.passages():
             pieces.append(piece)
             refuse_if_long(size := size + len(piece), f"{self.path}, which is read whole,")
         return "".join(pieces)
@@ -97,6 +101,13 @@ class TextFile:
         number += piece.partition("\ufffd")[0].count("\n")
         where = f"{self.path}, line {number}"
         return HiernnError(f"{where} is not valid {encoding}. Mend it, or set data.encoding.")
+
+
+def lines_of(passage: str) -> list[str]:
+    """Only a newline ends a line. `str.splitlines` knows several other marks."""
+    # StringIO would take four bytes for each character of a huge line.
+    start = passage.rfind("\n", 0, -1) + 1
+    return io.StringIO(passage[:start]).readlines() + [passage[start:]] * bool(passage)
 
 
 def _guess_encoding(piece: bytes, rest: IO[bytes], path: Path, journal: Journal) -> str | None:

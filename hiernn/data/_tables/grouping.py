@@ -5,12 +5,14 @@ samples is then grouped in memory, where that is much cheaper.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from hiernn.data._alongside import for_each, mapped
 from hiernn.data._blocks import (
     EVENT_TIME,
     ORIGIN,
@@ -25,7 +27,7 @@ from hiernn.data._blocks import (
 )
 from hiernn.data._tables.keys import LevelKey
 from hiernn.data._tables.side_tables import common_schema
-from hiernn.data._tables.sorting import by_sample
+from hiernn.data._tables.sorting import by_sample, run_starts
 from hiernn.data._tables.spool import Spool
 from hiernn.data._tables.time_columns import TimeColumns
 from hiernn.data._tables.timing import Timing
@@ -62,23 +64,29 @@ class Grouping:
     def nest(self, rows: Iterable[Block], kept: Sequence[str], scratch: Path) -> Iterator[Block]:
         """Blocks of samples in order of first appearance, with the fields `kept` and the samples' ids."""
         spool = Spool(scratch)
-        for block in rows:
+
+        def survey(block: Block) -> None:
             for name in self._timed:
                 self._times.survey(self._scalars(block, name))
             spool.append(block)
+
+        for_each(rows, survey)
         if not spool.schemas:
             return
         if self._order:
             self._timing.settle(lambda name: (self._seconds(block, name) for block in spool.peek()))
+        # Threads share the formats, so all of those are settled first.
+        formats = {name: self._times.format(name) for name in self._timed}
         for key in self._levels:
-            if key.unit and self._times.format(key.column).unit == "plain":
+            if key.unit and formats[key.column].unit == "plain":
                 self._journal.note(f"column of plain numbers, '{key.column}', read as seconds")
         schema = common_schema(spool.schemas, "The table")
         types = pa.schema(
             field for field in schema if field.name.removeprefix(ORIGIN) in ("", *kept)
         )
         order = [f"o{index}" for index in range(len(self._order))]
-        for block in _whole_samples(by_sample(self._keyed(spool, types), order, scratch)):
+        keyed = mapped(partial(self._keyed, types=types), spool)
+        for block in by_sample(keyed, order, spool.nbytes, scratch):
             yield self._nest_sorted(block, types)
 
     def _scalars(self, block: Block, name: str) -> Column:
@@ -87,28 +95,25 @@ class Grouping:
             column.fail(0, "holds lists, so it cannot group or order rows")
         return column
 
-    def _keyed(self, spool: Spool, types: pa.Schema) -> Iterator[Block]:
+    def _keyed(self, block: Block, types: pa.Schema) -> Block:
         """Rows with their sort keys, under names that are safe in SQL."""
-        done = 0
-        for block in spool:
-            times = {name: self._seconds(block, name) for name in self._timed}
-            columns = {
-                f"c{index}": block[field.name].cast(field.type) for index, field in enumerate(types)
-            }
-            columns |= {f"o{index}": times[name] for index, name in enumerate(self._order)}
-            if self._order:
-                columns["t"] = self._timing.events(times)
-            for index, level in enumerate(self._levels):
-                if level.count:
-                    columns[f"k{index}"] = self._buckets(level, times[level.column])
-                elif level.column in self._fallbacks:
-                    columns[f"k{index}"] = times[level.column]
-                else:
-                    columns[f"k{index}"] = as_keys(self._scalars(block, level.column))
-            if self._by_file:
-                columns["id"], columns["k0"] = columns["k0"], file_numbers(to_numpy(block[ORIGIN]))
-            yield pa.record_batch({**columns, "n": done + np.arange(len(block))})
-            done += len(block)
+        times = {name: self._seconds(block, name) for name in self._timed}
+        columns = {
+            f"c{index}": block[field.name].cast(field.type) for index, field in enumerate(types)
+        }
+        columns |= {f"o{index}": times[name] for index, name in enumerate(self._order)}
+        if self._order:
+            columns["t"] = self._timing.events(times)
+        for index, level in enumerate(self._levels):
+            if level.count:
+                columns[f"k{index}"] = self._buckets(level, times[level.column])
+            elif level.column in self._fallbacks:
+                columns[f"k{index}"] = times[level.column]
+            else:
+                columns[f"k{index}"] = as_keys(self._scalars(block, level.column))
+        if self._by_file:
+            columns["id"], columns["k0"] = columns["k0"], file_numbers(to_numpy(block[ORIGIN]))
+        return pa.record_batch(columns)
 
     def _buckets(self, level: LevelKey, seconds: np.ndarray) -> np.ndarray:
         """Static rows, whose time is minus infinity, have a bucket of their own."""
@@ -125,7 +130,7 @@ class Grouping:
         return seconds
 
     def _nest_sorted(self, rows: Block, types: pa.Schema) -> Block:
-        starts = [_run_starts(to_numpy(rows["sample"]))]
+        starts = [run_starts(to_numpy(rows["sample"]))]
         if self._order:
             origins = rows[f"c{types.get_field_index(ORIGIN)}"]
             self._timing.check_order(rows["t"], rows["sample"], origins)
@@ -134,7 +139,7 @@ class Grouping:
             firsts = _first_of_kin(owners_of(starts[-1]), rows[f"k{depth}"])
             order = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
             rows = rows.take(order)
-            starts.append(_run_starts(firsts[order]))
+            starts.append(run_starts(firsts[order]))
         lengths = [np.diff(np.searchsorted(inner, outer)) for outer, inner in pairwise(starts)]
         lengths.append(np.diff(starts[-1]))
         columns = {
@@ -153,20 +158,3 @@ def _first_of_kin(parents: np.ndarray, keys: pa.Array) -> np.ndarray:
     codes = to_numpy(keys.dictionary_encode().indices)
     _, firsts, kin = np.unique(parents * len(codes) + codes, return_index=True, return_inverse=True)
     return firsts[kin]
-
-
-def _run_starts(groups: np.ndarray) -> np.ndarray:
-    """Where each run of equal values starts, and then where the last one ends."""
-    return np.concatenate([[0], np.flatnonzero(np.diff(groups)) + 1, [len(groups)]])
-
-
-def _whole_samples(blocks: Iterable[Block]) -> Iterator[Block]:
-    """The same rows, cut between samples only."""
-    unfinished: list[Block] = []
-    for block in blocks:
-        if last_start := _run_starts(to_numpy(block["sample"]))[-2]:
-            yield pa.concat_batches([*unfinished, block[:last_start]])
-            unfinished = []
-        unfinished.append(block[last_start:])
-    if unfinished:
-        yield pa.concat_batches(unfinished)

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,22 +18,23 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{uuid.uuid4().hex}.spool"
         self._held: list[Block] = []
-        self._sizes: list[int] = []
-        self._bytes = 0
+        self._ends: list[int] = []
+        self.nbytes = 0
         self.schemas: set[pa.Schema] = set()
 
     def append(self, block: Block) -> None:
         self.schemas.add(block.schema)
-        self._bytes += block.get_total_buffer_size()
-        if self._bytes <= _HELD_BYTES:
+        self.nbytes += block.get_total_buffer_size()
+        if self.nbytes <= _HELD_BYTES:
             self._held.append(block)
             return
         # Each has a stream of its own, since their types may differ.
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, block.schema) as writer:
+        with (
+            pa.OSFile(str(self._path), "ab") as file,
+            pa.ipc.new_stream(file, block.schema) as writer,
+        ):
             writer.write_batch(block)
-        with self._path.open("ab") as file:
-            self._sizes.append(file.write(sink.getvalue()))
+        self._ends.append(self._path.stat().st_size)
 
     def __iter__(self) -> Iterator[Block]:
         yield from self.peek()
@@ -41,8 +43,8 @@ class Spool:
     def peek(self) -> Iterator[Block]:
         """The blocks, which stay to be read again."""
         yield from self._held
-        if not self._sizes:
+        if not self._ends:
             return
-        with self._path.open("rb") as file:
-            for size in self._sizes:
-                yield pa.ipc.open_stream(file.read(size)).read_next_batch()
+        with pa.OSFile(str(self._path)) as file:
+            for start, end in pairwise([0, *self._ends]):
+                yield pa.ipc.open_stream(file.read_buffer(end - start)).read_next_batch()

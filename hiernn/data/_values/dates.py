@@ -75,15 +75,24 @@ class Readings(NamedTuple):
     zones: Callable[[], pa.Array] | None
 
 
-def read_dates(cells: pa.Array, zone: str | None = None) -> Readings:
-    """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC."""
+def read_iso_dates(cells: pa.Array, zone: str | None) -> Readings | None:
+    """None unless all of the cells are such dates, and either all of them name a zone or none does."""
     count = len(cells)
     for kind, options in _ISO.items():
         with suppress(pa.ArrowInvalid):
+            _CAST.call([cells[:1]], options)  # A cast that fails writes a message for every cell.
             seconds = temporal_seconds(_CAST.call([cells], options))
             by_order = dict.fromkeys(ORDERS, seconds if kind.tz else local_to_utc(seconds, zone))
             named = partial(_iso_zones, cells) if kind.tz else None
             return Readings(by_order, np.ones(count, bool), np.zeros(count, bool), named)
+    return None
+
+
+def read_dates(cells: pa.Array, zone: str | None = None) -> Readings:
+    """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC."""
+    if iso := read_iso_dates(cells, zone):
+        return iso
+    count = len(cells)
     seconds, zones = np.full((len(ORDERS), count), np.nan), np.full(count, "", object)
     is_date, is_period, unread = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
     for pattern in (*_DURATIONS, *_DATES):

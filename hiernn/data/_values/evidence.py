@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import UNTYPED, Journal, is_text, to_numpy
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._values.dates import read_dates, read_iso_dates
 from hiernn.data._values.missing import AMONG_NUMBERS, USUAL, without_missing
 from hiernn.data._values.names import TRUTHS, NameFormat
 from hiernn.data._values.numbers import PATTERNS, DecimalMark, NumberFormat, undecorated
@@ -52,35 +53,45 @@ class Evidence:
         self._times = TimeEvidence(name, settings, journal.warn)
 
     def update(self, values: pa.Array) -> None:
-        usual = USUAL if values.type == UNTYPED else ()
-        values = without_missing(values, self._missing or usual).drop_null()
-        if not len(values):
+        """Text may come dictionary-encoded."""
+        counts = None
+        if is_text(values) or isinstance(values, pa.DictionaryArray):
+            encoded = values.dictionary_encode()
+            values, counts = encoded.dictionary, np.bincount(to_numpy(encoded.indices.drop_null()))
+        values = without_missing(values, self._missing or (USUAL if values.type == UNTYPED else ()))
+        if counts is not None and values.null_count:
+            counts = counts[to_numpy(values.is_valid())]
+        if not len(values := values.drop_null()):
             return
         self.types.add(values.type)
-        self.present += len(values)
+        self.present += len(values) if counts is None else int(counts.sum())
         if pa.types.is_temporal(values.type):
             self._times.update_temporal(values)
             return
         if len(self.distinct) < _DISTINCT_COUNTED:
             self.distinct.update(values.unique()[:_DISTINCT_COUNTED].to_pylist())
-        if is_text(values):
-            self._update_text(*pc.value_counts(values).flatten())
+        if counts is not None:
+            self._update_text(values, counts)
             return
         numbers = to_numpy(values)
         self._times.update_numbers(numbers)
         if numbers.dtype.kind == "f":
             self.has_fractional_float |= bool((numbers != np.floor(numbers)).any())
 
-    def _update_text(self, distinct: pa.Array, counts: pa.Array) -> None:
+    def _update_text(self, distinct: pa.Array, counts: np.ndarray) -> None:
         breaks = count_word_breaks(distinct)
-        self.word_breaks += int(breaks @ to_numpy(counts))
-        self.phrases += int((breaks > 0) @ to_numpy(counts))
+        self.word_breaks += int(breaks @ counts)
+        self.phrases += int((breaks > 0) @ counts)
         self._literal.update(distinct.filter(pc.is_in(distinct, pa.array(USUAL))).to_pylist())
         self._are_whole = self._are_whole and bool(_matches(distinct, _WHOLE).all())
         self._are_truths = self._are_truths and self.distinct <= {*TRUTHS, "true", "false"}
 
         cells = without_missing(distinct, self._missing or AMONG_NUMBERS).drop_null()
         self.texts += len(cells)
+        # No number looks like an ISO date.
+        if len(cells) and (iso := read_iso_dates(cells, self._settings.timezone)):
+            self._times.update_text(iso)
+            return
         cells = cells.filter(pc.less_equal(pc.binary_length(cells), _LONGEST_NUMBER_OR_TIME))
         bare = undecorated(cells)
         by_mark = {mark: _matches(bare, pattern) for mark, pattern in PATTERNS.items()}
@@ -91,7 +102,7 @@ class Evidence:
             with suppress(pa.ArrowInvalid):  # No count since 1970 has a comma or a space in it.
                 self._times.update_numbers(to_numpy(numbers.cast(pa.float64())))
         if len(numbers) < len(cells):
-            self._times.update_text(cells)
+            self._times.update_text(read_dates(cells, self._settings.timezone))
 
     @property
     def some_texts(self) -> list[str]:

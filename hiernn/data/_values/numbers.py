@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, is_text, to_numpy
+from hiernn.data._blocks import Column, is_text, text_bytes, to_numpy
 from hiernn.data._plain import Plain
 from hiernn.data._values.missing import AMONG_NUMBERS, Spellings, missing_numbers, without_missing
 
@@ -72,6 +72,10 @@ class NumberFormat(Plain):
 
 def undecorated(cells: pa.Array) -> pa.Array:
     """Without currency signs. Wide digits, and the other ways of writing a minus, are made plain."""
+    written = text_bytes(cells)
+    is_bare = written.isascii() and b"$" not in written and b"(" not in written
+    if is_bare and not pc.ends_with(cells, "-").true_count:
+        return cells
     if (is_wide := pc.match_substring_regex(cells, _WIDE_DIGIT)).true_count:
         cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
     if not pc.match_substring_regex(cells, rf"{_CURRENCY}|^\(|\x{{2212}}|\d-$").true_count:

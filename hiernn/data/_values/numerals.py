@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import is_text, to_numpy
+from hiernn.data._blocks import Column, is_text, to_numpy
 from hiernn.data._values.guess import Guess
 from hiernn.data._values.missing import AMONG_NUMBERS, Spellings, without_missing
 from hiernn.data._values.numbers import PATTERNS, undecorated
@@ -46,13 +46,13 @@ class Numerals:
         self.rises = self.falls = 0
         self._kept: list[np.ndarray] = [np.zeros(0)]
 
-    def update(self, values: pa.Array, sizes: np.ndarray) -> None:
+    def update(self, column: Column, sizes: np.ndarray) -> None:
         """`sizes` says how many of the values each sample has."""
-        values = without_missing(values, self._missing)
-        self.are_floats &= not values.null_count
-        if is_text(values):
-            numbers = self._from_text(values)
+        if is_text(column.values):
+            numbers = self._from_text(column.encoded)
         else:
+            values = without_missing(column.values, self._missing)
+            self.are_floats &= not values.null_count
             numbers = to_numpy(values.cast(pa.float64(), safe=False))
             self.are_floats &= pa.types.is_floating(values.type)
             self.has_fractions |= bool((np.floor(numbers) < numbers).any())
@@ -65,9 +65,11 @@ class Numerals:
             # A table repeats a value down its rows, so a run of one value counts once.
             self._kept.append(numbers[steps != 0])
 
-    def _from_text(self, cells: pa.Array) -> np.ndarray:
-        encoded = cells.dictionary_encode()
-        texts, codes = encoded.dictionary, to_numpy(encoded.indices.fill_null(-1))
+    def _from_text(self, cells: pa.DictionaryArray) -> np.ndarray:
+        known = without_missing(cells.dictionary, self._missing).dictionary_encode()
+        texts, places = known.dictionary, known.indices.take(cells.indices)
+        codes = to_numpy(places.fill_null(-1))
+        self.are_floats &= not places.null_count
         is_plain = pc.match_substring_regex(texts, r"^-?\d{1,30}(\.\d+)?$")
         is_whole = to_numpy(pc.match_substring_regex(texts, r"^[-+]?\d+(\.0)?$"))
         is_number = to_numpy(pc.match_substring_regex(undecorated(texts), _ANY_NUMBER))

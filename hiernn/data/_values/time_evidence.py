@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._values.dates import read_dates
+from hiernn.data._values.dates import Readings
 from hiernn.data._values.days import ORDERS, DateOrder
 from hiernn.data._values.times import (
     DIGITS,
@@ -47,9 +47,8 @@ class TimeEvidence:
     def update_numbers(self, numbers: np.ndarray) -> None:
         self._units.add(shown_unit(numbers))
 
-    def update_text(self, cells: pa.Array) -> None:
-        readings = read_dates(cells, self._settings.timezone)
-        is_time = np.zeros(len(cells), bool)
+    def update_text(self, readings: Readings) -> None:
+        is_time = np.zeros_like(readings.is_date)
         for order, seconds in readings.seconds.items():
             is_read = ~np.isnan(seconds)
             is_time |= is_read

@@ -8,7 +8,14 @@ import pyarrow as pa
 
 from hiernn.data._blocks import Column, is_text, to_numpy
 from hiernn.data._plain import Plain
-from hiernn.data._values.dates import PER_SECOND, Readings, in_seconds, read_dates, temporal_seconds
+from hiernn.data._values.dates import (
+    PER_SECOND,
+    Readings,
+    in_seconds,
+    read_dates,
+    read_iso_dates,
+    temporal_seconds,
+)
 from hiernn.data._values.days import DateOrder
 from hiernn.data._values.missing import without_missing
 from hiernn.data._values.numbers import NumberFormat
@@ -116,12 +123,13 @@ class TimeFormat(Plain):
         return local_to_utc(seconds, self.zone) if nature == "dates" and not zone else seconds
 
     def _from_text(self, column: Column) -> np.ndarray:
-        cells = without_missing(column.values, self.numbers.missing)
-        places = None
-        if len(cells) > _FEW or cells.null_count:  # Each distinct cell is read only once.
-            encoded = cells.dictionary_encode()
-            cells, places = encoded.dictionary, to_numpy(encoded.indices.fill_null(-1))
-        readings = read_dates(cells, self.zone)
+        cells, places = without_missing(column.values, self.numbers.missing), None
+        readings = None if cells.null_count else read_iso_dates(cells, self.zone)
+        if readings is None or readings.zones:
+            if len(cells) > _FEW or cells.null_count:  # Each distinct cell is read only once.
+                encoded = cells.dictionary_encode()
+                cells, places = encoded.dictionary, to_numpy(encoded.indices.fill_null(-1))
+            readings = read_dates(cells, self.zone)
         seconds = readings.seconds[self.order or "dmy"]
         for is_bad, reason in self._faults(readings):
             if np.count_nonzero(is_bad):

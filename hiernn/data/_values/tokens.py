@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn._plugins import import_extra
-from hiernn.data._blocks import is_text, lengths_of, sum_within, to_numpy
+from hiernn.data._blocks import is_text, lengths_of, sum_within, text_bytes, to_numpy
 from hiernn.data._plain import Plain
 from hiernn.data._values import segmentation, segmentation_format1
 from hiernn.data._values.missing import Spellings, without_missing
+from hiernn.ragged import offsets_of
 
 Step = Literal["lines", "sentences", "words", "characters"]
 _Split = Callable[[list[str]], Iterable[Sequence[str]]]  # It gives the pieces of each text.
@@ -100,6 +101,10 @@ class TextFormat(Plain):
 def count_word_breaks(texts: pa.Array) -> np.ndarray:
     """How often one word ends and another begins, in the opening of each text."""
     openings = pc.utf8_slice_codeunits(texts, 0, _OPENING)
+    written = text_bytes(openings)
+    if written.isascii() and not any(gap in written for gap in (b"  ", b"\t", b"\n", b"\f", b"\r")):
+        spaces = np.flatnonzero(np.frombuffer(written, np.uint8) == ord(" "))
+        return np.diff(np.searchsorted(spaces, offsets_of(to_numpy(pc.binary_length(openings)))))
     breaks = to_numpy(pc.count_substring_regex(openings, r"[\s\pZ]+")).astype(np.int64)
     is_unspaced = to_numpy(pc.match_substring_regex(openings, segmentation.UNSPACED))
     breaks[is_unspaced] = [
