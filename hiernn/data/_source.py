@@ -19,7 +19,9 @@ from hiernn.data._tables.overlaps import without_overlaps
 from hiernn.data._tables.rows import Rows
 from hiernn.data._tables.spool import Spool
 from hiernn.data._values.instants import Clock, Coverage
+from hiernn.data._values.names import NameFormat
 from hiernn.data._values.times import TimeFormat
+from hiernn.data._values.tokens import TextFormat
 from hiernn.data._values.zones import UTC
 from hiernn.errors import HiernnError
 
@@ -44,8 +46,10 @@ class SurveyedSource:
         self.assembly = assembly = Assembly(source, settings, fields, trained, self.journal)
         sparse = set(settings.targets) - set(inputs)
         rows = Rows(assembly.row_fields, len(assembly.levels), tuple(settings.missing), sparse)
+        is_training = isinstance(schema, Purpose)
+        of_names = _columns_of_names(schema) - {*settings.targets, settings.split_by, *asked}
         self.survey = Survey(
-            fields, settings, rows, self.journal, is_training=isinstance(schema, Purpose)
+            fields, settings, rows, self.journal, is_training=is_training, of_names=of_names
         )
         self.coverage = Coverage() if _is_read_as_histories(schema, settings, assembly) else None
         blocks = assembly.samples(scratch, shares_histories=self.coverage is not None)
@@ -101,6 +105,16 @@ class SurveyedSource:
             return
         if len(times := Column.of(block, EVENT_TIME, self.journal).leaves().values.drop_null()):
             self.coverage = self.coverage.including(to_numpy(times), self.assembly.event_format)
+
+
+def _columns_of_names(schema: Schema | Purpose) -> set[str]:
+    """The inputs that no field of a model reads as a number or a time."""
+    names, others = set(), set()
+    for field in schema.fields if isinstance(schema, Schema) else ():
+        for column in field.columns:
+            is_name = column == field.name and isinstance(field.format, NameFormat | TextFormat)
+            (names if is_name else others).add(column)
+    return names - others
 
 
 def _is_read_as_histories(

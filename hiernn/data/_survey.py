@@ -1,7 +1,7 @@
 """One pass over a source's samples, to learn each field's shape and gather evidence of its type."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -50,7 +50,7 @@ class FieldSurvey:
         depth: how many lists its values lie in.
         widths, width_examples: the sizes of its innermost lists, and a place that has each size.
         length_ranges: by depth, its shortest and its longest list.
-        variations: by depth, if it is a column of a long table.
+        variations: by depth, if it is a column of a long table whose depth is yet to be found.
         numerals: what its numbers show, if its kind is to be guessed.
         unopened: if its cells are lists, the survey of them as text.
     """
@@ -87,6 +87,9 @@ class FieldSurvey:
 class Survey:
     """Show it every block with `update`.
 
+    Args:
+        of_names: the columns that a model reads only as names or text.
+
     Attributes:
         is_training: the source is the one that a schema is inferred from.
         are_amounts: for an input that the task needs to be numbers, or not to be, which it is.
@@ -102,7 +105,9 @@ class Survey:
         journal: Journal,
         *,
         is_training: bool = False,
+        of_names: Collection[str] = (),
     ) -> None:
+        self._of_names = of_names
         self.settings, self.rows, self.journal = settings, rows, journal
         self.is_training = is_training
         self.tokenizer: str | None = None  # Text fields take that of `model.pretrained`.
@@ -140,7 +145,7 @@ class Survey:
     def _fresh(self, name: str, unopened: FieldSurvey | None = None) -> FieldSurvey:
         is_guessed = self.is_training and name in self.settings.inputs
         numerals = Numerals(tuple(self.settings.missing)) if is_guessed else None
-        evidence = Evidence(name, self.settings, self.journal)
+        evidence = Evidence(name, self.settings, self.journal, holds_names=name in self._of_names)
         return FieldSurvey(name, evidence, numerals=numerals, unopened=unopened)
 
     def _survey(self, block: Block, names: list[str]) -> None:
@@ -197,7 +202,7 @@ class Survey:
         row_depth = self.rows.depth if survey.name in self.rows.fields else 0
         if column.depth > row_depth:
             _survey_widths(survey, column)
-        elif row_depth:
+        elif row_depth and (self.is_training or survey.name == self.settings.split_by):
             self._survey_rows(survey, column)
 
     def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:

@@ -23,6 +23,8 @@ _Numbered = tuple[int, Mapping[str, Any]]
 
 _BLOCK_VALUES = 250_000
 _RECORDS_PEEKED = 100
+_FIRST_SHORT_RECORDS = 1_000
+_SHORT_TEXT = 200
 _NULL = type(None)
 _PLAIN_TYPES: dict[tuple[type, int], pa.DataType] = {
     (kind, depth): reduce(lambda inner, _: pa.list_(inner), range(depth), leaf)
@@ -45,21 +47,27 @@ class RecordReader:
     records: Callable[[], Iterable[tuple[int, Any]]]
     journal: Journal
     characters_read: Callable[[], int] = lambda: 0
+    _are_short: bool = True  # The first records are like the rows of a table.
 
     def fields(self) -> list[str]:
         return self._fields
 
     @cached_property
     def _fields(self) -> list[str]:
-        records = (record for _, record in islice(self._checked(), _RECORDS_PEEKED))
-        return list(dict.fromkeys(chain.from_iterable(map(_paths, records))))
+        found: dict[str, None] = {}
+        for _, record in islice(self._checked(), _RECORDS_PEEKED):
+            is_short = all(map(_is_short, record.values()))
+            self._are_short &= is_short
+            if not (is_short and record.keys() <= found.keys()):
+                found |= dict.fromkeys(_paths(record))
+        return list(found)
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         base = self.journal.open(self.name, self.unit)
         records = self._checked()
         fields = self.fields()
         paths = {name: find(name, fields, self.name) or name for name in names}
-        count = 1
+        count = _FIRST_SHORT_RECORDS if self._are_short else 1
         while numbered := list(self._within_a_block(islice(records, count))):
             origins = pa.array([base + number for number, _ in numbered], pa.int64())
             columns = {}
@@ -96,6 +104,10 @@ class RecordReader:
             return _follow(record, path)
         where = f"{self.name}, {self.unit} {number}"
         return _follow(record, require(path, list(dict.fromkeys(_paths(record))), where))
+
+
+def _is_short(value: object) -> bool:
+    return len(value) < _SHORT_TEXT if isinstance(value, str) else type(value) in _SCALARS
 
 
 def _follow(node: Any, path: str) -> Any:

@@ -27,6 +27,8 @@ def events_before(block: Block, limits: np.ndarray) -> Block:
     if not times.depth:  # No sample here has any events.
         return block
     is_kept = to_numpy(times.values) < np.repeat(limits, descendants(times.lengths))
+    if is_kept.all() and all(level.all() for level in times.lengths):
+        return block
     lengths = [sum_within(is_kept, times.lengths[-1])]
     for level in reversed(times.lengths[:-1]):
         is_left = lengths[0] > 0
@@ -42,7 +44,8 @@ def events_before(block: Block, limits: np.ndarray) -> Block:
 
 def with_cutoffs(histories: Block, rows: Block, counts: np.ndarray) -> Block:
     """`rows` has `counts` rows for each history, each with a cutoff. A history with none is left out."""
-    histories, counts = histories.filter(counts > 0), counts[counts > 0]
+    if not counts.all():
+        histories, counts = histories.filter(counts > 0), counts[counts > 0]
     firsts = offsets_of(counts)[:-1]
     last_cutoffs = np.maximum.reduceat(to_numpy(rows[CUTOFF]), firsts)
     listed = nest(rows.to_struct_array(), [counts])

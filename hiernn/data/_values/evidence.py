@@ -33,9 +33,15 @@ class Evidence:
 
     A model's format settles every doubt. It gives way only to a `data.*` key, or to values that
     it cannot read at all, which show that their file is written another way.
+
+    Args:
+        holds_names: a model reads its values as names or text, so no number or time is looked for.
     """
 
-    def __init__(self, name: str, settings: ReadingSettings, journal: Journal) -> None:
+    def __init__(
+        self, name: str, settings: ReadingSettings, journal: Journal, *, holds_names: bool = False
+    ) -> None:
+        self._holds_names = holds_names
         self._name, self._settings, self._journal = name, settings, journal
         self._missing = tuple(settings.missing)
         self.types: set[pa.DataType] = set()
@@ -79,6 +85,10 @@ class Evidence:
             self.has_fractional_float |= bool((numbers != np.floor(numbers)).any())
 
     def _update_text(self, distinct: pa.Array, counts: np.ndarray) -> None:
+        cells = without_missing(distinct, self._missing or AMONG_NUMBERS).drop_null()
+        self.texts += len(cells)
+        if self._holds_names:
+            return
         breaks = count_word_breaks(distinct)
         self.word_breaks += int(breaks @ counts)
         self.phrases += int((breaks > 0) @ counts)
@@ -86,8 +96,6 @@ class Evidence:
         self._are_whole = self._are_whole and bool(_matches(distinct, _WHOLE).all())
         self._are_truths = self._are_truths and self.distinct <= {*TRUTHS, "true", "false"}
 
-        cells = without_missing(distinct, self._missing or AMONG_NUMBERS).drop_null()
-        self.texts += len(cells)
         # No number looks like an ISO date.
         if len(cells) and (iso := read_iso_dates(cells, self._settings.timezone)):
             self._times.update_text(iso)
