@@ -22,6 +22,15 @@ def acting_as_rank(rank: int) -> Iterator[None]:
         state["rank"] = before
 
 
+def stop_polling_for_sigterm(trainer: Trainer) -> None:
+    """Before each step, Lightning's ranks agree on whether one came. That makes a GPU's host wait."""
+    vars(trainer.fit_loop.epoch_loop)["_broadcast_sigterm_tensor"] = _do_nothing
+
+
+def _do_nothing() -> None:
+    pass
+
+
 def batches_done(trainer: Trainer) -> int:
     """How many training batches of the current epoch are finished."""
     return trainer.fit_loop.epoch_loop.batch_progress.current.completed

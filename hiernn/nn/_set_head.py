@@ -4,6 +4,8 @@ A class that the sample has not had gets the RNN's *taste* for it: the product o
 class's vector. A *repeat* gets its logit from a small network instead, which reads how often and
 how lately the class came. No array here has a cell for every target and class.
 
+Indices are worked out on the host and then sent, so that a GPU never has to report a size.
+
 Axes: targets, classes, repeats, features.
 """
 
@@ -18,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.errors import HiernnError
-from hiernn.ragged import Batch, Repeats
+from hiernn.ragged import Batch, Repeats, on_host, send
 
 _VECTOR_SIZE = 32
 _HIDDEN_SIZE = 32
@@ -97,9 +99,10 @@ class SetHead(nn.Module):
 
     def _look_up(self, classes: Tensor) -> tuple[Tensor, ...]:
         """The parts of each class's row, and its popularity against the usual."""
-        distinct, index = classes.unique(return_inverse=True)
+        found = on_host(classes).unique(return_inverse=True)
+        distinct, index = (send(part, self.prior.device) for part in found)
         rows = self.table(distinct).index_select(0, index)
-        popularity = (self.prior[classes, None] - self._usual_prior).to(rows.dtype)
+        popularity = (self.prior[distinct][index, None] - self._usual_prior).to(rows.dtype)
         return *rows.split([_VECTOR_SIZE, 1, 1], 1), popularity
 
 
@@ -128,8 +131,13 @@ class SetScores:
 
     def __getitem__(self, index: int | slice | Tensor) -> Self:
         """The scores of some targets."""
-        chosen = torch.arange(len(self), device=self.device)[index].view(-1)
-        return replace(self, queries=self.queries[chosen], rows=self.rows[chosen.cpu()])
+        chosen = torch.arange(len(self))[
+            on_host(index) if isinstance(index, Tensor) else index
+        ].view(-1)
+        return replace(self, queries=self.queries[self.sent(chosen)], rows=self.rows[chosen])
+
+    def sent(self, tensor: Tensor) -> Tensor:
+        return send(tensor, self.device)
 
     @property
     def device(self) -> torch.device:
@@ -156,24 +164,25 @@ class SetScores:
     def repeats(self) -> ScoredRepeats:
         rows = self.rows if self.head.reads_history else self.rows[:0]
         described = self.history.described(rows.numpy())
-        targets, classes, features = (torch.from_numpy(part).to(self.device) for part in described)
+        targets, classes, features = (self.sent(torch.from_numpy(part)) for part in described)
         logits = self.head.repeat_logits(self.queries, targets, classes, features)
         return ScoredRepeats(targets, classes, logits)
 
     def find(self, targets: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
-        """Which of some pairs of a target and a class are repeats, and the places of those."""
-        keys = self.repeats.targets * self.outputs + self.repeats.classes
-        return places_in(keys, targets * self.outputs + classes)
+        """On the host: which of some pairs of a target and a class are repeats, and their places."""
+        keys = on_host(self.repeats.targets) * self.outputs + on_host(self.repeats.classes)
+        return places_in(keys, on_host(targets) * self.outputs + on_host(classes))
 
     def of_pairs(self, targets: Tensor, classes: Tensor) -> Tensor:
         vectors, constants = self.head.of_new(classes)
-        logits = (self.tastes.index_select(0, targets) * vectors).sum(1) + constants
+        logits = (self.tastes.index_select(0, self.sent(targets)) * vectors).sum(1) + constants
         is_repeat, places = self.find(targets, classes)
-        return logits.index_put((is_repeat,), self.repeats.logits[places].to(logits.dtype))
+        repeated = self.repeats.logits[self.sent(places)].to(logits.dtype)
+        return logits.index_copy(0, self.sent(is_repeat.nonzero()[:, 0]), repeated)
 
     def at(self, classes: Tensor) -> Tensor:
         """The logits of some (targets, n) classes."""
-        targets = torch.arange(len(self), device=self.device).repeat_interleave(classes.shape[1])
+        targets = torch.arange(len(self)).repeat_interleave(classes.shape[1])
         return self.of_pairs(targets, classes.flatten()).view(classes.shape)
 
     def as_new(self, classes: Tensor) -> Tensor:
@@ -187,7 +196,7 @@ class SetScores:
         bounds = list(pairwise(torch.searchsorted(repeats.targets, starts).tolist()))
         for first in range(0, self.outputs, BLOCK_CLASSES):
             stop = min(first + BLOCK_CLASSES, self.outputs)
-            vectors, constants = self.head.of_new(torch.arange(first, stop, device=self.device))
+            vectors, constants = self.head.of_new(torch.arange(first, stop))
             for start, own in zip(range(0, len(self), BLOCK_TARGETS), bounds, strict=True):
                 rows = slice(start, start + BLOCK_TARGETS)
                 logits = functional.linear(self.tastes[rows], vectors, constants)

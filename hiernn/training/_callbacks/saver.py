@@ -15,12 +15,12 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.types import STEP_OUTPUT
 
-from hiernn._lightning import saved_batches_done, set_saved_position
+from hiernn._lightning import saved_batches_done, set_saved_position, stop_polling_for_sigterm
 from hiernn._signals import handling, stop_signals
 from hiernn.errors import Interrupted
 from hiernn.ragged import Batch
 
-# Ranks on GPUs agree on whether to save only this often, because agreeing makes them wait.
+# Ranks on GPUs agree on whether to save only this often, since their steps are short.
 _STEPS_BETWEEN_POLLS = 20
 
 
@@ -33,10 +33,16 @@ class Saver(Callback):
         # While last.ckpt is being saved, this is the epoch and batch that come next.
         self._position: tuple[int, int] | None = None
         self._next_batch = 0
+        self._hosts: torch.distributed.ProcessGroup | None = None  # None is the default group.
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # This replaces Lightning's handler, which exits with status 0 and saves nothing.
         self._handlers.enter_context(handling(stop_signals(), self._note_signal))
+        self._signal = signal.SIGTERM if trainer.received_sigterm else self._signal
+        stop_polling_for_sigterm(trainer)
+        if trainer.world_size > 1 and trainer.strategy.root_device.type != "cpu":
+            # The hosts agree among themselves, so that none has to wait for its GPU.
+            self._hosts = torch.distributed.new_group(backend="gloo")
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Batch, batch_idx: int
@@ -86,11 +92,10 @@ class Saver(Callback):
         """The signal that any rank has had, and whether any rank's timer has run out."""
         news = [self._signal, int(time.monotonic() - self._saved_at >= self._interval)]
         if trainer.world_size > 1:
-            device = trainer.strategy.root_device
-            if device.type != "cpu" and batch_idx % _STEPS_BETWEEN_POLLS:
+            if self._hosts and batch_idx % _STEPS_BETWEEN_POLLS:
                 return 0, False
-            shared = torch.tensor(news, device=device)
-            torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX)
+            shared = torch.tensor(news, device="cpu")
+            torch.distributed.all_reduce(shared, torch.distributed.ReduceOp.MAX, self._hosts)
             news = shared.tolist()
         return news[0], bool(news[1])
 

@@ -13,7 +13,7 @@ from torchmetrics import Metric
 from hiernn.data import MOST_CLASSES, NextSet, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import BLOCK_TARGETS, CRF, SetHead, SetScores
-from hiernn.ragged import REPEAT_FEATURES, UNLABELLED, Batch
+from hiernn.ragged import REPEAT_FEATURES, UNLABELLED, Batch, on_host
 from hiernn.training._model_settings import ModelSettings, TaskSettings
 from hiernn.training._tasks.base import Decoded, Scores, target_of, widened
 from hiernn.training._tasks.forecast import by_own_counts, labelled_pairs, most_popular, set_hits
@@ -55,8 +55,6 @@ class SetRanking(Multilabel):
     target_kind = "next_set"
     can_calibrate = False
 
-    shares: Tensor  # of the draws. They are whole numbers, which no change of precision touches.
-    cumulative: Tensor
     popularity: Tensor
     popular: Tensor
 
@@ -74,10 +72,10 @@ class SetRanking(Multilabel):
         counts = torch.tensor(schema.class_counts)
         self._usual_size = max(1, int(counts.sum()) / schema.labelled)
         # Popular classes add the most to the loss, but rare ones must be drawn now and then too.
-        shares = (16 * (counts + 1) ** 0.75).long()
+        # These are no buffers, so they stay on the host, where a step chooses what to score.
+        self._shares = (16 * (counts + 1) ** 0.75).long()
+        self._cumulative = self._shares.cumsum(0)
         constants = {
-            "shares": shares,
-            "cumulative": shares.cumsum(0),
             "popularity": counts,
             "popular": most_popular(schema.class_counts, max(self._ks, default=0)),
         }
@@ -85,23 +83,25 @@ class SetRanking(Multilabel):
             self.register_buffer(name, values, persistent=False)
 
     def loss(self, logits: SetScores, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
-        is_labelled = target_of(batch)[:, 0] != UNLABELLED
-        ages = self._ages(batch)
+        target = on_host(target_of(batch))
+        is_labelled, ages = target[:, 0] != UNLABELLED, self._ages(batch)
+        count = logits.sent(is_labelled.sum())
         is_kept, stands_for = self._thinned(is_labelled, ages)
-        scores, sets = logits[is_kept], target_of(batch)[is_kept]
-        drawn = self._drawn(_TRAINING_DRAWS, float(torch.rand((), device=logits.device)))
+        scores, sets = logits[is_kept], target[is_kept]
+        drawn = self._drawn(_TRAINING_DRAWS, float(torch.rand(())))
         cells = Cells.of(scores, sets, *drawn)
         losses = partial(
             cells.losses, weights=self.weights, smoothing=self._settings.label_smoothing
         )
         if scores.outputs <= _FEW_CLASSES:
-            return losses().sum(), is_labelled.sum()
+            return losses().sum(), count
         # The ranking learns from the emphasised loss. That biases its probabilities, so each
         # target's shift learns from the plain loss, which is also the value that is reported.
-        emphasis = self._emphasis(sets, ages[is_kept]) * stands_for
+        emphasis = logits.sent(self._emphasis(sets, ages[is_kept]) * stands_for)
+        stands_for = logits.sent(stands_for)
         emphasised = (losses(-scores.shifts) * emphasis).sum()
         plain = (losses(scores.shifts - scores.shifts.detach(), is_fixed=True) * stands_for).sum()
-        return plain + (emphasised - emphasised.detach()), is_labelled.sum()
+        return plain + (emphasised - emphasised.detach()), count
 
     def decode(self, logits: SetScores, batch: Batch, crf: CRF | None) -> Decoded:
         return self.ranked(logits)
@@ -148,9 +148,9 @@ class SetRanking(Multilabel):
         """In a forecast, 1 for a sample's last target, 2 for the one before, and so on. Else 1."""
         target, offsets = target_of(batch), batch.offsets[0]
         if not self._schema.target.shift:
-            return target.new_ones(len(target))
+            return torch.ones(len(target), dtype=torch.int64)
         ages = offsets[1:].repeat_interleave(offsets.diff()) - 1 - torch.arange(len(target))
-        return ages.clamp(min=1).to(target.device)
+        return ages.clamp(min=1)
 
     def _thinned(self, is_labelled: Tensor, ages: Tensor) -> tuple[Tensor, Tensor]:
         """Which targets a step scores, and how many each of those stands for.
@@ -179,13 +179,13 @@ class SetRanking(Multilabel):
 
         The draws are evenly spaced along the classes' shares, which makes them vary little.
         """
-        classes, device = len(self.shares), self.shares.device
+        classes = len(self._shares)
         if classes <= draws:
-            return torch.arange(classes, device=device), torch.ones(classes, device=device)
-        spacing = self.cumulative[-1].double() / draws
-        points = (torch.arange(draws, dtype=torch.float64, device=device) + phase) * spacing
-        found = torch.searchsorted(self.cumulative, points.long(), right=True).unique()
-        return found, (spacing / self.shares[found]).clamp(min=1).float()
+            return torch.arange(classes), torch.ones(classes)
+        spacing = self._cumulative[-1].double() / draws
+        points = (torch.arange(draws, dtype=torch.float64) + phase) * spacing
+        found = torch.searchsorted(self._cumulative, points.long(), right=True).unique()
+        return found, (spacing / self._shares[found]).clamp(min=1).float()
 
     def _baseline(self, batch: Batch) -> Tensor:
         """The sample's own favourites, where a tie goes to the more popular."""

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hiernn.nn import SetScores, places_in
+from hiernn.ragged import on_host
 from hiernn.training._tasks.base import widened
 
 
@@ -23,24 +24,27 @@ class Cells(NamedTuple):
 
     @classmethod
     def of(cls, scores: SetScores, sets: Tensor, drawn: Tensor, stands_for: Tensor) -> Self:
-        """`drawn` are distinct classes in rising order, and each `stands_for` some number."""
-        repeats = scores.repeats
+        """`drawn` are distinct classes in rising order, and each `stands_for` some number.
+
+        Those two are on the host, where the cells are listed.
+        """
+        repeats, sets = scores.repeats, on_host(sets)
         is_member = (sets >= 0) & (sets < scores.outputs)
         owners, members = is_member.nonzero()[:, 0], sets[is_member]
         is_repeat, places = scores.find(owners, members)
         owners, new = owners[~is_repeat], members[~is_repeat]
-        came_again = torch.zeros_like(repeats.classes).index_fill_(0, places, 1)
+        came_again = torch.zeros(len(repeats.classes)).index_fill_(0, places, 1)
 
-        targets, classes = torch.cat([repeats.targets, owners]), torch.cat([repeats.classes, new])
+        targets = torch.cat([on_host(repeats.targets), owners])
+        classes = torch.cat([on_host(repeats.classes), new])
         logits = torch.cat([widened(repeats.logits), widened(scores.of_pairs(owners, new))])
-        marks = torch.cat([came_again, torch.ones_like(new)]).to(logits.dtype)
+        marks = torch.cat([came_again, torch.ones(len(new))]).to(logits.dtype)
 
         stands_for = stands_for.repeat(len(sets), 1)
         is_drawn, columns = places_in(drawn, classes)
         stands_for[targets[is_drawn], columns] = 0
-        return cls(
-            targets, classes, logits, marks, drawn, widened(scores.as_new(drawn)), stands_for
-        )
+        grid = widened(scores.as_new(drawn))
+        return cls(*map(scores.sent, (targets, classes, logits, marks, drawn, grid, stands_for)))
 
     def losses(
         self,
