@@ -8,7 +8,7 @@ from torch import nn
 
 from hiernn.data import Schema
 from hiernn.ragged import Batch
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks import name_for, task_for
 
 

@@ -1,7 +1,7 @@
 """Tasks: each is one class with a loss, a decoding and metrics. A new one is a file, and a line here."""
 
 from hiernn.data import Schema
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Task
 from hiernn.training._tasks.multiclass import Multiclass
 from hiernn.training._tasks.multilabel import Multilabel

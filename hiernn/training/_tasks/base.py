@@ -15,7 +15,7 @@ from hiernn.nn import CRF
 from hiernn.ragged import UNLABELLED, Batch
 from hiernn.training._calibration import Calibration
 from hiernn.training._metrics import F1, Ratio
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 
 
 class Decoded(NamedTuple):

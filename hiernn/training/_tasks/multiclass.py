@@ -20,7 +20,7 @@ from hiernn.training._metrics import (
     are_span_tags,
     class_reliability,
 )
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of, widened
 from hiernn.training._tasks.forecast import Hits, Ranking, dense_hits
 from hiernn.training._tasks.weights import named_weights

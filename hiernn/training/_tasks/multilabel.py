@@ -11,7 +11,7 @@ from hiernn.data import Schema
 from hiernn.nn import CRF
 from hiernn.ragged import UNSHIFTED_TARGET, Batch
 from hiernn.training._metrics import RankingAreas, Ratio, Reliability, SetF1, set_reliability
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of, widened
 from hiernn.training._tasks.forecast import Hits, Ranking, dense_hits
 from hiernn.training._tasks.weights import named_weights

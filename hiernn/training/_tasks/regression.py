@@ -9,7 +9,7 @@ from hiernn.data import Schema
 from hiernn.nn import CRF
 from hiernn.ragged import UNSHIFTED_TARGET, Batch
 from hiernn.training._metrics import R2, Ratio
-from hiernn.training._model_settings import TaskSettings
+from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of, widened
 from hiernn.training._tasks.number_losses import Deviance, number_loss
 
