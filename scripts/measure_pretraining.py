@@ -146,18 +146,30 @@ def whole_swda(bench: Bench, keys: Sequence[str]) -> None:
 
 
 def a_month_later(bench: Bench, keys: Sequence[str]) -> None:
+    """September's run is retrained in October, and tested in November, beside a new run."""
     recipe = ["experiment=online_retail", "baseline=false", "future.test=2011-11-04"]
-    bench.train("september", [*recipe, "future.val=2011-09-09"])
-    init = [f"init={bench.work / 'september'}", *keys]
-    for name, more in {"october": [], f"october-init-{_digest(keys)}": init}.items():
-        metrics = bench.train(name, [*recipe, "future.val=2011-10-07", *more])
-        with (bench.work / name / "curves.csv").open() as file:
-            rows = [
-                f"{float(row['val/auroc']):.4f} in {float(row['seconds']):.1f} s"
-                for row in csv.DictReader(file)
-            ]
-        print(f"{name}: test AUROC {metrics['test/auroc']:.4f}, {metrics['cpu']:.0f} CPU seconds")
-        print(f"  validation AUROC by epoch: {', '.join(rows)}")
+    results: dict[str, list[dict[str, float]]] = {"scratch": [], "init": []}
+    for seed in range(_DRAWS):
+        bench.train(f"september{seed}", [*recipe, f"seed={seed}", "future.val=2011-09-09"])
+        init = [f"init={bench.work / f'september{seed}'}", *keys]
+        for start, more in {"scratch": [], "init": init}.items():
+            name = f"october{seed}-{start}-{_digest(keys if more else [])}"
+            metrics = bench.train(name, [*recipe, f"seed={seed}", "future.val=2011-10-07", *more])
+            results[start].append(
+                metrics | {"seconds to best": _seconds_to_best(bench.work / name)}
+            )
+    for start, runs in results.items():
+        for key in ("val/auroc", "test/auroc", "seconds to best", "cpu"):
+            values = [run[key] for run in runs]
+            print(f"{start}: {key} {mean(values):.4f} ± {stdev(values):.4f}")
+
+
+def _seconds_to_best(run: Path) -> float:
+    """Of training, up to the epoch whose weights were kept."""
+    with (run / "curves.csv").open() as file:
+        epochs = list(csv.DictReader(file))
+    best = min(epochs, key=lambda epoch: float(epoch["val/loss"]))
+    return sum(float(epoch["seconds"]) for epoch in epochs[: epochs.index(best) + 1])
 
 
 def _digest(keys: Sequence[str]) -> str:

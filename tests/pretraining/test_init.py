@@ -1,6 +1,7 @@
 """Runs that start from another run."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -85,6 +86,18 @@ def test_each_part_moves_at_its_own_rate(job):
             (after[name] - before[name]).abs().max() for name in after if name.startswith(part)
         ]
         assert float(torch.stack(moves).max()) == pytest.approx(rate, rel=0.01), part
+
+
+def test_only_retraining_stops_sooner_and_only_by_default(job):
+    first = hiernn.train(job)
+    stalled = [*UNMOVED, "trainer.max_epochs=9", "task.calibrate=false"]
+    for keys, epochs in {
+        "seed=0": 3,
+        "early_stopping.patience=4": 5,
+        "data.target=long": 5,
+    }.items():
+        run = hiernn.train([*stalled, keys], init=first, folder=keys.partition("=")[0])
+        assert len(pd.read_csv(run.path / "curves.csv")) == epochs, keys
 
 
 def test_it_resumes_exactly(job, monkeypatch):

@@ -32,6 +32,8 @@ _QUESTION = (
 )
 _SPLITS = _keys("data", "train val test val_fraction split_by split_as folds fold")
 _LOWER_RATES = ["inputs:0.3", "inner:0.3", "middle:0.3", "outer:0.3"]
+# A model that already answers the question is at its best within an epoch or two.
+_RETRAINING_PATIENCE = 2
 
 
 def inheriting(values: Mapping[str, Any], chosen: Collection[str]) -> dict[str, Any]:
@@ -56,6 +58,8 @@ def inheriting(values: Mapping[str, Any], chosen: Collection[str]) -> dict[str, 
     _check_runs_no_code(taken, config)
     if not (keeps_question or "optimizer.rates" in chosen):
         taken["optimizer.rates"] = _LOWER_RATES
+    if keeps_question and "early_stopping.patience" not in chosen:
+        taken["early_stopping.patience"] = _RETRAINING_PATIENCE
     inherited = with_values(values, taken | {"init": str(earlier.path.absolute())})
     _check_fits(validated(TrainConfig, inherited), {key: then[key] for key in sizes}, earlier)
     return inherited
