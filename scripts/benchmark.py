@@ -3,6 +3,7 @@
 python scripts/benchmark.py                      the layer, forward and backward
 python scripts/benchmark.py special              equal lengths, one sequence, inference...
 python scripts/benchmark.py steps --root DATA    whole training steps on real data
+python scripts/benchmark.py first --root DATA    from raw files to a score, with cold caches
 python scripts/benchmark.py loading              preparing and loading large generated data
 """
 
@@ -10,7 +11,7 @@ import argparse
 from pathlib import Path
 
 import torch
-from benchmarks import catalogue, cutoffs, layer, loading, serving, startup, steps
+from benchmarks import catalogue, cutoffs, layer, loading, preparing, serving, startup, steps
 from benchmarks.timing import describe_machine
 
 
@@ -21,7 +22,10 @@ def main() -> None:
         "scaling": layer.scaling,
         "steps": steps.whole_steps,
         "startup": startup.startup,
+        "first": startup.first_runs,
+        "preparing": preparing.against_duckdb,
         "loading": loading.loading,
+        "huge": loading.huge_sample,
         "cutoffs": cutoffs.daily_against_monthly,
         "events": cutoffs.many_events,
         "catalogue": catalogue.small_against_large,

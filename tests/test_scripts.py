@@ -45,7 +45,7 @@ def steps(job, monkeypatch):
 
 def measure(steps, target="y"):
     settings = {"train": "train.jsonl", "inputs": "x", "target": target}
-    return steps._measure(settings, torch.device("cpu"), rounds=1)
+    return steps._measure(settings, 8, torch.device("cpu"), rounds=1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads /proc")
@@ -65,7 +65,7 @@ def test_the_step_benchmark_times_only_the_steps_after_its_warm_up(steps, monkey
     # On this clock the nth step takes 2n - 1 seconds, so the third and fourth take 5 and 7.
     monkeypatch.setattr(steps, "time", SimpleNamespace(perf_counter=lambda: len(done) ** 2))
     data = steps.DataModule(train="train.jsonl", inputs="x", target="y")
-    assert steps._step_seconds(data, buckets, torch.device("cpu"), steps=2, warm_up=2) == 6
+    assert steps._step_seconds(data, buckets, 8, torch.device("cpu"), steps=2, warm_up=2) == 6
 
 
 def test_the_step_benchmark_refuses_models_that_disagree(steps, monkeypatch):

@@ -109,7 +109,8 @@ class SurveyedSource:
 
 def _columns_of_names(schema: Schema | Purpose) -> set[str]:
     """The inputs that no field of a model reads as a number or a time."""
-    names, others = set(), set()
+    names: set[str] = set()
+    others: set[str] = set()
     for field in schema.fields if isinstance(schema, Schema) else ():
         for column in field.columns:
             is_name = column == field.name and isinstance(field.format, NameFormat | TextFormat)

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from benchmarks.loading import TINY_MODEL, measured
+from benchmarks.loading import TINY_MODEL
+from benchmarks.process import measured
 from benchmarks.timing import print_row
 
 _DAY = 86_400

@@ -38,6 +38,20 @@ def ours(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
     return rnn(Ragged(values, (functional.pad(lengths.cumsum(0), (1, 0)),)))[0].values
 
 
+def _large_products(device: torch.device) -> dict[str, Callable[[], object]]:
+    """The same product by each library that torch has. On AMD, oneDNN is faster than torch.mm."""
+    square, result = torch.randn(2, _SQUARE, _SQUARE, device=device)
+    products: dict[str, Callable[[], object]] = {
+        "torch.mm": partial(torch.mm, square, square, out=result)
+    }
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        blocked = square.to_mkldnn()
+        products["oneDNN"] = partial(functional.linear, blocked, blocked)
+    for multiply in products.values():
+        multiply()
+    return products
+
+
 @dataclass
 class Case:
     cell: str
@@ -88,11 +102,10 @@ class Case:
             for found, wanted in zip(job(), expected, strict=True):
                 if not (found - wanted).abs().max() <= tolerance * wanted.abs().max():
                     raise AssertionError(f"{name} and hiernn disagree")
-        square, result = torch.randn(2, _SQUARE, _SQUARE, device=self.device)
-        times = medians(
-            jobs | {"limit": lambda: torch.mm(square, square, out=result)}, rounds, self.device
-        )
-        return times | {"limit": times["limit"] * self.flops / (2 * _SQUARE**3)}
+        products = _large_products(self.device)
+        times = medians(jobs | products, rounds, self.device)
+        fastest = min(times.pop(name) for name in products)
+        return times | {"limit": fastest * self.flops / (2 * _SQUARE**3)}
 
     def ragged_ways(self) -> dict[str, Callable[..., Tensor]]:
         """The two bucket counts that are fastest in a trial go on to the race."""
@@ -118,7 +131,7 @@ def ragged_cases(options: Namespace) -> None:
         is_header=True,
     )
     speed_ups = {}
-    for cell, shape, size in product(("LSTM", "GRU"), SHAPES, (64, 128, 256)):
+    for cell, shape, size in product(("LSTM", "GRU"), SHAPES, (50, 64, 128, 256)):
         case, name = Case(cell, size, draw_lengths(shape), options.device), f"{cell} {shape} {size}"
         times = case.race(case.ragged_ways(), options.rounds)
         buckets = min((way for way in times if way.endswith("buckets")), key=times.__getitem__)
@@ -210,7 +223,7 @@ def _race_torchrua(options: Namespace) -> None:
 def _plot(speed_ups: dict[str, float], path: Path) -> None:
     from matplotlib.figure import Figure  # noqa: PLC0415  (only this needs it)
 
-    figure = Figure(figsize=(6.5, 5), layout="constrained")
+    figure = Figure(figsize=(6.5, 6), layout="constrained")
     axes = figure.add_subplot()
     axes.bar_label(
         axes.barh(list(speed_ups), list(speed_ups.values()), color="#3b6ea5"), fmt=" %.1f"

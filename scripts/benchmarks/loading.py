@@ -1,8 +1,6 @@
 """Preparing and loading large generated data. Each figure comes from a process of its own."""
 
 import json
-import subprocess
-import sys
 import tempfile
 import time
 from argparse import Namespace
@@ -10,17 +8,15 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-from pyarrow import csv
 
+from benchmarks.generated import write_nested, write_table
+from benchmarks.process import run_measured
 from benchmarks.timing import print_row
 from hiernn.data import DataModule
 from hiernn.nn import HierarchicalRNN
 from hiernn.training import TrainingModule
 from hiernn.workflows._config.compose import config_from
 
-# An average sample has 10 groups of 20 items.
-_ITEMS_PER_SAMPLE = 200
 TINY_MODEL = [
     "model.embedding_size=16",
     "model.inner.hidden_size=16",
@@ -29,86 +25,16 @@ TINY_MODEL = [
 ]
 
 
-def _write_nested(path: Path, items: int) -> list[str]:
-    """Token ids. Groups come from a pool, only so that writing is quick."""
-    generator = np.random.default_rng(0)
-    pool = [
-        json.dumps((generator.zipf(1.2, size) % 30_000).tolist())
-        for size in np.tile(np.arange(1, 40), 2_000)
-    ]
-    with path.open("w") as file:
-        for sample in range(items // _ITEMS_PER_SAMPLE):
-            groups = ",".join(
-                pool[index] for index in generator.integers(len(pool), size=sample % 19 + 1)
-            )
-            file.write(f'{{"tokens":[{groups}],"label":{sample % 2}}}\n')
-    return [f"data.train={path}", "data.inputs=tokens", "data.target=label"]
-
-
-def _write_table(path: Path, rows: int) -> list[str]:
-    """Events in random order, which is the worst case for the sort."""
-    generator, chunk = np.random.default_rng(0), 1_000_000
-    with path.open("wb") as file:
-        for start in range(0, rows, chunk):
-            customers = generator.integers(rows // 100, size=chunk)
-            days = generator.integers(10, size=chunk)
-            columns = {
-                "customer": customers,
-                "session": days,
-                "time": np.datetime64("2024-01-01", "s")
-                + 86_400 * days
-                + generator.integers(3_600, size=chunk),
-                "page": pa.array([f"page{index}" for index in range(500)]).take(
-                    generator.integers(500, size=chunk)
-                ),
-                "amount": generator.lognormal(3, 1, chunk).round(2),
-                "churned": customers % 2,
-            }
-            csv.write_csv(
-                pa.table(columns),
-                file,
-                csv.WriteOptions(include_header=not start, quoting_style="none"),
-            )
-    return [
-        f"data.train={path}",
-        "data.levels=customer,session",
-        "data.order_by=time",
-        "data.inputs=page,amount,time",
-        "data.target=churned",
-    ]
-
-
-def run_measured(name: str, arguments: list[str]) -> None:
-    print_row([name, *(f"{figure:,.0f}" for figure in measured(arguments))])
-
-
-def measured(arguments: list[str]) -> tuple[float, float]:
-    """Run `hiernn`. Returns its seconds, and its peak resident memory in megabytes."""
-    # A child inherits its parent's peak as `ru_maxrss`, so it reports the kernel's own count.
-    script = (
-        "import sys, hiernn.cli; status = hiernn.cli.main();"
-        "print(open('/proc/self/status').read()); sys.exit(status)"
-    )
-    start = time.perf_counter()
-    result = subprocess.run(
-        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=False
-    )
-    if result.returncode:
-        raise SystemExit(result.stderr)
-    kilobytes = int(result.stdout.rpartition("VmHWM:")[2].split()[0])
-    return time.perf_counter() - start, kilobytes * 1024 / 1e6
-
-
 def loading(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as home:
         folder, cache = Path(home), f"data.cache_dir={home}/cache"
         print_row(["job", "seconds", "peak MB"], is_header=True)
-        table = _write_table(folder / "events.csv", 10_000_000)
+        table = write_table(folder / "events.csv", 10_000_000)
         for name in ("prepare a CSV of 10 million rows", "the same again, from the cache"):
             run_measured(name, ["inspect", *table, cache])
 
         for millions in (10, 100):
-            nested = _write_nested(folder / f"{millions}.jsonl", millions * 10**6)
+            nested = write_nested(folder / f"{millions}.jsonl", millions * 10**6)
             train = [
                 "train",
                 *nested,
@@ -135,6 +61,22 @@ def loading(options: Namespace) -> None:
         _loader_against_model(
             [f"data.train={folder / '10.jsonl'}", *nested[1:], cache], [*table, cache]
         )
+
+
+def huge_sample(options: Namespace) -> None:
+    """An epoch on 20 short samples, and one of 1,000 groups of 1,000 items."""
+    generator = np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as home:
+        with Path(home, "train.jsonl").open("w") as file:
+            for number, size in enumerate([1_000] + [5] * 20):
+                tokens = generator.integers(100, size=(size, size)).tolist()
+                print(json.dumps({"tokens": tokens, "label": number % 2}), file=file)
+        train = ["train", f"data.train={home}/train.jsonl", f"data.cache_dir={home}/cache"]
+        train += ["data.inputs=tokens", "data.target=label", "data.val_fraction=0"]
+        train += ["trainer.max_epochs=1"]
+        print_row(["a sample of a million items", "seconds", "peak MB"], is_header=True)
+        for cell in ("gru", "lstm"):
+            run_measured(cell, [*train, f"model.inner.cell={cell}", f"hydra.run.dir={home}/{cell}"])
 
 
 def long_text(options: Namespace) -> None:

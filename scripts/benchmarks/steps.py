@@ -4,6 +4,7 @@ import ctypes
 import statistics
 import time
 from argparse import Namespace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _STEPS = 8
 # The first steps are not timed. They update the weight average every step, not every eighth.
 _WARM_UP = 8
 _BUCKET_COUNTS = (4, 8, 16, 32)
+_HIDDEN_SIZES = (64, 128)
 
 
 def data_sets(root: Path) -> dict[str, dict[str, Any]]:
@@ -51,6 +53,7 @@ def data_sets(root: Path) -> dict[str, dict[str, Any]]:
             "labels_key": "RecordID",
             "target": "In-hospital_death",
         },
+        "STAR": {"train": root / "star/train.jsonl.gz", "inputs": "utterances", "target": "task"},
     }
 
 
@@ -65,15 +68,23 @@ class _Stopwatch(Callback):
             self.marks.append(time.perf_counter())
 
 
+def _module(data: DataModule, size: int) -> TrainingModule:
+    level = {"cell": "lstm", "hidden_size": size}
+    return TrainingModule(
+        data.schema, model={"embedding_size": size, "inner": level, "outer": level}
+    )
+
+
 def _step_seconds(
     data: DataModule,
     buckets: int | None,
+    size: int,
     device: torch.device,
     steps: int = _STEPS,
     warm_up: int = _WARM_UP,
 ) -> float:
     """Ours if `buckets` is None. Every call trains a new model on the same batches."""
-    module, stopwatch = TrainingModule(data.schema), _Stopwatch(warm_up)
+    module, stopwatch = _module(data, size), _Stopwatch(warm_up)
     if buckets is not None:
         module.network = StockModel(module.network, buckets)  # type: ignore[assignment]
         # Only hiernn pays for averaging the weights, which favours the rival.
@@ -120,10 +131,10 @@ def _resident_peak() -> int:
 def whole_steps(options: Namespace) -> None:
     if options.root is None:
         raise SystemExit(
-            "The steps suite needs --root, the folder that holds swda/, aclImdb/ and physionet2012/."
+            "The steps suite needs --root, the folder of swda/, aclImdb/, physionet2012/ and star/."
         )
     columns = [
-        "data",
+        "data and size",
         "hiernn ms",
         "bucketed (count)",
         "packed",
@@ -134,16 +145,17 @@ def whole_steps(options: Namespace) -> None:
     ]
     print_row(columns, is_header=True)
     with console(is_silent=True):
-        for name, settings in data_sets(options.root).items():
-            print_row([name, *_measure(settings, options.device, min(options.rounds, 5))])
+        for (name, settings), size in product(data_sets(options.root).items(), _HIDDEN_SIZES):
+            figures = _measure(settings, size, options.device, min(options.rounds, 5))
+            print_row([f"{name} {size}", *figures])
 
 
-def _measure(settings: dict[str, Any], device: torch.device, rounds: int) -> list[str]:
-    data, larger = (DataModule(batch_size=size, **settings) for size in (32, 128))
+def _measure(settings: dict[str, Any], size: int, device: torch.device, rounds: int) -> list[str]:
+    data, larger = (DataModule(batch_size=count, **settings) for count in (32, 128))
     batch, large_batch = (
         next(iter(module.train_dataloader())).to(device) for module in (data, larger)
     )
-    ours = TrainingModule(data.schema).network.to(device).eval()
+    ours = _module(data, size).network.to(device).eval()
     for buckets in (0, 4):
         tolerance = 1e-4 if device.type == "cpu" else 1e-2
         torch.testing.assert_close(
@@ -153,14 +165,15 @@ def _measure(settings: dict[str, Any], device: torch.device, rounds: int) -> lis
     packed_bytes = _activation_bytes(StockModel(ours, 0), batch)
 
     best = min(
-        _BUCKET_COUNTS, key=lambda buckets: _step_seconds(data, buckets, device, steps=3, warm_up=1)
+        _BUCKET_COUNTS,
+        key=lambda buckets: _step_seconds(data, buckets, size, device, steps=3, warm_up=1),
     )
     times: dict[int | None, list[float]] = {None: [], best: [], 0: []}
     for round_number in range(rounds):
         for way, found in times.items():
             # Packing is too slow to time more than three times.
             if way != 0 or round_number < 3:
-                found.append(_step_seconds(data, way, device))
+                found.append(_step_seconds(data, way, size, device))
     own, bucketed, packed = map(statistics.median, times.values())
     return [
         f"{1e3 * own:.0f}",

@@ -125,6 +125,25 @@ def test_truncation_keeps_the_latest_groups_and_is_counted(caplog):
     assert "shortens 1 samples, leaving out 3 items" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("groups", "labels", "warned"),
+    [
+        ([[1] * 4] * 3, 1, False),
+        ([[1] * 12], 1, True),
+        ([[1]] * 12, 1, True),
+        ([[1] * 4] * 3, [[0, 1] * 2] * 3, True),
+    ],
+    ids=["small groups", "a huge group", "very many groups", "labels per item"],
+)
+def test_a_sample_that_cannot_be_read_in_pieces_is_warned_of(
+    caplog, monkeypatch, groups, labels, warned
+):
+    monkeypatch.setattr("hiernn.data._batches.sizes._USUAL_MAX_ITEMS", 10)
+    short = {"x": [[2]], "y": 0 if labels == 1 else [[0]]}
+    load([{"x": groups, "y": labels}, short], **KEYS).train_dataloader()
+    assert ("one sample has 12 steps" in caplog.text) == warned
+
+
 def tensors_of(batch):
     """Those bound for the device, and those that stay on the host."""
     plans = [
