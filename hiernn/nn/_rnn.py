@@ -18,7 +18,7 @@ from hiernn.ragged import Layout, Ragged, plan_levels
 _Model = TypeVar("_Model", bound=nn.Module)
 
 _DENSE_BATCH = 16  # sequences
-_WIDE_STATE = 256  # From this many units, oneDNN is the faster even on a single sequence.
+_WIDE_STATE = 256  # From this many units, oneDNN is the faster even on a few sequences.
 
 
 class FusedRNNBase(nn.RNNBase):
@@ -65,10 +65,10 @@ class FusedRNNBase(nn.RNNBase):
         """With AVX-512, oneDNN's fused LSTM is as fast on large dense input with no gradient."""
         if torch.backends.cpu.get_cpu_capability() != "AVX512":
             return False
-        is_batch = dense.dim() == 3 and dense.shape[0 if self.batch_first else 1] >= _DENSE_BATCH
+        sequences = dense.shape[0 if self.batch_first else 1] if dense.dim() == 3 else 1
         mkldnn = torch.backends.mkldnn
         has_onednn = self.mode == "LSTM" and mkldnn.is_available() and bool(mkldnn.enabled)
-        is_large = is_batch or self.hidden_size >= _WIDE_STATE
+        is_large = sequences >= (2 if self.hidden_size >= _WIDE_STATE else _DENSE_BATCH)
         is_free = self.backend == "auto" and dense.is_cpu
         return is_free and is_large and has_onednn and not torch.is_grad_enabled()
 

@@ -1,6 +1,7 @@
 """Timing on a noisy machine: contenders take turns, and each reports its median."""
 
 import platform
+import random
 import re
 import statistics
 import time
@@ -18,8 +19,10 @@ def medians(
 ) -> dict[str, float]:
     """Seconds for each. The caller has already run each once, to warm it up."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
+    # The order varies, since each contender finds the caches as the one before it left them.
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, run in contenders.items():
+        for name, run in order.sample(list(contenders.items()), len(contenders)):
             if len(times[name]) < 3 or min(times[name]) < _SLOW_SECONDS:
                 times[name].append(seconds(run, device))
     return {name: statistics.median(values) for name, values in times.items()}

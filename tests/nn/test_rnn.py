@@ -276,7 +276,8 @@ def test_the_backend_decides_whether_kernels_run():
     [
         ("AVX512", 1, 8, False),
         ("AVX512", 16, 8, True),
-        ("AVX512", 1, 256, True),
+        ("AVX512", 1, 256, False),
+        ("AVX512", 2, 256, True),
         ("AVX2", 16, 8, False),
     ],
 )
