@@ -21,6 +21,7 @@ from lightning.pytorch import LightningModule
 import hiernn
 from benchmarks.timing import print_row
 from hiernn.training import TrainingModule
+from hiernn.workflows._console import console
 
 _QUIET = [
     "model=small",
@@ -75,14 +76,14 @@ def one_customer(options: Namespace) -> None:
     records = [row for row in events.to_pylist() if row["customer"] == 0]
     lookup = pa.table({"product": products, "aisle": draw.choice(list("abcdefgh"), len(products))})
     keys = {"levels": ["customer", "invoice"], "order_by": "time", "train": events}
+    question = {"target": "count", "horizon": "14d"}
     print_row(["model", "asked", "median ms", "99th percentile"], is_header=True)
     for name, inputs, more in (("plain", [], {}), ("with a lookup", ["aisle"], {"join": lookup})):
         with tempfile.TemporaryDirectory() as home:
             data = keys | more | {"inputs": ["product", "amount", "time", *inputs]}
             quick = [*_QUIET[1:], "trainer.max_epochs=1", "baseline=false", "importance=false"]
-            hiernn.train(
-                quick, data=data, future={"target": "count", "horizon": "14d"}, folder=home
-            )
+            with console(is_silent=True):
+                hiernn.train(quick, data=data, future=question, folder=home)
             print_row([name, "in Python", *_latency(partial(hiernn.load(home).predict, records))])
             with _served(home) as connection:
                 body = json.dumps({"records": records})
