@@ -6,6 +6,7 @@
 from typing import TYPE_CHECKING
 
 from hiernn._lazy import lazy_exports
+from hiernn.nn._backends import Backend
 from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
 from hiernn.nn._encoder import Encoder
@@ -15,7 +16,7 @@ from hiernn.nn._model import HierarchicalRNN, forward_pass
 from hiernn.nn._packing import pack_sequence, unpack_sequence
 from hiernn.nn._pools import POOLS, PoolName
 from hiernn.nn._pretraining import PretrainingRNN
-from hiernn.nn._rnn import GRU, LSTM, RNN, Backend, to_torch
+from hiernn.nn._rnn import GRU, LSTM, RNN, to_torch
 from hiernn.nn._running import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.nn._set_head import (
     BLOCK_CLASSES,

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from torch import Tensor, nn
 
 from hiernn.errors import HiernnError, suggest
+from hiernn.nn._backends import Backend
 from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
 from hiernn.nn._dropout import Dropout
@@ -14,7 +15,6 @@ from hiernn.nn._encoder import Encoder, EncoderFactory
 from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import Level, LevelSpec, Noise, build_level
 from hiernn.nn._packed import State, Wanted
-from hiernn.nn._rnn import Backend
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
 from hiernn.nn._states import along_sequences
 from hiernn.nn._summary_nets import SummaryNets

@@ -8,6 +8,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from hiernn._lightning import saved_loops_example
+from hiernn.migrations import count_entries
 
 # The form of a value. A type stands for its instances, and [shape] for a list of that shape. A dict
 # gives the shapes of entries that must be there, and its key `str` or `int` stands for every key.
@@ -93,24 +94,13 @@ def model_faults(content: dict[str, Any]) -> Iterator[str]:
     own = content["hiernn"]
     if "schema_entries" in own and own["schema_entries"] != count_entries(own["schema"]):
         yield "its entry 'hiernn.schema' is not whole"
-    if _is_later(content):
-        yield from _faults(content, {"hiernn": {"config": _LATER_CONFIG}})
+    yield from _faults(content, {"hiernn": {"config": _LATER_CONFIG}})
     yield from _faults(
         content, {key: {"fingerprints": {str: str}} for key in data_entries(content)}
     )
     for name, shape in _OPTIONAL_OF_DATA.items():
         having = [key for key in data_entries(content) if name in content[key]]
         yield from _faults(content, {key: {name: shape} for key in having})
-
-
-def count_entries(node: object) -> int:
-    """The keys in `node`, at any depth. A missing one would take its default in silence."""
-    if isinstance(node, dict):
-        return len(node) + sum(map(count_entries, node.values()))
-    # A list of anything but mappings, such as a long vocabulary, is not walked.
-    if isinstance(node, list) and node and isinstance(node[0], dict):
-        return sum(map(count_entries, node))
-    return 0
 
 
 def data_entries(content: dict[str, Any]) -> list[str]:
@@ -124,8 +114,7 @@ def training_faults(
     """What keeps `module` from resuming. Only the first fault may be taken."""
     yield from _faults(content, _PROGRESS)
     yield from _faults(content, {"loops": _shape_of(saved_loops_example(trainer))})
-    if _is_later(content):
-        yield from _faults(content, {"callbacks": _LATER_CALLBACKS})
+    yield from _faults(content, {"callbacks": _LATER_CALLBACKS})
     if content["callbacks"]["Referee"]["best"]:
         monitor = content["hiernn"]["config"]["task"]["monitor"]
         yield from _faults(content, {"callbacks": {"Referee": {"best": {monitor: _NUMBER}}}})
@@ -139,10 +128,6 @@ def training_faults(
         yield "its weights do not fit the model that it describes"
     if not _fits_optimizer(content["optimizer_states"], module):
         yield "its 'optimizer_states' do not fit the model that it describes"
-
-
-def _is_later(content: dict[str, Any]) -> bool:
-    return "report" in content["hiernn"]["config"]
 
 
 def _sizes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:

@@ -19,9 +19,9 @@ from hiernn._plugins import check_trusted
 from hiernn._validation import Settings, validated
 from hiernn.data import DataSettings, Schema, is_paths, read_schema
 from hiernn.errors import HiernnError
+from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
 from hiernn.training._calibration import Calibration
 from hiernn.training._checkpoint_entries import (
-    count_entries,
     data_entries,
     model_faults,
     training_faults,
@@ -30,9 +30,6 @@ from hiernn.training._model_settings import ModelSettings
 from hiernn.training._task_settings import TaskSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)
-
-# Raise this when an older release could not read a new file, and keep reading every older one.
-FORMAT_VERSION = 2
 
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
@@ -82,7 +79,7 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
     _refuse_first(model_faults(content), path)
     own = content["hiernn"]
     try:
-        schema = read_schema(own["schema"], own["format_version"])
+        schema = read_schema(own["schema"])
     except (AttributeError, LookupError, TypeError, ValueError):
         raise HiernnError(f"{path} is damaged: its entry 'hiernn.schema' cannot be read.") from None
     data_states = [content[key] for key in data_entries(content)]
@@ -91,9 +88,9 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
         calibrations = stored_calibrations(content)
         if any(len(one.shifts) != schema.views[name].outputs for name, one in calibrations.items()):
             raise ValueError
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         raise HiernnError(
-            f"{path} is damaged: its entry 'hiernn.calibration' cannot be read."
+            f"{path} is damaged: its entry 'hiernn.calibrations' cannot be read."
         ) from None
     weights = content["state_dict"]
     checkpoint = Checkpoint(path, own["config"], schema, weights, data_state, calibrations)
@@ -107,19 +104,13 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
 
 def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
     """Those in a checkpoint's content. Only the best checkpoint of a finished run can have any."""
-    own = content.get("hiernn", {})
-    stored = {"": own.get("calibration"), **own.get("calibrations", {})}
-    return {
-        name: Calibration.model_validate(one) for name, one in stored.items() if one is not None
-    }
+    stored = content.get("hiernn", {}).get("calibrations", {})
+    return {name: Calibration.model_validate(one) for name, one in stored.items()}
 
 
 def add_calibration(path: Path, calibration: Calibration, target: str = "") -> None:
     content = _load(path)
-    if target:
-        content["hiernn"].setdefault("calibrations", {})[target] = calibration.model_dump()
-    else:
-        content["hiernn"]["calibration"] = calibration.model_dump()
+    content["hiernn"].setdefault("calibrations", {})[target] = calibration.model_dump()
     _save(content, path)
 
 
@@ -189,10 +180,6 @@ def _load(path: Path) -> dict[str, Any]:
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError):
         raise HiernnError(f"{path} is cut short, damaged, or not a checkpoint.") from None
     own = content.get("hiernn") if isinstance(content, dict) else None
-    if not isinstance(own, dict) or not isinstance(version := own.get("format_version"), int):
+    if not isinstance(own, dict) or not isinstance(own.get("format_version"), int):
         raise HiernnError(f"{path} was not written by hiernn.")
-    if version > FORMAT_VERSION:
-        raise HiernnError(
-            f"{path} has format {version}, and this hiernn reads up to {FORMAT_VERSION}. Upgrade hiernn."
-        )
-    return dict(content)
+    return upgrade_checkpoint(dict(content), str(path))

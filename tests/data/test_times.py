@@ -11,9 +11,9 @@ import pytest
 from hiernn import HiernnError
 from hiernn.data._blocks import UNTYPED, Column, Journal
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._migration import _TIMES
 from hiernn.data._values.evidence import Evidence
 from hiernn.data._values.times import TimeFormat
+from hiernn.migrations._format1 import _TIMES
 from tests.data.helpers import decoded, load
 
 # They fall in winter and summer, at midnight and noon, and on a leap day.

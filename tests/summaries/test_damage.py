@@ -33,7 +33,7 @@ def test_every_wrong_index_in_a_schema_is_refused():
     }
     data = DataModule(train=make_events(0), target="channel", summaries=True, **keys)
     stored, summaries = data.schema.model_dump(mode="json"), data.schema.summaries
-    assert read_schema(stored, 2).summaries == summaries
+    assert read_schema(stored).summaries == summaries
     kinds = {
         (column.statistic, type(column.category)): n for n, column in enumerate(summaries.columns)
     }
@@ -72,7 +72,7 @@ def test_every_wrong_index_in_a_schema_is_refused():
         ("columns", 0, "scores", 0, math.nan),
     ]:
         with pytest.raises(ValueError, match="summaries do not fit"):
-            read_schema(with_value(stored, ["summaries", *path], value), 2)
+            read_schema(with_value(stored, ["summaries", *path], value))
 
 
 def test_a_damaged_checkpoint_export_or_stream_state_is_refused():

@@ -10,12 +10,12 @@ import torch
 import hiernn.cli
 from hiernn.data import DataModule
 from hiernn.inference._trained import load_network
-from hiernn.training._checkpoints import FORMAT_VERSION, read_checkpoint
+from hiernn.training._checkpoints import read_checkpoint
 from tests.inference.cases import numbers
 from tests.report.pages import Page
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1, 2])
 def expected(request):
     shutil.copytree(
         Path(__file__).parents[1] / "fixtures" / f"format{request.param}", ".", dirs_exist_ok=True
@@ -68,7 +68,7 @@ def test_a_stored_text_model_writes_the_same_text(expected, capsys):
     assert capsys.readouterr().out == expected["text"]
 
 
-@pytest.mark.parametrize("expected", range(2, FORMAT_VERSION + 1), indirect=True)
+@pytest.mark.parametrize("expected", [2], indirect=True)
 def test_a_stored_question_about_the_future_gives_the_same_answers_and_scores(expected):
     records = hiernn.load("future.ckpt").predict("synthetic-events.csv", at=[20, 41])
     answers = [record["prediction"] for record in records]

@@ -20,7 +20,7 @@ from hiernn.data._data_settings import DataSettings, ReadingSettings, Source, is
 from hiernn.data._infer import Purpose
 from hiernn.data._read import identify, identify_file, list_files, locate
 from hiernn.data._schema import Schema
-from hiernn.data._store.files import FORMAT_VERSION, Store, open_store
+from hiernn.data._store.files import LAYOUT_VERSION, Store, open_store
 from hiernn.data._store.prepare import write_store
 from hiernn.data._tables.event_sources import event_sources
 from hiernn.data._tables.meds import meds_paths
@@ -96,7 +96,7 @@ def _key(source: list[str], settings: DataSettings, schema: Schema | Purpose) ->
         *([path] for path in settings.join),
     ]
     facts = {
-        "format": FORMAT_VERSION,
+        "format": LAYOUT_VERSION,
         "settings": reading,
         "schema": schema.model_dump(),
         "has_labels": settings.labels is not None,

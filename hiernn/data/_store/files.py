@@ -17,7 +17,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._values.instants import Coverage
 
 # Part of every cache key. Raise it when the files change, or what is written into them does.
-FORMAT_VERSION = 3
+LAYOUT_VERSION = 3
 
 _MANIFEST = "manifest.json"
 _DICTIONARIES = "dictionaries.json"
@@ -31,7 +31,7 @@ class _ColumnFile(Plain):
 
 
 class Manifest(Plain):
-    format_version: int = FORMAT_VERSION
+    format_version: int = LAYOUT_VERSION
     inferred: Schema
     has_ids: bool
     coverage: Coverage | None = None
@@ -106,7 +106,7 @@ def open_store(folder: Path) -> Store | None:
     try:
         checksum, _, text = (folder / _MANIFEST).read_bytes().partition(b"\n")
         manifest = Manifest.model_validate_json(text)
-        if int(checksum) != zlib.crc32(text) or manifest.format_version != FORMAT_VERSION:
+        if int(checksum) != zlib.crc32(text) or manifest.format_version != LAYOUT_VERSION:
             return None
         if any(
             _checksum(folder / name) != expected for name, expected in manifest.checksums.items()

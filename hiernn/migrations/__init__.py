@@ -1,0 +1,14 @@
+"""What earlier releases stored, turned into today's format as it loads.
+
+No other code knows that older formats exist. Importing this package does not import torch.
+"""
+
+from hiernn.migrations._config import upgrade_config
+from hiernn.migrations._upgrade import (
+    FORMAT_VERSION,
+    count_entries,
+    upgrade_checkpoint,
+    upgrade_export,
+    upgrade_stream_state,
+    upgraded_schema,
+)

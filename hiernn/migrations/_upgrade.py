@@ -1,0 +1,102 @@
+"""Checkpoints, exports and stream states: format 1 becomes format 2, and format 2 becomes 3."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from hiernn.errors import HiernnError
+from hiernn.migrations._config import upgrade_config
+from hiernn.migrations._format1 import schema_as_format_2
+
+# Raise this when an older release could not read what this one writes, and add the steps here.
+FORMAT_VERSION = 3
+
+_STEPS = [f"hiernn.migrations.{name}" for name in ("_formats", "_tables", "_cutoffs", "_targets")]
+
+
+def _steps(name: str) -> list[Any]:
+    modules = [import_module(step) for step in _STEPS if find_spec(step)]
+    return [getattr(module, name) for module in modules if hasattr(module, name)]
+
+
+def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
+    """`content`, changed in place. `name` is what an error calls the file."""
+    own = content["hiernn"]
+    if (version := _version(own, name)) == FORMAT_VERSION:
+        return content
+    with _refusing_damage(name):
+        old = own["schema"]
+        if own.get("schema_entries", count_entries(old)) != count_entries(old):
+            raise ValueError
+        own["schema"] = schema = upgraded_schema(old, version)
+        own |= {"format_version": FORMAT_VERSION, "schema_entries": count_entries(schema)}
+        own["config"] = upgrade_config(own["config"])
+        if version == 1 or old.get("splits_as_format_1"):
+            task = own["config"]["task"]
+            task["calibrate"] = task["calibrate"] is True
+        if calibration := own.pop("calibration", None):
+            own["calibrations"] = {next(iter(schema.get("targets", [""]))): calibration}
+        if "callbacks" in content:
+            content["callbacks"].setdefault("History", {"rows": []})
+        for step in _steps("upgrade_content"):
+            step(content)
+    return content
+
+
+def upgrade_export(metadata: dict[str, Any], name: str) -> dict[str, Any]:
+    """The metadata of an ONNX export: its "format_version", "schema" and "reading"."""
+    if (version := _version(metadata, name)) == FORMAT_VERSION:
+        return metadata
+    with _refusing_damage(name):
+        schema = upgraded_schema(metadata["schema"], version)
+        return metadata | {"format_version": FORMAT_VERSION, "schema": schema}
+
+
+def upgrade_stream_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    name, upgraded = "The stream's state", dict(state)
+    if _version(state, name) < FORMAT_VERSION:
+        with _refusing_damage(name):
+            for step in _steps("upgrade_state"):
+                upgraded = step(upgraded)
+    return upgraded | {"format_version": FORMAT_VERSION}
+
+
+def upgraded_schema(schema: dict[str, Any], version: int) -> dict[str, Any]:
+    if version == FORMAT_VERSION:
+        return schema
+    schema = copy.deepcopy(schema_as_format_2(schema) if version == 1 else schema)
+    for step in _steps("upgrade_schema"):
+        schema = step(schema)
+    return schema
+
+
+def count_entries(node: object) -> int:
+    """The keys in `node`, at any depth. A missing one would take its default in silence."""
+    if isinstance(node, dict):
+        return len(node) + sum(map(count_entries, node.values()))
+    # A list of anything but mappings, such as a long vocabulary, is not walked.
+    if isinstance(node, list) and node and isinstance(node[0], dict):
+        return sum(map(count_entries, node))
+    return 0
+
+
+def _version(stored: Mapping[str, Any], name: str) -> int:
+    if not isinstance(version := stored.get("format_version"), int) or version < 1:
+        raise HiernnError(f"{name} is damaged, or was not written by hiernn.")
+    if version > FORMAT_VERSION:
+        raise HiernnError(
+            f"{name} has format {version}, and this hiernn reads up to {FORMAT_VERSION}. "
+            "Upgrade hiernn."
+        )
+    return version
+
+
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise HiernnError(f"{name} is damaged: its entries are not those of its format.") from error
