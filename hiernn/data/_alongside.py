@@ -26,11 +26,11 @@ def is_small(block: Block) -> bool:
 
 def for_each(blocks: Iterable[Block], work: Callable[[Block], None]) -> None:
     """One block at a time, so `work` may keep a state."""
-    for _ in mapped(work, blocks, threads=1):
+    for _ in thread_map(work, blocks, threads=1):
         pass
 
 
-def mapped(
+def thread_map(
     work: Callable[[Block], _Result], blocks: Iterable[Block], threads: int = _MOST_THREADS
 ) -> Iterator[_Result]:
     threads, remaining = min(threads, pa.cpu_count()), iter(blocks)
@@ -53,3 +53,6 @@ def _next(blocks: Iterator[Block], pending: Iterable[Future[_Result]]) -> Block 
         for future in pending:  # An earlier block's error comes first.
             future.result()
         raise
+
+
+mapped = thread_map

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NoReturn, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -42,11 +42,16 @@ _WARNING = "warning: "
 
 
 @dataclass
-class Journal:
-    """The files that a source was read from, and counts of what its user should know."""
+class ReadLog:
+    """The files that a source was read from, and counts of what its user should know.
+
+    Attributes:
+        formats: how each column has been read so far, since one source must be read one way.
+    """
 
     files: list[tuple[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
+    formats: dict[Any, Any] = field(default_factory=dict)
 
     def open(self, name: object, unit: str = "line") -> int:
         """Add a file. Its line `n` has the origin `n` plus the result."""
@@ -64,6 +69,9 @@ class Journal:
     def warn(self, message: str) -> None:
         """Add a note that is logged as a warning, and with no count."""
         self.notes[_WARNING + message] += 1
+
+
+Journal = ReadLog
 
 
 def log_notes(source: str, notes: Mapping[str, int]) -> None:
@@ -92,13 +100,17 @@ class Column:
     name: str
     values: pa.Array
     origins: pa.Array
-    journal: Journal
+    log: ReadLog
     lengths: tuple[np.ndarray, ...] = ()  # of the lists at each depth above
 
     @classmethod
-    def of(cls, block: Block, name: str, journal: Journal) -> Self:
+    def of(cls, block: Block, name: str, log: ReadLog) -> Self:
         has_own_origin = block.schema.get_field_index(ORIGIN + name) >= 0
-        return cls(name, block[name], block[ORIGIN + name if has_own_origin else ORIGIN], journal)
+        return cls(name, block[name], block[ORIGIN + name if has_own_origin else ORIGIN], log)
+
+    @property
+    def journal(self) -> ReadLog:
+        return self.log
 
     @property
     def depth(self) -> int:
@@ -110,7 +122,7 @@ class Column:
         return self.values.dictionary_encode()
 
     def holding(self, values: pa.Array) -> Self:
-        return type(self)(self.name, values, self.origins, self.journal, self.lengths)
+        return type(self)(self.name, values, self.origins, self.log, self.lengths)
 
     def leaves(self) -> Self:
         return self.descend().leaves() if pa.types.is_list(self.values.type) else self
@@ -134,7 +146,7 @@ class Column:
             is_kept = np.repeat(is_given, expected)
             children = children.take(pa.array(is_kept.cumsum() - 1, mask=~is_kept))
             lengths = expected
-        return type(self)(self.name, children, self.origins, self.journal, (*self.lengths, lengths))
+        return type(self)(self.name, children, self.origins, self.log, (*self.lengths, lengths))
 
     def refuse(self, is_bad: np.ndarray | pa.Array, reason: str) -> None:
         """Fail at the first bad value, if there is one. `{}` in `reason` stands for it."""
@@ -151,14 +163,14 @@ class Column:
 
     def locate(self, index: int) -> str:
         """The file and line of `values[index]`, or of the first row under it."""
-        origins = Column("", self.origins, self.origins, self.journal).leaves()
+        origins = Column("", self.origins, self.origins, self.log).leaves()
         for lengths in reversed(self.lengths[origins.depth :]):
             index = int(np.searchsorted(lengths.cumsum(), index, side="right"))
         for lengths in origins.lengths[self.depth :]:
             if not lengths[index]:
                 return "A sample with no rows"
             index = int(lengths[:index].sum())
-        return self.journal.describe(origins.values[index].as_py())
+        return self.log.describe(origins.values[index].as_py())
 
 
 def nest(values: pa.Array, lengths: tuple[np.ndarray, ...] | list[np.ndarray]) -> pa.Array:

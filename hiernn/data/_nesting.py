@@ -13,7 +13,7 @@ from hiernn.data._blocks import (
     EVENT_TIME,
     Block,
     Column,
-    Journal,
+    ReadLog,
     cutoff_rows,
     descendants,
     is_text,
@@ -42,7 +42,7 @@ class Nesting:
     """
 
     block: Block
-    journal: Journal
+    log: ReadLog
     leader: str
     rows: Rows
     clocks: dict[str, float] = field(default_factory=dict)
@@ -51,6 +51,10 @@ class Nesting:
     is_history: bool = False
     seconds: Mapping[str, np.ndarray] = field(default_factory=dict)
     as_given: Block | None = None
+
+    @property
+    def journal(self) -> ReadLog:
+        return self.log
 
     def of_target(self) -> "Nesting":
         return self if self.as_given is None else replace(self, block=self.as_given)
@@ -67,14 +71,14 @@ class Nesting:
 
     @cached_property
     def _of_cutoffs(self) -> "Nesting":
-        return Nesting(cutoff_rows(self.block), self.journal, "", Rows(), cells=self.cells)
+        return Nesting(cutoff_rows(self.block), self.log, "", Rows(), cells=self.cells)
 
     def having(self, name: str) -> "Nesting":
         return self.samples if self.samples.block.schema.get_field_index(name) >= 0 else self
 
     def event_times(self, depth: int) -> np.ndarray:
         """For each node at `depth`, the time of its row, or of its first row."""
-        column = Column.of(self.block, EVENT_TIME, self.journal).leaves()
+        column = Column.of(self.block, EVENT_TIME, self.log).leaves()
         if not column.depth:  # No history here has any events.
             return np.zeros(0)
         times = to_numpy(column.values)
@@ -85,7 +89,7 @@ class Nesting:
 
     def nodes(self, name: str, depth: int) -> Column:
         """What a field has at `depth`, which may be lists."""
-        column = Column.of(self.block, name, self.journal)
+        column = Column.of(self.block, name, self.log)
         for level in range(depth):
             expected = self.lengths[level] if level < len(self.lengths) else None
             column = self.lists(column).descend(expected, f"'{self.leader}'")
@@ -119,7 +123,7 @@ class Nesting:
         conflict = groups.first_conflict()
         if conflict and self.is_history:
             # A later row must change no answer at an earlier cutoff, not even into an error.
-            self.journal.warn(
+            self.log.warn(
                 f"'{column.name}' changes within a sample or group, but the model reads one value "
                 f"for it, and takes the earliest. To follow its changes, train with "
                 f"data.depths={column.name}:{self.rows.depth}."
