@@ -11,10 +11,15 @@ from hiernn.training._build import (
     level_specs,
 )
 from hiernn.training._calibration import Calibration
-from hiernn.training._callbacks.history import CURVES, History, Row, read_curves
-from hiernn.training._callbacks.progress import EpochProgress
-from hiernn.training._callbacks.referee import Referee, is_minimized
-from hiernn.training._callbacks.saver import Saver
+from hiernn.training._callbacks import (
+    CURVES,
+    EpochProgress,
+    History,
+    Referee,
+    Row,
+    is_minimized,
+    read_curves,
+)
 from hiernn.training._checkpoints import (
     BEST,
     LAST,
@@ -29,6 +34,7 @@ from hiernn.training._model_settings import ModelSettings
 from hiernn.training._module import TrainingModule
 from hiernn.training._objectives import Objective, objectives_for, own_metrics
 from hiernn.training._optimizer_settings import OptimizerSettings
+from hiernn.training._saver import Saver
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks import TASKS, name_for, task_for
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of

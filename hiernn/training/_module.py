@@ -15,7 +15,6 @@ from hiernn.data import DataModule, Schema
 from hiernn.errors import HiernnError, abridge
 from hiernn.nn import HierarchicalRNN, by_target
 from hiernn.ragged import Batch, send
-from hiernn.training._averaging import frozen_copy, update_average
 from hiernn.training._blending import best_shares, losses_apart
 from hiernn.training._build import build_network, is_tagged, use_pretrained
 from hiernn.training._calibration import Calibration
@@ -23,7 +22,13 @@ from hiernn.training._checkpoints import stored_calibrations
 from hiernn.training._finite import FiniteGuard
 from hiernn.training._model_settings import ModelSettings
 from hiernn.training._objectives import Objective, objectives_for, weighted_loss
-from hiernn.training._optimizer import LazyAdamW, clip_gradients, large_tables
+from hiernn.training._optimizer import (
+    LazyAdamW,
+    clip_gradients,
+    frozen_copy,
+    large_tables,
+    update_average,
+)
 from hiernn.training._optimizer_settings import OptimizerSettings
 from hiernn.training._parts import by_share, freeze, rate_shares
 from hiernn.training._periods import PeriodScores

@@ -1,9 +1,6 @@
-"""AdamW that updates only the rows of a large embedding table that a step has used.
+"""The optimiser, gradient clipping, and the running average of the weights that evaluation uses."""
 
-Updating every row costs more than the rest of a step. It also keeps pushing a rare token for many
-steps after its one occurrence.
-"""
-
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,11 +8,20 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
-from hiernn.nn import Bags, ClassTable, Tokens
+from hiernn.nn import Bags, ClassTable, HierarchicalRNN, SetHead, Tokens
 from hiernn.training._parts import by_share
 
 _SMALLEST_TABLE = 2_000  # Most steps use most rows of a table with fewer than this.
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+
+# Neighbouring steps have nearly the same weights, and an update of a large embedding is slow.
+_STEPS_BETWEEN_UPDATES = 8
+# Update n gets the weight _RECENCY / (n + _RECENCY - 1). The average then covers about the last
+# fifth of training whatever its length, so there is no decay rate to tune.
+_RECENCY = 8
+# A model of the next set does not average a table with more rows than this: a step would then cost
+# in proportion to the catalogue. Most of such a table's rows seldom change anyway.
+_MOST_AVERAGED_ROWS = 20_000
 
 _Group = Mapping[str, float]  # the rates of a parameter group
 
@@ -32,7 +38,11 @@ def large_tables(network: nn.Module) -> list[nn.Embedding]:
 
 
 class LazyAdamW(torch.optim.Optimizer):
-    """A group marked `lazy` holds tables. Their gradients may be sparse or dense, with the same result."""
+    """AdamW that updates only the rows of a large embedding table that a step has used.
+
+    Updating every row costs more than the rest of a step, and keeps pushing a rare token for many
+    steps after its one occurrence. A table's gradient may be sparse or dense, with the same result.
+    """
 
     def __init__(
         self,
@@ -129,3 +139,34 @@ def clip_gradients(network: nn.Module, limit: float, algorithm: str) -> None:
     else:
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp(max=1))
+
+
+def frozen_copy(network: HierarchicalRNN) -> HierarchicalRNN:
+    """The start of the average. It keeps the network's mode, since Lightning warns of eval mode."""
+    priors = [module.prior for module in network.modules() if isinstance(module, SetHead)]
+    tables = [table.weight for table in large_tables(network)] if priors else []
+    huge = [table for table in tables if len(table) > _MOST_AVERAGED_ROWS]
+    shared = {id(tensor): tensor for tensor in (*priors, *huge)}
+    average = copy.deepcopy(network, memo=dict(shared))
+    for weight in average.parameters():
+        if id(weight) not in shared:
+            weight.requires_grad_(False)
+    return average
+
+
+@torch.no_grad()
+def update_average(average: nn.Module, network: nn.Module, steps: int) -> None:
+    """Call this after every optimiser step; `steps` counts them from 1."""
+    if steps <= _STEPS_BETWEEN_UPDATES:
+        weight = 1.0
+    elif steps % _STEPS_BETWEEN_UPDATES == 0:
+        weight = _RECENCY / (steps // _STEPS_BETWEEN_UPDATES + _RECENCY - 1)
+    else:
+        return
+    for averaged, current in zip(average.parameters(), network.parameters(), strict=True):
+        if averaged is not current:
+            averaged.lerp_(current, weight)
+    # Buffers are copied. A user's own modules may have some that change, such as a batch norm's.
+    for kept, latest in zip(average.buffers(), network.buffers(), strict=True):
+        if kept is not latest:
+            kept.copy_(latest)

@@ -13,8 +13,7 @@ from hiernn.errors import HiernnError
 from hiernn.nn import _set_head
 from hiernn.ragged import UNLABELLED, _repeats
 from hiernn.training import TrainingModule, most_popular, own_favourites, ranking_scores
-from hiernn.training._averaging import update_average
-from hiernn.training._optimizer import clip_gradients, large_tables
+from hiernn.training._optimizer import clip_gradients, large_tables, update_average
 from hiernn.training._tasks import next_set
 from tests.data.helpers import load
 from tests.next_set.shops import favourites, ranking_oracle, rows_of, shoppers

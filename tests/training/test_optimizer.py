@@ -6,8 +6,13 @@ from torch.testing import assert_close
 
 from hiernn import FieldSpec, Ragged
 from hiernn.nn import HierarchicalRNN, LevelSpec
-from hiernn.training._averaging import frozen_copy, update_average
-from hiernn.training._optimizer import LazyAdamW, clip_gradients, large_tables
+from hiernn.training._optimizer import (
+    LazyAdamW,
+    clip_gradients,
+    frozen_copy,
+    large_tables,
+    update_average,
+)
 
 
 @pytest.mark.parametrize("sparse", [False, True])

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
-from hiernn.training._callbacks.history import read_curves
+from hiernn.training._callbacks import read_curves
 from tests.data.helpers import write_text
 
 PARTS = """

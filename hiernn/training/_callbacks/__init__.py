@@ -1,1 +1,0 @@
-"""Lightning callbacks. Checkpoints store their state under their class names, so keep those."""
