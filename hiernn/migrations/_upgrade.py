@@ -14,7 +14,7 @@ from hiernn.migrations._format1 import schema_as_format_2
 # Raise this when an older release could not read what this one writes, and add the steps here.
 FORMAT_VERSION = 3
 
-_STEPS = [f"hiernn.migrations.{name}" for name in ("_formats", "_tables", "_cutoffs", "_targets")]
+_STEPS = [f"hiernn.migrations.{name}" for name in ("_targets", "_formats", "_tables", "_cutoffs")]
 
 
 def _steps(name: str) -> list[Any]:
@@ -41,6 +41,8 @@ def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
             own["calibrations"] = {next(iter(schema.get("targets", [""]))): calibration}
         if "callbacks" in content:
             content["callbacks"].setdefault("History", {"rows": []})
+        for step in _steps("upgrade_weights"):
+            content["state_dict"] = step(content["state_dict"])
         for step in _steps("upgrade_content"):
             step(content)
     return content

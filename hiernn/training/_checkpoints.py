@@ -108,6 +108,14 @@ def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
     return {name: Calibration.model_validate(one) for name, one in stored.items()}
 
 
+def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> None:
+    content = _load(path)
+    content["hiernn"]["calibrations"] = {
+        name: one.model_dump() for name, one in calibrations.items()
+    }
+    _save(content, path)
+
+
 def add_calibration(path: Path, calibration: Calibration, target: str = "") -> None:
     content = _load(path)
     content["hiernn"].setdefault("calibrations", {})[target] = calibration.model_dump()
