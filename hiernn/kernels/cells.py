@@ -16,20 +16,32 @@ Every argument but `size`, the hidden size, points to a row of floats:
     output     the hidden state after it
 """
 
-from hiernn.kernels.activations import sigmoid, tanh
 from hiernn.kernels.compile import inlined, subroutine
-from hiernn.kernels.host import WIDTH
-from hiernn.kernels.simd import (
-    Pointer,
-    Vector,
-    advance,
-    if_equal,
-    if_less,
-    load,
-    store,
-)
+from hiernn.kernels.simd import WIDTH, Pointer, Vector, advance, if_equal, if_less, load, store
 
 LSTM, GRU, RNN_TANH, RNN_RELU = range(4)
+
+
+@inlined
+def _clamp(x: Vector, limit: float) -> Vector:
+    """A comparison with NaN is false, so a NaN comes through."""
+    x = if_less(limit, x, limit, x)
+    return if_less(x, -limit, -limit, x)
+
+
+@inlined
+def tanh(x: Vector) -> Vector:
+    """A minimax rational fit on [-8.7, 8.7], outside which tanh is 1 to float32 precision."""
+    x = _clamp(x, 8.7)
+    s = x * x
+    odd = 1 + s * (0.134032152 + s * (3.52193876e-3 + s * (2.10437623e-5 + s * 1.39620832e-8)))
+    even = 1 + s * (0.467365398 + s * (2.59772256e-2 + s * (3.32875702e-4 + s * 8.0238951e-7)))
+    return _clamp(x * odd / even, 1.0)  # rounding must not push a gate past 1
+
+
+@inlined
+def sigmoid(x: Vector) -> Vector:
+    return 0.5 * tanh(0.5 * x) + 0.5
 
 
 @inlined
@@ -177,3 +189,26 @@ def rnn_backward(gates: Pointer, hidden: Pointer, size: int, relu: bool) -> None
 
         store(hidden, unit, lanes, 0)
         store(gates, unit, lanes, if_equal(h, 0, 0, dh) if relu else dh * (1 - h * h))
+
+
+@inlined
+def max_forward(peak: Pointer, hidden: Pointer, tick: int, size: int) -> None:
+    """A running maximum over a sequence's steps, so that their outputs need not be stored.
+
+    `peak` points to two rows: the maximum (in backward, its gradient), and the step that gave it.
+    """
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        h, best = load(hidden, unit, lanes), load(peak, unit, lanes)
+        earlier, now = load(peak, size + unit, lanes), if_less(best, h, tick, 0)
+        # Without the `+ 0`, LLVM makes each a masked store, which is several times slower on AMD.
+        store(peak, unit, lanes, if_less(h, best, best, h) + 0)
+        store(peak, size + unit, lanes, if_less(earlier, now, now, earlier) + 0)
+
+
+@inlined
+def max_backward(peak: Pointer, hidden: Pointer, tick: int, size: int) -> None:
+    for unit in range(0, size, WIDTH):
+        lanes = size - unit
+        gradient = if_equal(load(peak, size + unit, lanes), tick, load(peak, unit, lanes), 0)
+        store(hidden, unit, lanes, load(hidden, unit, lanes) + gradient)

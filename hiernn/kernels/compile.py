@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
 
-from hiernn.kernels.host import WIDTH
+from hiernn.kernels.simd import WIDTH
 
 _log = logging.getLogger(__name__)
 

@@ -1,16 +1,27 @@
-"""The gradients of a layer's weights: products that are summed over all of its rows."""
+"""Gradients that are sums over a layer's rows: of its weights, and of values that rows share."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from hiernn.kernels.compile import Kernel, inlined, subroutine
-from hiernn.kernels.fetching import PIECE, forget, new_requests, request
-from hiernn.kernels.host import LINE
 from hiernn.kernels.matmul import DEPTH
 from hiernn.kernels.parallel import in_parallel
-from hiernn.kernels.rows import Matrix, add_row, clear_row, copy_row, new_rows, row_of, rows_from
-from hiernn.kernels.simd import Pointer, address, advance
+from hiernn.kernels.rows import (
+    PIECE,
+    Matrix,
+    add_row,
+    add_scaled_row,
+    clear_row,
+    copy_row,
+    forget,
+    new_requests,
+    new_rows,
+    request,
+    row_of,
+    rows_from,
+)
+from hiernn.kernels.simd import LINE, Pointer, address, advance
 from hiernn.kernels.tile import PANEL, panel_span, times_panel
 
 _GROUP = max(1, PIECE // PANEL)  # panels that are fetched and copied together
@@ -174,3 +185,25 @@ def correlate(
     )
     in_parallel(_correlate_part, (sums, left, right, scratch), threads)
     in_parallel(_collect_part, (weights, biases, sums), threads)
+
+
+@subroutine
+def _sum_rows_part(
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, part: int, parts: int
+) -> None:
+    width = rows.shape[1]
+    for value in range(part, len(out), parts):
+        clear_row(address(out, (value,)), width)
+    for row in range(len(rows)):
+        for term in range(index.shape[1]):
+            if index[row, term] % parts == part and scales[row, term] != 0:
+                target = address(out, (index[row, term],))
+                add_scaled_row(target, address(rows, (row,)), scales[row, term], width)
+
+
+@Kernel
+def sum_rows(
+    out: np.ndarray, rows: np.ndarray, index: np.ndarray, scales: np.ndarray, threads: int
+) -> None:
+    """From zeros, `out[index[i, k]] += scales[i, k] * rows[i]`. Each thread takes some rows of `out`."""
+    in_parallel(_sum_rows_part, (out, rows, index, scales), threads)

@@ -8,9 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from hiernn.kernels.compile import Kernel, subroutine
-from hiernn.kernels.fetching import forget, new_requests, request
 from hiernn.kernels.parallel import in_parallel
-from hiernn.kernels.rows import Matrix, clear_row, copy_row, new_rows, row_of, rows_from
+from hiernn.kernels.rows import (
+    Matrix,
+    clear_row,
+    copy_row,
+    forget,
+    new_requests,
+    new_rows,
+    request,
+    row_of,
+    rows_from,
+)
 from hiernn.kernels.simd import Pointer, address, advance
 from hiernn.kernels.tile import PANEL, TILE_ROWS, panel_span, times_panel
 

@@ -9,20 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.compile import inlined
-from hiernn.kernels.fetching import request
-from hiernn.kernels.host import LINE
+from hiernn.kernels.compile import Kernel, inlined
 from hiernn.kernels.matmul import BLOCK, Panels, times_panels
 from hiernn.kernels.parallel import in_parallel
-from hiernn.kernels.rows import (
-    Matrix,
-    new_rows,
-    no_floats,
-    no_indices,
-    rows_from,
-)
-from hiernn.kernels.simd import Pointer, address
+from hiernn.kernels.rows import Matrix, new_rows, no_floats, no_indices, request, rows_from
+from hiernn.kernels.simd import LINE, Pointer, address
 from hiernn.kernels.tile import PANEL
+
+_SCRATCH_ROWS = 2 * BLOCK + 1
+# Every step reads all the weights, however few its rows: that costs about as much as a row.
+_STEP_COST = 1.0
 
 
 class Layer(NamedTuple):
@@ -70,9 +66,6 @@ class Block(NamedTuple):
     products: Matrix  # of the block's rows and the recurrent weights
     gradients: Matrix  # of the gates at one step
     spare: Pointer  # a row for results that are not wanted
-
-
-_SCRATCH_ROWS = 2 * BLOCK + 1
 
 
 @inlined
@@ -148,3 +141,32 @@ def new_job(layer: Layer, shares: np.ndarray, threads: int, product_threads: int
     # The spare line keeps strides off powers of two, where rows would share cache sets.
     width = -(-layer.gates.shape[2] // PANEL) * PANEL + LINE
     return Job(layer, shares, new_rows(threads * _SCRATCH_ROWS, width), product_threads)
+
+
+@Kernel
+def share_out(starts: np.ndarray, directions: int, parts: int) -> np.ndarray:
+    """Cut each direction's sequences, longest first, into at most `parts` runs of similar cost.
+
+    Keeping the long sequences together leaves the thin, slow steps at their ends to one thread.
+    """
+    sequences = starts[1] if len(starts) > 1 else 0
+    shares = np.empty((parts * directions, 3), np.int64)
+    length, rows_left = len(starts) - 1, starts[-1]
+    count, first, cost, budget = 0, 0, 0.0, 0.0
+    for sequence in range(sequences):
+        while starts[length] - starts[length - 1] <= sequence:
+            length -= 1
+        if sequence == first:
+            cost = _STEP_COST * length
+            budget = (cost + rows_left) / parts
+        cost += length
+        rows_left -= length
+        is_full = parts > 1 and cost + length / 2 >= budget + _STEP_COST * length / 2
+        if is_full or sequence == sequences - 1:
+            for direction in range(directions):
+                shares[count, 0] = direction
+                shares[count, 1] = first
+                shares[count, 2] = sequence + 1
+                count += 1
+            first, parts = sequence + 1, parts - 1
+    return shares[:count]

@@ -5,6 +5,8 @@ thread update the same reference count.
 """
 
 import operator
+import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,13 +14,26 @@ from typing import Any
 from llvmlite import ir
 from llvmlite.ir import IRBuilder
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.core.base import BaseContext
 from numba.core.datamodel import DataModelManager
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic, models, overload, register_model
 
-from hiernn.kernels.host import IS_X86, WIDTH
+# What the CPU that Numba compiles for can do.
+_features = set((config.CPU_FEATURES or codegen.get_host_cpu_features()).split(","))
+if config.CPU_NAME == "generic":
+    _features = set()
+
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+
+_native_width = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4
+
+# Floats in a vector register. LLVM lowers any width on any CPU, so tests can force each one.
+WIDTH = int(os.environ.get("HIERNN_VECTOR_WIDTH", _native_width))
+REGISTERS = 16 if IS_X86 and WIDTH < 16 else 32
+LINE = 16  # floats in a cache line
+
 
 # What these are inside compiled code; Python never holds one.
 Vector = Any

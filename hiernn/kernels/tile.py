@@ -15,10 +15,11 @@ from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from hiernn.kernels.compile import inlined, subroutine
-from hiernn.kernels.fetching import serve
-from hiernn.kernels.host import REGISTERS, WIDTH
+from hiernn.kernels.rows import serve
 from hiernn.kernels.simd import (
     LLVM_VECTOR,
+    REGISTERS,
+    WIDTH,
     Intrinsic,
     Pointer,
     Values,

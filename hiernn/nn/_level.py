@@ -15,10 +15,18 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, way_for
 from hiernn.nn._cudnn import call_unnarrowed
 from hiernn.nn._dropout import Dropout, dropout
-from hiernn.nn._packed import Outputs, Rows, State, Wanted
+from hiernn.nn._packed import (
+    Outputs,
+    Rows,
+    State,
+    Wanted,
+    call_packed,
+    joined_zero,
+    unwrap_state,
+    wrap_state,
+)
 from hiernn.nn._pools import PoolName
 from hiernn.nn._rnn import GRU, LSTM, RNN, FusedRNNBase
-from hiernn.nn._states import call_packed, joined_zero, unwrap_state, wrap_state
 from hiernn.ragged import Plan
 
 Cell = Literal["lstm", "gru", "rnn", "none"]

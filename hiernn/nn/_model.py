@@ -14,9 +14,8 @@ from hiernn.nn._dropout import Dropout
 from hiernn.nn._encoder import Encoder, EncoderFactory
 from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import Level, LevelSpec, Noise, build_level
-from hiernn.nn._packed import State, Wanted
+from hiernn.nn._packed import State, Wanted, along_sequences
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
-from hiernn.nn._states import along_sequences
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import SOLE_FIELD, Batch, FieldSpec, Ragged
 

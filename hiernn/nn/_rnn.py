@@ -11,8 +11,17 @@ from torch.nn.utils.rnn import PackedSequence
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, Way, check_triton_covers, layer_function, way_for
 from hiernn.nn._dropout import dropout
-from hiernn.nn._packed import Outputs, Rows, State, Wanted
-from hiernn.nn._states import TorchState, along_sequences, call_packed, unwrap_state, wrap_state
+from hiernn.nn._packed import (
+    Outputs,
+    Rows,
+    State,
+    TorchState,
+    Wanted,
+    along_sequences,
+    call_packed,
+    unwrap_state,
+    wrap_state,
+)
 from hiernn.ragged import Layout, Ragged, plan_levels
 
 _Model = TypeVar("_Model", bound=nn.Module)

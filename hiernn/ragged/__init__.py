@@ -24,12 +24,10 @@ from hiernn.ragged._sightings import Past
 
 if TYPE_CHECKING:
     from hiernn.ragged._batch import Batch
-    from hiernn.ragged._layout import Layout
-    from hiernn.ragged._parcel import Parcel, delivered
     from hiernn.ragged._pasts import Pasts
-    from hiernn.ragged._plan import Plan, UnevenPlan, plan_even, plan_levels, plan_uneven
+    from hiernn.ragged._plan import Layout, Plan, UnevenPlan, plan_even, plan_levels, plan_uneven
     from hiernn.ragged._ragged import Ragged
-    from hiernn.ragged._transfer import on_host, send, widest_float
+    from hiernn.ragged._transfer import Parcel, PinnedBatch, delivered, on_host, send, widest_float
 
 __all__ = ["Batch", "FieldSpec", "Ragged"]
 
@@ -37,11 +35,9 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "_batch": ["Batch"],
-        "_layout": ["Layout"],
-        "_parcel": ["Parcel", "delivered"],
         "_pasts": ["Pasts"],
-        "_plan": ["Plan", "UnevenPlan", "plan_even", "plan_levels", "plan_uneven"],
+        "_plan": ["Layout", "Plan", "UnevenPlan", "plan_even", "plan_levels", "plan_uneven"],
         "_ragged": ["Ragged"],
-        "_transfer": ["on_host", "send", "widest_float"],
+        "_transfer": ["Parcel", "PinnedBatch", "delivered", "on_host", "send", "widest_float"],
     },
 )

@@ -1,16 +1,23 @@
-"""Moving and pinning the tensors of a dataclass, while its lengths stay on the host."""
+"""Moving and pinning a batch's tensors, while its lengths stay on the host."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 from torch.utils.weak import WeakIdKeyDictionary
 
+if TYPE_CHECKING:
+    from hiernn.ragged._batch import Batch
+
 # What each tensor that `send` made was on the host, for as long as it lives.
 _ORIGINALS = WeakIdKeyDictionary()
+
+_ALIGNMENT = 256  # bytes; kernels load faster from an aligned address
+_copy_stream = cache(lambda device: torch.cuda.Stream(device))
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
@@ -18,10 +25,15 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.device == device or device.type == "cpu":
         return tensor.to(device)
     source = tensor.contiguous().pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor
-    return remember(source.to(device, non_blocking=True), tensor)
+    return _remember(source.to(device, non_blocking=_is_safe_unblocked(device)), tensor)
 
 
-def remember(sent: Tensor, original: Tensor) -> Tensor:
+def _is_safe_unblocked(device: torch.device) -> bool:
+    """The CPU could read a copy before it arrives. Apple's GPU could read a source that was freed."""
+    return device.type not in ("cpu", "mps")
+
+
+def _remember(sent: Tensor, original: Tensor) -> Tensor:
     _ORIGINALS[sent] = original
     return sent
 
@@ -36,7 +48,7 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
-@dataclasses.dataclass(eq=False)
+@dataclass(eq=False)
 class Transferable:
     """The two methods that torch's DataLoader and Lightning look for on a batch.
 
@@ -54,13 +66,12 @@ class Transferable:
     ) -> Self:
         """A copy on `device`, with floating-point tensors cast to `dtype`.
 
-        By default a copy to an accelerator is non-blocking, and one to the CPU, which could
-        otherwise be read before it arrives, is not.
+        By default the copy is non-blocking, unless it goes to the CPU or to Apple's GPU.
         """
         if isinstance(device, torch.dtype):
             return self.to(None, device, non_blocking=non_blocking)
         if non_blocking is None:
-            non_blocking = device is not None and torch.device(device).type != "cpu"
+            non_blocking = device is not None and _is_safe_unblocked(torch.device(device))
 
         def move(tensor: Tensor) -> Tensor:
             cast = dtype if tensor.is_floating_point() else None
@@ -79,12 +90,8 @@ class Transferable:
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        names = (
-            field.name for field in dataclasses.fields(self) if field.name not in self._HOST_FIELDS
-        )
-        return dataclasses.replace(
-            self, **{name: _map(function, getattr(self, name)) for name in names}
-        )
+        names = (field.name for field in fields(self) if field.name not in self._HOST_FIELDS)
+        return replace(self, **{name: _map(function, getattr(self, name)) for name in names})
 
 
 def _map(function: Callable[[Tensor], Tensor], value: Any) -> Any:
@@ -104,3 +111,89 @@ def _map(function: Callable[[Tensor], Tensor], value: Any) -> Any:
             mapped.update((key, _map(function, part)) for key, part in value.items())
             return mapped
     return value
+
+
+class _Slot(NamedTuple):
+    start: int
+    dtype: torch.dtype
+    shape: torch.Size
+
+    def of(self, buffer: Tensor) -> Tensor:
+        stop = self.start + self.shape.numel() * self.dtype.itemsize
+        return buffer[self.start : stop].view(self.dtype).view(self.shape)
+
+
+@dataclass(frozen=True)
+class PinnedBatch:
+    """A batch whose tensors lie in one buffer, so that it is pinned once and copied to a GPU once.
+
+    `outline` is the batch with a blank for each tensor, and `slots` has those in the same order.
+    """
+
+    outline: "Batch"
+    slots: tuple[_Slot, ...]
+    buffer: Tensor  # of bytes
+
+    @classmethod
+    def of(cls, batch: "Batch") -> Self:
+        """Its plans gain the indices that a GPU needs."""
+        tensors, slots, size = [], [], 0
+        blank = torch.empty(0)
+
+        def take(tensor: Tensor) -> Tensor:
+            nonlocal size
+            tensors.append(tensor)
+            slots.append(_Slot(size, tensor.dtype, tensor.shape))
+            size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
+            return blank
+
+        outline = replace(batch, _plans=tuple(plan.laid_out() for plan in batch._plans))._map(take)
+        buffer = torch.empty(size, dtype=torch.uint8)
+        for slot, tensor in zip(slots, tensors, strict=True):
+            slot.of(buffer).copy_(tensor)
+        return cls(outline, tuple(slots), buffer)
+
+    def pin_memory(self) -> Self:
+        """torch's DataLoader calls this."""
+        return replace(self, buffer=self.buffer.pin_memory())
+
+    def opened(self, copy: Tensor) -> "Batch":
+        """The batch, as views of a `copy` of the buffer. `on_host` knows each of them."""
+        views = (_remember(slot.of(copy), slot.of(self.buffer)) for slot in self.slots)
+        return self.outline._map(lambda _: next(views))
+
+
+def delivered(batches: Iterable[PinnedBatch], device: torch.device) -> Iterator["Batch"]:
+    """The batches on a CUDA device. Each is given only once the next one is on its way."""
+    arriving = None
+    for pinned in batches:
+        arrived, arriving = arriving, _Copy.start(pinned, device)
+        if arrived:
+            yield arrived.received()
+    if arriving:
+        yield arriving.received()
+
+
+class _Copy(NamedTuple):
+    """A copy on a stream of its own, so that it overlaps with the step before."""
+
+    pinned: PinnedBatch
+    copy: Tensor
+    done: torch.cuda.Event
+
+    @classmethod
+    def start(cls, pinned: PinnedBatch, device: torch.device) -> Self:
+        copies = _copy_stream(device)
+        with torch.cuda.stream(copies):
+            copy = pinned.buffer.to(device, non_blocking=True)
+        return cls(pinned, copy, copies.record_event())
+
+    def received(self) -> "Batch":
+        compute = torch.cuda.current_stream(self.copy.device)
+        compute.wait_event(self.done)  # The GPU waits, not the host.
+        # Without this, a later copy could reuse the memory while the step still reads it.
+        self.copy.record_stream(compute)
+        return self.pinned.opened(self.copy)
+
+
+Parcel = PinnedBatch

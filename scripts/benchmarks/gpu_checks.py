@@ -12,7 +12,7 @@ from torch import Tensor
 
 from hiernn import Batch, FieldSpec, Ragged
 from hiernn.nn import Backend, HierarchicalRNN, LevelSpec, _cudnn, to_torch
-from hiernn.ragged import Parcel, delivered, offsets_of
+from hiernn.ragged import PinnedBatch, delivered, offsets_of
 
 # The error that each precision may have, as a share of a tensor's largest value.
 _TOLERANCES = {"exact": 1e-4, "tf32": 1e-2, "bf16": 6e-2}
@@ -149,10 +149,10 @@ def _never_waits(device: torch.device, backend: Backend) -> str | None:
 
 def sent(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
     """As training's loader gives them."""
-    parcels = map(Parcel.of, batches)
+    buffered = map(PinnedBatch.of, batches)
     if device.type == "cuda":
-        return delivered((parcel.pin_memory() for parcel in parcels), device)
-    return (parcel.opened(parcel.buffer.clone()) for parcel in parcels)
+        return delivered((batch.pin_memory() for batch in buffered), device)
+    return (batch.opened(batch.buffer.clone()) for batch in buffered)
 
 
 def _pools_maxima(device: torch.device, backend: Backend) -> str:

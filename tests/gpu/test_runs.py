@@ -12,7 +12,7 @@ import torch
 import hiernn
 from hiernn import HiernnError
 from hiernn.data._batches.loader import make_loader
-from hiernn.ragged import Parcel, _parcel, widest_float
+from hiernn.ragged import PinnedBatch, _transfer, widest_float
 from tests.data.helpers import load
 from tests.future.events import INPUTS, TABLE, make_events
 
@@ -25,11 +25,11 @@ def tensors_of(batch):
     return found
 
 
-def test_a_parcel_holds_the_whole_batch_in_one_buffer():
+def test_a_pinned_batch_holds_the_whole_batch_in_one_buffer():
     data = load(make_events(0), inputs=INPUTS, future={"target": "count", "horizon": "4"}, **TABLE)
     batch = next(iter(data.train_dataloader()))
-    parcel = Parcel.of(batch)
-    opened = parcel.opened(copy := parcel.buffer.clone())
+    pinned = PinnedBatch.of(batch)
+    opened = pinned.opened(copy := pinned.buffer.clone())
     assert {one.untyped_storage().data_ptr() for one in tensors_of(opened)} == {copy.data_ptr()}
     assert all(plan.layout for plan in opened._plans)
     for plan in opened._plans:
@@ -40,7 +40,7 @@ def test_a_parcel_holds_the_whole_batch_in_one_buffer():
 def test_each_batch_is_sent_on_a_side_stream_before_the_one_before_it_is_used(monkeypatch):
     log, side, to = [], Mock(), torch.Tensor.to
     side.record_event = lambda: log.append("sent")
-    monkeypatch.setattr(_parcel, "_copy_stream", lambda _: side)
+    monkeypatch.setattr(_transfer, "_copy_stream", lambda _: side)
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: nullcontext())
     compute = Mock(wait_event=lambda _: log.append("awaited"))
     monkeypatch.setattr(torch.cuda, "current_stream", lambda _: compute)
@@ -87,6 +87,15 @@ def test_a_card_learns_and_predicts_what_the_cpu_does(job, backend):
     )
     assert on_card == pytest.approx(on_cpu, abs=1e-2)
     assert run.metrics["val/loss"] < 1.09
+
+
+def test_a_copy_to_apples_gpu_blocks_since_its_source_may_be_freed(monkeypatch):
+    samples, seen = hiernn.Ragged.from_lists([[1.0]]), []
+    monkeypatch.setattr(
+        torch.Tensor, "to", lambda one, *_, non_blocking, **__: seen.append(non_blocking) or one
+    )
+    samples.to("mps"), samples.sent_to(torch.device("mps"))
+    assert seen == [False, False]
 
 
 def test_apples_gpu_is_never_given_float64():

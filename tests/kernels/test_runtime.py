@@ -15,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hiernn
-from hiernn.kernels.host import IS_X86, WIDTH
+from hiernn.kernels.recurrence import share_out
 from hiernn.kernels.rows import new_rows
-from hiernn.kernels.shares import share_out
+from hiernn.kernels.simd import IS_X86, WIDTH
 from hiernn.nn import LSTM
 
 
@@ -144,7 +144,7 @@ def test_a_forked_loader_worker_can_run_a_layer():
 def test_a_truncated_cache_is_compiled_again(tmp_path):
     script = """
 import numpy as np
-from hiernn.kernels.shares import share_out
+from hiernn.kernels.recurrence import share_out
 print(share_out(np.array([0, 2]), 1, 1).tolist())
 """
     assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"
