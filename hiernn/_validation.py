@@ -1,12 +1,14 @@
 """What every group of settings has in common. Each layer declares the keys that it reads."""
 
+import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from hiernn.errors import HiernnError, suggest
@@ -36,6 +38,32 @@ def as_list(value: object) -> list[Any]:
 
 
 Several = Annotated[list[_Item], BeforeValidator(as_list)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _as_entries(weights: object, info: ValidationInfo) -> list[str]:
+    """A mapping in a config file, or in braces, is the same as a list of `label:weight`."""
+    if isinstance(weights, dict):
+        return [
+            f"{json.dumps(name) if isinstance(name, bool) else name}:{weight}"
+            for name, weight in weights.items()
+        ]
+    if any(isinstance(entry, list) for entry in as_list(weights)):
+        raise ValueError(f"task.{info.field_name} cannot hold lists within its list.")
+    entries = [str(entry) for entry in as_list(weights)]
+    if entries and entries[0].startswith("{") and entries[-1].endswith("}"):
+        return [entry.strip("{}") for entry in entries]
+    return entries
+
+
+Entries = Annotated[list[str], BeforeValidator(_as_entries)]
+
+
+def is_positive(text: str) -> bool:
+    try:
+        return 0 < float(text) < math.inf
+    except ValueError:
+        return False
 
 
 def validated(kind: type[_Settings], values: Mapping[str, object], prefix: str = "") -> _Settings:

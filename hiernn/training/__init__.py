@@ -30,11 +30,10 @@ from hiernn.training._checkpoints import (
     read_checkpoint,
 )
 from hiernn.training._metrics import SpanF1, are_span_tags, class_reliability, set_reliability
-from hiernn.training._model_settings import ModelSettings
 from hiernn.training._module import TrainingModule
 from hiernn.training._objectives import Objective, objectives_for, own_metrics
-from hiernn.training._optimizer_settings import OptimizerSettings
 from hiernn.training._saver import Saver
+from hiernn.training._settings import ModelSettings, OptimizerSettings
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks import TASKS, name_for, task_for
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of

@@ -12,7 +12,7 @@ from hiernn.data import MOST_CLASSES, NextSet, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import HierarchicalRNN, LevelSpec, MultiTargetRNN, PretrainingRNN, SummaryNets
 from hiernn.ragged import FieldSpec
-from hiernn.training._model_settings import ModelSettings
+from hiernn.training._settings import ModelSettings
 from hiernn.training._tasks.next_set import set_head
 
 _UNVALIDATED_SHARE = 0.5

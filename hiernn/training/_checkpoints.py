@@ -26,7 +26,7 @@ from hiernn.training._checkpoint_entries import (
     model_faults,
     training_faults,
 )
-from hiernn.training._model_settings import ModelSettings
+from hiernn.training._settings import ModelSettings
 from hiernn.training._task_settings import TaskSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)

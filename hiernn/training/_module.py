@@ -20,7 +20,6 @@ from hiernn.training._build import build_network, is_tagged, use_pretrained
 from hiernn.training._calibration import Calibration
 from hiernn.training._checkpoints import stored_calibrations
 from hiernn.training._finite import FiniteGuard
-from hiernn.training._model_settings import ModelSettings
 from hiernn.training._objectives import Objective, objectives_for, weighted_loss
 from hiernn.training._optimizer import (
     LazyAdamW,
@@ -29,9 +28,9 @@ from hiernn.training._optimizer import (
     large_tables,
     update_average,
 )
-from hiernn.training._optimizer_settings import OptimizerSettings
 from hiernn.training._parts import by_share, freeze, rate_shares
 from hiernn.training._periods import PeriodScores
+from hiernn.training._settings import ModelSettings, OptimizerSettings
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Scores, Task
 

@@ -1,4 +1,4 @@
-"""The `task.*` keys. As for `model.*`, the defaults here never change."""
+"""The `task.*` keys."""
 
 import math
 import re
@@ -11,11 +11,10 @@ from pydantic import (
     model_validator,
 )
 
-from hiernn._validation import Settings, Several, validated
+from hiernn._validation import Entries, Settings, Several, Share, is_positive, validated
 from hiernn.data import NumberLoss, Target
 from hiernn.errors import HiernnError, suggest
-from hiernn.training._model_settings import HeadSettings
-from hiernn.training._setting_types import Entries, Share, is_positive
+from hiernn.training._settings import HeadSettings
 
 _USUAL_KS = (1, 5, 10, 20)
 _Monitor = Annotated[

@@ -14,7 +14,7 @@ from hiernn.data import MOST_CLASSES, NextSet, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import BLOCK_TARGETS, CRF, SetHead, SetScores
 from hiernn.ragged import REPEAT_FEATURES, UNLABELLED, Batch, on_host
-from hiernn.training._model_settings import ModelSettings
+from hiernn.training._settings import ModelSettings
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks.base import Decoded, Scores, target_of, widened
 from hiernn.training._tasks.forecast import by_own_counts, labelled_pairs, most_popular, set_hits

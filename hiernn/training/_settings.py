@@ -1,23 +1,22 @@
-"""The `model.*` keys. docs/configuration.md says what each one means.
-
-The defaults here are what a key means when it is left out, so they never change. A new run gets
-those in conf/.
-"""
+"""The `model.*` and `optimizer.*` keys. docs/configuration.md says what each one means."""
 
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
-from hiernn._validation import Settings, Several
+from hiernn._validation import Entries, Settings, Several, Share, is_positive
 from hiernn.data import SummariesChoice
 from hiernn.errors import suggest
 from hiernn.nn import POOLS, Backend, Cell, PoolName
-from hiernn.training._setting_types import Share
+
+Part = Literal["inputs", "inner", "middle", "outer", "head"]
 
 
 class LevelSettings(Settings):
@@ -92,5 +91,31 @@ class ModelSettings(Settings):
                 raise ValueError(
                     f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
                     f"Set model.{part}.pool to mean, max or attention."
+                )
+        return self
+
+
+class OptimizerSettings(Settings):
+    name: Literal["adamw", "rmsprop"] = "adamw"
+    lr: PositiveFloat = 0.003
+    weight_decay: NonNegativeFloat = 0.01
+    schedule: Literal["plateau", "cosine", "constant"] = "plateau"
+    averaging: bool = True
+    freeze: Several[Part] = []
+    rates: Entries = []
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each part that has a rate of its own, and that rate as a share of `lr`."""
+        return {part: float(text) for part, _, text in (one.partition(":") for one in self.rates)}
+
+    @model_validator(mode="after")
+    def _check_rates(self) -> Self:
+        for entry in self.rates:
+            part, _, share = entry.partition(":")
+            if part not in get_args(Part) or not is_positive(share):
+                raise ValueError(
+                    f"optimizer.rates takes entries such as inner:0.1, not '{entry}'. The parts are "
+                    f"{', '.join(get_args(Part))}, and a share is above zero."
                 )
         return self
