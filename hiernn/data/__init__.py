@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from hiernn._lazy import lazy_exports
 from hiernn.data._arrays import Arrays, Observed
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.announced import Announcements
-from hiernn.data._batches.arrays import Batcher
 from hiernn.data._batches.keyed import KeyedBatch, keyed_batches
 from hiernn.data._batches.portion import Portion
 from hiernn.data._batches.splits import Split
@@ -37,7 +37,7 @@ from hiernn.data._tables.event_sources import event_sources
 from hiernn.data._tables.keys import LevelKey
 from hiernn.data._tables.meds import meds_paths
 from hiernn.data._targets import TARGETS, TargetKind
-from hiernn.data._targets.next_set import NextSet
+from hiernn.data._targets.several import NextSet
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text.tokens import for_records, text_field
 from hiernn.data._values.instants import as_texts
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from hiernn.data._batches.loader import as_batch
     from hiernn.data._corpus import Corpus
     from hiernn.data._datamodule import DataModule, TextDataModule
+    from hiernn.data._targets.next_set import NextSetTarget
     from hiernn.data._text.windows import Windows
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
@@ -59,6 +60,7 @@ __getattr__ = lazy_exports(
         "_batches.loader": ["as_batch"],
         "_corpus": ["Corpus"],
         "_datamodule": ["DataModule", "TextDataModule"],
+        "_targets.next_set": ["NextSetTarget"],
         "_text.windows": ["Windows"],
     },
 )

@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.deck import Deck
 from hiernn.data._batches.loader import Epoch
 from hiernn.data._batches.portion import Portion, cut_short

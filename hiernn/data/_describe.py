@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.deck import Deck
 from hiernn.data._batches.splits import Split
 from hiernn.data._fields.field import abridged

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import numpy as np
-from pydantic import SerializeAsAny
+from pydantic import SerializeAsAny, model_validator
 
 from hiernn.data._cutoffs.layout import Cutoffs
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field
-from hiernn.data._fields.scaling import ScaledField
 from hiernn.data._known import Known
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._owner import Owner
@@ -21,9 +20,15 @@ from hiernn.data._summaries.layout import Summaries
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import TableLayout
 from hiernn.data._targets import TARGETS
-from hiernn.data._targets.label_set import LabelSet
-from hiernn.data._targets.next_set import NextSet
-from hiernn.data._targets.several import SeveralTargets
+from hiernn.data._targets.next_set import NextSetTarget
+from hiernn.data._targets.sets import SetTarget
+from hiernn.data._targets.several import (
+    OnlyView,
+    SeveralTargets,
+    TargetsByName,
+    named,
+    stored_by_name,
+)
 from hiernn.data._targets.target import LabelValue, Target
 from hiernn.data._values.lists import ListFormat
 from hiernn.errors import HiernnError, abridge
@@ -61,12 +66,6 @@ class Segments(Plain):
         return np.searchsorted(bounds, windows), bounds
 
 
-class Layout(NamedTuple):
-    """What the scripts of earlier releases read from `Schema.layout`."""
-
-    leader: int
-
-
 class Schema(Plain):
     """Kinds, depths and formats are inferred from the training source. The rest is then fitted.
 
@@ -85,9 +84,7 @@ class Schema(Plain):
     fields: tuple[Annotated[SerializeAsAny[Field], of_its_kind(*FIELDS)], ...]
     leader: int = 0
     known: tuple[str, ...] = ()
-    target: Annotated[SerializeAsAny[Target], of_its_kind(*TARGETS.values(), SeveralTargets)] = (
-        Target()
-    )
+    targets: dict[str, Annotated[SerializeAsAny[Target], of_its_kind(*TARGETS.values())]] = {}
     group_size: int | None = None
     cells: dict[str, ListFormat] = {}
     table: TableLayout = TableLayout()
@@ -98,6 +95,33 @@ class Schema(Plain):
     summaries: Summaries | None = None
     splits_as_format_1: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _by_name(cls, stored: Any) -> Any:
+        return stored_by_name(stored) if isinstance(stored, dict) and "target" in stored else stored
+
+    def updated(self, **changes: object) -> Self:
+        return super().updated(**stored_by_name(changes) if "target" in changes else changes)
+
+    @model_validator(mode="after")
+    def _check_summaries(self) -> Self:
+        if self.summaries:
+            from hiernn.data._summaries.check import are_sound  # noqa: PLC0415  (it imports this)
+
+            if not are_sound(self.summaries, self):
+                raise ValueError("The schema's summaries do not fit its fields.")
+        return self
+
+    def model_post_init(self, _: object, /) -> None:
+        """Each target learns its depth in the model, which follows from the fields and their folding."""
+        if not 0 <= self.leader < len(self.fields):
+            raise ValueError("The leader is not one of the fields.")
+        placed = TargetsByName(self.targets.items())
+        for name, target in self.targets.items():
+            if target.model_depth != (depth := self.depth_of(target)):
+                placed[name] = target.updated(model_depth=depth)
+        vars(self)["targets"] = placed
+
     @property
     def field_specs(self) -> list[FieldSpec]:
         """The `fields` argument of `HierarchicalRNN`."""
@@ -105,19 +129,8 @@ class Schema(Plain):
         return specs + [known.spec for known in self.known_inputs]
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.leader)
-
-    @property
-    def knots(self) -> dict[str, tuple[tuple[float, ...], ...]]:
-        """Those of each input of numbers that can be embedded, by its name in a batch."""
-        titled = [(field.title, field) for field in self.fields]
-        titled += [(known.title, known.field) for known in self.known_inputs]
-        return {
-            title: field.knots
-            for title, field in titled
-            if isinstance(field, ScaledField) and field.knots
-        }
+    def knots(self) -> bool:
+        return any(getattr(field, "knots", ()) for field in self.fields)
 
     @property
     def known_inputs(self) -> list[Known]:
@@ -137,9 +150,26 @@ class Schema(Plain):
     def levels(self) -> int:
         return self.unfolded_levels + bool(self.group_size or self.segments)
 
+    @cached_property
+    def target(self) -> Target:
+        first, *others = members = tuple(self.targets)
+        return SeveralTargets.of(members) if others else first
+
     @property
-    def targets(self) -> tuple[Target, ...]:
-        return self.target.members if isinstance(self.target, SeveralTargets) else (self.target,)
+    def deepest_target(self) -> int:
+        return max((target.model_depth for target in self.targets.values()), default=0)
+
+    @property
+    def is_forecast(self) -> bool:
+        """Whether each group predicts the targets of the next."""
+        return any(target.shift for target in self.targets.values())
+
+    def prefix(self, name: str) -> str:
+        """What the names of a target's metrics and columns begin with."""
+        return f"{name}/" if len(self.targets) > 1 else ""
+
+    def outcome_of(self, target: Target) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.owner == target.owner), None)
 
     @property
     def has_several_targets(self) -> bool:
@@ -151,20 +181,17 @@ class Schema(Plain):
 
         The keys are what metrics and predictions call the targets. An only target has the key "".
         """
-        return self._views if self.has_several_targets else {"": self}
+        return self._views if self.has_several_targets else OnlyView({"": self})
 
     @cached_property
     def _views(self) -> "dict[str, Schema]":
-        views = {}
-        for target in self.targets:
-            own = [outcome for outcome in self.outcomes if outcome.owner == target.owner]
-            cutoffs = self.cutoffs and self.cutoffs.asking(own)
-            views[target.name] = self.updated(target=target, cutoffs=cutoffs)
-        return views
+        return {name: self.with_targets([target]) for name, target in self.targets.items()}
 
     def with_targets(self, targets: Iterable[Target]) -> Self:
-        first, *others = targets
-        return self.updated(target=SeveralTargets.of([first, *others]) if others else first)
+        """With only the outcomes that give these targets."""
+        by_name = named(targets)
+        outcomes = filter(None, map(self.outcome_of, by_name.values()))
+        return self.updated(targets=by_name, cutoffs=self.cutoffs and self.cutoffs.asking(outcomes))
 
     @property
     def outputs(self) -> int:
@@ -221,15 +248,13 @@ class Schema(Plain):
         return self.cutoffs.outcomes if self.cutoffs else ()
 
     @property
-    def next_set(self) -> NextSet | None:
+    def next_set(self) -> NextSetTarget | None:
         """The target that is ranked with the sample's own history, if one is."""
-        return next((target for target in self.targets if isinstance(target, NextSet)), None)
+        return next((one for one in self.targets.values() if isinstance(one, NextSetTarget)), None)
 
     @property
     def is_ranked(self) -> bool:
-        """Whether it forecasts classes, so that their ranking has metrics."""
-        is_coming_set = bool(self.outcome) and isinstance(self.target, NextSet)
-        return bool(self.classes) and (self.target.shift or is_coming_set)
+        return self.target.is_ranked
 
     @property
     def is_single_pass(self) -> bool:
@@ -239,7 +264,7 @@ class Schema(Plain):
     def owners(self) -> dict[str, Owner]:
         """The fields and then the targets, by the name that their columns in a store begin with."""
         fields = {field_owner(index): field for index, field in enumerate(self.fields)}
-        return {**fields, **{target.owner: target for target in self.targets}}
+        return {**fields, **{target.owner: target for target in self.targets.values()}}
 
     @cached_property
     def summary_reader(self) -> "SummaryReader":
@@ -262,7 +287,7 @@ class Schema(Plain):
 
         A batch has the history of only one, so of several it is the one with the most classes.
         """
-        sets = [target for target in self.targets if isinstance(target, LabelSet)]
+        sets = [target for target in self.targets if isinstance(target, SetTarget)]
         if not (sets and (self.target.shift or self.outcome)):
             return self
         largest, *others = sorted(sets, key=lambda target: -target.outputs)
@@ -275,12 +300,14 @@ class Schema(Plain):
             return self
         columns = {outcome.owner: outcome.column for outcome in self.outcomes}
         inputs = [(field, self.depth_of(field)) for field in self.fields]
-        ranked = NextSet.in_place_of(largest, columns.get(largest.owner, largest.name), inputs)
+        ranked = NextSetTarget.in_place_of(
+            largest, columns.get(largest.owner, largest.name), inputs
+        )
         return self.with_targets(ranked if target is largest else target for target in self.targets)
 
     def without_target(self) -> Self:
         """For reading samples that are to be predicted for."""
-        return self.updated(target=Target(), cutoffs=self.cutoffs and self.cutoffs.asking(()))
+        return self.with_targets([])
 
     def check_is_covered_by(self, survey: Survey) -> None:
         columns = [name for field in self.fields for name in field.columns]

@@ -11,8 +11,9 @@ from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
 from hiernn.nn._encoder import Encoder
 from hiernn.nn._forms import FORMS, Bags, Tokens
+from hiernn.nn._heads import Head
 from hiernn.nn._level import Cell, Level, LevelSpec, RecurrentLevel
-from hiernn.nn._model import HierarchicalRNN, forward_pass
+from hiernn.nn._model import HierarchicalRNN, by_target, forward_pass
 from hiernn.nn._packing import pack_sequence, unpack_sequence
 from hiernn.nn._pools import POOLS, PoolName
 from hiernn.nn._pretraining import PretrainingRNN
@@ -27,7 +28,6 @@ from hiernn.nn._set_head import (
     SetScores,
     places_in,
 )
-from hiernn.nn._several_targets import MultiTargetRNN, by_target
 from hiernn.nn._stages import Stages
 from hiernn.nn._stepper import TokenStepper
 from hiernn.nn._summary_nets import SummaryNets

@@ -6,8 +6,28 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hiernn.nn._crf import CRF
 from hiernn.nn._dropout import Dropout
-from hiernn.ragged import Plan
+from hiernn.nn._summary_nets import SummaryNets
+from hiernn.ragged import Batch, Plan
+
+
+class Head(nn.Module):
+    """What one target has to itself.
+
+    Attributes:
+        depth: that of its labels.
+        output: maps what the target sees to its logits.
+        summary_nets: their logits are blended with the RNN's. `model.summaries` adds them.
+    """
+
+    def __init__(self, depth: int, output: nn.Module, crf: CRF | None = None) -> None:
+        super().__init__()
+        self.depth, self.output, self.crf = depth, output, crf
+        self.summary_nets: SummaryNets | None = None
+
+    def probabilities(self, logits: Tensor, batch: Batch) -> Tensor:
+        return self.crf.marginals(logits, batch) if self.crf else logits.softmax(-1)
 
 
 class NextItemHead(nn.Module):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from torch import Tensor, nn
 
@@ -12,36 +12,31 @@ from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
 from hiernn.nn._dropout import Dropout
 from hiernn.nn._encoder import Encoder, EncoderFactory
-from hiernn.nn._heads import NextItemHead
+from hiernn.nn._heads import Head, NextItemHead
 from hiernn.nn._level import Level, LevelSpec, Noise, build_level
 from hiernn.nn._packed import State, Wanted, along_sequences
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
-from hiernn.nn._summary_nets import SummaryNets
-from hiernn.ragged import SOLE_FIELD, Batch, FieldSpec, Ragged
+from hiernn.ragged import SOLE_FIELD, SOLE_TARGET, Batch, FieldSpec, Ragged, unwrapped
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
-def forward_pass(network: "HierarchicalRNN", stages: Stages[Field, Value]) -> dict[str, Value]:
+def forward_pass(
+    network: "HierarchicalRNN", stages: Stages[Field, Value], *, blend: bool = True
+) -> dict[str, Value]:
     """Each target's logits. Training, streams and the ONNX export differ only in their `stages`."""
-    logits = _through_rnns(network, stages)
-    for name, own in network._views().items():
-        if own.summary_nets:
-            logits[name] = stages.blend(own.summary_nets, logits[name])
-    return logits
-
-
-def _through_rnns(network: "HierarchicalRNN", stages: Stages[Field, Value]) -> dict[str, Value]:
     steps, summary = _read_levels(network, stages)
     of_samples = list(map(stages.vectors, stages.encode(network.encoders[0])))
 
     # Go down to the targets. Each sees its own level's output and those of all its ancestors.
     logits = {}
-    for name, own in network._views().items():
-        context = of_samples if own.target_depth else [*of_samples, *summary]
-        for depth in range(own.target_depth):
+    for name, head in network.heads.items():
+        context = of_samples if head.depth else [*of_samples, *summary]
+        for depth in range(head.depth):
             context = stages.descend(depth, context, steps[depth])
-        logits[name] = stages.score(own.head, context, own.target_depth)
+        logits[name] = stages.score(head.output, context, head.depth)
+        if blend and head.summary_nets:
+            logits[name] = stages.blend(head.summary_nets, logits[name])
     return logits
 
 
@@ -95,8 +90,7 @@ class HierarchicalRNN(nn.Module):
     encoders: list[Encoder]  # one for each depth, from the samples' to the items'
     levels: list[Level]
     bridges: list[Bridge]
-    head: nn.Module
-    summary_nets: SummaryNets | None  # Training adds them for `model.summaries`.
+    heads: dict[str, Head]  # by target
 
     def __init__(
         self,
@@ -131,11 +125,11 @@ class HierarchicalRNN(nn.Module):
                 f"There is no field '{strays[0]}' to encode. {suggest(strays[0], names)}"
             )
         self.fields = tuple(fields)
-        self.target_depth = len(levels) if predicts_next else target_depth
+        target_depth = len(levels) if predicts_next else target_depth
         self.dropout = Dropout(dropout)
         self.encoders = _module_list(
             Encoder(specs, depth, embedding_size, dropout, token_dropout, encoders or {})
-            for depth, specs in enumerate(_by_depth(fields, len(levels), self.target_depth))
+            for depth, specs in enumerate(_by_depth(fields, len(levels), target_depth))
         )
 
         self.levels, self.bridges = _module_list([]), _module_list([])
@@ -144,37 +138,67 @@ class HierarchicalRNN(nn.Module):
             input_size = self.encoders[depth + 1].size + bridged
             self.levels.insert(0, build_level(input_size, spec, noise, backend))
             # A level that is never pooled gets "last", which adds no unused parameters.
-            pool = spec.pool if self._is_pooled(depth) else "last"
+            pool = spec.pool if depth or not target_depth else "last"
             self.bridges.insert(0, Bridge(pool, spec.output_size, bidirectional=spec.bidirectional))
             bridged = spec.output_size * len(self.bridges[0].pools)
 
+        seen = [spec.output_size for spec in levels[:target_depth]] or [bridged]
+        context_size, head = self.encoders[0].size + sum(seen[:-1]), head or nn.Linear
+        if predicts_next and context_size:
+            output: nn.Module = NextItemHead(seen[-1], context_size, outputs, dropout, head)
+        else:
+            output = head(context_size + seen[-1], outputs)
+        own = Head(target_depth, output, CRF(outputs, target_depth) if crf else None)
+        self.set_heads({SOLE_TARGET: own})
+
+    def set_heads(self, heads: Mapping[str, Head]) -> None:
+        """Each must come from a model with the same fields and levels, and labels no shallower."""
+        self.heads = dict(heads)
+        # A target's name may hold a dot, which a module's may not.
+        for place, head in enumerate(heads.values()):
+            self.add_module(f"head_{place}", head)
+        self.target_depth = max(head.depth for head in heads.values())
         # What is taken from each level's outputs, so that its RNN need store no more.
         self._wanted = [
             bridge._wanted(steps=depth < self.target_depth) if self._is_pooled(depth) else Wanted()
             for depth, bridge in enumerate(self.bridges)
         ]
-        seen = [spec.output_size for spec in levels[: self.target_depth]] or [bridged]
-        context_size = self.encoders[0].size + sum(seen[:-1])
-        if predicts_next and context_size:
-            self.head = NextItemHead(seen[-1], context_size, outputs, dropout, head or nn.Linear)
-        else:
-            self.head = (head or nn.Linear)(context_size + seen[-1], outputs)
-        self.crf = CRF(outputs, target_depth) if crf else None
-        self.summary_nets = None
 
-    def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
+    @property
+    def head(self) -> Any:
+        """The module that gives the logits. With several targets, this and `crf` are dicts."""
+        return unwrapped({name: head.output for name, head in self.heads.items()})
+
+    @property
+    def crf(self) -> Any:
+        return unwrapped({name: head.crf for name, head in self.heads.items()})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if (
+            name == "head"
+        ):  # torch would register the module beside the real head, and never use it.
+            (head,) = self.heads.values()
+            head.output = value
+        else:
+            super().__setattr__(name, value)
+
+    def forward(self, inputs: Batch | Ragged | Tensor) -> Any:
         """The (targets, outputs) logits, in the order of the batch's flat target.
 
         A model of one field also takes its values alone: a `Ragged`, or a dense tensor such as
-        (batch, outer, inner, features).
+        (batch, outer, inner, features). A model of several targets gives a dict by target.
         """
-        return self._returned(forward_pass(self, self._stages(self._as_batch(inputs))))
+        return unwrapped(self.logits(inputs))
 
-    def probabilities(self, inputs: Batch | Ragged | Tensor) -> Tensor:
+    def logits(self, inputs: Batch | Ragged | Tensor, *, blend: bool = True) -> dict[str, Tensor]:
+        """By target, even if there is only one. Without `blend`, the summaries have no say."""
+        return forward_pass(self, self._stages(self._as_batch(inputs)), blend=blend)
+
+    def probabilities(self, inputs: Batch | Ragged | Tensor) -> Any:
         """The softmax of the logits; with a CRF, its marginals."""
         batch = self._as_batch(inputs)
-        logits: Tensor = self(batch)
-        return self.crf.marginals(logits, batch) if self.crf else logits.softmax(-1)
+        each = self.logits(batch).items()
+        return unwrapped({name: self.heads[name].probabilities(own, batch) for name, own in each})
 
     def embed(self, inputs: Batch | Ragged | Tensor, depth: int = 0) -> Tensor:
         """A vector for each sample, or at a greater `depth` for each group or item.
@@ -195,9 +219,9 @@ class HierarchicalRNN(nn.Module):
             return plan.unpack(steps[level])
         return summary[0] if summary else plan.mean(steps[level])
 
-    def step(self, inputs: Batch | Ragged | Tensor, state: State = ()) -> tuple[Tensor, State]:
+    def step(self, inputs: Batch | Ragged | Tensor, state: State = ()) -> tuple[Any, State]:
         """The logits for samples that continue from the outer level's `state`, and its new state."""
-        if len(state) and any(view.summary_nets for view in self._views().values()):
+        if len(state) and any(head.summary_nets for head in self.heads.values()):
             raise HiernnError(
                 "This model reads summaries, and the outer level's state does not hold them. To "
                 "continue a sample, use hiernn.load(...).stream()."
@@ -205,25 +229,24 @@ class HierarchicalRNN(nn.Module):
         batch = self._as_batch(inputs)
         plan = batch._plans[0]
         stages = self._stages(batch, along_sequences(plan.sort, state))
-        logits = self._returned(forward_pass(self, stages))
+        logits = unwrapped(forward_pass(self, stages))
         return logits, along_sequences(plan.unsort, stages.outputs[0].state)
 
-    def _views(self) -> dict[str, "HierarchicalRNN"]:
-        """For each target, a model of it alone that shares these weights. An only one is named ""."""
-        return {"": self}
+    def _views(self) -> dict[str, "_View"]:
+        return {name * (len(self.heads) > 1): _View(self, name) for name in self.heads}
 
-    def _returned(self, logits: dict[str, Tensor]) -> Tensor:
-        return logits[""]
+    @property
+    def summary_nets(self) -> Any:
+        return next(iter(self.heads.values())).summary_nets
 
     def _rnn_logits(self, batch: Batch) -> dict[str, Tensor]:
-        return _through_rnns(self, self._stages(batch))
+        return by_target(unwrapped(self.logits(batch, blend=False)))
 
     def _stages(
         self, batch: Batch, outer_state: State = (), keeps_steps: int | None = None
     ) -> BatchStages:
-        kind: type[BatchStages] = (
-            NextItemStages if isinstance(self.head, NextItemHead) else BatchStages
-        )
+        is_next_item = any(isinstance(head.output, NextItemHead) for head in self.heads.values())
+        kind: type[BatchStages] = NextItemStages if is_next_item else BatchStages
         wanted = list(self._wanted)
         if keeps_steps is not None:
             wanted[keeps_steps] = wanted[keeps_steps]._replace(steps=True)
@@ -240,8 +263,8 @@ class HierarchicalRNN(nn.Module):
         return kind(batch, self.dropout, wanted, outer_state, only_pools_items=only_pools_items)
 
     def _is_pooled(self, depth: int) -> bool:
-        """Every level is pooled, except the outer one when labels are per group or item."""
-        return depth > 0 or self.target_depth == 0
+        """Every level is pooled, except the outer one when all labels are per group or item."""
+        return depth > 0 or any(head.depth == 0 for head in self.heads.values())
 
     def _as_batch(self, inputs: Batch | Ragged | Tensor) -> Batch:
         if isinstance(inputs, Tensor):
@@ -257,6 +280,21 @@ class HierarchicalRNN(nn.Module):
         if len(self.fields) > 1:
             raise HiernnError(f"The model reads {len(self.fields)} fields, so give it a Batch.")
         return Batch({self.fields[0].name: inputs.values}, inputs.offsets).to(inputs.values.device)
+
+
+class _View(HierarchicalRNN):
+    def __init__(self, network: HierarchicalRNN, name: str) -> None:
+        nn.Module.__init__(self)
+        for shared in ("fields", "dropout", "encoders", "levels", "bridges", "training"):
+            setattr(self, shared, getattr(network, shared))
+        self.set_heads({name: network.heads[name]})
+
+    def get_buffer(self, target: str) -> Tensor:
+        return super().get_buffer(f"head_0.{target}")
+
+
+def by_target(logits: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
+    return logits if isinstance(logits, dict) else {"": logits}
 
 
 def _module_list(modules: Iterable[_Module]) -> list[_Module]:

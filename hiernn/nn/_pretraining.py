@@ -1,6 +1,6 @@
 """A model that learns with no labels, by predicting each group and item from those around it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from hiernn.errors import HiernnError
 from hiernn.nn._contents import Contents
+from hiernn.nn._heads import Head
 from hiernn.nn._level import LevelSpec
 from hiernn.nn._model import HierarchicalRNN, _read_levels
 from hiernn.ragged import Batch, FieldSpec, Ragged, owners_of, send
@@ -34,8 +35,6 @@ class PretrainingRNN(HierarchicalRNN):
     those to come. Taken from either side of a step, they know everything but that step.
     """
 
-    head: nn.ModuleList
-
     def __init__(
         self, fields: Sequence[FieldSpec], outputs: int, levels: Sequence[LevelSpec], **options: Any
     ) -> None:
@@ -58,9 +57,12 @@ class PretrainingRNN(HierarchicalRNN):
             )
             for level, _ in self._questions
         )
+
+    def set_heads(self, heads: Mapping[str, Head]) -> None:
+        super().set_heads(heads)
         self._wanted = [wanted._replace(steps=True) for wanted in self._wanted]
 
-    def forward(self, inputs: Batch | Ragged | Tensor) -> Tensor:
+    def logits(self, inputs: Batch | Ragged | Tensor, *, blend: bool = True) -> dict[str, Tensor]:
         batch = self._as_batch(inputs)
         steps, _ = _read_levels(self, self._stages(batch, keeps_steps=len(self.levels) - 1))
         device = steps[0].device
@@ -82,7 +84,7 @@ class PretrainingRNN(HierarchicalRNN):
             parts = [rows.index_select(0, send(torch.from_numpy(at), device)) for rows, at in seen]
             contexts = self.dropout(torch.cat(parts, 1))
             losses.append(contents(list(self.encoders)[level + 1 :], batch, nodes, contexts))
-        return torch.stack(losses).sum()
+        return dict.fromkeys(self.heads, torch.stack(losses).sum())
 
 
 def _around(

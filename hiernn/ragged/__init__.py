@@ -18,12 +18,12 @@ from hiernn.ragged._fields import (
     FieldSpec,
     Labels,
 )
+from hiernn.ragged._item_history import REPEAT_FEATURES, Pairs, Past, Repeats
 from hiernn.ragged._offsets import Paths, folded, inverse, offsets_of, owners_of, ranges
-from hiernn.ragged._repeats import REPEAT_FEATURES, Pairs, Repeats
-from hiernn.ragged._sightings import Past
 
 if TYPE_CHECKING:
     from hiernn.ragged._batch import Batch
+    from hiernn.ragged._fields import SOLE_TARGET, unwrapped
     from hiernn.ragged._pasts import Pasts
     from hiernn.ragged._plan import Layout, Plan, UnevenPlan, plan_even, plan_levels, plan_uneven
     from hiernn.ragged._ragged import Ragged
@@ -35,6 +35,7 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "_batch": ["Batch"],
+        "_fields": ["SOLE_TARGET", "unwrapped"],
         "_pasts": ["Pasts"],
         "_plan": ["Layout", "Plan", "UnevenPlan", "plan_even", "plan_levels", "plan_uneven"],
         "_ragged": ["Ragged"],

@@ -4,22 +4,22 @@ Depth counts from the top. At depth 0 there is one value per sample, at depth 1 
 the outer level (a group), and so on down to the items.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from torch import Tensor
 
 from hiernn.errors import HiernnError, suggest
-from hiernn.ragged._fields import UNSHIFTED_TARGET, Labels
+from hiernn.ragged._fields import SOLE_TARGET, UNSHIFTED_TARGET, Labels
+from hiernn.ragged._item_history import Repeats
 from hiernn.ragged._pasts import Pasts
 from hiernn.ragged._plan import Plan, plan_levels
 from hiernn.ragged._ragged import checked_offsets
-from hiernn.ragged._repeats import Repeats
 from hiernn.ragged._transfer import Transferable
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, init=False)
 class Batch(Transferable):
     """Any number of samples, or none. Building one plans it, so build it in the loader.
 
@@ -29,41 +29,79 @@ class Batch(Transferable):
     Attributes:
         fields: each field's flat values, in natural order.
         offsets: one tensor per level, outermost first. They stay on the host.
-        target: the flat labels, if there are any. A class of -100, or a NaN, is unlabelled.
-            With several targets it is None, and `of_target` gives each.
         ids: a name for each sample.
-        unseen_labels: the names of the source's labels that training never saw. They are numbered on
-            from the model's classes.
+        targets: the flat labels, by target. A class of -100, or a NaN, is unlabelled.
     """
 
     fields: dict[str, Any]
     offsets: tuple[Tensor, ...]
-    target: Tensor | None = None
-    ids: list[Any] = field(default_factory=list)
-    unseen_labels: Sequence[str] = field(default=(), kw_only=True)
-    _targets: dict[str, Labels[Tensor]] = field(default_factory=dict, repr=False, kw_only=True)
-    _plans: tuple[Plan, ...] = field(default=(), repr=False, kw_only=True)
-    _periods: tuple[str, ...] = field(default=(), repr=False, kw_only=True)
-    _pasts: Pasts | None = field(default=None, repr=False, kw_only=True)
-    _repeats: Repeats | None = field(default=None, repr=False, kw_only=True)
+    ids: list[Any]
+    targets: dict[str, Labels[Tensor]]
+    _plans: tuple[Plan, ...] = field(repr=False)
+    _periods: tuple[str, ...] = field(repr=False)
+    _pasts: Pasts | None = field(repr=False)
+    _repeats: Repeats | None = field(repr=False)
+    _places: Any = field(repr=False)  # where in its dataset each sample is from
 
-    _HOST_FIELDS = ("offsets", "ids", "unseen_labels", "_repeats")
+    _HOST_FIELDS = ("offsets", "ids", "_repeats", "_places")
 
-    def __post_init__(self) -> None:
-        if not self._plans:
-            self.offsets = checked_offsets(self.offsets)
-            self._plans = plan_levels(self.offsets)
+    def __init__(
+        self,
+        fields: dict[str, Any],
+        offsets: tuple[Tensor, ...],
+        target: Tensor | None = None,
+        ids: Sequence[Any] = (),
+        *,
+        targets: Mapping[str, Labels[Tensor]] | None = None,
+        unseen_labels: Sequence[str] = (),
+        _targets: Mapping[str, Labels[Tensor]] | None = None,
+        _plans: tuple[Plan, ...] = (),
+        _periods: tuple[str, ...] = (),
+        _pasts: Pasts | None = None,
+        _repeats: Repeats | None = None,
+        _places: Any = None,
+    ) -> None:
+        self.fields, self.ids, self.targets = fields, list(ids), dict(targets or _targets or {})
+        self.offsets = offsets if _plans else checked_offsets(offsets)
+        self._plans = _plans or plan_levels(self.offsets)
+        self._pasts, self._repeats, self._places = _pasts, _repeats, _places
+        self._periods = _periods
+        if target is not None:
+            self.target = target
 
     def __len__(self) -> int:
         return len(self._pasts.ends) if self._pasts else len(self.offsets[0]) - 1
 
+    @property
+    def target(self) -> Tensor | None:
+        """The labels of the only target. With several it is None, and `of_target` gives each."""
+        return next(iter(self.targets.values())).values if len(self.targets) == 1 else None
+
+    @target.setter
+    def target(self, values: Tensor) -> None:
+        (name, labels), *others = (self.targets or {SOLE_TARGET: Labels(values)}).items()
+        if others:
+            raise HiernnError("The batch has several targets, so set its `targets`.")
+        self.targets = {name: labels._replace(values=values)}
+
+    @property
+    def unseen_labels(self) -> Sequence[str]:
+        """The only target's labels that training never saw, numbered on from the model's classes."""
+        return next(iter(self.targets.values())).unseen if len(self.targets) == 1 else ()
+
+    def labels(self, name: str) -> Labels[Tensor]:
+        """A `target` that was given with no name serves under any name."""
+        if not self.targets:
+            raise HiernnError("The batch has no labels. Set data.target.")
+        if name not in self.targets and list(self.targets) != [SOLE_TARGET]:
+            raise HiernnError(f"The batch has no target '{name}'. {suggest(name, self.targets)}")
+        return self.targets.get(name) or self.targets[SOLE_TARGET]
+
     def of_target(self, name: str) -> Self:
         """The same batch, with one of its several targets as its `target`."""
-        if name not in self._targets:
-            raise HiernnError(f"The batch has no target '{name}'. {suggest(name, self._targets)}")
-        values, unshifted, unseen = self._targets[name]
-        fields = self.fields if unshifted is None else self.fields | {UNSHIFTED_TARGET: unshifted}
-        return replace(self, fields=fields, target=values, unseen_labels=unseen, _targets={})
+        labels = self.labels(name)
+        unshifted = {} if labels.unshifted is None else {UNSHIFTED_TARGET: labels.unshifted}
+        return replace(self, fields=self.fields | unshifted, targets={name: labels})
 
     def count(self, depth: int) -> int:
         """How many samples, groups or items there are at `depth`."""

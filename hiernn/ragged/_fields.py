@@ -1,11 +1,13 @@
-"""What data and models agree on about a field. It needs no torch."""
+"""What data and models agree on about fields and targets. It needs no torch."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 _Values = TypeVar("_Values")
 
 SOLE_FIELD = "values"  # the name of an input that was given none
+SOLE_TARGET = "target"  # the name of a target that was given none
 # The field in which a forecast keeps each group's own label. Only the baseline reads it.
 UNSHIFTED_TARGET = "\N{SYMBOL FOR NULL}seen"
 # The field that numbers each sample's cutoff, if each cutoff has metrics of its own.
@@ -20,11 +22,16 @@ UNLABELLED = -100  # torch's default `ignore_index`
 
 
 class Labels(NamedTuple, Generic[_Values]):
-    """One of a batch's several targets."""
+    """One of a batch's targets."""
 
     values: _Values
     unshifted: _Values | None = None  # in a forecast, each group's own label
     unseen: tuple[str, ...] = ()  # the names of the labels that training never saw
+
+
+def unwrapped(by_target: Mapping[str, _Values]) -> _Values | dict[str, _Values]:
+    """What users get: a dict by target if there are several, and otherwise the only value."""
+    return next(iter(by_target.values())) if len(by_target) == 1 else dict(by_target)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,22 @@
 """The network that a schema and the model's settings describe."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
 from hiernn._plugins import load_plugin
-from hiernn.data import MOST_CLASSES, NextSet, Schema
+from hiernn.data import MOST_CLASSES, NextSetTarget, Schema, Target
 from hiernn.errors import HiernnError
-from hiernn.nn import HierarchicalRNN, LevelSpec, MultiTargetRNN, PretrainingRNN, SummaryNets
-from hiernn.ragged import FieldSpec
+from hiernn.nn import HierarchicalRNN, LevelSpec, PretrainingRNN, SetHead, SummaryNets
+from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
 from hiernn.training._settings import ModelSettings
-from hiernn.training._tasks.next_set import set_head
 
 _UNVALIDATED_SHARE = 0.5
+_PRIOR_COUNT = 1  # Each class is taken to have been in so many more sets.
 
 
 def level_names(levels: int) -> list[str]:
@@ -24,7 +25,7 @@ def level_names(levels: int) -> list[str]:
 
 
 def is_causal(settings: ModelSettings, schema: Schema) -> bool:
-    return settings.causal or schema.target.shift or schema.predicts_next or schema.is_single_pass
+    return settings.causal or schema.is_forecast or schema.predicts_next or schema.is_single_pass
 
 
 def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
@@ -46,82 +47,103 @@ def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
 
 
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
-    if not schema.has_several_targets:
-        return _of_one_target(schema, settings)
-    views, head = schema.views, settings.head
-    tags = [name for name, view in views.items() if is_tagged(view)]
-    if head.crf and not tags:
+    targets = list(schema.targets.values())
+    if not targets:
+        raise HiernnError("The data has no target, so there is nothing to learn. Set data.target.")
+    if settings.head.crf and len(targets) > 1 and not any(map(takes_crf, targets)):
         raise HiernnError("model.head.crf needs a target that has a class for each group or item.")
-    plain = settings.model_copy(update={"head": head.model_copy(update={"crf": False})})
-    return MultiTargetRNN(
-        {name: _of_one_target(views[name], settings if name in tags else plain) for name in views}
-    )
+    networks = {target.name: _network_for(target, schema, settings) for target in targets}
+    # Only a network with a label per sample has the weights that pool its outer level.
+    shared = min(networks.values(), key=lambda network: network.target_depth)
+    shared.set_heads({name: network.heads[SOLE_TARGET] for name, network in networks.items()})
+    return shared
+
+
+def takes_crf(target: Target) -> bool:
+    """Of several targets, `model.head.crf` is for those with a class for each group or item."""
+    return target.kind == "class" and target.model_depth > 0
 
 
 def is_tagged(schema: Schema) -> bool:
-    """Of several targets, `model.head.crf` is for those of which this holds."""
-    return schema.target.kind == "class" and schema.target_depth > 0
+    return takes_crf(schema.target)
 
 
-def _of_one_target(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
-    if settings.head.crf and schema.target_depth == 1 and is_causal(settings, schema):
+def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
+    has_crf = settings.head.crf and (len(schema.targets) == 1 or takes_crf(target))
+    if has_crf and target.model_depth == 1 and is_causal(settings, schema):
         raise HiernnError(
             "With model.head.crf, a group's label depends on later groups, which a causal model forbids."
         )
-    head = settings.head.module
-    if head and isinstance(schema.target, NextSet):
-        raise HiernnError(
-            f"model.head.module needs an output for each class, and there are {schema.outputs:,}. "
-            f"It serves up to {MOST_CLASSES:,}, from a DataModule without ranks_sets."
-        )
-    if head and schema.is_pretraining:
-        raise HiernnError("task=pretrain has heads of its own, so leave out model.head.module.")
     network = (PretrainingRNN if schema.is_pretraining else HierarchicalRNN)(
         _field_specs(schema, settings),
-        schema.outputs,
+        target.outputs,
         level_specs(settings, schema),
-        target_depth=schema.target_depth,
+        target_depth=target.model_depth,
         predicts_next=schema.predicts_next,
         embedding_size=settings.embedding_size,
         dropout=settings.dropout,
         token_dropout=settings.token_dropout,
         locked_dropout=settings.locked_dropout,
         weight_drop=settings.weight_drop,
-        crf=settings.head.crf,
+        crf=has_crf,
         encoders={
             field: load_plugin(name, "model.encoders")
             for field, name in settings.own_encoders.items()
         },
-        head=load_plugin(head, "model.head.module") if head else set_head(schema, settings),
+        head=_output_factory(target, settings),
         backend=settings.backend,
     )
-    network.summary_nets = _summary_nets(schema, settings)
+    network.heads[SOLE_TARGET].summary_nets = _summary_nets(target, schema, settings)
     return network
 
 
+def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, int], nn.Module]:
+    module, evidence = settings.head.module, settings.head.next_set
+    if module and target.kind == "contents":
+        raise HiernnError("task=pretrain has heads of its own, so leave out model.head.module.")
+    if not isinstance(target, NextSetTarget):
+        return load_plugin(module, "model.head.module") if module else nn.Linear
+    if module:
+        raise HiernnError(
+            f"model.head.module needs an output for each class, and there are {target.outputs:,}. "
+            f"It serves up to {MOST_CLASSES:,}, from a DataModule without ranks_sets."
+        )
+    if evidence == "history" and not target.source:
+        raise HiernnError(
+            "model.head.next_set=history needs the target's column as a category in data.inputs."
+        )
+    counts = torch.tensor(target.class_counts) + _PRIOR_COUNT
+    prior = (counts / (target.labelled + 2 * _PRIOR_COUNT)).logit(1e-7).clamp(max=4)
+    features = REPEAT_FEATURES if target.source and evidence != "rnn" else 0
+    return partial(SetHead, prior=prior, features=features, reads_context=evidence != "history")
+
+
 def _field_specs(schema: Schema, settings: ModelSettings) -> list[FieldSpec]:
-    size, knots = settings.number_size, schema.knots
-    return [
-        replace(spec, kind="number", embedding_size=size, knots=knots[spec.name])
-        if size and spec.name in knots and spec.name not in settings.own_encoders
-        else spec
-        for spec in schema.field_specs
-    ]
+    """With `model.number_size`, each input of numbers that has knots is embedded."""
+    fields = [*schema.fields, *(known.field for known in schema.known_inputs)]
+    specs, size = [], settings.number_size
+    for spec, field in zip(schema.field_specs, fields, strict=True):
+        knots = getattr(field, "knots", ()) if spec.name not in settings.own_encoders else ()
+        is_embedded = size and knots
+        specs.append(
+            replace(spec, kind="number", embedding_size=size, knots=knots) if is_embedded else spec
+        )
+    return specs
 
 
-def _summary_nets(schema: Schema, settings: ModelSettings) -> SummaryNets | None:
-    if schema.next_set or not (schema.summaries and settings.summaries):
+def _summary_nets(target: Target, schema: Schema, settings: ModelSettings) -> SummaryNets | None:
+    if target.is_sampled or not (schema.summaries and settings.summaries):
         return None
     # Where the next group's value is known, that is the one that the target depends on.
     outdated = {known.field.title for known in schema.known_inputs}
-    depths = range(1 + (schema.target_depth > 0))
+    depths = range(1 + (target.model_depth > 0))
     own = [
         spec for spec in schema.field_specs if spec.depth in depths and spec.name not in outdated
     ]
     share = _UNVALIDATED_SHARE if settings.rnn_share == "auto" else settings.rnn_share
     columns = len(schema.summaries.columns)
-    sizes = columns, own, schema.outputs, schema.target_depth
-    takes_last = schema.summaries.is_per_group and not schema.target_depth
+    sizes = columns, own, target.outputs, target.model_depth
+    takes_last = schema.summaries.is_per_group and not target.model_depth
     return SummaryNets(*sizes, settings.dropout, share, takes_last=takes_last)
 
 
@@ -143,14 +165,12 @@ def use_pretrained(
 
 
 def describe_network(network: HierarchicalRNN, settings: ModelSettings, schema: Schema) -> str:
-    levels = [
-        f"{name} {'bidirectional ' * spec.bidirectional}{getattr(settings, name).cell} "
-        f"{spec.num_layers}x{spec.hidden_size}"
-        for name, spec in zip(
-            level_names(schema.levels), level_specs(settings, schema), strict=True
-        )
-    ]
+    levels = []
+    for name, spec in zip(level_names(schema.levels), level_specs(settings, schema), strict=True):
+        cell = ("bidirectional " if spec.bidirectional else "") + getattr(settings, name).cell
+        levels.append(f"{name} {cell} {spec.num_layers}x{spec.hidden_size}")
     weights = sum(weight.numel() for weight in network.parameters())
     causal = str(is_causal(settings, schema)).lower()
-    beside = ", beside summaries" * any(view.summary_nets for view in network._views().values())
+    has_summaries = any(head.summary_nets for head in network.heads.values())
+    beside = ", beside summaries" if has_summaries else ""
     return f"model: {', '.join(reversed(levels))}{beside}; {weights:,} weights; causal={causal}"

@@ -33,9 +33,7 @@ def by_share(weights: Iterable[Tensor], shares: Mapping[Tensor, float]) -> list[
     groups: dict[float, list[Tensor]] = {1: []}
     for weight in weights:
         groups.setdefault(shares.get(weight, 1), []).append(weight)
-    # The first names no share, so that it matches the optimiser's state in older checkpoints.
-    full: dict[str, object] = {"params": groups.pop(1)}
-    return [full, *({"params": members, "share": share} for share, members in groups.items())]
+    return [{"params": members, "share": share} for share, members in groups.items()]
 
 
 def rate_shares(network: HierarchicalRNN, by_part: Mapping[str, float]) -> dict[Tensor, float]:

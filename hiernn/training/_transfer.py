@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from hiernn.data import Schema, same_targets
+from hiernn.data import Schema, Target, same_targets
 from hiernn.errors import HiernnError
-from hiernn.nn import Encoder, HierarchicalRNN
+from hiernn.nn import Encoder, Head, HierarchicalRNN
 
 # The matrices that read a level's inputs end in one of these names.
 _INPUT_MATRICES = ("weight_ih_l0", "weight_ih_l0_reverse", "layers.0.weight")
 # For each weight of a head that has an entry for each output, the axes that those lie along.
 _OUTPUT_AXES = {
-    **{f"head.{name}": (0,) for name in ("weight", "bias", "table.weight")},
-    **{f"head.output.{name}": (0,) for name in ("weight", "bias")},
+    **{f"output.{name}": (0,) for name in ("weight", "bias", "table.weight")},
+    **{f"output.output.{name}": (0,) for name in ("weight", "bias")},
     **{f"summary_nets.{name}": (-1,) for name in ("last", "bias", "direct", "spread")},
     "crf.start": (0,),
     "crf.end": (0,),
@@ -31,10 +31,10 @@ def transfer(
         _copy_encoder(old, encoder)
     for depth in range(len(network.levels)):
         _copy_level(earlier, network, depth)
-    kept, views, old_views = [], network._views(), earlier._views()
-    for name, old_name in same_targets(schema, old_schema).items():
-        schemas = old_schema.views[old_name], schema.views[name]
-        if _copy_head(old_views[old_name], views[name], *schemas):
+    kept = []
+    for name in same_targets(schema, old_schema):
+        own = name or next(iter(schema.targets.values())).name
+        if _copy_head(own, earlier, old_schema, network, schema):
             kept.append(name)
     return kept
 
@@ -85,34 +85,42 @@ def _input_columns(network: HierarchicalRNN, depth: int) -> Iterator[tuple[str |
 
 
 def _copy_head(
-    earlier: HierarchicalRNN, network: HierarchicalRNN, old_schema: Schema, schema: Schema
+    name: str,
+    earlier: HierarchicalRNN,
+    old_schema: Schema,
+    network: HierarchicalRNN,
+    schema: Schema,
 ) -> bool:
     """The RNN's head and the summaries' networks are each kept only if they read what they did."""
-    is_kept = _head_inputs(network) == _head_inputs(earlier)
-    parts = ["crf.", *(["head.", "bridges.0."] if is_kept else [])]
+    old_head, head = earlier.heads[name], network.heads[name]
+    is_kept = _head_inputs(network, head) == _head_inputs(earlier, old_head)
+    if is_kept and not head.depth:
+        network.bridges[0].load_state_dict(earlier.bridges[0].state_dict())
+    parts = ["crf.", "output."] if is_kept else ["crf."]
     summaries, old_summaries = schema.summaries, old_schema.summaries
     if summaries and old_summaries and summaries.columns == old_summaries.columns:
         parts.append("summary_nets.")
-    old, outputs = dict(earlier.named_parameters()), _shared_outputs(old_schema, schema)
-    for name, weight in network.named_parameters():
-        if name in old and name.startswith(tuple(parts)):
-            _copy_entries(old[name], weight, name, outputs)
+    old = dict(old_head.named_parameters())
+    outputs = _shared_outputs(old_schema.targets[name], schema.targets[name])
+    for key, weight in head.named_parameters():
+        if key in old and key.startswith(tuple(parts)):
+            _copy_entries(old[key], weight, key, outputs)
     return is_kept
 
 
-def _head_inputs(network: HierarchicalRNN) -> tuple[object, ...]:
+def _head_inputs(network: HierarchicalRNN, head: Head) -> tuple[object, ...]:
     own, outer = network.encoders[0], network.bridges[0]
-    pools = () if network.target_depth else outer.pools
+    pools = () if head.depth else outer.pools
     names = [spec.name for spec in own.specs]
-    return type(network.head), names, own.sizes, pools, outer.bidirectional
+    return type(head.output), names, own.sizes, pools, outer.bidirectional
 
 
-def _shared_outputs(earlier: Schema, schema: Schema) -> tuple[Tensor, Tensor]:
-    """The places of the outputs that both models have: in the earlier one, and in this one."""
-    if not schema.classes:
+def _shared_outputs(earlier: Target, target: Target) -> tuple[Tensor, Tensor]:
+    """The places of the outputs that both targets have: in the earlier one, and in this one."""
+    if not target.classes:
         return torch.arange(earlier.outputs), torch.arange(earlier.outputs)
     places = {name: place for place, name in enumerate(earlier.classes)}
-    pairs = [(places[name], at) for at, name in enumerate(schema.classes) if name in places]
+    pairs = [(places[name], at) for at, name in enumerate(target.classes) if name in places]
     then, now = torch.tensor(pairs).unbind(1)
     return then, now
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 from hiernn.errors import HiernnError
 from hiernn.nn import _set_head
-from hiernn.ragged import UNLABELLED, _repeats
+from hiernn.ragged import UNLABELLED
 from hiernn.training import TrainingModule, most_popular, own_favourites, ranking_scores
 from hiernn.training._optimizer import clip_gradients, large_tables, update_average
 from hiernn.training._tasks import next_set
@@ -61,7 +61,7 @@ def dense(scores):
     [{}, {"max_vocabulary": 3}, {"inputs": ["age", "x"], "sets": "x"}, {"inputs": "age"}],
 )
 def test_each_repeat_describes_its_own_past(settings, memory, monkeypatch):
-    monkeypatch.setattr(_repeats, "_MEMORY", memory)
+    monkeypatch.setattr("hiernn.ragged._item_history._MEMORY", memory)
     data = data_of(HISTORIES, **settings)
     (batch,), classes = data.train_dataloader(), data.schema.classes
     expected = {}

@@ -14,7 +14,7 @@ from sklearn import metrics
 from hiernn import Batch, HiernnError
 from hiernn.data import Schema, Target
 from hiernn.data._fields.category import Category
-from hiernn.data._targets.label import Label
+from hiernn.data._targets.several import Label
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks import TASKS
 from hiernn.training._tasks.base import Scores

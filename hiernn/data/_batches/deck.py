@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.epoch import Build, ChunkedEpoch
 from hiernn.data._batches.sampler import Sampler
 from hiernn.data._batches.sizes import evaluation_sampler, training_sampler, training_samples

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.deck import Deck
 from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Column, descendants, log_notes
 from hiernn.data._cutoffs.labelled import ListedHistories

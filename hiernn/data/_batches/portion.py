@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.holdout import content_hashes
 from hiernn.data._batches.splits import Split
 from hiernn.data._pieces import cut_into_pieces

@@ -8,7 +8,7 @@ from hashlib import sha256
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.format1_splits import held_out_as_format_1
 from hiernn.data._batches.holdout import UNUSED, Holdout
 from hiernn.data._batches.latest import LatestGroups

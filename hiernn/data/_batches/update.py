@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.event_rows import as_one_table
 from hiernn.data._blocks import CUTOFF, ORIGIN, Block, Column, Journal, log_notes
 from hiernn.data._data_settings import ReadingSettings

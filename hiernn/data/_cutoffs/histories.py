@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._cutoffs.timeline import Timeline, View
 from hiernn.data._encode import Encoded
 from hiernn.data._owner import Moments

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.splits import Split
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._excerpts.excerpt import Excerpt

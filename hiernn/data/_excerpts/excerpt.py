@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._cutoffs.labelled import ListedHistories
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._excerpts.editing import ancestors, pruned_to, with_parts

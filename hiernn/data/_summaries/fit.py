@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from hiernn.data._batches.arrays import Batcher
+from hiernn.data._batcher import Batcher
 from hiernn.data._batches.splits import Split
 from hiernn.data._pieces import cut_into_pieces
 from hiernn.data._samples import field_owner

@@ -1,4 +1,4 @@
-"""What the targets that have classes share."""
+"""Targets that have classes: what they share, and the kind that has one class at each place."""
 
 import re
 from abc import ABC, abstractmethod
@@ -12,11 +12,18 @@ import pyarrow as pa
 from hiernn.data._blocks import UNTYPED
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field
+from hiernn.data._limits import MOST_CLASSES
+from hiernn.data._nesting import Nesting
+from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
 from hiernn.data._surprises import Surprise, commonest, respellings, shown
-from hiernn.data._targets.target import Choices, LabelValue, Outputs, Target
+from hiernn.data._survey import Survey
+from hiernn.data._targets.strata import Strata, class_strata
+from hiernn.data._targets.target import Choices, LabelValue, Outputs, Target, depth_of_values
+from hiernn.data._values.dictionary import Dictionary
 from hiernn.data._values.evidence import Evidence
 from hiernn.data._values.matching import NO_MATCH, Matcher
+from hiernn.data._values.missing import without_missing
 from hiernn.data._values.names import NameFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED
@@ -24,7 +31,7 @@ from hiernn.ragged import UNLABELLED
 LabelType = Literal["text", "integer", "float", "truth"]
 
 
-class Classes(Target, ABC):
+class CategoricalTarget(Target, ABC):
     """Its `classes` are spelled as the training source wrote them.
 
     Attributes:
@@ -76,8 +83,9 @@ class Classes(Target, ABC):
         (place,) = self._matcher.places([name])
         return None if place == NO_MATCH else place
 
-    def classes_with(self, dictionary: Sequence[str]) -> list[str]:
-        return [*self.classes, *self._unseen(dictionary)]
+    def unseen_labels(self, dictionary: Sequence[str]) -> tuple[str, ...]:
+        places = zip(dictionary, self._matcher.places(dictionary), strict=True)
+        return tuple(sorted(name for name, place in places if place == NO_MATCH))
 
     def ids_of(self, dictionary: Sequence[str]) -> np.ndarray:
         ids = np.array([*self._matcher.places(dictionary), UNLABELLED])
@@ -95,10 +103,6 @@ class Classes(Target, ABC):
             [shown(stored.dictionary[code]) for code in commonest(counts, is_unseen)],
         )
         return [unseen, respellings(self.name, stored, counts, self._matcher)]
-
-    def _unseen(self, dictionary: Sequence[str]) -> list[str]:
-        places = zip(dictionary, self._matcher.places(dictionary), strict=True)
-        return sorted(name for name, place in places if place == NO_MATCH)
 
     @cached_property
     def _matcher(self) -> Matcher:
@@ -160,7 +164,7 @@ def ranked(outputs: Outputs, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
 
 
 def naming_of(evidence: Evidence) -> dict[str, Any]:
-    """The attributes of a `Classes` that say how its labels are read, and written back."""
+    """The attributes of a `CategoricalTarget` that say how its labels are read, and written back."""
     naming, label_type = evidence.name_format(), _label_type(evidence)
     # If a source has several spellings of a name, the shortest stands for them all.
     texts = sorted((text for text in evidence.distinct if isinstance(text, str)), reverse=True)
@@ -184,3 +188,89 @@ def _label_type(evidence: Evidence) -> LabelType:
         return "text"
     are_floats = evidence.has_fractional_float or all(map(pa.types.is_floating, types))
     return "float" if are_floats else "integer"
+
+
+_IGNORED = ("-100", "-100.0")
+
+
+class ClassTarget(CategoricalTarget):
+    """One class at each place. A batch has its index, or -100 if the place is unlabelled.
+
+    Attributes:
+        skips_ignored: the label -100 means unlabelled, as it does to torch.
+    """
+
+    kind: str = "class"
+    skips_ignored: bool = False
+
+    @classmethod
+    def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
+        found = survey.fields[name]
+        if found.evidence.has_fractional_float:
+            raise HiernnError(
+                f"The target '{found.name}' holds fractions, so it is not a set of classes. "
+                f"To predict a number, set {survey.settings.task_key(name)}regression."
+            )
+        return cls(
+            name=found.name,
+            depth=depth_of_values(found, survey, leader),
+            skips_ignored=not any(_is_negative(label) for label in found.evidence.distinct),
+            **naming_of(found.evidence),
+        )
+
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        column = nesting.values(self.name, self.depth)
+        names = self.format.parse(column.values)
+        if self.skips_ignored:
+            names, missing = without_missing(names, _IGNORED), names.null_count
+            what = f"labels of -100 in '{self.name}', read as unlabelled"
+            nesting.journal.note(what, names.null_count - missing)
+        codes = dictionary.encode(names)
+        column.refuse(
+            codes >= MOST_CLASSES,
+            f"is {{}}, which passes the limit of {MOST_CLASSES:,} classes. Is it an id? "
+            "For a number, set task=regression",
+        )
+        return {"codes": codes}
+
+    def count_unlabelled(self, stored: Stored) -> int:
+        return int(stored.code_counts()[-1])
+
+    def base_rate(self, stored: Stored, labelled: int) -> str:
+        counts = stored.code_counts()[:-1]
+        code = stored.dictionary.index("true") if self.label_type == "truth" else counts.argmax()
+        return f"{counts[code] / labelled:.1%} are {shown(stored.dictionary[code])}"
+
+    def strata(self, stored: Stored) -> Strata:
+        def find(parts: Parts) -> tuple[np.ndarray, np.ndarray]:
+            places = np.flatnonzero(parts["codes"] >= 0)
+            return places, parts["codes"][places]
+
+        return class_strata(stored, find, shift=self.shift)
+
+    def is_labelled(self, parts: Parts) -> np.ndarray:
+        return parts["codes"] >= 0
+
+    def array(self, parts: Parts, classes: int) -> np.ndarray:
+        return parts["codes"]
+
+    def describe(self) -> str:
+        return f"{self.outputs:,} classes"
+
+    def readable(self, array: np.ndarray) -> list[str]:
+        return ["-" if place < 0 else self._spelled(place) for place in array.tolist()]
+
+    def _predictions(self, outputs: Outputs, choices: Choices) -> list[object]:
+        values, path, threshold = outputs.values, outputs.path, choices.threshold
+        if threshold is not None and self.outputs == 2:
+            return [self.labels[is_second] for is_second in (values[:, 1] >= threshold).tolist()]
+        chosen = (values.argmax(1) if path is None else path).tolist()
+        return [
+            self.labels[place] if row[place] >= (threshold or 0) else None
+            for row, place in zip(values, chosen, strict=True)
+        ]
+
+
+def _is_negative(label: object) -> bool:
+    """Whether it is a class such as -50, beside which -100 is one too. Many use -1 for "other"."""
+    return bool(re.fullmatch(r"-(?!(1|100)(\.0)?$)[0-9.]+", str(label)))

@@ -4,7 +4,7 @@ A batch has a row of class ids for each place, filled up with `NO_CLASS`, so tha
 depend on the number of classes. A row of `UNLABELLED` has no label.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -13,19 +13,17 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.vocabulary import NameField
 from hiernn.data._limits import MOST_CLASSES
-from hiernn.data._owner import Owner
-from hiernn.data._samples import Parts, part_column
-from hiernn.data._targets.label_set import LabelSet
-from hiernn.data._targets.target import shifted
+from hiernn.data._samples import Parts
+from hiernn.data._targets.sets import SetTarget
 from hiernn.data._values.matching import NO_MATCH
 from hiernn.ragged import (
     NO_CLASS,
     SIGHTINGS,
     UNLABELLED,
+    Labels,
     Past,
     Paths,
     Repeats,
-    offsets_of,
     owners_of,
     ranges,
 )
@@ -33,13 +31,15 @@ from hiernn.ragged import (
 _USUAL_TOP_K = 20
 
 
-class NextSet(LabelSet):
-    """It is read and fitted as a `LabelSet`, and then takes that one's place.
+class NextSetTarget(SetTarget):
+    """It is read and fitted as a `SetTarget`, and then takes that one's place.
 
     Attributes:
         source: the input whose values are the sample's own history with each class, if any is.
         source_depth: where the model takes that input.
     """
+
+    is_sampled = True
 
     kind: str = "next_set"
     source: str | None = None
@@ -51,10 +51,10 @@ class NextSet(LabelSet):
 
     @classmethod
     def in_place_of(
-        cls, target: LabelSet, column: str, inputs: Iterable[tuple[Field, int]]
+        cls, target: SetTarget, column: str, inputs: Iterable[tuple[Field, int]]
     ) -> Self:
         """`column` is the one that its classes come from, and each input comes with its depth."""
-        own = {name: getattr(target, name) for name in LabelSet.model_fields if name != "kind"}
+        own = {name: getattr(target, name) for name in SetTarget.model_fields if name != "kind"}
         for field, depth in inputs:
             if field.name == column and isinstance(field, NameField) and depth:
                 own |= {"source": column, "source_depth": depth}
@@ -70,11 +70,11 @@ class NextSet(LabelSet):
         sets[~parts["known"]] = UNLABELLED
         return sets
 
-    def add_to(self, arrays: Arrays, parts: Parts, classes: int) -> Arrays:
-        if not parts:
-            return arrays
-        sets = self.array(parts, classes)
-        return arrays._replace(target=shifted(sets, arrays.offsets[0]) if self.shift else sets)
+    def batch_labels(
+        self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
+    ) -> Labels[np.ndarray] | None:
+        labels = super().batch_labels(arrays, parts, unseen)
+        return labels and labels._replace(unshifted=None)  # The item history has the earlier sets.
 
     def ids_of_source(self, names: Sequence[str], unseen_labels: Sequence[str]) -> np.ndarray:
         """The class of each of the source's names, and then of a null."""
@@ -110,42 +110,3 @@ class NextSet(LabelSet):
     def usual_top_k(self) -> int | None:
         """How many classes a prediction has unless it is told. A small catalogue has them all."""
         return _USUAL_TOP_K if self.outputs > MOST_CLASSES else None
-
-
-class OwnHistory:
-    """Adds a sample's own history with each class to the batches of one source.
-
-    It follows the names in the source, so it also knows those that the input's vocabulary lacks.
-    Where no input has the classes, a forecast's labels stand in, for the baselines and metrics alone.
-    """
-
-    def __init__(
-        self,
-        target: NextSet,
-        owners: Mapping[str, Owner],
-        dictionaries: Mapping[str, list[str]],
-        unseen_labels: Sequence[str],
-    ) -> None:
-        self._target = target
-        sources = (
-            name
-            for name, field in owners.items()
-            if isinstance(field, NameField) and field.name == target.source
-        )
-        self._owner = next(sources, target.owner if target.shift else "")
-        names = dictionaries.get(part_column(self._owner, "codes"), [])
-        self._ids = target.ids_of_source(names, unseen_labels)
-
-    def add_to(self, arrays: Arrays, parts: Mapping[str, Parts]) -> Arrays:
-        """`parts` still have the source's own codes."""
-        bounds = np.arange(arrays.offsets[0][-1] + 1)
-        if own := parts.get(self._owner):
-            for offsets in arrays.offsets[1 : self._target.source_depth]:
-                bounds = offsets[bounds]
-            if "sizes" in own:
-                bounds = offsets_of(own["sizes"])[bounds]
-            sightings = self._ids.take(own["codes"]), bounds
-        else:
-            sightings = bounds[:0], np.zeros_like(bounds)
-        arrays = arrays._replace(fields=arrays.fields | {SIGHTINGS: sightings})
-        return arrays._replace(repeats=self._target.repeats(arrays, Past()))

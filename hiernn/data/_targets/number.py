@@ -36,7 +36,7 @@ _SHAPES: dict[NumberLoss, str] = {
 }
 
 
-class Number(Target):
+class NumberTarget(Target):
     kind: str = "number"
     format: NumberFormat
 

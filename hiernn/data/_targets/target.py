@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field as Bounds
+import pydantic
 from pydantic import PositiveInt, model_validator
 
 from hiernn._validation import Settings
@@ -21,7 +21,7 @@ from hiernn.data._values.evidence import Evidence
 from hiernn.data._values.guess import Guess
 from hiernn.data._values.lists import ListFormat, divided_by, guess_brackets, guess_separator
 from hiernn.errors import HiernnError
-from hiernn.ragged import UNLABELLED, UNSHIFTED_TARGET, ranges
+from hiernn.ragged import UNLABELLED, Labels
 
 LabelValue = str | int | float | bool
 NumberLoss = Literal["squared", "clipped", "poisson", "tweedie"]
@@ -43,7 +43,7 @@ class Choices(Settings):
     """`Predictor.predict` says what these mean."""
 
     top_k: PositiveInt | None = None
-    threshold: Annotated[float, Bounds(ge=0, le=1)] | None = None
+    threshold: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     groups: Literal["all", "last"] = "all"
     explain: PositiveInt | None = None
     explain_label: str | None = None
@@ -56,9 +56,12 @@ class Choices(Settings):
 
 
 class Target(Owner):
-    """What a model predicts. This class itself stands for data that has no target.
+    """What a model predicts.
 
     Attributes:
+        has_column: its labels come from a column or from the future, and not from the inputs.
+        is_sampled: its classes may be so many that no array has a cell for each.
+        model_depth: where it leaves the model. Its schema sets this.
         owner: the name that its columns in a store begin with.
         width: the size of its vectors in the source, or zero if its values are single.
         shift: each group predicts the target of the next.
@@ -79,9 +82,13 @@ class Target(Owner):
         "usual_loss",
     )
 
+    has_column: ClassVar[bool] = True
+    is_sampled: ClassVar[bool] = False
+
     kind: str = "none"
     name: str = ""
     depth: int = 0
+    model_depth: int = pydantic.Field(0, exclude=True)
     owner: str = TARGET
     width: int = 0
     shift: bool = False
@@ -97,6 +104,11 @@ class Target(Owner):
     def stored_kind(self) -> str:
         """The kind that its labels are read as."""
         return self.kind
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it forecasts classes, so that their ranking has metrics."""
+        return bool(self.classes) and (self.shift or self.is_sampled)
 
     @classmethod
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
@@ -139,9 +151,9 @@ class Target(Owner):
         """The place of the class that a setting means by `name`, which may be spelled another way."""
         return None
 
-    def classes_with(self, dictionary: Sequence[str]) -> list[str]:
-        """Its classes, and then any labels of another source that training never saw."""
-        return self.classes
+    def unseen_labels(self, dictionary: Sequence[str]) -> tuple[str, ...]:
+        """The labels of a source that training never saw. Their ids follow those of the classes."""
+        return ()
 
     def is_labelled(self, parts: Parts) -> np.ndarray:
         """Whether each place of a store has a label."""
@@ -151,14 +163,21 @@ class Target(Owner):
         """A batch's target. The codes have become ids by now."""
         raise NotImplementedError
 
-    def add_to(self, arrays: Arrays, parts: Parts, classes: int) -> Arrays:
+    def batch_labels(
+        self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
+    ) -> Labels[np.ndarray] | None:
+        """Those of a batch that has its inputs, unless the source has none."""
         if not parts:
-            return arrays
-        values = self.array(parts, classes)
+            return None
+        values = self.array(parts, self.outputs + len(unseen))
         if not self.shift:
-            return arrays._replace(target=values)
-        fields = arrays.fields | {UNSHIFTED_TARGET: values}
-        return arrays._replace(fields=fields, target=shifted(values, arrays.offsets[0]))
+            return Labels(values, None, unseen)
+        return Labels(shifted(values, arrays.offsets[0]), values, unseen)
+
+    def has_label(self, values: np.ndarray) -> np.ndarray:
+        """Whether each of a batch's targets is labelled."""
+        is_known = ~np.isnan(values) if values.dtype.kind == "f" else values != UNLABELLED
+        return is_known if values.ndim == 1 else np.asarray(is_known.any(1))
 
     def readable(self, array: np.ndarray) -> list[str]:
         """Each of a batch's targets, as `hiernn inspect` shows it."""
@@ -180,20 +199,13 @@ class Target(Owner):
 
 def shifted(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Each place gets the next one's value. A sample's last place is unlabelled."""
-    target = np.roll(values, -1, axis=0)
-    target[offsets[1:][np.diff(offsets) > 0] - 1] = (
-        np.nan if values.dtype.kind == "f" else UNLABELLED
-    )
-    return target
+    return without_labels(np.roll(values, -1, axis=0), offsets[1:][np.diff(offsets) > 0] - 1)
 
 
-def scored_from(arrays: Arrays, first_groups: np.ndarray) -> Arrays:
-    """A forecast's batch, in which only the groups from each sample's first on are targets."""
-    assert arrays.target is not None
-    target = arrays.target.copy()
-    earlier = ranges(arrays.offsets[0][:-1], np.maximum(first_groups - 1, 0))
-    target[earlier] = np.nan if target.dtype.kind == "f" else UNLABELLED
-    return arrays._replace(target=target)
+def without_labels(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Marks `places` as unlabelled, in place."""
+    values[places] = np.nan if values.dtype.kind == "f" else UNLABELLED
+    return values
 
 
 def depth_of_values(found: FieldSurvey, survey: Survey, leader: Field) -> int:

@@ -16,7 +16,7 @@ from hiernn.data._read.request import Request
 from hiernn.data._samples import Part, field_owner, part_column
 from hiernn.data._schema import Schema
 from hiernn.data._store.files import StoreWriter
-from hiernn.data._targets.next_token import NextToken
+from hiernn.data._targets.several import NextToken
 from hiernn.data._values.dictionary import Dictionary
 from hiernn.data._values.tokens import TextFormat
 from hiernn.errors import HiernnError, abridge

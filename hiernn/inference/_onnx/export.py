@@ -12,9 +12,10 @@ from hiernn.errors import HiernnError, abridge
 from hiernn.inference._onnx.forward import forward
 from hiernn.inference._onnx.graph import Graph, Value, onnx
 from hiernn.inference._onnx.next_set import add_ranking
-from hiernn.inference._onnx.runtime import FORMAT_VERSION, METADATA, output_name
+from hiernn.inference._onnx.runtime import METADATA, output_name
 from hiernn.inference._records import reading_keys
 from hiernn.inference._trained import load_network, tasks_of
+from hiernn.migrations import FORMAT_VERSION
 from hiernn.nn import SetHead
 from hiernn.training import Checkpoint, Task, TaskSettings
 
@@ -76,6 +77,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
         raise HiernnError(f"The ONNX export cannot express {abridge(obstacles)}.")
     graph, network, tasks = Graph(), load_network(checkpoint), tasks_of(checkpoint)
     for name, logits in forward(graph, network).items():
+        name *= len(schema.targets) > 1
         if isinstance(head := network._views()[name].head, SetHead):
             add_ranking(graph, head, logits, name)
         else:

@@ -8,13 +8,12 @@ import numpy as np
 
 from hiernn._files import as_path
 from hiernn._plugins import import_extra
-from hiernn.data import Arrays, KeyedBatch, Outputs, read_schema
+from hiernn.data import Arrays, KeyedBatch, Outputs, Schema
 from hiernn.errors import HiernnError
 from hiernn.inference._records import RecordPredictor, Rows, finite
+from hiernn.migrations import upgrade_export
 from hiernn.ragged import SUMMARIES, FieldSpec
 
-# Raise this when an older release could not run a new file, and keep running every older one.
-FORMAT_VERSION = 2
 METADATA = "hiernn"
 SUMMARIES_INPUT = "summaries"
 # The inputs that a model of the next set has beside its fields.
@@ -57,15 +56,10 @@ class OnnxPredictor(RecordPredictor):
                 f"{path} is cut short, damaged, or not an ONNX model: {error}"
             ) from None
         try:
-            own = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
-            if (version := own["format_version"]) > FORMAT_VERSION:
-                raise HiernnError(
-                    f"{path} has format {version}, and this hiernn reads up to "
-                    f"{FORMAT_VERSION}. Upgrade hiernn."
-                )
-            super().__init__(
-                str(path), read_schema(own["schema"], version), own["reading"], trust_code
-            )
+            stored = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
+            own = upgrade_export(stored, str(path))
+            schema = Schema.model_validate(own["schema"])
+            super().__init__(str(path), schema, own["reading"], trust_code)
         except HiernnError:
             raise
         except (LookupError, TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""The next token of the first input, at each item. A batch has its id, or -100 if there is none."""
+"""Targets that the inputs themselves give."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -13,12 +13,16 @@ from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Target, shifted
 from hiernn.errors import HiernnError
+from hiernn.ragged import Labels
 
 
-class NextToken(Target):
-    """It has no column of its own, and so no name."""
+class NextTokenTarget(Target):
+    """The first input's next token, at each item. A batch has its id, or -100 if there is none."""
+
+    has_column = False
 
     kind: str = "next_token"
+    name: str = "next_token"
 
     @classmethod
     def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
@@ -38,6 +42,21 @@ class NextToken(Target):
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
         return self.updated(outputs=fields[0].spec(self.depth).size)
 
-    def add_to(self, arrays: Arrays, parts: Parts, classes: int) -> Arrays:
+    def batch_labels(
+        self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
+    ) -> Labels[np.ndarray]:
         tokens = np.asarray(next(iter(arrays.fields.values())))
-        return arrays._replace(target=shifted(tokens, arrays.bounds(len(arrays.offsets))))
+        return Labels(shifted(tokens, arrays.bounds(len(arrays.offsets))))
+
+
+class ContentsTarget(Target):
+    """What pretraining predicts: each group's own contents. A batch has no labels for it."""
+
+    has_column = False
+
+    kind: str = "contents"
+    name: str = "contents"
+
+    @classmethod
+    def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
+        return cls(depth=1)

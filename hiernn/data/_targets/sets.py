@@ -23,7 +23,7 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
-from hiernn.data._targets.classes import Classes, naming_of, ranked
+from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
 from hiernn.data._targets.strata import Strata, class_strata
 from hiernn.data._targets.target import Choices, Outputs, Target
 from hiernn.data._values.dictionary import Dictionary
@@ -32,7 +32,7 @@ from hiernn.data._values.names import NameFormat
 from hiernn.ragged import ranges
 
 
-class LabelSet(Classes):
+class SetTarget(CategoricalTarget):
     """`width` is that of a vector of 0 and 1. `separator` divides the cells of a model of format 1."""
 
     kind: str = "set"

@@ -1,0 +1,138 @@
+"""From parts to the arrays of a batch, with no loop over items and no torch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+
+import numpy as np
+
+from hiernn.data._arrays import Arrays
+from hiernn.data._encode import Encoded
+from hiernn.data._fields.vocabulary import NameField
+from hiernn.data._known import following, with_known
+from hiernn.data._samples import FIRST_SCORED, Parts, Samples, field_owner, part_column
+from hiernn.data._schema import Schema
+from hiernn.data._stored import Stored
+from hiernn.data._summaries.observe import observe
+from hiernn.data._surprises import Surprise
+from hiernn.data._targets.target import without_labels
+from hiernn.ragged import SIGHTINGS, UNSHIFTED_TARGET, Past, Paths, offsets_of, ranges
+
+
+class Batcher:
+    """Applies a fitted schema to what was encoded with one source's dictionaries."""
+
+    def __init__(self, schema: Schema, dictionaries: Mapping[str, list[str]]) -> None:
+        self.schema, self._dictionaries = schema, dictionaries
+
+    @cached_property
+    def ids(self) -> dict[str, np.ndarray]:
+        """By owner, the model's id for each of the source's codes."""
+        return {
+            owner: kind.ids_of(self._dictionaries[column])
+            for owner, kind in self.schema.owners.items()
+            if (column := part_column(owner, "codes")) in self._dictionaries
+        }
+
+    @cached_property
+    def unseen_labels(self) -> dict[str, tuple[str, ...]]:
+        """By target, the source's labels that training never saw."""
+        return {
+            name: target.unseen_labels(self._dictionaries.get(target.owner, []))
+            for name, target in self.schema.targets.items()
+        }
+
+    @property
+    def classes(self) -> list[str]:
+        return [*self.schema.classes, *next(iter(self.unseen_labels.values()), ())]
+
+    def __call__(self, samples: Samples) -> Arrays:
+        samples = samples.load()
+        lengths = tuple(map(samples.lengths, range(samples.levels)))
+        parts = {owner: samples.parts(owner) for owner in self.schema.owners}
+        first_scored = samples.columns.get(FIRST_SCORED)
+        return self.arrays(Encoded(lengths, parts), samples.ids(), first_scored=first_scored)
+
+    def arrays(
+        self,
+        encoded: Encoded,
+        names: list[str],
+        paths: Paths | None = None,
+        first_scored: np.ndarray | None = None,
+    ) -> Arrays:
+        """The batch of some samples' parts.
+
+        Args:
+            paths: given if the samples are cutoffs that share their groups.
+            first_scored: given if a sample's groups before this place are only its past.
+        """
+        schema = self.schema
+        parts = {owner: encoded.parts.get(owner, {}) for owner in schema.owners}
+        for owner, ids in self.ids.items():
+            parts[owner] = parts[owner] | {"codes": ids.take(parts[owner]["codes"])}
+        owned = zip(schema.owners, schema.fields, strict=False)
+        fields = {field.title: field.arrays(parts[owner]) for owner, field in owned}
+        offsets = tuple(map(offsets_of, encoded.lengths))
+        if schema.segments:
+            offsets = schema.segments.cut(parts[field_owner(0)]["codes"], *offsets)
+        arrays = Arrays(fields, offsets, ids=names, paths=paths)
+        if schema.next_set:
+            arrays = self._with_item_history(arrays, encoded.parts)
+        if schema.known:
+            arrays = with_known(arrays, schema.known_inputs, arrays, following(offsets[0]))
+        if schema.summaries:
+            arrays = arrays._replace(observed=observe(schema.summaries, schema, parts, arrays))
+            if schema.summaries.is_scaled:
+                arrays = schema.summary_reader.added_to(arrays)
+        targets = {}
+        for name, target in schema.targets.items():
+            if labels := target.batch_labels(arrays, parts[target.owner], self.unseen_labels[name]):
+                targets[name] = labels
+                if first_scored is not None:
+                    past = ranges(offsets[0][:-1], np.maximum(first_scored - 1, 0))
+                    without_labels(labels.values, past)
+        if len(schema.targets) == len(targets) == 1:
+            ((values, unshifted, unseen),) = targets.values()
+            seen = {} if unshifted is None else {UNSHIFTED_TARGET: unshifted}
+            arrays = arrays._replace(
+                target=values, unseen_labels=unseen, fields=arrays.fields | seen
+            )
+        return arrays._replace(targets=targets)
+
+    @cached_property
+    def _item_source(self) -> tuple[str | None, np.ndarray]:
+        """The owner whose codes are a next set's item history, and the class of each code.
+
+        It follows the source's names, so it also knows those that the input's vocabulary lacks. Where
+        no input has the classes, a forecast's labels stand in, for the baselines and metrics alone.
+        """
+        target = self.schema.next_set
+        assert target
+        inputs = (
+            owner
+            for owner, field in self.schema.owners.items()
+            if isinstance(field, NameField) and field.name == target.source
+        )
+        owner = next(inputs, target.owner if target.shift else None)
+        names = self._dictionaries.get(part_column(owner, "codes"), []) if owner else []
+        return owner, target.ids_of_source(names, self.unseen_labels[target.name])
+
+    def _with_item_history(self, arrays: Arrays, parts: Mapping[str, Parts]) -> Arrays:
+        """`parts` still have the source's own codes."""
+        target, (owner, ids) = self.schema.next_set, self._item_source
+        assert target
+        bounds = np.arange(arrays.offsets[0][-1] + 1)
+        if owner and (own := parts.get(owner)):
+            for offsets in arrays.offsets[1 : target.source_depth]:
+                bounds = offsets[bounds]
+            if "sizes" in own:
+                bounds = offsets_of(own["sizes"])[bounds]
+            members = ids.take(own["codes"]), bounds
+        else:
+            members = bounds[:0], np.zeros_like(bounds)
+        arrays = arrays._replace(fields=arrays.fields | {SIGHTINGS: members})
+        return arrays._replace(repeats=target.repeats(arrays, Past()))
+
+    def surprises(self, stored: Callable[[str], Stored]) -> Iterator[Surprise]:
+        """What some samples hold that training did not prepare the model for."""
+        for owner, kind in self.schema.owners.items():
+            yield from kind.surprises(stored(owner))

@@ -1,0 +1,48 @@
+"""Format 2 stored one `target`, which held any others, and named a head's weights in two ways."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_PARTS = {"head": "output", "crf": "crf", "summary_nets": "summary_nets"}
+_OLD_PARTS = {part: old for old, part in _PARTS.items()}
+
+
+def upgrade_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    target = schema.pop("target")
+    members = [] if target["kind"] == "none" else target.get("members", [target])
+    for member in members:
+        member["name"] = member.get("name") or member["kind"]
+    return schema | {"targets": {member["name"]: member for member in members}}
+
+
+def upgrade_content(content: dict[str, Any]) -> None:
+    # The heads of several targets were numbered under `head`, and an only one's parts were at the top.
+    place = r"head\.(\d+)\." if len(content["hiernn"]["schema"]["targets"]) > 1 else "()"
+    pattern = re.compile(rf"^(network|average)\.{place}({'|'.join(_PARTS)})\.")
+
+    def renamed(found: re.Match[str]) -> str:
+        return f"{found[1]}.head_{found[2] or 0}.{_PARTS[found[3]]}."
+
+    if len(content["hiernn"]["schema"]["targets"]) == 1:
+        for calibration in list(content["hiernn"].get("calibrations", {}).values()):
+            content["hiernn"]["calibrations"][""] = calibration
+    for optimizer in content.get("optimizer_states", ()):
+        for group in optimizer["param_groups"]:
+            group.setdefault("share", 1)
+    weights = content["state_dict"].items()
+    content["state_dict"] = {pattern.sub(renamed, name): weight for name, weight in weights}
+
+
+def earlier_fingerprint(weights: Mapping[str, Any]) -> str:
+    """What a stream's state of format 1 or 2 knows a network by: its weights, by their old names."""
+    has_several = any(name.startswith("head_1.") for name in weights)
+
+    def renamed(found: re.Match[str]) -> str:
+        return (f"head.{found[1]}." if has_several else "") + _OLD_PARTS[found[2]]
+
+    digest = hashlib.sha256()
+    for name in sorted(weights, key=lambda name: re.sub(r"^head_(\d+)\.(\w+)", renamed, name)):
+        digest.update(weights[name].cpu().float().numpy().tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,204 @@
+"""What each target's own past says of each class in it: how often it came, and how lately.
+
+A *repeat* is a target paired with a class that it has had before. A long history has very many, so
+a batch holds only each class's occurrences, and lists the repeats of the targets that are asked about.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hiernn.ragged._offsets import Paths, offsets_of, owners_of, ranges
+
+HALF_LIVES = np.array([1, 3, 9, 27], np.float32)  # in groups
+
+
+class Occurrences(NamedTuple):
+    """Classes in groups. Each has totals over itself and its class's earlier occurrences on its path.
+
+    Steps count a path's groups, and places count their members.
+    """
+
+    paths: np.ndarray
+    classes: np.ndarray
+    steps: np.ndarray
+    places: np.ndarray
+    first_steps: np.ndarray
+    first_places: np.ndarray
+    counts: np.ndarray
+    faded: (
+        np.ndarray
+    )  # (occurrences, half-lives): counts in which each occurrence fades with its age
+
+    def at(self, index: np.ndarray) -> Self:
+        return type(self)(*(column[index] for column in self))
+
+    @property
+    def is_first(self) -> np.ndarray:
+        """Whether each is the first of its class on its path, once they are sorted."""
+        return (np.diff(self.paths, prepend=-1) != 0) | (np.diff(self.classes, prepend=-1) != 0)
+
+    @property
+    def is_last(self) -> np.ndarray:
+        return np.roll(self.is_first, -1)
+
+
+class Past(NamedTuple):
+    """What a stream keeps of its one path: the latest occurrence of each class, and its size."""
+
+    latest: Occurrences | None = None
+    steps: int = 0
+    places: int = 0
+
+    def as_arrays(self) -> list[np.ndarray]:
+        columns = [*(self.latest or ()), np.array([self.steps, self.places])]
+        return [column.astype(np.float64) for column in columns]
+
+    @classmethod
+    def from_arrays(cls, columns: list[np.ndarray]) -> Self:
+        if not columns:
+            return cls()
+        *whole_numbers, faded, size = columns
+        integers = [column.astype(np.int64) for column in whole_numbers]
+        latest = Occurrences._make(
+            [*integers, faded.astype(np.float32).reshape(-1, len(HALF_LIVES))]
+        )
+        return cls(latest, int(size[0]), int(size[1]))
+
+
+def _occurrences_of(
+    classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, past: Past
+) -> Occurrences:
+    """Sorted by path, class and step. `offsets` divide the groups into paths."""
+    (members,) = np.nonzero(classes >= 0)
+    groups = owners_of(bounds)[members]
+    paths = owners_of(offsets)[groups]
+    steps = past.steps + groups - offsets[paths]
+    places = past.places + members - bounds[offsets[paths]]
+    counts, faded = np.ones_like(members), np.ones((len(members), len(HALF_LIVES)), np.float32)
+    found = Occurrences(paths, classes[members], steps, places, steps, places, counts, faded)
+    if past.latest:
+        found = Occurrences._make(map(np.concatenate, zip(past.latest, found, strict=True)))
+    found = found.at(np.lexsort((found.classes, found.paths)))
+    # A class counts once in a group, however many of the group's members it is.
+    return _totalled(found.at(found.is_first | (np.diff(found.steps, prepend=-1) != 0)))
+
+
+def _totalled(occurrences: Occurrences) -> Occurrences:
+    """Each pass doubles the number of earlier occurrences that the totals cover."""
+    index = np.arange(len(occurrences.steps))
+    firsts = np.maximum.accumulate(index * occurrences.is_first)
+    steps, counts, faded = occurrences.steps, occurrences.counts.copy(), occurrences.faded.copy()
+    reach = 1
+    while len(later := index[index - reach >= firsts]):
+        earlier = later - reach
+        counts[later] += counts[earlier]
+        faded[later] += faded[earlier] * fading(steps[later] - steps[earlier]).T
+        reach *= 2
+    return occurrences._replace(
+        first_steps=occurrences.first_steps[firsts],
+        first_places=occurrences.first_places[firsts],
+        counts=counts,
+        faded=faded,
+    )
+
+
+def fading(ages: np.ndarray | np.float32, which: int | slice = slice(None)) -> np.ndarray:
+    """What is left of an occurrence of each age, in a row for each of some half-lives."""
+    return np.exp2(np.multiply.outer(-1 / HALF_LIVES[which], ages.astype(np.float32)))
+
+
+REPEAT_FEATURES = 9 + len(HALF_LIVES)
+# A class counts as new once so many members have come since it. A very long history then costs
+# in proportion to its length, and not to the square of that.
+_MEMORY = 4_096
+
+
+class Pairs(NamedTuple):
+    """Some repeats, by target and then by class."""
+
+    targets: np.ndarray
+    classes: np.ndarray
+    counts: np.ndarray  # how many of the target's groups had the class
+    first_places: np.ndarray  # how many members came before its first occurrence
+
+
+class Repeats:
+    """Those of a batch, whose targets are the samples of `paths`.
+
+    Args:
+        classes, bounds: the members of the groups, and the offsets that divide them.
+        known: the number of the model's classes. A greater id is a label that training never saw.
+        past: what came before, if the batch has the next groups of one sample.
+    """
+
+    def __init__(
+        self, classes: np.ndarray, bounds: np.ndarray, paths: Paths, known: int, past: Past
+    ) -> None:
+        sizes = np.diff(bounds)[paths.groups]
+        classes, bounds = classes[ranges(bounds[paths.groups], sizes)], offsets_of(sizes)
+        self._known, self._occurrences = (
+            known,
+            _occurrences_of(classes, bounds, paths.offsets, past),
+        )
+        self._size = past.steps + len(sizes), past.places + len(classes)
+
+        first_groups = paths.offsets[paths.of_samples]
+        self._steps = past.steps + paths.seen
+        self._places = past.places + bounds[first_groups + paths.seen] - bounds[first_groups]
+
+        # A key orders by path and then by place. An occurrence serves the targets between two keys.
+        stride, found = 1 + self._size[1] + _MEMORY, self._occurrences
+        expiry = found.places + _MEMORY
+        until = np.where(found.is_last, expiry, np.minimum(expiry, np.roll(found.places, -1)))
+        self._keys = paths.of_samples * stride + self._places
+        self._served = found.paths * stride + np.stack([found.places, until])
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    @property
+    def past(self) -> Past:
+        """That of the groups which follow, if the batch has one sample."""
+        return Past(self._occurrences.at(self._occurrences.is_last), *self._size)
+
+    def pairs(self, rows: np.ndarray) -> Pairs:
+        """The repeats of some targets, which are numbered as in the batch."""
+        targets, latest = self._latest(rows)
+        found = self._occurrences
+        columns = found.classes, found.counts, found.first_places
+        return Pairs(rows[targets], *(column[latest] for column in columns))
+
+    def described(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of the repeats of the model's classes: their places in `rows`, classes and features.
+
+        The last feature is a first guess at the logit, from the share of recent groups that had it.
+        """
+        targets, latest = self._latest(rows)
+        is_known = self._occurrences.classes[latest] < self._known
+        targets, latest, found = targets[is_known], latest[is_known], self._occurrences
+        of_targets = np.bincount(targets), self._steps[rows], self._places[rows]
+        distinct, steps, places = (each.astype(np.float32)[targets] for each in of_targets)
+        of_occurrences = found.counts, found.steps, found.first_steps
+        counts, last_steps, first_steps = (
+            each.astype(np.float32)[latest] for each in of_occurrences
+        )
+        ages = steps - 1 - last_steps
+        sizes = np.stack([counts, ages + 1, steps - first_steps, steps, places / 16, distinct / 16])
+        faded = found.faded[latest].T * fading(ages)
+        # This is the slowest faded count of a class that is in every group.
+        most = (1 - fading(steps, -1)) / (1 - fading(np.float32(1), -1))
+        shares = [counts / steps, distinct / places]
+        guess = np.log(faded[-1] / (2 * most + 2) + 1e-3)
+        features = np.vstack([np.log(sizes) / 2, shares, np.log1p(faded), guess])
+        return targets, found.classes[latest], np.ascontiguousarray(features.T)
+
+    def _latest(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each repeat's place in `rows`, and its latest occurrence."""
+        # NumPy sorts the smallest types of integer in linear time.
+        order = np.argsort(self._keys[rows]).astype(np.min_scalar_type(len(rows)))
+        starts, stops = np.searchsorted(self._keys[rows][order], self._served, "right")
+        targets = order[ranges(starts, stops - starts)]
+        by_target = np.argsort(targets, kind="stable")
+        occurrences = np.arange(len(starts)).repeat(stops - starts)
+        return targets[by_target].astype(np.int64), occurrences[by_target]
