@@ -26,9 +26,9 @@ from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._migration import read_schema
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, list_files, locate
-from hiernn.data._read.idx import read_idx
+from hiernn.data._read.arrays import read_idx
+from hiernn.data._read.memory import as_table, is_saved_as, is_table, save_table
 from hiernn.data._read.request import Request, find
-from hiernn.data._read.saved import as_table, is_saved_as, is_table, save_table
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.fit import SummariesChoice, fit_summaries
@@ -46,6 +46,7 @@ from hiernn.data._values.names import KEY_FORMAT
 if TYPE_CHECKING:
     from hiernn.data._batches.collate import collate
     from hiernn.data._batches.loader import as_batch
+    from hiernn.data._blocks import ReadLog
     from hiernn.data._corpus import Corpus
     from hiernn.data._datamodule import DataModule, TextDataModule
     from hiernn.data._targets.next_set import NextSetTarget
@@ -58,6 +59,7 @@ __getattr__ = lazy_exports(
     {
         "_batches.collate": ["collate"],
         "_batches.loader": ["as_batch"],
+        "_blocks": ["ReadLog"],
         "_corpus": ["Corpus"],
         "_datamodule": ["DataModule", "TextDataModule"],
         "_targets.next_set": ["NextSetTarget"],

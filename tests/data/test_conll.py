@@ -3,7 +3,7 @@
 import pytest
 
 from hiernn import HiernnError
-from hiernn.data import Journal, ReadingSettings, Records, Request
+from hiernn.data import ReadingSettings, ReadLog, Records, Request
 from tests.data.helpers import decoded, load, write_text
 from tests.data.reading import read_columns
 
@@ -77,6 +77,6 @@ def test_empty_lines_in_a_table_are_not_sentences():
 
 def test_a_model_that_was_trained_on_a_table_per_file_still_gets_tables():
     source = write_text("a.conll", "a\tX\n\nb\tY\n")
-    request = Request(ReadingSettings(columns=["token", "tag"]), Journal(), [], was_by_file=True)
+    request = Request(ReadingSettings(columns=["token", "tag"]), ReadLog(), [], was_by_file=True)
     (block,) = Records([source], request).read(["token"])
     assert block["token"].to_pylist() == ["a", "b"]

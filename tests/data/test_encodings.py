@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from hiernn import HiernnError
-from hiernn.data import Journal, ReadingSettings, Request
+from hiernn.data import ReadingSettings, ReadLog, Request
 from hiernn.data._read import TextFile
 from tests.data.helpers import load, write_text
 
@@ -21,7 +21,7 @@ PLAIN = "1,plain\n" * 50_000
 
 def text_of(content, name="file.txt"):
     Path(name).write_bytes(content)
-    return "".join(TextFile(Path(name), Request(ReadingSettings(), Journal(), [])).pieces(1000))
+    return "".join(TextFile(Path(name), Request(ReadingSettings(), ReadLog(), [])).pieces(1000))
 
 
 def zipped(content):

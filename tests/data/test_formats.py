@@ -16,7 +16,7 @@ from pyarrow import feather, parquet
 from upath import UPath
 
 from hiernn import HiernnError
-from hiernn.data import Journal, ReadingSettings, Records, Request
+from hiernn.data import ReadingSettings, ReadLog, Records, Request
 from tests.data.helpers import decoded, load, write_text
 from tests.data.reading import read_columns
 from tests.data.test_saved_tables import EVENTS, EXPECTED, KEYS
@@ -287,9 +287,9 @@ def test_a_data_set_in_memory_is_read_as_it_iterates():
 
 def test_a_folder_of_texts_offers_the_field_text():
     write_text("reviews/good/1.txt", "Well, I liked it a great deal, and so did she.")
-    records = Records(["reviews"], Request(ReadingSettings(), Journal(), []))
+    records = Records(["reviews"], Request(ReadingSettings(), ReadLog(), []))
     assert records.fields == ["text", "file", "folder"]
     with pytest.raises(HiernnError, match=r"no field 'review'.*one field is 'text'"):
         load("reviews", inputs="review", target="folder")
     write_text("stays/1.txt", "Time,Parameter,Value\n00:00,Age,54\n")
-    assert Records(["stays"], Request(ReadingSettings(), Journal(), [])).fields[0] == "Time"
+    assert Records(["stays"], Request(ReadingSettings(), ReadLog(), [])).fields[0] == "Time"

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from pyarrow import feather, parquet
 
 from hiernn import HiernnError
-from hiernn.data import Journal, ReadingSettings, Records, Request, read_idx
+from hiernn.data import ReadingSettings, ReadLog, Records, Request, read_idx
 from tests.data.reading import read_columns
 
 
@@ -71,7 +71,7 @@ def test_a_long_text_that_many_rows_share_is_read_in_pieces(name):
         parquet.write_table(table, name, store_schema=False)
     else:
         feather.write_feather(table, name)
-    block = next(Records([name], Request(ReadingSettings(), Journal(), [])).read(["x"]))
+    block = next(Records([name], Request(ReadingSettings(), ReadLog(), [])).read(["x"]))
     assert block.nbytes < 20e6
     assert len(block["x"][0].as_py()) == 10**6
 
@@ -86,7 +86,7 @@ def test_a_row_of_endless_nulls():
 
 @pytest.mark.parametrize("codec", ["zstd", "lz4"])
 def test_a_batch_that_would_unpack_to_too_much(codec, monkeypatch):
-    monkeypatch.setattr("hiernn.data._read.feather._MOST_BUFFER_BYTES", 80_000)
+    monkeypatch.setattr("hiernn.data._read.arrow._MOST_BUFFER_BYTES", 80_000)
     feather.write_feather(pa.table({"x": np.zeros(9_999)}), "a.feather", compression=codec)
     assert len(read_columns("a.feather", ["x"])["x"]) == 9_999
     feather.write_feather(pa.table({"x": np.zeros(10_000)}), "a.feather", compression=codec)
@@ -119,7 +119,7 @@ def test_an_endless_view(query, message):
 def test_long_records_after_short_ones_are_not_held_together():
     long = gzip.compress(b'{"x": "' + b"a" * 10**6 + b'"}\n')
     Path("a.jsonl.gz").write_bytes(gzip.compress(b'{"x": "a"}\n' * 600) + long * 60)
-    blocks = Records(["a.jsonl.gz"], Request(ReadingSettings(), Journal(), [])).read(["x"])
+    blocks = Records(["a.jsonl.gz"], Request(ReadingSettings(), ReadLog(), [])).read(["x"])
     rows, sizes = zip(*((len(block), block.nbytes) for block in blocks), strict=True)
     assert sum(rows) == 660
     assert max(sizes) < 20e6

@@ -1,4 +1,4 @@
-"""Dense NumPy arrays, whose first axis is the samples. A .npz file has one per field."""
+"""Dense arrays, whose first axis is the samples: NumPy's files, and MNIST's as a `data.reader`."""
 
 import math
 import zipfile
@@ -13,13 +13,15 @@ import pyarrow as pa
 from numpy.lib import format as npy
 
 from hiernn.data._blocks import ORIGIN, Block, nest
-from hiernn.data._read.bounds import MOST_UNPACKED_BYTES, refuse_if_long
+from hiernn.data._limits import MOST_LEVELS, MOST_UNPACKED_BYTES, refuse_if_long
 from hiernn.data._read.files import LocalFile, open_bytes
 from hiernn.data._read.request import Request, require
 from hiernn.errors import HiernnError
 
 _BLOCK_VALUES = 500_000
 _DAMAGE = (ValueError, KeyError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+_UNSIGNED_BYTES = b"\0\0\x08"
 
 
 class ArrayReader:
@@ -40,7 +42,7 @@ class ArrayReader:
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         members = {name: require(name, self.fields(), self._path) for name in names}
-        origin = self._request.journal.open(self._path, "row") + 1
+        origin = self._request.log.open(self._path, "row") + 1
         try:
             with ExitStack() as stack:
                 arrays = {name: _Stream(self._open(members[name], stack)) for name in names}
@@ -102,3 +104,29 @@ def _to_lists(array: np.ndarray) -> pa.Array:
     shape = array.shape
     lengths = [np.full(math.prod(shape[:axis]), shape[axis]) for axis in range(1, len(shape))]
     return nest(pa.array(values.astype(str) if values.dtype.kind == "S" else values), lengths)
+
+
+def read_idx(path: Path) -> Iterator[dict[str, np.ndarray | int]]:
+    """The `pixels` of each image in `path`, and its `label` if the labels' file lies beside it."""
+    images = _read_idx_array(path)
+    labels_path = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+    if labels_path == path or not labels_path.exists():
+        return ({"pixels": image} for image in images)
+    labels = _read_idx_array(labels_path).tolist()
+    if len(labels) != len(images):
+        raise HiernnError(f"{path} has {len(images)} images, but there are {len(labels)} labels.")
+    return ({"pixels": image, "label": label} for image, label in zip(images, labels, strict=True))
+
+
+def _read_idx_array(path: Path) -> np.ndarray:
+    with open_bytes(path) as file:
+        start = file.read(4)
+        sizes = file.read(4 * start[3]) if len(start) == 4 else b""
+        if not start.startswith(_UNSIGNED_BYTES) or not sizes or len(sizes) < 4 * start[3]:
+            raise HiernnError(f"{path} is not an idx file of unsigned bytes.")
+        shape = np.frombuffer(sizes, ">u4").tolist()
+        refuse_if_long(math.prod(shape), path, "bytes", MOST_UNPACKED_BYTES)
+        content = file.read(math.prod(shape) + 1)
+    if not content or len(content) != math.prod(shape) or len(shape) > MOST_LEVELS:
+        raise HiernnError(f"{path} does not have the size that its header gives.")
+    return np.frombuffer(content, np.uint8).reshape(shape)

@@ -1,23 +1,40 @@
-"""Arrow's record batches as blocks: what Parquet, Feather and tables in memory have in common."""
+"""Arrow's record batches as blocks: from Parquet, from Arrow's own files, and from tables in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Journal, nest, to_numpy
-from hiernn.data._read.bounds import BLOCK_BYTES, refuse_if_long
-from hiernn.data._read.huggingface import ClassNames
-from hiernn.data._read.request import require
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, ReadLog, nest, to_numpy
+from hiernn.data._limits import refuse_if_long
+from hiernn.data._read.files import LocalFile
+from hiernn.data._read.finding import DATASET_INFO, JSON_DAMAGE
+from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, require
 from hiernn.errors import HiernnError
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import ParquetFile
 
 # Damage can also show as a name that is not UTF-8, or as an absurd size.
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeError, MemoryError)
 # A field with this metadata holds text that may stand for numbers or gaps, as a CSV file's does.
 IS_UNTYPED = {b"hiernn": b"untyped"}
+
+# In nanoseconds, Spark's INT96 timestamps would wrap round after the year 2262.
+_OPTIONS = {"buffer_size": BLOCK_BYTES, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+
+_MOST_BUFFER_BYTES = 1 << 30
+_FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # These begin zstd and LZ4 data.
+_BEST_COMPRESSION = 1 << 16
+
+# The names of each field's classes, by the field's dotted path.
+ClassNames = Mapping[str, list[str]]
 
 
 @dataclass
@@ -25,7 +42,7 @@ class ArrowReader:
     name: object
     schema: pa.Schema
     batches_of_columns: Callable[[list[str]], Iterable[pa.RecordBatch]]
-    journal: Journal
+    log: ReadLog
     class_names: ClassNames = field(default_factory=dict)
 
     @cached_property
@@ -45,7 +62,7 @@ class ArrowReader:
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         known = dict(zip(self.fields(), self._field_paths, strict=True))
         found = {name: require(name, self.fields(), self.name) for name in names}
-        base, first = self.journal.open(self.name, "row"), 1
+        base, first = self.log.open(self.name, "row"), 1
         try:
             for batch in self.batches_of_columns(list({known[own][0] for own in found.values()})):
                 for rows in self._pieces(batch.to_struct_array(), first):
@@ -132,3 +149,114 @@ def _paths(fields: Iterable[pa.Field]) -> Iterator[tuple[str, ...]]:
             kind = kind.value_type
         if pa.types.is_struct(kind):
             yield from ((member.name, *path) for path in _paths(kind))
+
+
+def open_parquet(path: Path, request: Request) -> Reader:
+    from pyarrow import parquet  # noqa: PLC0415  (slow to import)
+
+    local = LocalFile(path)
+    try:
+        with parquet.ParquetFile(local.path, **_OPTIONS) as file:
+            schema = file.schema_arrow
+    except ARROW_ERRORS as error:
+        raise HiernnError(f"{path} is not a whole Parquet file: {error}") from None
+
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        with parquet.ParquetFile(local.path, **_OPTIONS) as file:
+            row_size = _average_row_size(file, columns)
+            refuse_if_long(row_size, f"The average row of {path}", "bytes")
+            # The file's sizes count a repeated text once, so its first rows are measured too.
+            if first := next(file.iter_batches(2, columns=columns), None):
+                row_size = max(row_size, first.nbytes // len(first))
+            for batch in file.iter_batches(1 + BLOCK_BYTES // max(8, row_size), columns=columns):
+                batch.validate(full=True)  # Arrow does not check that the file's text is UTF-8.
+                yield batch
+
+    return ArrowReader(path, schema, batches, request.log)
+
+
+def _average_row_size(file: "ParquetFile", columns: list[str]) -> int:
+    # Asked about a damaged column, pyarrow aborts the process. Scanning it first raises an error.
+    file.scan_contents(columns)
+    metadata, paths = file.metadata, file.reader.column_paths
+    leaves = [leaf for leaf, path in enumerate(paths) if path[0] in columns]
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(leaf) for group in groups for leaf in leaves)
+    size = sum(max(4 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+    return size // max(1, metadata.num_rows)
+
+
+def open_feather(path: Path, request: Request) -> Reader:
+    local = LocalFile(path)
+    try:
+        with pa.OSFile(str(local.path)) as file:
+            schema, _ = _open_ipc(file, [])
+            fields = schema.names
+    except ARROW_ERRORS as error:
+        raise HiernnError(f"{path} is not a whole Arrow or Feather file: {error}") from None
+
+    def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
+        where = f"One column of a batch of {path}"
+        refuse_if_long(_largest_compressed_buffer(local.path), where, "bytes", _MOST_BUFFER_BYTES)
+        with pa.OSFile(str(local.path)) as file:
+            for batch in _open_ipc(file, sorted(map(fields.index, columns)))[1]:
+                # Arrow trusts the offsets in a file, and damaged ones would crash the process.
+                batch.validate(full=True)
+                yield batch
+
+    return ArrowReader(path, schema, batches, request.log, class_names(schema, path))
+
+
+def _open_ipc(
+    file: pa.NativeFile, columns: list[int]
+) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+    signature, options = file.read_at(6, 0), pa.ipc.IpcReadOptions(included_fields=columns)
+    file.seek(0)
+    if signature.startswith(b"FEA1"):
+        raise pa.ArrowInvalid("it is in Feather's retired version 1. Save it again as version 2.")
+    if signature == b"ARROW1":
+        reader = pa.ipc.open_file(file, options=options)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+    stream = pa.ipc.open_stream(file, options=options)
+    return stream.schema, iter(stream)
+
+
+def _largest_compressed_buffer(path: Path) -> int:
+    """Arrow unpacks a batch whole and does not tell its size first, so the sizes are looked for.
+
+    A compressed buffer is aligned to 8 bytes, and starts with its unpacked size and then its data.
+    """
+    largest, plausible = 0, _BEST_COMPRESSION * path.stat().st_size
+    for offset in range(0, path.stat().st_size, BLOCK_BYTES):
+        words = np.fromfile(path, "<i8", 1 + BLOCK_BYTES // 8, offset=offset)
+        sizes = words[:-1][np.isin(words[1:] & 0xFFFFFFFF, _FRAME_STARTS)]
+        largest = int(sizes[sizes < plausible].max(initial=largest))
+    return largest
+
+
+def class_names(schema: pa.Schema, path: Path | None = None) -> ClassNames:
+    """The `ClassLabel` fields that the info beside the file at `path`, or else the schema, lists."""
+    try:
+        if path is not None and path.with_name(DATASET_INFO).is_file():
+            info = json.loads(path.with_name(DATASET_INFO).read_bytes())
+        else:
+            info = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
+        return dict(_class_labels(info.get("features"), ()))
+    except JSON_DAMAGE as error:
+        raise HiernnError(
+            f"The description of the fields of {path} is damaged: {error!r}."
+        ) from None
+
+
+def _class_labels(feature: object, path: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+    if isinstance(feature, list):
+        yield from _class_labels(feature[0], path)
+    elif not isinstance(feature, dict):
+        return
+    elif feature.get("_type") == "ClassLabel":
+        yield ".".join(path), list(map(str, feature["names"]))
+    elif isinstance(feature.get("_type"), str):
+        yield from _class_labels(feature.get("feature"), path)
+    else:
+        for name, child in feature.items():
+            yield from _class_labels(child, (*path, name))

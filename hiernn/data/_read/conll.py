@@ -14,10 +14,9 @@ import pyarrow as pa
 
 from hiernn.data._blocks import ORIGIN, Block, nest
 from hiernn.data._data_settings import loosely
-from hiernn.data._read.bounds import BLOCK_BYTES, MOST_ROW_CELLS, refuse_if_long
-from hiernn.data._read.files import uncompressed_name
-from hiernn.data._read.request import Request, find, require
-from hiernn.data._read.text_file import TextFile
+from hiernn.data._limits import MOST_ROW_CELLS, refuse_if_long
+from hiernn.data._read.files import TextFile, uncompressed_name
+from hiernn.data._read.request import Request, find, in_blocks, require
 from hiernn.errors import HiernnError, abridge
 
 DOCUMENT = "document"
@@ -28,6 +27,7 @@ _DOCUMENT_START = re.compile(r"-DOCSTART-|# ?newdoc\b(?: id ?= ?(.*))?|#begin do
 # A word can be "#" or a hashtag, so not every line that starts with # is a comment.
 _COMMENT = re.compile(r"# ?([\w.]+( \w+)? ?=|newpar\b|end document)")
 _SIGNATURE = re.compile(r"-DOCSTART-|# ?(newdoc|sent_id|global\.columns)\b")
+_BYTES_A_CHARACTER = 8  # once each word is a Python string
 _SPACES = re.compile(r"[ \t]+")
 _BLANK = " \t\n\x1a"
 
@@ -42,7 +42,7 @@ class _Sentence:
 
 class ConllReader:
     def __init__(self, path: Path, request: Request) -> None:
-        self._file, self._journal = TextFile(path, request), request.journal
+        self._file, self._log = TextFile(path, request), request.log
         head = self._file.head
         rows = (_cells(line) for line in head if not (line[0] == "#" or _SIGNATURE.match(line)))
         first = next(filter(None, rows), [])
@@ -59,21 +59,16 @@ class ConllReader:
             self._columns = _USUAL.get(len(first), ["token", *middle, "tag"])
 
     def fields(self) -> list[str]:
-        return self._columns + [DOCUMENT] * (not find(DOCUMENT, self._columns))
+        return self._columns if find(DOCUMENT, self._columns) else [*self._columns, DOCUMENT]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         try:
             found = {name: require(name, self.fields(), self._file.path) for name in names}
         except HiernnError as error:
             raise HiernnError(f"{error} To name its columns, set data.columns.") from None
-        base, held, size = self._journal.open(self._file.path), [], 0
-        for sentence in self._sentences():
-            held.append(sentence)
-            if (size := size + sentence.size) > BLOCK_BYTES // 8:
-                yield self._block(held, found, base)
-                held, size = [], 0
-        if held:
-            yield self._block(held, found, base)
+        base = self._log.open(self._file.path)
+        for sentences in in_blocks(self._sentences(), lambda one: _BYTES_A_CHARACTER * one.size):
+            yield self._block(sentences, found, base)
 
     def _block(self, sentences: list[_Sentence], found: dict[str, str], base: int) -> Block:
         cells = list(chain.from_iterable(sentence.cells for sentence in sentences))
@@ -115,7 +110,7 @@ class ConllReader:
             elif awaits_header:
                 awaits_header = False
             elif self._is_universal and re.fullmatch(r"\d+[-.]\d+", cells[0]):
-                self._journal.note("lines of contractions and empty nodes, skipped for their words")
+                self._log.note("lines of contractions and empty nodes, skipped for their words")
             else:
                 sentence = sentence or _Sentence(number, document)
                 sentence.cells += cells
@@ -129,7 +124,7 @@ class ConllReader:
         if self._is_universal or line.startswith("#end document"):
             return True
         is_comment = not sentence and bool(len(cells) != len(self._columns) or _COMMENT.match(line))
-        self._journal.note("comment lines, skipped", is_comment)
+        self._log.note("comment lines, skipped", is_comment)
         return is_comment
 
 

@@ -1,49 +1,36 @@
-"""CSV, TSV and their kin. Every cell is read as text; types are decided later, from all of them."""
+"""CSV, TSV and their kin. Arrow reads every cell as text, and the column's format parses it later."""
 
 import csv
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from hiernn.data._blocks import ORIGIN, UNTYPED, Block
-from hiernn.data._limits import MOST_RECORD_CHARACTERS
-from hiernn.data._read.bounds import MOST_ROW_CELLS, refuse_if_long
-from hiernn.data._read.bulk import BulkParser
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, to_numpy
+from hiernn.data._limits import MOST_ROW_CELLS, refuse_if_long
+from hiernn.data._read.files import TextFile
 from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, note_total
 from hiernn.data._read.request import Request
-from hiernn.data._read.text_file import TextFile, lines_of
 from hiernn.errors import HiernnError, abridge
 
-if TYPE_CHECKING:
-    from _csv import Reader as Parser
-
 _DELIMITERS = (",", "\t", ";", "|")
-_END_OF_FILE = "\x1a"  # DOS programs write this after the last line.
 _PASSAGE_CHARACTERS = 1 << 19
-
-
-class _Rows(NamedTuple):
-    columns: dict[int, pa.Array]  # by place
-    numbers: np.ndarray  # of each row's first line
-    last: list[str]  # all of the last row's cells
-
-    @classmethod
-    def of(cls, cells: list[str], numbers: list[int], places: Sequence[int]) -> "_Rows":
-        """From the cells of all the rows, one after another."""
-        width = len(cells) // len(numbers)
-        columns = {place: pa.array(cells[place::width], UNTYPED) for place in places}
-        return cls(columns, np.array(numbers, np.int64), cells[-width:])
+_BLANK = PADDING + "\x1a"  # DOS programs write this code after the last line.
+_QUOTED = r'"(?:[^"]|"")*'  # a quoted cell, up to its closing quote
+_STAND_IN = "\x1f"  # ASCII's unit separator replaces a delimiter that Arrow cannot take.
 
 
 class DelimitedReader:
     def __init__(self, file: TextFile, request: Request) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), MOST_RECORD_CHARACTERS))
-        self._file, self._journal = file, request.journal
+        csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CELLS))
+        self._file, self._log = file, request.log
         self._header, self._delimiter = _layout(file.head[:ROWS_PEEKED], request)
+        # These are regular expressions. Arrow would let a stray quote swallow the rows after it.
+        self._mark = mark = _escaped(self._delimiter)
+        self._cell = rf' *(?:{_QUOTED}"|[^" \n{mark}][^\n{mark}]*)?'
         quoting = request.settings.quoting
         self._has_quoting = self._detect_quoting() if quoting is None else quoting
 
@@ -51,7 +38,7 @@ class DelimitedReader:
         return self._header.fields
 
     def is_prose(self) -> bool:
-        """Whether no field was found in it, and its first lines do not have the same columns either."""
+        """Whether no field was found in the file, and its first lines differ in their columns too."""
         if self._header.matches:
             return False
         lines = filter(str.strip, self._file.head[self._header.row : ROWS_PEEKED])
@@ -62,132 +49,174 @@ class DelimitedReader:
         return not is_regular and (has_phrases or width == 1)
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        places = self._header.places(names, self._file.path, self._journal)
-        base = self._journal.open(self._file.path)
-        last_row: list[str] = []
-        for rows in self._rows(places):
-            columns = {
-                name: pc.utf8_trim(rows.columns[place], PADDING)
-                for name, place in zip(names, places, strict=True)
-            }
-            yield pa.record_batch({**columns, ORIGIN: base + rows.numbers})
-            last_row = rows.last
-        note_total(last_row, self._journal)
+        places = self._header.places(names, self._file.path, self._log)
+        base, last_passage, last_line = self._log.open(self._file.path), "", 0
+        for first, passage in self._passages():
+            rows, lines = self._data_rows(passage, first, places)
+            if len(rows):
+                columns = {
+                    name: pc.utf8_trim(rows[str(place)].combine_chunks(), _BLANK)
+                    for name, place in zip(names, places, strict=True)
+                }
+                yield pa.record_batch({**columns, ORIGIN: base + lines})
+                last_passage, last_line = passage, lines[-1] - first
+        note_total(last_passage.split("\n")[last_line], self._log)
 
-    def _rows(self, places: Sequence[int]) -> Iterator[_Rows]:
-        """Arrow parses each passage that is regular, and Python any other."""
-        names, passages = self._header.names, self._file.passages(_PASSAGE_CHARACTERS)
-        in_bulk = BulkParser(self._delimiter, self._has_quoting, len(names), [0, *places])
-        suspects, number = pa.array(self._suspects, UNTYPED), 1
-        for passage in passages:
-            start = 0
-            while number <= self._header.row and start < len(passage):
-                number, start = number + 1, passage.find("\n", start) + 1 or len(passage)
-            lines = passage[start:]
-            columns = in_bulk(lines) if 0 < len(lines) < MOST_ROW_CELLS else None
-            if not columns or pc.is_in(pc.utf8_trim_whitespace(columns[0]), suspects).true_count:
-                number = yield from self._rows_in_python(lines, passages, number, places)
-                continue
-            last_line = lines[lines.rfind("\n", 0, -1) + 1 :]
-            last = next(_parse([last_line], self._delimiter, self._has_quoting))
-            yield _Rows(columns, np.arange(number, number + len(columns[0])), last)
-            number += len(columns[0])
+    def _passages(self) -> Iterator[tuple[int, str]]:
+        """Runs of whole rows below the header, each with the number of its first line."""
+        number, text, unfinished = 1, "", ""
+        for more in chain(self._file.passages(_PASSAGE_CHARACTERS), [""]):
+            text += more if more.endswith("\n") or not more else f"{more}\n"
+            while number <= self._header.row and text:
+                number, text = number + 1, text.partition("\n")[2]
+            if more and len(text) < 2 * len(unfinished):
+                continue  # A long row is tried at doubling lengths, so that the work stays linear.
+            last = text.rfind("\n", 0, -1) + 1
+            self._check_size(text[last:], number + text.count("\n", 0, last))
+            unfinished = self._after_whole_rows(text)
+            if whole := text[: len(text) - len(unfinished)]:
+                yield number, whole
+            number, text = number + whole.count("\n"), unfinished
+            self._check_size(unfinished, number)
+            open_row = rf"\A(?:{self._cell}{self._mark})* *{_QUOTED}\z"
+            if unfinished and not (more and _has(unfinished, open_row)):
+                raise HiernnError(
+                    f"{self._file.path}, line {number} has a quote that is not closed where its "
+                    "cell ends. If quotes are plain text in this file, set data.quoting=false."
+                )
 
-    @property
-    def _suspects(self) -> set[str]:
-        """A row that starts with one of these may be no data."""
-        return {self._header.names[0], "", _END_OF_FILE}
+    def _check_size(self, row: str, number: int) -> None:
+        where = f"{self._file.path}, line {number}"
+        refuse_if_long(len(row), where)
+        refuse_if_long(row.count(self._delimiter), where, "delimiters", MOST_ROW_CELLS)
 
-    def _rows_in_python(
-        self, passage: str, later: Iterator[str], first: int, places: Sequence[int]
-    ) -> Generator[_Rows, None, int]:
-        """It goes on into `later` passages while a row is open. Returns the next line's number."""
-        number, size = first, 0
+    def _after_whole_rows(self, text: str) -> str:
+        """What is left of `text` after the rows whose quotes are all in order."""
+        if not self._has_quoting or '"' not in text:
+            return ""
+        return _replaced(text, rf"\A(?:(?:{self._cell}{self._mark})*{self._cell}\n)*", "")
 
-        def stretches() -> Iterator[list[str]]:
-            """The parser builds a row of any size, so its input is measured before it gets there."""
-            text: str | None = passage
-            unread, length, delimiters, measured = first, 0, 0, first
-            while text is not None:
-                lines = lines_of(text)
-                if number > measured:
-                    length, delimiters, measured = 0, 0, number
-                length, delimiters = length + len(text), delimiters + text.count(self._delimiter)
-                # What is too long is a row that is still open, or else the passage's last line.
-                where = f"{self._file.path}, line {number if number < unread else unread + len(lines) - 1}"
-                refuse_if_long(length, where)
-                refuse_if_long(delimiters, where, "delimiters", MOST_ROW_CELLS)
-                unread += len(lines)
-                yield lines
-                text = next(later, None) if number < unread else None
+    def _data_rows(
+        self, text: str, first: int, places: Sequence[int]
+    ) -> tuple[pa.Table, np.ndarray]:
+        """The rows that are neither empty nor a repeated header, and the line that each starts on."""
+        (text, delimiter), names = self._in_arrows_dialect(text), self._header.names
+        rows, _ = self._parse(text, delimiter, {0, *places})
+        has_a_row_per_line = len(rows) == text.count("\n")
+        if has_a_row_per_line and not (_is(rows["0"], "") | _is(rows["0"], names[0])).any():
+            return rows, first + np.arange(len(rows))
+        rows, lines = self._all_rows(text, delimiter, first)
+        is_empty = np.all([_is(column, "") for column in rows.columns], axis=0)
+        is_header = np.all(list(map(_is, rows.columns, names)), axis=0)
+        self._log.note("rows that repeat the header, skipped", is_header.sum())
+        is_data = ~(is_empty | is_header)
+        return rows.filter(is_data), lines[is_data]
 
-        lines = chain.from_iterable(stretches())
-        parser = _parse(lines, self._delimiter, self._has_quoting, strict=True)
-        width, suspects = len(self._header.names), self._suspects
-        cells: list[str] = []
-        numbers: list[int] = []
-        try:
-            for row in parser:
-                if len(row) == width and row[0].strip() not in suspects:
-                    cells += row
-                    numbers.append(number)
-                elif self._holds_data(row, number):
-                    cells += (row + [""] * width)[:width]
-                    numbers.append(number)
-                number = first + parser.line_num
-                size += width + sum(map(len, row))
-                if size > _PASSAGE_CHARACTERS and numbers:
-                    yield _Rows.of(cells, numbers, places)
-                    cells, numbers, size = [], [], 0
-        except csv.Error as error:
+    def _all_rows(self, text: str, delimiter: str, first: int) -> tuple[pa.Table, np.ndarray]:
+        """Every cell of rows that may span lines, or end in too few or too many empty cells."""
+        every_place = range(len(self._header.names))
+        rows, uneven = self._parse(text, delimiter, every_place)
+        is_uneven = np.zeros(len(rows) + len(uneven), bool)
+        is_uneven[[row.number - 1 for row in uneven]] = True
+        spans = np.ones(len(is_uneven), np.int64)
+        spans[~is_uneven] += sum(to_numpy(pc.count_substring(one, "\n")) for one in rows.columns)
+        spans[is_uneven] = [1 + row.text.count("\n") for row in uneven]
+        lines = first + spans.cumsum() - spans
+        if not uneven:
+            return rows, lines
+        evened = self._evened(uneven, delimiter, lines[is_uneven])
+        rows = pa.concat_tables([rows, self._parse(evened, delimiter, every_place)[0]])
+        return rows.take(is_uneven.argsort(kind="stable").argsort()), lines
+
+    def _evened(self, uneven: list[pa.csv.InvalidRow], delimiter: str, lines: np.ndarray) -> str:
+        """Rows at the header's width. Each may lack only unnamed cells, and add only empty ones."""
+        names, texts = self._header.names, pa.array([row.text for row in uneven])
+        named = max(position for position, name in enumerate(names, 1) if name)
+        empty = rf'[{_BLANK}]*(?:"[{_BLANK}]*")?' if self._has_quoting else f"[{_BLANK}]*"
+        filled = pc.replace_substring_regex(texts, rf"(?:(?:^|{_escaped(delimiter)}){empty})+$", "")
+        widths = np.array([row.actual_columns for row in uneven])
+        before, after = (to_numpy(pc.count_substring(rows, delimiter)) for rows in (texts, filled))
+        lacking = len(names) - (widths - before + after)
+        for row in np.flatnonzero((lacking < 0) | ((widths < named) & ~_is(filled, "")))[:1]:
             raise HiernnError(
-                f"{self._file.path}, line {number} has a quote that is not closed where its cell ends "
-                f"({error}). If quotes are plain text in this file, set data.quoting=false."
-            ) from None
-        if numbers:
-            yield _Rows.of(cells, numbers, places)
-        return number
-
-    def _holds_data(self, row: list[str], number: int) -> bool:
-        """False for an empty row and for a repeated header. A row of the wrong width is refused."""
-        cells, names = [cell.strip().strip(_END_OF_FILE) for cell in row], self._header.names
-        if not self._header.is_data(cells, self._journal):
-            return False
-        if any(names[len(row) :]) or any(cells[len(names) :]):
-            named = max(position for position, name in enumerate(names, 1) if name)
-            raise HiernnError(
-                f"{self._file.path}, line {number} has {len(row)} cells, but there are {named} columns "
-                f"({abridge(self.fields(), 20)}) separated by {self._delimiter!r}."
+                f"{self._file.path}, line {lines[row]} has {widths[row]} cells, but there are "
+                f"{named} columns ({abridge(self.fields(), 20)}) separated by {self._delimiter!r}."
             )
-        return True
+        rows = zip(filled.to_pylist(), lacking.tolist(), strict=True)
+        return "".join(f"{text}{delimiter * count}\n" for text, count in rows)
+
+    def _in_arrows_dialect(self, text: str) -> tuple[str, str]:
+        """Arrow needs a delimiter of one byte, and takes no spaces before a cell for padding."""
+        mark, delimiter = self._mark, self._delimiter
+        has_padded_quotes = self._has_quoting and ' "' in text and _has(text, rf'(?m)(^|{mark}) +"')
+        if delimiter.isascii() and delimiter not in ' "\0' and not has_padded_quotes:
+            return text, delimiter
+        cell = rf'{_QUOTED}"|[^\n{mark}]*' if self._has_quoting else rf"[^\n{mark}]*"
+        text = _replaced(text, rf" *({cell})(?:{mark}|(\n))", rf"\1\2{_STAND_IN}")
+        return text.replace(f"\n{_STAND_IN}", "\n"), _STAND_IN
+
+    def _parse(
+        self, text: str, delimiter: str, places: Iterable[int]
+    ) -> tuple[pa.Table, list[pa.csv.InvalidRow]]:
+        """Some columns of the rows that have the header's width, and the other rows as text."""
+        content, wanted = text.encode(), list(map(str, places))
+        uneven: list[pa.csv.InvalidRow] = []
+
+        def set_aside(row: pa.csv.InvalidRow) -> str:
+            uneven.append(row)
+            return "skip"
+
+        names = list(map(str, range(len(self._header.names))))
+        reading = pa.csv.ReadOptions(
+            use_threads=False, block_size=len(content) + 1, column_names=names
+        )
+        dialect = pa.csv.ParseOptions(
+            delimiter=delimiter,
+            quote_char=self._has_quoting and '"',
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        )
+        types = pa.csv.ConvertOptions(
+            check_utf8=False, column_types=dict.fromkeys(wanted, UNTYPED), include_columns=wanted
+        )
+        return pa.csv.read_csv(pa.BufferReader(content), reading, dialect, types), uneven
 
     def _detect_quoting(self) -> bool:
         """Files split by tabs or bars are often written with no quoting, whatever their text holds."""
         if self._delimiter in ",;":
             return True
-        is_well_quoted = True
-        for line in islice(self._file.lines(), self._header.row, None):
-            if line.strip() and line.count(self._delimiter) != len(self._header.names) - 1:
+        whole_line, is_well_quoted = rf"\A(?:{self._cell}{self._mark})*{self._cell}\n?\z", True
+        lines = islice(self._file.lines(), self._header.row, None)
+        while some := list(islice(filter(str.strip, lines), 10_000)):
+            if {line.count(self._delimiter) for line in some} != {len(self._header.names) - 1}:
                 return True
-            try:
-                if is_well_quoted and '"' in line:
-                    next(_parse([line], self._delimiter, strict=True))
-            except csv.Error:
-                is_well_quoted = False
+            quoted = pa.array([line for line in some if '"' in line], UNTYPED)
+            is_well_quoted &= not pc.match_substring_regex(quoted, whole_line).false_count
         return is_well_quoted
 
 
-def _parse(
-    lines: Iterable[str], delimiter: str, has_quoting: bool = True, strict: bool = False
-) -> "Parser":
-    quote = '"' if has_quoting else None
-    return csv.reader(
-        lines, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict
-    )
+def _is(column: pa.Array | pa.ChunkedArray, text: str) -> np.ndarray:
+    return to_numpy(pc.equal(pc.utf8_trim(column, _BLANK), text))
+
+
+def _escaped(character: str) -> str:
+    return rf"\x{{{ord(character):x}}}"
+
+
+def _has(text: str, pattern: str) -> bool:
+    """Arrow's regular expressions take linear time, and Python's may not."""
+    return pc.match_substring_regex(pa.scalar(text, UNTYPED), pattern).as_py()
+
+
+def _replaced(text: str, pattern: str, replacement: str) -> str:
+    return pc.replace_substring_regex(pa.scalar(text, UNTYPED), pattern, replacement).as_py()
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(_parse([line], delimiter))]
+    """Those of one line of the head, if it were split by this delimiter."""
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip() for cell in cells]
 
 
 def _layout(head: list[str], request: Request) -> tuple[Header, str]:

@@ -1,19 +1,28 @@
-"""Opening a file, whether or not it is compressed or behind a URL."""
+"""A file's bytes, even if it is compressed or behind a URL, and its characters in any encoding."""
 
+import codecs
 import io
 import re
 import shutil
 import tempfile
 import weakref
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
+import chardet
+import pyarrow as pa
 from xopen import xopen
 
 from hiernn._files import is_url
+from hiernn.data._blocks import ORIGIN, Block, ReadLog
+from hiernn.data._limits import MOST_RECORD_CHARACTERS, MOST_ROW_CELLS, refuse_if_long
+from hiernn.data._read.request import Request, find
 from hiernn.errors import HiernnError
 
 ZIP_SIGNATURE = b"PK\3\4"
@@ -22,6 +31,11 @@ ZIP_SIGNATURE = b"PK\3\4"
 _TEXT_LIKE_BZIP2 = re.compile(rb"BZh(?![1-9](1AY&SY|\x17rE8P\x90))")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _ARCHIVE_CLUTTER = re.compile(r".*/|(.*/)?(\.[^/]*|Thumbs\.db|desktop\.ini|_SUCCESS)|__MACOSX/.*")
+
+# Left to choose among all encodings, chardet mistakes ordinary Windows-1252 for a rarer one.
+_ENCODINGS = ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_PIECE = 1 << 16
+_HEAD_LINES = 200
 
 
 def uncompressed_name(path: Path) -> Path:
@@ -83,3 +97,131 @@ class LocalFile:
                 self.path.open("wb") as copy,
             ):
                 shutil.copyfileobj(content, copy)
+
+
+class TextFile:
+    """A file's characters. It is taken to be UTF-8 unless its bytes or the settings say otherwise."""
+
+    def __init__(self, path: Path, request: Request) -> None:
+        self.path, self.characters_read = path, 0
+        with open_bytes(path) as content:
+            start, given = content.read(_PIECE), request.settings.encoding
+            self._guess = None if given else _guess_encoding(start, content, path, request.log)
+        # A folder can hold thousands of small files, so those are opened only once.
+        self._whole = start if len(start) < _PIECE else None
+        self._encoding = given or self._guess or "utf-8-sig"
+
+    def pieces(self, size: int) -> Iterator[str]:
+        """Its characters exactly as they are, `size` at a time."""
+        with self._open(newline="") as text:
+            yield from map(self._unmixed, iter(lambda: text.read(size), ""))
+
+    def passages(self, size: int = _PIECE) -> Iterator[str]:
+        """Whole lines, about `size` characters at a time. Each ends in a plain newline, or the file."""
+        number = 0
+        with self._open(newline=None) as text:
+            while piece := self._unmixed(text.read(size)):
+                if not piece.endswith("\n"):
+                    piece += self._unmixed(text.readline(MOST_RECORD_CHARACTERS))
+                self.characters_read += len(piece)
+                number += piece.count("\n", 0, -1) + 1
+                last_line = len(piece) - piece.rfind("\n", 0, -1) - 1
+                refuse_if_long(last_line, f"{self.path}, line {number}")
+                # Files that were joined together have a byte order mark at each seam.
+                yield piece.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+    def lines(self) -> Iterator[str]:
+        return chain.from_iterable(map(_lines_of, self.passages()))
+
+    @cached_property
+    def head(self) -> list[str]:
+        """Its first lines, to tell its layout by. One that is too long to be a row is cut short."""
+        lines = _lines_of(next(self.passages(), ""))[:_HEAD_LINES]
+        return [line[:MOST_ROW_CELLS] for line in lines]
+
+    def text(self) -> str:
+        """All of it, as one record."""
+        pieces, size = [], 0
+        for piece in self.passages():
+            pieces.append(piece)
+            refuse_if_long(size := size + len(piece), f"{self.path}, which is read whole,")
+        return "".join(pieces)
+
+    @contextmanager
+    def _open(self, newline: str | None) -> Iterator[IO[str]]:
+        try:
+            with io.BytesIO(self._whole) if self._whole else open_bytes(self.path) as content:
+                yield io.TextIOWrapper(content, self._encoding, newline=newline)
+        except LookupError:
+            raise HiernnError(f"data.encoding is '{self._encoding}', which is unknown.") from None
+        except UnicodeError:
+            raise self._not_valid(self._encoding.removesuffix("-sig")) from None
+
+    def _unmixed(self, text: str) -> str:
+        """Refuse UTF-8 with a few stray bytes, all of whose accents Windows-1252 would garble."""
+        if self._guess == "cp1252" and not text.encode("cp1252").decode(errors="ignore").isascii():
+            raise self._not_valid("utf-8")
+        return text
+
+    def _not_valid(self, encoding: str) -> HiernnError:
+        with open_bytes(self.path) as content:
+            text, number = io.TextIOWrapper(content, encoding, "replace"), 1
+            while (piece := text.read(_PIECE)) and "\ufffd" not in piece:
+                number += piece.count("\n")
+        number += piece.partition("\ufffd")[0].count("\n")
+        where = f"{self.path}, line {number}"
+        return HiernnError(f"{where} is not valid {encoding}. Mend it, or set data.encoding.")
+
+
+def _lines_of(passage: str) -> list[str]:
+    """Only a newline ends a line. `str.splitlines` knows several other marks."""
+    # StringIO would take four bytes for each character of a huge line.
+    start = passage.rfind("\n", 0, -1) + 1
+    return [*io.StringIO(passage[:start]), passage[start:]] if passage else []
+
+
+def _guess_encoding(piece: bytes, rest: IO[bytes], path: Path, log: ReadLog) -> str | None:
+    """None for UTF-8. Otherwise chardet is shown the first piece that is not UTF-8."""
+    if not (is_wide := _may_be_wide(piece[:200])):
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        with suppress(UnicodeError):
+            while decoder.decode(piece, final=len(piece) < _PIECE):
+                piece = rest.read(_PIECE)
+            return None
+    # chardet needs five characters to recognise UTF-16, and takes NULs that pad cells for a sign of it.
+    evidence = piece * 5 if is_wide else piece.replace(b"\0", b"")
+    detected = chardet.detect(evidence, include_encodings=_ENCODINGS, compat_names=False)
+    if not detected["encoding"] and b"\0" in piece:
+        raise HiernnError(f"{path} is not text, nor a format that hiernn knows. See data.reader.")
+    encoding = detected["encoding"] or "cp1252"
+    verdict = f"is not UTF-8. It, and any other file like it, was read as {encoding}, which gives"
+    if not any(verdict in note for note in log.notes):
+        words = re.findall(r"[^\s,;|]{1,40}", piece.decode(encoding, "replace"))
+        word = min(words, key=str.isascii, default="")
+        log.warn(f"{path} {verdict} {word!r}. If that is wrong, set data.encoding.")
+    return encoding
+
+
+def _may_be_wide(start: bytes) -> bool:
+    """UTF-16 and UTF-32 have a byte order mark, or else are full of what UTF-8 takes for control codes."""
+    has_mark = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return has_mark or (b"\0" in start and len(re.findall(rb"[\0-\7]", start)) > len(start) / 8)
+
+
+@dataclass
+class PlainTextReader:
+    path: Path
+    request: Request
+
+    def fields(self) -> list[str]:
+        return ["text"]
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        for name in names:
+            if not find(name, self.fields()):
+                raise HiernnError(
+                    f"{self.path} has no field '{name}'. It looks like plain text, whose one field is "
+                    "'text'. If it is a table with no header row, set data.columns."
+                )
+        columns = {name: [TextFile(self.path, self.request).text()] for name in names}
+        yield pa.record_batch({**columns, ORIGIN: [self.request.log.open(self.path, "")]})

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
@@ -9,13 +10,14 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hiernn._files import as_path, is_url
-from hiernn.data._read import huggingface
 from hiernn.data._read.files import open_bytes, uncompressed_name
 from hiernn.errors import HiernnError, abridge, suggest
 
 FILE_FIELDS = ("file", "folder")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3")
+DATASET_INFO = "dataset_info.json"  # Hugging Face's description of the fields
+JSON_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Spark and Hadoop write one table as many files with names like this.
 PART = re.compile(r"part-(\w-)?\d{5}\b.*")
 
@@ -120,7 +122,7 @@ def _children_with_rows(folder: Path) -> list[Path]:
             f"{folder} is a table in the {kind} format, whose files can hold rows that were deleted or "
             "replaced. Export it as plain Parquet, or load it in Python and pass the table."
         )
-    return huggingface.shards(folder) or _children(folder)
+    return _shards(folder) or _children(folder)
 
 
 def _is_empty_part(path: Path) -> bool:
@@ -162,7 +164,7 @@ def identify(patterns: Sequence[str]) -> Iterator[object]:
         yield identify_file(file), table, partitions(path)
         # A database's latest changes, and the names of a data set's classes, are in other files.
         if uncompressed_name(file).suffix.lower() in (*DATABASE_SUFFIXES, ".arrow"):
-            for other in (file.with_name(f"{file.name}-wal"), file.with_name(huggingface.INFO)):
+            for other in (file.with_name(f"{file.name}-wal"), file.with_name(DATASET_INFO)):
                 if other.is_file() and other.stat().st_size:
                     yield identify_file(other)
 
@@ -171,3 +173,30 @@ def identify_file(path: Path) -> tuple[str, str, str]:
     with open_bytes(path, decompress=False) as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
     return path.absolute().parent.name, path.name, digest
+
+
+def _shards(folder: Path) -> list[Path]:
+    """The data of a folder that Hugging Face's `save_to_disk` wrote. Other folders have none."""
+    splits_file, state_file = folder / "dataset_dict.json", folder / "state.json"
+    try:
+        if splits_file.is_file():
+            names = json.loads(splits_file.read_bytes())["splits"]
+            if len(names) > 1:
+                raise HiernnError(
+                    f"{folder} holds the splits {abridge(names)}. Name one, as in {folder / names[0]}."
+                )
+        elif state_file.is_file() and (folder / DATASET_INFO).is_file():
+            state = json.loads(state_file.read_bytes())
+            if state.get("_indices_data_files"):
+                raise HiernnError(f"{folder} is in an old format. Load it and save it again.")
+            names = [entry["filename"] for entry in state["_data_files"]]
+        else:
+            return []
+        children = {child.name: child for child in folder.iterdir()}
+        if missing := [name for name in names if name not in children]:
+            raise HiernnError(f"{folder} lacks {missing[0]!r}, which is part of its data set.")
+        return [children[name] for name in names]
+    except HiernnError:
+        raise
+    except JSON_DAMAGE as error:
+        raise HiernnError(f"The list of the shards in {folder} is damaged: {error!r}.") from None

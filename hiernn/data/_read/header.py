@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hiernn.data._blocks import Journal
+from hiernn.data._blocks import ReadLog
 from hiernn.data._data_settings import loosely
 from hiernn.data._read.request import require
 from hiernn.errors import HiernnError
@@ -40,26 +40,17 @@ class Header:
         """A header shows the most fields that were asked for. Failing that, it has two cells."""
         return self.matches, min(len(self.fields), 2)
 
-    def places(self, names: Sequence[str], where: object, journal: Journal) -> list[int]:
+    def places(self, names: Sequence[str], where: object, log: ReadLog) -> list[int]:
         """The column of each of `names`."""
         if not self.fields:
             raise HiernnError(f"{where} is empty: it has no header row.")
-        journal.note("lines above a header row, skipped", self.titles)
+        log.note("lines above a header row, skipped", self.titles)
         try:
             return [self.names.index(require(name, self.fields, where)) for name in names]
         except HiernnError as error:
-            hint = (
-                ""
-                if self.matches or not self.row
-                else " If it has no header row, set data.columns."
-            )
-            raise HiernnError(f"{error}{hint}") from None
-
-    def is_data(self, cells: list[str], journal: Journal) -> bool:
-        """False for an empty row, and for one that repeats the header."""
-        if cells == self.names:
-            journal.note("rows that repeat the header, skipped")
-        return any(cells) and cells != self.names
+            if self.matches or not self.row:
+                raise
+            raise HiernnError(f"{error} If it has no header row, set data.columns.") from None
 
 
 def find_header(
@@ -80,7 +71,7 @@ def find_header(
     return best, best_way
 
 
-def note_total(last_row: Iterable[object], journal: Journal) -> None:
-    if _TOTAL.match(" ".join(map(str, last_row))):
+def note_total(last_row: str, log: ReadLog) -> None:
+    if _TOTAL.match(last_row):
         advice = "It is read as data, so remove it if it is a sum."
-        journal.warn(f"A table's last row starts with 'Total'. {advice}")
+        log.warn(f"A table's last row starts with 'Total'. {advice}")

@@ -1,26 +1,30 @@
-"""Data in memory: a list of dicts, a table of Arrow's, pandas' or polars', or a Hugging Face data set."""
+"""Data in memory: dicts, a DataFrame, an Arrow table or a Hugging Face data set; and saving a table."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from hiernn.data._blocks import Journal
-from hiernn.data._read.arrow import ArrowReader
-from hiernn.data._read.huggingface import class_names
-from hiernn.data._read.records import RecordReader
+from hiernn._files import replacing
+from hiernn.data._blocks import Column, ReadLog
+from hiernn.data._read.arrow import ARROW_ERRORS, IS_UNTYPED, ArrowReader, class_names
+from hiernn.data._read.records import RecordReader, to_arrow
 from hiernn.data._read.request import Reader
 from hiernn.errors import HiernnError, abridge
 
 _DATA_SET_ROWS = 1000
 
+_BATCH_ROWS = 10_000
 
-def open_memory(data: Any, journal: Journal) -> Reader:
+
+def open_memory(data: Any, log: ReadLog) -> Reader:
     """`data` is known by its methods, so that none of the libraries that make it is imported."""
     if isinstance(data, list):
-        return RecordReader("the list", "record", lambda: enumerate(data, 1), journal)
+        return RecordReader("the list", "record", lambda: enumerate(data, 1), log)
     if hasattr(type(data), "with_format"):
-        return _open_data_set(data, journal)
+        return _open_data_set(data, log)
     if not hasattr(data, "__arrow_c_stream__"):
         kinds = "a path, a DataFrame, an Arrow table, a Hugging Face data set or a list of dicts"
         raise HiernnError(f"Data is {kinds}, not a {type(data).__name__}.")
@@ -28,13 +32,11 @@ def open_memory(data: Any, journal: Journal) -> Reader:
         table = pa.table(data)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         # A pandas column may mix types, which Arrow does not allow.
-        return open_memory(data.to_dict("records"), journal)
-    return ArrowReader(
-        "the table", table.schema, lambda own: table.select(own).to_batches(), journal
-    )
+        return open_memory(data.to_dict("records"), log)
+    return ArrowReader("the table", table.schema, lambda own: table.select(own).to_batches(), log)
 
 
-def _open_data_set(data: Any, journal: Journal) -> Reader:
+def _open_data_set(data: Any, log: ReadLog) -> Reader:
     if isinstance(data, Mapping):
         example = f"data[{next(iter(data), 'train')!r}]"
         raise HiernnError(
@@ -42,7 +44,7 @@ def _open_data_set(data: Any, journal: Journal) -> Reader:
         )
     # The fields that a lazy `map` or a transform makes are only known from the records themselves.
     if data.features is None or getattr(data, "format", {}).get("type") == "custom":
-        return RecordReader("the data set", "record", lambda: enumerate(data, 1), journal)
+        return RecordReader("the data set", "record", lambda: enumerate(data, 1), log)
 
     def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         # Its `data` attribute would ignore select, shuffle and filter, which iterating respects.
@@ -50,4 +52,51 @@ def _open_data_set(data: Any, journal: Journal) -> Reader:
             yield from table.select(columns).combine_chunks().to_batches()
 
     schema = data.features.arrow_schema
-    return ArrowReader("the data set", schema, batches, journal, class_names(schema))
+    return ArrowReader("the data set", schema, batches, log, class_names(schema))
+
+
+def is_table(data: object) -> bool:
+    """Whether it is a table of Arrow's, pandas' or polars'."""
+    return hasattr(data, "__arrow_c_stream__") and not hasattr(type(data), "with_format")
+
+
+def as_table(data: Any) -> pa.Table:
+    """Raises ValueError if a column holds what no file can, such as Python objects."""
+    try:
+        table = pa.table(data)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        fields, columns = zip(*(_column(str(name), data[name]) for name in data), strict=True)
+        table = pa.table(columns, pa.schema(fields))
+    return table.replace_schema_metadata().unify_dictionaries()
+
+
+def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
+    """A pandas column that mixes types, as a spreadsheet's may, becomes untyped text."""
+    with suppress(pa.ArrowException):
+        column = pa.array(values)
+        return pa.field(name, column.type), column
+    log = ReadLog()
+    origins = pa.repeat(log.open("the table", ""), len(values))
+    cells = values.astype(object).where(values.notna(), None).tolist()
+    column = to_arrow(cells, Column(name, origins, origins, log))
+    return pa.field(name, column.type, metadata=IS_UNTYPED), column
+
+
+def save_table(table: pa.Table, path: Path) -> None:
+    with replacing(path) as file:
+        file.write(_content(table))
+
+
+def is_saved_as(table: pa.Table, path: Path) -> bool:
+    # Arrow's own comparison would find a NaN unequal to itself.
+    with suppress(*ARROW_ERRORS):
+        saved = pa.ipc.open_file(path.read_bytes()).read_all()
+        return saved.equals(table) or _content(saved).equals(_content(table))
+    return False
+
+
+def _content(table: pa.Table) -> pa.Buffer:
+    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+    with pa.ipc.new_file(sink, table.schema, options=options) as writer:
+        writer.write_table(table, _BATCH_ROWS)
+    return sink.getvalue()

@@ -1,22 +1,25 @@
-"""Python dicts as blocks: what JSON, a list of dicts and a user's own reader have in common."""
+"""Python dicts as blocks: from JSON and JSON Lines, from a list, or from a user's own reader."""
 
 import datetime
 import decimal
 import json
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Column, Journal, nest
-from hiernn.data._limits import MOST_LEVELS
-from hiernn.data._read.bounds import BLOCK_BYTES
-from hiernn.data._read.request import find, require
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Column, ReadLog, nest
+from hiernn.data._limits import MOST_JSON_VALUES, MOST_LEVELS, refuse_if_long
+from hiernn.data._read.files import TextFile
+from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, find, require
 from hiernn.errors import HiernnError
 
 _Numbered = tuple[int, Mapping[str, Any]]
@@ -33,6 +36,8 @@ _PLAIN_TYPES: dict[tuple[type, int], pa.DataType] = {
 }
 _SCALARS = (str, int, float, decimal.Decimal, datetime.date, datetime.timedelta, _NULL)
 
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+
 
 @dataclass
 class RecordReader:
@@ -45,7 +50,7 @@ class RecordReader:
     name: object
     unit: str
     records: Callable[[], Iterable[tuple[int, Any]]]
-    journal: Journal
+    log: ReadLog
     characters_read: Callable[[], int] = lambda: 0
     _are_short: bool = True  # The first records are like the rows of a table.
 
@@ -63,7 +68,7 @@ class RecordReader:
         return list(found)
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        base = self.journal.open(self.name, self.unit)
+        base = self.log.open(self.name, self.unit)
         records = self._checked()
         fields = self.fields()
         paths = {name: find(name, fields, self.name) or name for name in names}
@@ -76,7 +81,7 @@ class RecordReader:
                     record[path] if path in record else self._nested(record, path, number)
                     for number, record in numbered
                 ]
-                columns[name] = to_arrow(values, Column(name, origins, origins, self.journal))
+                columns[name] = to_arrow(values, Column(name, origins, origins, self.log))
             block = pa.record_batch({**columns, ORIGIN: origins})
             yield block
             # Records range from bytes to megabytes, so each block is sized by the one before.
@@ -218,3 +223,66 @@ def _scalars_to_arrow(values: list[Any], types: set[type]) -> pa.Array:
 
 def _spelled(value: Any) -> str | None:
     return None if value is None else json.dumps(value) if isinstance(value, bool) else str(value)
+
+
+def open_json(path: Path, request: Request) -> Reader:
+    file = TextFile(path, request)
+    first = next((line.strip() for line in file.lines() if line.strip()), "")
+    is_unfinished = first == "{" or (first[-1:] in (",", "[") and ".jsonl" not in path.name)
+    is_document = is_unfinished or re.match(r"\[\s*([{\]]|$)", first)
+    parse = _document_records if is_document else _line_records
+    records = partial(parse, file)
+    return RecordReader(path, "line", records, request.log, lambda: file.characters_read)
+
+
+def _unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key '{key}' appears twice")
+    return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def _line_records(file: TextFile) -> Iterator[tuple[int, object]]:
+    for number, line in enumerate(file.lines(), 1):
+        if len(line) > MOST_JSON_VALUES:
+            values = sum(map(line.count, ",[{"))
+            refuse_if_long(values, f"{file.path}, line {number}", "values", MOST_JSON_VALUES)
+        if line.strip(" \t\n\x1a"):
+            try:
+                yield number, _DECODER.decode(line)
+            except (ValueError, RecursionError) as error:
+                raise _invalid(file, number, error) from None
+
+
+def _document_records(file: TextFile) -> Iterator[tuple[int, object]]:
+    """One record at a time, so that each has its line and the objects are never all in memory."""
+    text = file.text().rstrip()
+    containers = text.count("[") + text.count("{")
+    refuse_if_long(containers, f"{file.path}, which is read whole,", "lists", MOST_JSON_VALUES)
+    position, end = len(text) - len(text.lstrip()), len(text)
+    if text[position] == "[":
+        if text[-1] != "]":
+            last_line = text.count("\n") + 1
+            raise _invalid(file, last_line, ValueError("the file ends before its list does"))
+        position, end = position + 1, end - 1
+    number, counted = 1, 0
+    while (gap := _BETWEEN_RECORDS.match(text, position)) and gap.end() < end:
+        number, counted = number + text.count("\n", counted, gap.end()), gap.end()
+        try:
+            record, position = _DECODER.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            raise _invalid(file, getattr(error, "lineno", number), error) from None
+        yield number, record
+
+
+def _invalid(file: TextFile, line: int, error: Exception) -> HiernnError:
+    where = f"{file.path}, line {line}"
+    if isinstance(error, RecursionError):
+        return HiernnError(f"{where} is nested past the limit of {MOST_LEVELS} levels.")
+    if isinstance(error, json.JSONDecodeError):
+        return HiernnError(f"{where} is not valid JSON: {error.msg} (column {error.colno}).")
+    return HiernnError(f"{where} is not valid JSON: {error}.")

@@ -1,22 +1,30 @@
 """What a reader is asked for, and how the names that a user typed find a file's own."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from hiernn.data._blocks import Block, Journal
+from hiernn.data._blocks import Block, ReadLog
 from hiernn.data._data_settings import ReadingSettings, loosely
-from hiernn.errors import HiernnError, abridge, suggest
+from hiernn.errors import HiernnError, suggest
+
+_Row = TypeVar("_Row")
+
+BLOCK_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
 class Request:
     settings: ReadingSettings
-    journal: Journal
+    log: ReadLog
     mentioned: Sequence[str]  # The fields that the settings name. A header row is found by them.
     table: str | None = None  # The sheet, or the database's table, that the source names.
     was_by_file: bool = False  # Whether the model was trained with a table for each sample.
+
+    @property
+    def journal(self) -> ReadLog:
+        return self.log
 
     def name_of(self, path: Path) -> Path:
         return path / self.table if self.table else path
@@ -49,13 +57,13 @@ def require(name: str, available: Collection[str], where: object) -> str:
     return found
 
 
-def choose_table(path: Path, wanted: str | None, names: Sequence[str], kind: str) -> str:
-    """The sheet or table that was named, or else the only one that the file has."""
-    if wanted and wanted not in names:
-        raise HiernnError(f"{path} has no {kind} '{wanted}'. {suggest(wanted, names)}")
-    if not names:
-        raise HiernnError(f"{path} has no {kind}s.")
-    if not wanted and len(names) > 1:
-        advice = f"Name one after the file, as in {path}/{names[0]}."
-        raise HiernnError(f"{path} has the {kind}s {abridge(names, 20)}. {advice}")
-    return wanted or names[0]
+def in_blocks(rows: Iterable[_Row], size_of: Callable[[_Row], int]) -> Iterator[list[_Row]]:
+    """Runs of rows that each hold about `BLOCK_BYTES`."""
+    block, size = [], 0
+    for row in rows:
+        block.append(row)
+        if (size := size + size_of(row)) > BLOCK_BYTES:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

@@ -1,7 +1,10 @@
-"""A source: any number of files, or a table in memory, read as one run of records."""
+"""A source: any number of files, or a table in memory, read as one run of records.
+
+Each file goes to the reader that its suffix names, or else to the one that its content suggests.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +12,57 @@ from pathlib import Path
 import pyarrow as pa
 
 from hiernn._files import as_path
+from hiernn._plugins import load_plugin
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block
-from hiernn.data._data_settings import is_paths
-from hiernn.data._read import finding
+from hiernn.data._data_settings import ReadingSettings, is_paths
 from hiernn.data._read.arrays import ArrayReader
-from hiernn.data._read.bounds import BLOCK_BYTES
-from hiernn.data._read.conll import ConllReader
+from hiernn.data._read.arrow import open_feather, open_parquet
+from hiernn.data._read.conll import DOCUMENT, ConllReader, has_marks, has_sentences
 from hiernn.data._read.delimited import DelimitedReader
-from hiernn.data._read.finding import FILE_FIELDS, file_fields, partitions, split_table
-from hiernn.data._read.formats import open_file
+from hiernn.data._read.files import (
+    ZIP_SIGNATURE,
+    PlainTextReader,
+    TextFile,
+    open_bytes,
+    uncompressed_name,
+)
+from hiernn.data._read.finding import (
+    DATABASE_SUFFIXES,
+    FILE_FIELDS,
+    PART,
+    WORKBOOK_SUFFIXES,
+    file_fields,
+    list_tables,
+    locate,
+    logged_table_kind,
+    partitions,
+    split_table,
+)
 from hiernn.data._read.memory import open_memory
-from hiernn.data._read.plain_text import PlainTextReader
-from hiernn.data._read.request import Reader, Request, find
-from hiernn.data._read.workbook import WorkbookReader
-from hiernn.errors import abridge
+from hiernn.data._read.records import RecordReader, open_json
+from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, find
+from hiernn.data._read.typed_cells import SqliteReader, WorkbookReader
+from hiernn.errors import HiernnError, abridge
 
 # The Hugging Face Hub keeps all of a data set's splits in one folder, under names like this.
 _SHARD_OF_SPLIT = re.compile(r"\b(train|validation|test)(-\d{5}-of-\d{5}|\.arrow$)")
+
+_Opener = Callable[[Path, Request], Reader]
+
+_BY_SUFFIX: dict[str, _Opener] = {
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], open_json),
+    **dict.fromkeys([".npy", ".npz"], ArrayReader),
+    **dict.fromkeys([".parquet", ".pq"], open_parquet),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], open_feather),
+}
+_BY_START: dict[bytes, _Opener] = {
+    rb"PAR1": open_parquet,
+    rb"ARROW1\0|\xff{4}": open_feather,
+    rb"SQLite format 3\0": SqliteReader,
+    rb'\W*\{\s*"': open_json,
+}
+_CONLL_SUFFIXES = (".conll", ".conllu", ".conllup", ".conllx", ".bio", ".iob", ".iob2")
+_WORKBOOK_STARTS = (ZIP_SIGNATURE, b"\xd0\xcf\x11\xe0")
 
 
 class Records:
@@ -41,15 +78,15 @@ class Records:
         self.name = abridge(self._patterns, 3) or "the data in memory"
         # A user's own reader may want a whole folder, so its folders are not searched for files.
         if request.settings.reader or not self._patterns:
-            self.paths = [path for pattern in self._patterns for path in finding.locate(pattern)]
+            self.paths = [path for pattern in self._patterns for path in locate(pattern)]
         else:
-            self.paths = finding.list_tables(self._patterns)
+            self.paths = list_tables(self._patterns)
 
     @cached_property
     def _first(self) -> Reader:
         if self.paths:
             return self._open(self.paths[0])
-        return open_memory(self._source, self._request.journal)
+        return open_memory(self._source, self._request.log)
 
     @cached_property
     def _stored_fields(self) -> list[str]:
@@ -111,7 +148,7 @@ class Records:
         return len(self.paths) == 1 and self.paths[0] == as_path(self._patterns[0])
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        """Blocks with a column for each of `names`. Each file is given to the journal in turn."""
+        """Blocks with a column for each of `names`. Each file is given to the log in turn."""
         return _coalesce(self._blocks(list(dict.fromkeys(names))))
 
     def _blocks(self, names: list[str]) -> Iterator[Block]:
@@ -144,13 +181,13 @@ class Records:
     def _open(self, path: Path) -> Reader:
         file, table = split_table(path)
         request = replace(self._request, table=table) if table else self._request
-        return open_file(file, request, is_alone=self.is_one_file)
+        return _open_file(file, request, is_alone=self.is_one_file)
 
     def _warn_of_doubtful_files(self) -> None:
-        first, settings, warn = self.paths[0], self._request.settings, self._request.journal.warn
+        first, settings, warn = self.paths[0], self._request.settings, self._request.log.warn
         above = first.absolute().parents if first.suffix == ".parquet" else ()
         for folder in above:
-            if kind := finding.logged_table_kind(folder):
+            if kind := logged_table_kind(folder):
                 warn(
                     f"{self.name} is part of a table in the {kind} format, {folder}. Its files are read "
                     "as they are, so they may hold rows that were deleted or replaced."
@@ -162,7 +199,7 @@ class Records:
                 f"To read one split, use a glob such as {first.parent}/*train*."
             )
         is_file_per_sample = self.is_delimited and not self.is_one_file and not settings.levels
-        if is_file_per_sample and settings.inputs and finding.PART.fullmatch(first.name):
+        if is_file_per_sample and settings.inputs and PART.fullmatch(first.name):
             warn(
                 f"Each file of {self.name} is read as one sample. If the files are parts of one "
                 "table, set data.levels to the column that names a sample."
@@ -187,3 +224,69 @@ def _coalesce(blocks: Iterable[Block]) -> Iterator[Block]:
             size += block.nbytes
     if held:
         yield pa.concat_batches(held)
+
+
+def _open_file(path: Path, request: Request, *, is_alone: bool) -> Reader:
+    """`is_alone` says that the file is the whole of its source."""
+    if request.settings.reader:
+        read = load_plugin(request.settings.reader, "data.reader")
+        return RecordReader(path, "record", lambda: enumerate(read(path), 1), request.log)
+    suffix = uncompressed_name(path).suffix.lower()
+    opener = _BY_SUFFIX.get(suffix) or _by_content(path, suffix, request.settings)
+    if request.table and opener not in (SqliteReader, WorkbookReader):
+        raise HiernnError(
+            f"{path} is not a workbook or a database, so it has no '{request.table}'."
+        )
+    return opener(path, request) if opener else _open_text(path, suffix, request, is_alone)
+
+
+def _by_content(path: Path, suffix: str, settings: ReadingSettings) -> _Opener | None:
+    if suffix in WORKBOOK_SUFFIXES:
+        # Many programs export delimited text under a workbook's suffix.
+        with open_bytes(path, decompress=uncompressed_name(path) != path) as content:
+            if content.read(4) in _WORKBOOK_STARTS:
+                return WorkbookReader
+    if suffix in (".csv", ".tsv", *_CONLL_SUFFIXES):
+        return None
+    if _asks_for_plain_text(settings) and suffix not in DATABASE_SUFFIXES:
+        return PlainTextReader
+    with open_bytes(path) as content:
+        start = content.read(64)
+    return next((opener for mark, opener in _BY_START.items() if re.match(mark, start)), None)
+
+
+def _open_text(path: Path, suffix: str, request: Request, is_alone: bool) -> Reader:
+    settings = request.settings
+    # Given a delimiter or other levels, or a model that was trained so, a CoNLL file is a long table.
+    is_table = settings.delimiter or request.was_by_file or settings.levels not in ([], [DOCUMENT])
+    may_be_conll = not is_table
+    if may_be_conll and suffix in _CONLL_SUFFIXES:
+        return ConllReader(path, request)
+    file = TextFile(path, request)
+    if suffix == ".csv":
+        return DelimitedReader(file, request)
+    # In a folder of tables, a label table or a table of words to spell out, empty lines mean nothing.
+    may_have_sentences = is_alone and settings.inputs and not settings.tokenize
+    if may_be_conll and (has_marks(file) or (may_have_sentences and has_sentences(file, request))):
+        return ConllReader(path, request)
+    table = DelimitedReader(file, request)
+    is_prose = suffix != ".tsv" and not _describes_a_table(settings) and table.is_prose()
+    return PlainTextReader(path, request) if is_prose else table
+
+
+def _describes_a_table(settings: ReadingSettings) -> bool:
+    return bool(settings.columns or settings.delimiter or settings.levels)
+
+
+def _asks_for_plain_text(settings: ReadingSettings) -> bool:
+    named = {*settings.inputs, *(settings.targets if settings.labels is None else ())}
+    names_only_text = "text" in settings.inputs and named <= {"text", *FILE_FIELDS}
+    return names_only_text and not _describes_a_table(settings)
+
+
+def is_table_file(source: object) -> bool:
+    """Whether a source starts with delimited text or a sheet that is named as a single file."""
+    if not isinstance(source, list) or not is_paths(source):
+        return False
+    path, _ = split_table(as_path(source[0]))
+    return uncompressed_name(path).suffix.lower() not in _BY_SUFFIX and path.is_file()
