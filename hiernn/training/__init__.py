@@ -13,6 +13,7 @@ from hiernn.training._build import (
 from hiernn.training._calibration import Calibration
 from hiernn.training._callbacks import (
     CURVES,
+    BestAndEarlyStop,
     EpochProgress,
     History,
     Referee,

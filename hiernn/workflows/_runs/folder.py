@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from hiernn._files import is_url, write_text
 from hiernn.errors import HiernnError
+from hiernn.migrations import upgrade_config
 from hiernn.training import BEST, CURVES, LAST
 from hiernn.workflows import _outputs as outputs
 from hiernn.workflows._config.train_config import TrainConfig
@@ -75,7 +76,7 @@ def write_config(folder: Path, config: Mapping[str, object]) -> None:
 def read_config(folder: Path) -> dict[str, Any]:
     if not outputs.is_recognised(folder / CONFIG, outputs.is_config):
         raise HiernnError(f"{folder / CONFIG} is missing or damaged, or hiernn did not write it.")
-    return yaml.safe_load((folder / CONFIG).read_bytes())
+    return upgrade_config(yaml.safe_load((folder / CONFIG).read_bytes()))
 
 
 def check_nothing_is_lost(

@@ -20,8 +20,8 @@ from hiernn.training import (
     BEST,
     LAST,
     AtomicCheckpointIO,
+    BestAndEarlyStop,
     History,
-    Referee,
     Saver,
     check_resumable,
     describe_network,
@@ -156,13 +156,15 @@ def _fit_and_score(
             start_from_init(config, module, data)
 
         stopping = config.early_stopping
-        referee = Referee(config.task.monitor, stopping.patience, stopping.min_delta, folder / BEST)
+        early_stop = BestAndEarlyStop(
+            config.task.monitor, stopping.patience, stopping.min_delta, folder / BEST
+        )
         begin = LambdaCallback(on_train_start=lambda *_: _begin(config, folder))
         history = History(folder, loggers)
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
         trainer = build_trainer(
             config.trainer,
-            [begin, history, referee, Pruning(history, is_hopeless), saver],
+            [begin, history, early_stop, Pruning(history, is_hopeless), saver],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
         )
@@ -172,7 +174,7 @@ def _fit_and_score(
             check_resumable(folder / LAST, module, trainer)
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=str(folder / LAST) if resumes else None)
-            _score_best(scoring, referee, folder)
+            _score_best(scoring, early_stop, folder)
         for logger in loggers:
             logger.log_metrics(_test_scores(scoring.scores), trainer.global_step)
     run = Run(folder, scoring.scores)
@@ -207,11 +209,11 @@ def _begin(config: TrainConfig, folder: Path) -> None:
         discard_importance(folder)
 
 
-def _score_best(scoring: Scoring, referee: Referee, folder: Path) -> None:
+def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) -> None:
     trainer, module = scoring.trainer, scoring.module
     if not scoring.has("val"):
         trainer.save_checkpoint(str(folder / BEST), weights_only=True)
-    elif referee.standing.judged_step != trainer.global_step:
+    elif early_stop.judged_step != trainer.global_step:
         trainer.validate(module, datamodule=scoring.data, verbose=False)
     scoring.received_sigterm = trainer.received_sigterm
     # The first rank sends the weights, because other machines may not see the folder.
