@@ -39,18 +39,18 @@ from hiernn.data._tables.meds import meds_paths
 from hiernn.data._targets import TARGETS, TargetKind
 from hiernn.data._targets.several import NextSet
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
-from hiernn.data._text.tokens import for_records, text_field
+from hiernn.data._text import for_records, text_field
 from hiernn.data._values.instants import as_texts
 from hiernn.data._values.names import KEY_FORMAT
 
 if TYPE_CHECKING:
     from hiernn.data._batches.collate import collate
-    from hiernn.data._batches.loader import as_batch
     from hiernn.data._blocks import ReadLog
     from hiernn.data._corpus import Corpus
-    from hiernn.data._datamodule import DataModule, TextDataModule
+    from hiernn.data._datamodule import DataModule
+    from hiernn.data._loader import as_batch
     from hiernn.data._targets.next_set import NextSetTarget
-    from hiernn.data._text.windows import Windows
+    from hiernn.data._text_windows import TextDataModule, Windows
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 
@@ -58,11 +58,11 @@ __getattr__ = lazy_exports(
     __name__,
     {
         "_batches.collate": ["collate"],
-        "_batches.loader": ["as_batch"],
         "_blocks": ["ReadLog"],
         "_corpus": ["Corpus"],
-        "_datamodule": ["DataModule", "TextDataModule"],
+        "_datamodule": ["DataModule"],
+        "_loader": ["as_batch"],
         "_targets.next_set": ["NextSetTarget"],
-        "_text.windows": ["Windows"],
+        "_text_windows": ["TextDataModule", "Windows"],
     },
 )

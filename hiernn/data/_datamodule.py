@@ -1,8 +1,11 @@
-"""The LightningDataModule: a loader for each epoch and rank, and resuming within an epoch."""
+"""The LightningDataModule: it reads and splits the sources, fits a schema, and gives the loaders."""
 
+import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,20 +14,39 @@ from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
-from hiernn.data._batches.loader import make_loader
 from hiernn.data._batches.overlap import Overlap
-from hiernn.data._corpus import SPLITS, Corpus, NestedCorpus
-from hiernn.data._cutoffs.corpus import FutureCorpus, check_for_future
+from hiernn.data._batches.splits import Split, make_splits, scored_split
+from hiernn.data._blocks import log_notes
+from hiernn.data._corpus import Corpus
+from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
-from hiernn.data._data_settings import DataSettings
+from hiernn.data._cutoffs.schedule import Schedule
+from hiernn.data._data_settings import DataSettings, is_paths
+from hiernn.data._dataset import Dataset
+from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
 from hiernn.data._infer import Purpose
+from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
+from hiernn.data._loader import Batches, make_loader
 from hiernn.data._pretrained import load_pretrained
+from hiernn.data._sampler import Epochs
+from hiernn.data._samples import KEY, field_owner
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.fit import SummariesChoice
+from hiernn.data._store.cache import Write, get_store
+from hiernn.data._store.files import Store
+from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
+from hiernn.data._surprises import Surprises
 from hiernn.data._targets import TargetKind
-from hiernn.data._text.corpus import TextCorpus, checked_for_text
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import Batch
+
+SPLITS = ("train", "val", "test")
+
+
+class _Prepared(NamedTuple):
+    schema: Schema
+    vectors: dict[str, np.ndarray]
+    splits: dict[str, Split]
+    datasets: dict[str, Dataset]
 
 
 class DataModule(LightningDataModule):
@@ -57,6 +79,8 @@ class DataModule(LightningDataModule):
             with the sample's own history, and not a row of 0 and 1. Above 10,000 classes it always is.
     """
 
+    _write: Write | None = None  # It fills a store, if the usual way does not serve.
+
     def __init__(
         self,
         *,
@@ -76,7 +100,7 @@ class DataModule(LightningDataModule):
         **settings: object,
     ) -> None:
         super().__init__()
-        self._settings = given = validated(DataSettings, settings, "data")
+        self.settings = given = validated(DataSettings, settings, "data")
         if given.train is None and (schema is None or given.test is None):
             raise HiernnError("Set data.train to a file, a folder or a glob.")
         self._future = validated(FutureSettings, future or {}, "future")
@@ -95,43 +119,94 @@ class DataModule(LightningDataModule):
                 "Pretraining reads whole samples, and has no target. Leave out data.target, "
                 "data.cutoff and future.target."
             )
-        self._init = init
         usual = "contents" if pretrains else asked if given.target else "none"
-        self._target_kind = "next_token" if predicts_next else usual
-        self._own_kinds = {} if predicts_next else {name: str(kind) for name, kind in own.items()}
-        self._outcomes = tuple(
-            one.giving(own.get(one.name, asked)) for one in self._future.outcomes
+        outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
+        is_causal = bool(outcomes) if causal is None else causal
+        self._purpose = Purpose(
+            target_kind="next_token" if predicts_next else usual,
+            is_causal=is_causal and bool(outcomes or given.cutoff),
+            ranks_sets=ranks_sets,
+            own_kinds={} if predicts_next else {name: str(kind) for name, kind in own.items()},
+            outcomes=outcomes,
+            earlier=init,
         )
-        self._is_causal = bool(self._outcomes or given.cutoff) and (
-            bool(self._outcomes) if causal is None else causal
-        )
-        self._pretrained, self._pretrained_size = pretrained, pretrained_size
-        self._summaries, self._is_resuming = summaries, False
-        self._ranks_sets = ranks_sets
+        # A trained model has its own copy of the vectors.
+        self._pretrained = None if schema or init else pretrained
+        self._pretrained_size, self._summaries = pretrained_size, summaries
+        self._schedule: Schedule | None = None
+        self._is_resuming = False
 
     @property
     def schema(self) -> Schema:
         """The fields, formats, vocabularies, scaling and classes. The first use prepares the data."""
-        return self._corpus.schema
+        return self._prepared.schema
 
     @property
     def vectors(self) -> dict[str, np.ndarray]:
         """The pretrained table of each field, if the schema was fitted here."""
-        return self._corpus.vectors
+        return self._prepared.vectors
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        """Which samples of which source are "train", "val" and "test"."""
+        return self._prepared.splits
+
+    @property
+    def datasets(self) -> dict[str, Dataset]:
+        """The batches of each split."""
+        return self._prepared.datasets
+
+    @cached_property
+    def leakage(self) -> Overlap:
+        """Which of the scored samples the model has trained on."""
+        return Overlap(self._corpus.splits, uses_ids=not self.settings.cutoff)
+
+    @property
+    def _overlap(self) -> Overlap:  # LEGACY
+        return self.leakage
+
+    @property
+    def _settings(self) -> DataSettings:  # LEGACY
+        return self.settings
+
+    @cached_property
+    def _corpus(self) -> Corpus:  # LEGACY
+        return Corpus(self)
 
     def describe(self, *, in_full: bool = False) -> str:
         """The splits and the fields' types; in full, also lengths, class balance and a sample."""
-        return "\n".join(self._corpus.describe(in_full=in_full))
+        lines = list(describe(self.schema, self.splits, self.datasets))
+        if in_full and "train" in self.datasets:
+            lines += describe_in_full(self.datasets["train"], self._epochs["train"])
+        return "\n".join(lines)
+
+    def cache_path(self, name: str, facts: object) -> Path | None:
+        """Where to keep something that follows from these splits, the schema and some plain `facts`.
+
+        It is None for data in memory, which is never cached. The file goes when its store does.
+        """
+        settings = self.settings
+        given = (settings.train, settings.val, settings.test, settings.labels, settings.events)
+        if not all(source is None or is_paths(source) for source in given):
+            return None
+        schema = self.schema.model_dump(mode="json", exclude={"summaries"})
+        splits = {name: split.fingerprint for name, split in self.splits.items()}
+        key = sha256(json.dumps([facts, schema, splits], sort_keys=True).encode()).hexdigest()
+        return self.splits["train"].store.folder.path / f"{name}-{key[:32]}"
+
+    def epoch(self, split: str, number: int = 0, rank: int = 0, world_size: int = 1) -> Batches:
+        """One rank's batches of one epoch, in NumPy."""
+        return self._epochs[split].epoch(number, rank, world_size)
 
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             # Lightning would keep the first epoch's loader and length, but each epoch has its own.
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-        _ = self._overlap
+        _ = self._epochs, self.leakage
 
     def train_dataloader(self, epoch: int | None = None) -> DataLoader[Batch]:
         """The batches of one epoch: by default the trainer's current one, or else the first."""
-        if "train" not in self._corpus.splits:
+        if "train" not in self.datasets:
             raise HiernnError("There is no training data: data.train is not set.")
         done = batches_done(self.trainer) if self.trainer and self._is_resuming else 0
         self._is_resuming = False
@@ -140,10 +215,10 @@ class DataModule(LightningDataModule):
         return self._loader("train", epoch, done)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[Batch]:
-        return self._loader("val") if "val" in self._corpus.splits else []
+        return self._loader("val") if "val" in self.datasets else []
 
     def test_dataloader(self) -> DataLoader[Batch] | list[Batch]:
-        return self._loader("test") if "test" in self._corpus.splits else []
+        return self._loader("test") if "test" in self.datasets else []
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
@@ -151,12 +226,12 @@ class DataModule(LightningDataModule):
         return batch.to(device)
 
     def state_dict(self) -> dict[str, Any]:
-        return self._overlap.state()
+        return self.leakage.state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn != "fit":
             is_validating = self.trainer is not None and self.trainer.state.fn == "validate"
-            self._overlap.recall(state_dict, ["val" if is_validating else "test"])
+            self.leakage.recall(state_dict, ["val" if is_validating else "test"])
             return
         then, now = state_dict["fingerprints"], self.state_dict()["fingerprints"]
         for name in SPLITS:
@@ -165,68 +240,141 @@ class DataModule(LightningDataModule):
                     f"The {name} data has changed since this run began, so it cannot resume. "
                     "Restore the data, or start a new run."
                 )
-        self._overlap.resume(state_dict)
+        self.leakage.resume(state_dict)
         self._is_resuming = True
 
     def _check_settings(self) -> None:
-        if not self._settings.inputs:
+        if not self.settings.inputs:
             raise HiernnError("Set data.inputs to the fields that the model should read.")
         if self._future.target:
-            check_for_future(self._settings, self._future)
-        elif self._settings.cutoff_inclusive and not self._settings.cutoff:
+            check_for_future(self.settings, self._future)
+        elif self.settings.cutoff_inclusive and not self.settings.cutoff:
             raise HiernnError(
                 "data.cutoff_inclusive needs cutoffs: set data.cutoff or future.target."
             )
         for key in ("sequence_length", "stride", "segment"):
-            if getattr(self._settings, key):
+            if getattr(self.settings, key):
                 raise HiernnError(
                     f"data.{key} is for plain text: task=next_token, with no data.inputs."
                 )
 
     @cached_property
-    def _corpus(self) -> Corpus:
-        pretrained = None
-        # A trained model has its own copy of the vectors.
-        if self._pretrained and not (self._trained or self._init):
+    def _prepared(self) -> _Prepared:
+        pretrained, earlier = None, None if self._trained else self._purpose.earlier
+        if self._pretrained:
             pretrained = load_pretrained(self._pretrained).reduced(self._pretrained_size)
-        purpose = Purpose(
-            target_kind=self._target_kind,
-            tokenizer=pretrained.tokenizer if pretrained else None,
-            is_causal=self._is_causal,
-            ranks_sets=self._ranks_sets,
-            own_kinds=self._own_kinds,
-            outcomes=self._outcomes,
-            earlier=self._init,
+            self._purpose = self._purpose.updated(tokenizer=pretrained.tokenizer)
+        splits = self._split(self._stores())
+        schema = self._trained or splits["train"].store.manifest.inferred
+        vectors: dict[str, np.ndarray] = {}
+        if self._schedule and schema.cutoffs and not self._trained:
+            schema = schema.updated(cutoffs=schema.cutoffs.updated(schedule=self._schedule))
+        datasets = {name: self._dataset(name, split, schema) for name, split in splits.items()}
+        if not self._trained:
+            schema = self._fit(datasets["train"]).with_next_set(always=self._purpose.ranks_sets)
+            if earlier:
+                schema = with_earlier_scaling(schema, earlier).updated(
+                    pretrained=earlier.pretrained
+                )
+            if pretrained:
+                schema, vectors = pretrained.applied(
+                    schema, self.settings.max_vocabulary, self._seed
+                )
+            if are_wanted(self._summaries, schema):
+                kept = earlier and earlier_summaries(schema, earlier)
+                summaries = kept or fit_summaries(datasets["train"].with_schema(schema))
+                schema = schema.updated(summaries=summaries)
+        datasets = {name: dataset.with_schema(schema) for name, dataset in datasets.items()}
+        for name, dataset in datasets.items():
+            if name != "train" or earlier:
+                Surprises(dataset.surprises()).log(name)
+        return _Prepared(schema, vectors, splits, datasets)
+
+    def _stores(self) -> dict[str, Store]:
+        """The first store decides the formats of the others."""
+        stores, wanted = {}, self._trained or self._purpose
+        for name in SPLITS:
+            if (source := getattr(self.settings, name)) is not None:
+                changes = {} if name == "train" else {"split_by": None}
+                settings = self.settings.model_copy(update=changes)
+                store = stores[name] = get_store(source, settings, wanted, self._write)
+                wanted = store.manifest.inferred if isinstance(wanted, Purpose) else wanted
+                log_notes(name, store.manifest.notes)
+        return stores
+
+    def _split(self, stores: Mapping[str, Store]) -> dict[str, Split]:
+        if self._future.target:
+            return self._split_by_cutoffs(stores)
+        if "train" in stores:
+            return make_splits(stores, self.settings, self._seed)
+        return {name: scored_split(name, one, self._has_own_labels) for name, one in stores.items()}
+
+    def _split_by_cutoffs(self, stores: Mapping[str, Store]) -> dict[str, Split]:
+        """Each split of a question about the future is all of the histories, at its own cutoffs."""
+        if train := stores.get("train"):
+            has_val = "val" in stores or self._future.val or self.settings.val_fraction
+            stores = {name: stores.get(name, train) for name in SPLITS if has_val or name != "val"}
+        layout, is_inclusive = (
+            self._trained and self._trained.cutoffs,
+            self.settings.cutoff_inclusive,
         )
-        given = self._settings, self._seed, self._trained or purpose, pretrained, self._summaries
-        if self._outcomes:
-            return FutureCorpus(*given, self._future)
-        return NestedCorpus(*given, self._has_own_labels)
+        trained = layout.schedule if layout else None
+        self._schedule = plan_backtest(stores, self._future, trained, is_inclusive=is_inclusive)
+        names = (name for name in stores if name in self._schedule.cutoffs)
+        return {name: Split(stores[name], stores[name].samples) for name in names}
+
+    def _dataset(self, name: str, split: Split, schema: Schema) -> Dataset:
+        samples, shown = split.samples, split.store.shown.as_parts()
+        if schedule := self._schedule:
+            if name == "train":  # Training then does not depend on the order of the file.
+                samples = samples.select(np.argsort(samples.column(KEY), kind="stable"))
+            times, is_inclusive = np.array(schedule.cutoffs[name]), schedule.is_inclusive
+            dataset = Dataset.at(samples, schema, times, is_inclusive=is_inclusive, shown=shown)
+            if not len(dataset):
+                reason = f"no history has an earlier event. Choose other ones with future.{name}"
+                if active := self._future.active:
+                    reason = f"no history has an event in the future.active={active} before them"
+                raise HiernnError(
+                    f"No one is asked at the {name} cutoffs ({spelled_cutoffs(dataset)}): {reason}."
+                )
+        else:
+            is_whole = not (name == "train" and self.settings.truncate)
+            dataset = Dataset.of(samples, schema, shown=shown, is_single_pass=is_whole)
+        return dataset.with_keys(has_ids=split.store.manifest.has_ids)
+
+    def _fit(self, train: Dataset) -> Schema:
+        """The schema with the vocabularies, scaling and classes of the training samples."""
+        schema, targets = train.schema, []
+        try:
+            fields = tuple(
+                field.fitted(train.stored(field_owner(index)), self.settings)
+                for index, field in enumerate(schema.fields)
+            )
+            if earlier := self._purpose.earlier:
+                fields = continuing_fields(fields, earlier, self.settings)
+            for target in schema.targets.values():
+                labels = train.stored(target.owner)
+                labelled = train.count(target.model_depth) - target.count_unlabelled(labels)
+                targets.append(target.fitted(labels, fields).updated(labelled=labelled))
+        except HiernnError as error:
+            if not self._schedule:
+                raise
+            raise HiernnError(
+                f"{error} Training is at {spelled_cutoffs(train)}. Try another future.horizon."
+            ) from None
+        return schema.updated(fields=fields).with_targets(targets)
 
     @cached_property
-    def _overlap(self) -> Overlap:
-        return Overlap(self._corpus.splits, uses_ids=not self._settings.cutoff)
+    def _epochs(self) -> dict[str, Epochs]:
+        return {
+            name: Epochs.for_training(dataset, self.settings, self._seed)
+            if name == "train"
+            else Epochs.for_scoring(dataset, self.settings)
+            for name, dataset in self.datasets.items()
+        }
 
     def _loader(self, split: str, epoch: int = 0, done: int = 0) -> DataLoader[Batch]:
         trainer = self.trainer
         ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         device = trainer.strategy.root_device if trainer else None
-        return make_loader(self._corpus.epoch(split, epoch, *ranks), self._settings, device, done)
-
-
-class TextDataModule(DataModule):
-    """A `DataModule` of windows over plain text, in which each token's target is the next."""
-
-    def __init__(self, *, seed: int = 0, schema: Schema | None = None, **settings: Any) -> None:
-        super().__init__(seed=seed, schema=schema, **settings)
-
-    def _check_settings(self) -> None:
-        self._settings = checked_for_text(self._settings)
-
-    @cached_property
-    def _corpus(self) -> Corpus:
-        return TextCorpus(
-            self._settings,
-            self._seed,
-            self._trained or Purpose(target_kind="next_token", earlier=self._init),
-        )
+        return make_loader(self.epoch(split, epoch, *ranks), self.settings, device, done)

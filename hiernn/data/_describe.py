@@ -6,25 +6,35 @@ from itertools import islice
 
 import numpy as np
 
-from hiernn.data._batcher import Batcher
-from hiernn.data._batches.deck import Deck
 from hiernn.data._batches.splits import Split
+from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import abridged
+from hiernn.data._sampler import Epochs
 from hiernn.data._schema import Schema
+from hiernn.data._tables.keys import LevelKey
+from hiernn.data._targets.target import Target
 
 _CLASSES_SHOWN = 20
 _BATCHES_MEASURED = 200
 
 
-def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
-    for name, split in splits.items():
-        counts = [
-            f"{split.count(depth):,} {schema.node_name(depth)}s"
-            for depth in range(schema.levels + 1)
-        ]
-        if split.histories and split.histories.can_share:
-            counts[0] += f" of {len(split.units):,} histories"
-        yield "; ".join([f"{name}: {', '.join(counts)}", *_unlabelled(schema, split)])
+def spelled_cutoffs(dataset: Dataset) -> str:
+    """A dataset's cutoffs in a few words, or nothing if it has none."""
+    layout = dataset.schema.cutoffs
+    return layout.clock.spell_all(dataset.cutoffs.tolist()) if layout else ""
+
+
+def describe(
+    schema: Schema, splits: Mapping[str, Split], datasets: Mapping[str, Dataset]
+) -> Iterator[str]:
+    for target in schema.targets.values():
+        yield from _question(schema, target, datasets)
+    for name, dataset in datasets.items():
+        depths = range(schema.levels + 1)
+        counts = [f"{dataset.count(depth):,} {schema.node_name(depth)}s" for depth in depths]
+        if dataset.is_single_pass:
+            counts[0] += f" of {len(dataset):,} histories"
+        yield "; ".join([f"{name}: {', '.join(counts)}", *_unlabelled(dataset)])
     yield from (f"{name} is {split.origin}" for name, split in splits.items() if split.origin)
     for field in schema.fields:
         kind = field.describe() + _cells(schema, field.name)
@@ -38,26 +48,45 @@ def summarize(schema: Schema, splits: Mapping[str, Split]) -> Iterator[str]:
         yield f"summaries: {len(summaries.columns)} running statistics; recency goes by {clock}"
     if schema.pretrained:
         yield f"pretrained vectors: {schema.pretrained}"
-    for target in (target for target in schema.targets if target.name):
-        place = (
-            "of the next group, " * target.shift
-            + f"per {schema.node_name(schema.depth_of(target))}"
-        )
-        yield f"target '{target.name}': {target.describe()}{_cells(schema, target.name)}, {place}"
+    for target in schema.targets.values():
+        if target.has_column:
+            place = f"per {schema.node_name(target.model_depth)}"
+            place = f"of the next group, {place}" if target.shift else place
+            yield f"target '{target.name}': {target.describe()}{_cells(schema, target.name)}, {place}"
 
 
-def _unlabelled(schema: Schema, split: Split) -> Iterator[str]:
-    for name, view in schema.views.items():
-        if count := view.target.count_unlabelled(split.stored(view.target.owner)):
-            yield f"{count:,} unlabelled" + f" in '{name}'" * bool(name)
+def _question(schema: Schema, target: Target, datasets: Mapping[str, Dataset]) -> Iterator[str]:
+    outcome, schedule = schema.outcome_of(target), schema.cutoffs and schema.cutoffs.schedule
+    if not (outcome and schedule):
+        return
+    key = LevelKey.parse(schema.table.levels[0]).column
+    recent = f"in the {schedule.active.in_words()} " if schedule.active else ""
+    yield (
+        f"question: at a cutoff, for each '{key}' with an event {recent}before it, "
+        f"{outcome.in_words(schedule.window_in_words())}?"
+    )
+    for name, dataset in datasets.items():
+        labels = dataset.stored(target.owner)
+        labelled = dataset.count(0) - target.count_unlabelled(labels)
+        rate = f"; {target.base_rate(labels, labelled)}" if labelled else ""
+        yield f"  {name} at {spelled_cutoffs(dataset)}: {labelled:,} labels{rate}"
+
+
+def _unlabelled(dataset: Dataset) -> Iterator[str]:
+    targets = dataset.schema.targets
+    for name, target in targets.items():
+        if count := target.count_unlabelled(dataset.stored(target.owner)):
+            yield (
+                f"{count:,} unlabelled in '{name}'" if len(targets) > 1 else f"{count:,} unlabelled"
+            )
 
 
 def _cells(schema: Schema, name: str) -> str:
     return f" from {schema.cells[name].describe()}" if name in schema.cells else ""
 
 
-def detail(batcher: Batcher, train: Split, deck: Deck) -> Iterator[str]:
-    schema = batcher.schema
+def describe_in_full(train: Dataset, epochs: Epochs) -> Iterator[str]:
+    schema = train.schema
     yield "\nLengths in train (minimum, median, 90th and 99th percentile, maximum)"
     for depth in range(schema.levels):
         lengths = train.lengths(depth)
@@ -68,19 +97,22 @@ def detail(batcher: Batcher, train: Split, deck: Deck) -> Iterator[str]:
         )
         listed = ", ".join(f"{figure:,}" for figure in figures)
         yield f"  {schema.node_name(depth + 1)}s per {schema.node_name(depth)}: {listed}"
-    for name, view in schema.views.items():
-        if view.classes:
-            yield f"\nClasses of '{name}' in train" if name else "\nClasses in train"
-            yield from _balance(view)
+    for name, target in schema.targets.items():
+        if target.classes:
+            yield (
+                f"\nClasses of '{name}' in train"
+                if len(schema.targets) > 1
+                else "\nClasses in train"
+            )
+            yield from _balance(target)
     yield "\nA sample, as the model sees it"
-    yield from _first_sample(train, batcher)
-    if not train.histories:
-        ratio = _padding(deck)
+    yield from _first_sample(train)
+    if not schema.cutoffs:
+        ratio = _padding(epochs)
         yield f"\nPadding each batch to its longest sequences would hold {ratio:.1f} times the real items."
 
 
-def _balance(schema: Schema) -> Iterator[str]:
-    target = schema.target
+def _balance(target: Target) -> Iterator[str]:
     ranked = sorted(zip((-count for count in target.class_counts), target.classes, strict=True))
     for count, name in ranked[:_CLASSES_SHOWN]:
         yield f"  {-count / target.labelled:6.1%} {-count:>10,}  {name!r}"
@@ -88,32 +120,31 @@ def _balance(schema: Schema) -> Iterator[str]:
         yield f"  and {len(ranked) - _CLASSES_SHOWN:,} rarer ones"
 
 
-def _first_sample(train: Split, batcher: Batcher) -> Iterator[str]:
-    schema, units = batcher.schema, train.units
-    first = np.argmin(np.where(units.counts(schema.levels) > 0, units.spans["0"].starts, np.inf))
-    last_cutoff = int(train.histories.cutoffs[first]) - 1 if train.histories else 0
-    arrays = train.arrays(np.array([first]), batcher, last_cutoff)
+def _first_sample(train: Dataset) -> Iterator[str]:
+    """The first in the file that has any items. Of a history, that is its last cutoff."""
+    schema, starts = train.schema, train.samples.spans["0"].starts
+    first = np.argmin(np.where(train.sizes(schema.levels) > 0, starts, np.inf))
+    arrays = train.holding(train.select(np.array([first])).load().select(slice(-1, None))).batch()
     yield f"  id: {arrays.ids[0]!r}"
     for field in schema.fields:
         texts = field.readable(arrays.fields[field.title])
         yield f"  {field.title}: {_listed(arrays.nested(texts, schema.depth_of(field))[0])}"
     for known in schema.known_inputs:
         yield f"  {known.title}: {_listed(known.readable(arrays))}"
-    for name, view in schema.views.items():
-        labels = arrays.targets[name].values if name else arrays.target
-        if labels is not None and view.target.name:
-            texts = view.target.readable(labels)
-            yield f"  {view.target.name}: {_listed(arrays.nested(texts, view.target_depth)[0])}"
+    for name, target in schema.targets.items():
+        if name in arrays.targets and target.has_column:
+            texts = target.readable(arrays.targets[name].values)
+            yield f"  {name}: {_listed(arrays.nested(texts, target.model_depth)[0])}"
 
 
 def _listed(node: object) -> str:
     return f"[{abridged(list(map(_listed, node)))}]" if isinstance(node, list) else str(node)
 
 
-def _padding(deck: Deck) -> float:
-    chunk, real, padded = deck.sampler.plan(0)[0], 0, 0
+def _padding(epochs: Epochs) -> float:
+    chunk, real, padded = epochs.sampler.plan(0)[0], 0, 0
     for members in islice(np.split(chunk.samples, chunk.bounds[1:-1]), _BATCHES_MEASURED):
-        batch = deck.units.select(members)
+        batch = epochs.dataset.samples.select(members)
         longest = (int(batch.lengths(depth).max(initial=0)) for depth in range(batch.levels))
         real += int(batch.counts(batch.levels).sum())
         padded += len(batch) * math.prod(longest)

@@ -3,8 +3,8 @@
 from itertools import islice
 from typing import NamedTuple, Self
 
-from hiernn.data._cutoffs.layout import Cutoffs
 from hiernn.data._cutoffs.outcome import Outcome
+from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.elapsed import Elapsed

@@ -11,8 +11,7 @@ from hiernn.data._data_settings import DataSettings, ReadingSettings
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.check import are_sound
-from hiernn.data._summaries.layout import Summaries
+from hiernn.data._summaries.layout import Summaries, are_sound
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Target
 from hiernn.data._values.lists import ListFormat

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.check import are_sound
+from hiernn.data._summaries.layout import are_sound
 from hiernn.migrations import FORMAT_VERSION, upgraded_schema
 
 

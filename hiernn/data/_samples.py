@@ -186,6 +186,18 @@ class Samples:
         extents = {name: part.extent for name, part in columns.items()}
         return replace(self, columns=self.columns | values, extents=self.extents | extents)
 
+    def with_parts(self, owner: str, parts: Parts, extent: str | None = None) -> Self:
+        """Loaded samples with other values for an owner. `extent` is needed if it had none."""
+        extent = extent or self.extent_of(owner)
+        assert extent is not None
+        columns = {part_column(owner, part): Part(extent, values) for part, values in parts.items()}
+        if "sizes" not in parts:
+            return self.beside(columns)
+        members = f"{owner}.codes"
+        columns[part_column(owner, "codes")] = Part(members, parts["codes"])
+        bounds = offsets_of(parts["sizes"])[offsets_of(self.spans[extent].counts)]
+        return replace(self.beside(columns), spans=self.spans | {members: Span.of(np.diff(bounds))})
+
     def as_parts(self) -> dict[str, Part]:
         return {name: Part(self.extents[name], values) for name, values in self.columns.items()}
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
-from hiernn.data._cutoffs.layout import Cutoffs
 from hiernn.data._cutoffs.outcome import Outcome
+from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field
 from hiernn.data._known import Known
@@ -106,7 +106,7 @@ class Schema(Plain):
     @model_validator(mode="after")
     def _check_summaries(self) -> Self:
         if self.summaries:
-            from hiernn.data._summaries.check import are_sound  # noqa: PLC0415  (it imports this)
+            from hiernn.data._summaries.layout import are_sound  # noqa: PLC0415  (it imports this)
 
             if not are_sound(self.summaries, self):
                 raise ValueError("The schema's summaries do not fit its fields.")

@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 
 from hiernn import Batch, FieldSpec, HiernnError, Ragged
 from hiernn.data import collate
-from hiernn.data._batches.sampler import Sampler
 from hiernn.data._pieces import cut_into_pieces
+from hiernn.data._sampler import Sampler
 from hiernn.nn import HierarchicalRNN
 from tests.data.helpers import content, decoded, load
 
@@ -138,7 +138,7 @@ def test_truncation_keeps_the_latest_groups_and_is_counted(caplog):
 def test_a_sample_that_cannot_be_read_in_pieces_is_warned_of(
     caplog, monkeypatch, groups, labels, warned
 ):
-    monkeypatch.setattr("hiernn.data._batches.sizes._USUAL_MAX_ITEMS", 10)
+    monkeypatch.setattr("hiernn.data._sampler._USUAL_MAX_ITEMS", 10)
     short = {"x": [[2]], "y": 0 if labels == 1 else [[0]]}
     load([{"x": groups, "y": labels}, short], **KEYS).train_dataloader()
     assert ("one sample has 12 steps" in caplog.text) == warned

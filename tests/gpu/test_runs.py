@@ -11,7 +11,7 @@ import torch
 
 import hiernn
 from hiernn import HiernnError
-from hiernn.data._batches.loader import make_loader
+from hiernn.data._loader import make_loader
 from hiernn.ragged import PinnedBatch, _transfer, widest_float
 from tests.data.helpers import load
 from tests.future.events import INPUTS, TABLE, make_events

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.loops import _TrainingEpochLoop
 
 from hiernn import HiernnError
-from hiernn.ragged import Parcel, delivered
+from hiernn.ragged import PinnedBatch, delivered
 from hiernn.training import TrainingModule, _finite
 from hiernn.training._optimizer import LazyAdamW, clip_gradients
 from tests.data.helpers import load
@@ -33,7 +33,7 @@ def network_and_batch(device, pool):
 
 
 def on_meta(data):
-    parcel = Parcel.of(next(iter(data.train_dataloader())))
+    parcel = PinnedBatch.of(next(iter(data.train_dataloader())))
     return parcel.opened(parcel.buffer.to("meta"))
 
 
@@ -125,7 +125,7 @@ def test_a_cuda_step_makes_no_host_synchronisation(dtype):
     optimizer, guard = LazyAdamW(network, 0.01, 0.0), _finite.FiniteGuard()
 
     def step():
-        (moved,) = delivered([Parcel.of(batch).pin_memory()], device)
+        (moved,) = delivered([PinnedBatch.of(batch).pin_memory()], device)
         with torch.autocast("cuda", dtype, enabled=dtype is not None):
             loss = torch.nn.functional.cross_entropy(network(moved), moved.target)
         guard.watch(loss, moved.ids, "The loss")

@@ -11,7 +11,7 @@ import hiernn
 from hiernn import Batch, FieldSpec, HiernnError, Ragged
 from hiernn.cli import main
 from hiernn.data import TextDataModule, Windows
-from hiernn.data._text.windows import shuffled
+from hiernn.data._text import shuffled
 from hiernn.errors import Interrupted
 from hiernn.inference._generate import token_stepper
 from hiernn.nn import HierarchicalRNN, LevelSpec
@@ -101,7 +101,7 @@ def test_an_epoch_has_each_usable_window_once_and_none_from_the_validation_text(
 def test_validation_scores_each_token_after_the_first_once(length, world_size):
     data = TextDataModule(train=write_text("a.txt", TEXT), sequence_length=length, batch_size=1)
     data.setup()
-    ranks = [data._corpus.epoch("val", 0, rank, world_size) for rank in range(world_size)]
+    ranks = [data.epoch("val", 0, rank, world_size) for rank in range(world_size)]
     targets = np.concatenate([rank[step].target for step in range(len(ranks[0])) for rank in ranks])
     assert spell(data, targets[targets >= 0]) == TEXT[int(0.9 * len(TEXT)) + 1 :]
 

@@ -10,10 +10,10 @@ import numpy as np
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
 from hiernn.data._batches.epoch import Build, ChunkedEpoch
-from hiernn.data._batches.sampler import Sampler
 from hiernn.data._batches.sizes import evaluation_sampler, training_sampler, training_samples
 from hiernn.data._cutoffs.histories import Histories
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._sampler import Sampler
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 

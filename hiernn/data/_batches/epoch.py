@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.sampler import Chunk
+from hiernn.data._sampler import Chunk
 from hiernn.data._samples import Samples
 
 # It makes a batch, given the places of some samples and those samples.

@@ -18,7 +18,7 @@ from hiernn.data._batcher import Batcher
 from hiernn.data._batches.deck import Deck
 from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Column, descendants, log_notes
 from hiernn.data._cutoffs.labelled import ListedHistories
-from hiernn.data._cutoffs.layout import Cutoffs
+from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._encode import Encoder
 from hiernn.data._excerpts.excerpt import Excerpt

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from hiernn.data._batches.sampler import Sampler
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._sampler import Sampler
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.errors import HiernnError

@@ -1,19 +1,19 @@
 """`future.target` and `future.where`: which events count for a target, and what is kept of them."""
 
 import re
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import ROW_RANK, UNTYPED, Column, descendants, to_numpy
-from hiernn.data._cutoffs.aggregates import AGGREGATES, TRUTHS, Aggregate
+from hiernn.data._blocks import ROW_RANK, UNTYPED, Column, descendants, sum_within, to_numpy
+from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
 from hiernn.data._plain import Plain
-from hiernn.data._samples import TARGET, Part
+from hiernn.data._samples import TARGET, Part, Parts, Samples
 from hiernn.data._survey import Survey
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
@@ -22,18 +22,103 @@ from hiernn.data._values.evidence import Evidence
 from hiernn.data._values.names import NameFormat
 from hiernn.data._values.numbers import NumberFormat
 from hiernn.errors import HiernnError, suggest
+from hiernn.ragged import ranges
 
 _MATCHED = NameFormat(missing=("",), spares_strings=False)
+
+
+class _Windows(NamedTuple):
+    """Window `i` has the events from `starts[i]` up to `stops[i]`, which are in order of time."""
+
+    values: np.ndarray  # each event's number or code
+    starts: np.ndarray
+    stops: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.stops - self.starts
+
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct values of each window, one window after another; and how many each has."""
+        # An event is its value's first in a window if the one before it lies outside the window.
+        order = np.argsort(self.values, kind="stable")
+        is_repeat = self.values[order[1:]] == self.values[order[:-1]]
+        previous = np.full(len(order), -1)
+        previous[order[1:][is_repeat]] = order[:-1][is_repeat]
+        events = ranges(self.starts, self.sizes)
+        is_first = previous[events] < self.starts.repeat(self.sizes)
+        return self.values[events[is_first]], sum_within(is_first, self.sizes)
+
+    def reduced(self, reduction: np.ufunc, empty: float) -> np.ndarray:
+        """Each window's values reduced to one, or `empty` if it has none."""
+        if not len(self.starts):
+            return np.zeros(0)
+        bounds = np.stack([self.starts, self.stops], 1).ravel()
+        # Every second result spans the space between two windows, and is thrown away.
+        results = reduction.reduceat(np.append(self.values, 0), bounds)[::2]
+        return np.where(self.sizes > 0, results, empty)
+
+    def first(self, empty: float) -> np.ndarray:
+        firsts = np.append(self.values, self.values.dtype.type(0))[self.starts]
+        return np.where(self.sizes > 0, firsts, empty)
+
+    def means(self) -> np.ndarray:
+        return self.reduced(np.add, np.nan) / np.maximum(self.sizes, 1)
+
+
+class _Function(NamedTuple):
+    """One way to make a target of a window's events.
+
+    Attributes:
+        question: its words, with a place for the column.
+        kinds: for each kind of target that it can give, the usual one first, how to work that out.
+        reads_names: its column has names, even where the target is a number.
+    """
+
+    question: str
+    kinds: dict[str, Callable[[_Windows], Any]]
+    reads_names: bool = False
+
+
+# A colon stands where `future.target` names a column.
+_FUNCTIONS = {
+    "any": _Function("will it have any event", {"class": lambda events: events.sizes > 0}),
+    "none": _Function("will it have no event", {"class": lambda events: events.sizes == 0}),
+    "count": _Function("how many events will it have", {"number": lambda events: events.sizes}),
+    "count:": _Function(
+        "how many distinct values of '{}' will its events have",
+        {"number": lambda events: events.distinct()[1]},
+        reads_names=True,
+    ),
+    "sum:": _Function(
+        "what will be the sum of '{}' over its events",
+        {"number": lambda events: events.reduced(np.add, 0)},
+    ),
+    "mean:": _Function("what will be the mean of '{}' over its events", {"number": _Windows.means}),
+    "min:": _Function(
+        "what will be the least '{}' of its events",
+        {"number": lambda events: events.reduced(np.minimum, np.nan)},
+    ),
+    "max:": _Function(
+        "what will be the greatest '{}' of its events",
+        {"number": lambda events: events.reduced(np.maximum, np.nan)},
+    ),
+    "first:": _Function(
+        "what will be the first '{}' of its events",
+        {"class": lambda events: events.first(-1), "number": lambda events: events.first(np.nan)},
+    ),
+    "set:": _Function("which values of '{}' will its events have", {"set": _Windows.distinct}),
+}
 
 
 class Outcome(Plain):
     """It does not depend on any cutoff or horizon, so one store serves them all.
 
     Attributes:
-        function: the key of its aggregate.
-        column: the one that the aggregate reads, if any.
+        function: its key in `_FUNCTIONS`.
+        column: the one that the function reads, if any.
         where: by column, the patterns of which an event must match one.
-        target_kind: decides between the aggregates of one key.
+        target_kind: one of those that the function can give.
         owner: that of the target that it gives.
     """
 
@@ -49,8 +134,8 @@ class Outcome(Plain):
     def parse(cls, target: str, where: Sequence[str]) -> Self:
         name, colon, column = target.partition(":")
         function = name.lower() + colon
-        if function not in AGGREGATES or (colon and not column):
-            forms = [key + "COLUMN" * key.endswith(":") for key in AGGREGATES]
+        if function not in _FUNCTIONS or (colon and not column):
+            forms = [key.replace(":", ":COLUMN") for key in _FUNCTIONS]
             raise ValueError(f"future.target cannot be '{target}'. {suggest(target, forms)}")
         patterns: dict[str, list[str]] = {}
         for entry in where:
@@ -60,7 +145,7 @@ class Outcome(Plain):
                 )
             tested, _, pattern = entry.partition(":")
             patterns.setdefault(tested, []).append(pattern)
-        kind = AGGREGATES[function][0].target_kind
+        kind = next(iter(_FUNCTIONS[function].kinds))
         return cls(function=function, column=column, where=patterns, target_kind=kind)
 
     @property
@@ -80,15 +165,16 @@ class Outcome(Plain):
 
     @property
     def target_kinds(self) -> list[str]:
-        return [aggregate.target_kind for aggregate in AGGREGATES[self.function]]
+        return list(_FUNCTIONS[self.function].kinds)
 
     def giving(self, target_kind: str) -> Self:
-        """With the aggregate that gives this kind of target, if its key has one."""
+        """With this kind of target, if its function can give that."""
         return self.updated(target_kind=target_kind) if target_kind in self.target_kinds else self
 
     @property
-    def aggregate(self) -> Aggregate:
-        return AGGREGATES[self.function][self.target_kinds.index(self.target_kind)]
+    def reads_names(self) -> bool:
+        """Whether its column has names, and not numbers."""
+        return self.target_kind != "number" or _FUNCTIONS[self.function].reads_names
 
     @property
     def columns(self) -> list[str]:
@@ -108,7 +194,7 @@ class Outcome(Plain):
         if not self.column:
             return self
         evidence = survey.evidence(self.column)
-        if self.aggregate.reads == "numbers":
+        if not self.reads_names:
             return self.updated(numbers=evidence.adapt(self.numbers))
         return self.updated(names=evidence.adapt(self.names))
 
@@ -134,9 +220,9 @@ class Outcome(Plain):
                 others if self.target_kind == "number" else classes,
             )
             columns[of_values] = values = self._values(column, does_count, dictionary)
-            does_count &= values >= 0 if self.aggregate.reads == "names" else ~np.isnan(values)
+            does_count &= values >= 0 if self.reads_names else ~np.isnan(values)
         elif self.target_kind == "class":
-            classes.encode(TRUTHS)
+            classes.encode(["false", "true"])
         columns[of_times] = times = nesting.event_times(ranks.depth)[rows]
         owners = np.arange(len(nesting.block)).repeat(descendants(ranks.lengths))[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
@@ -144,17 +230,35 @@ class Outcome(Plain):
         parts = {name: Part(self.extent, values[kept]) for name, values in columns.items()}
         return parts, np.bincount(owners[kept], minlength=len(nesting.block))
 
+    def labels(
+        self, histories: Samples, owners: np.ndarray, starts: np.ndarray, stops: np.ndarray
+    ) -> Parts:
+        """The target's parts, for windows of time in the loaded histories that `owners` numbers."""
+        times, values = map(histories.columns.get, self.stored_columns)
+        assert times is not None
+        events = paired(
+            np.arange(len(histories)).repeat(histories.spans[self.extent].counts), times
+        )
+        bounds = (np.searchsorted(events, paired(owners, edge)) for edge in (starts, stops))
+        windows = _Windows(times if values is None else values, *bounds)
+        found = _FUNCTIONS[self.function].kinds[self.target_kind](windows)
+        if self.target_kind == "set":
+            return {"codes": found[0], "sizes": found[1], "known": np.ones(len(owners), bool)}
+        if self.target_kind == "class":
+            return {"codes": found.astype(np.int32)}
+        return {"numbers": found.astype(np.float32)[:, None]}
+
     def in_words(self, window: str) -> str:
         conditions = [
             f"'{name}' is {' or '.join(patterns)}" for name, patterns in self.where.items()
         ]
         where = f"in which {' and '.join(conditions)} " if conditions else ""
-        return self.aggregate.question.format(column=self.column, window=where + window)
+        return f"{_FUNCTIONS[self.function].question.format(self.column)} {where}{window}"
 
     def _values(self, column: Column, does_count: np.ndarray, dictionary: Dictionary) -> np.ndarray:
         """Rows that do not count may hold anything, so they are not parsed."""
         column = column.holding(pc.if_else(pa.array(does_count), column.values, None))
-        if self.aggregate.reads == "numbers":
+        if not self.reads_names:
             return self.numbers.parse(column)
         codes = dictionary.encode(self.names.parse(column.values))
         if self.target_kind != "number":

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hiernn.data._cutoffs.aggregates import Windows
 from hiernn.data._cutoffs.histories import Asked, Histories
-from hiernn.data._cutoffs.layout import Cutoffs
 from hiernn.data._cutoffs.outcome import Outcome
-from hiernn.data._cutoffs.timeline import Timeline, paired
+from hiernn.data._cutoffs.schedule import Cutoffs
+from hiernn.data._cutoffs.timeline import Timeline
 from hiernn.data._excerpts.editing import with_parts
 from hiernn.data._samples import CUTOFFS, HISTORY, KEY, Part, Parts, Samples, Span
 from hiernn.data._schema import Schema
@@ -71,14 +70,7 @@ class ScheduledHistories(Histories):
         return self._labels(outcome, loaded, asked) if outcome else None
 
     def _labels(self, outcome: Outcome, loaded: Samples, asked: Asked) -> Parts:
-        of_times, of_values = outcome.stored_columns
-        times = loaded.columns[of_times]
-        events = paired(np.arange(len(loaded)).repeat(loaded.spans[outcome.extent].counts), times)
-        edges = (paired(asked.owners, edge[asked.places]) for edge in self._windows)
-        starts, stops = (np.searchsorted(events, edge) for edge in edges)
-        return outcome.aggregate.labels(
-            Windows(loaded.columns.get(of_values, times), starts, stops)
-        )
+        return outcome.labels(loaded, asked.owners, *(edge[asked.places] for edge in self._windows))
 
     def _ids(self, loaded: Samples, asked: Asked) -> list[str]:
         return np.array(loaded.ids(), object)[asked.owners].tolist()

@@ -1,13 +1,25 @@
-"""Which statistics are worth keeping, for the fields that a schema has."""
+"""Which statistics are worth keeping, for the fields that a schema has.
+
+An *anchor* is a history's own recent rate of something, from which a count or an amount is predicted.
+Other columns are scaled by rank, so to them the largest customers look alike. Yet those make most
+of a skewed target's error, and their next month is much like their last ones.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data._fields.field import Field
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.layout import GROUPS, SIZES, Column, Source
+from hiernn.data._summaries.layout import (
+    GROUPS,
+    SIZES,
+    Column,
+    Source,
+    is_one_per_group,
+    summarised,
+)
+from hiernn.data._targets.target import Target
 
 SCALES = 5  # how many half-lives there are
 _ALL, _SOME = range(SCALES), (1, 3)
@@ -19,6 +31,10 @@ _FREQUENT = 0.01  # This is a frequent category's least share of its field's val
 _MOST_CROSSED = 2  # So many numbers are also summarised within each category.
 _FEW_KINDS = 12  # With a label per group, only so few categories each keep their own columns.
 _MOST_MATCHED = 100_000  # A stream keeps a row for each category that it has seen.
+# The anchor is this much the training mean, so that an idle history is not predicted to stay idle.
+_PRIOR = 1 / 3
+_LEAST_GAIN = 0.1  # It must explain this share of the deviance that the mean alone leaves.
+_MULTIPLES = _PRIOR * 1.25 ** np.arange(50)  # of the mean, up to about 20,000
 
 _Statistics = Sequence[tuple[str, int]]
 
@@ -67,16 +83,6 @@ def choose(schema: Schema, shares: dict[int, np.ndarray]) -> tuple[list[Source],
         )
         for wish, name, detail in wanted
     ]
-
-
-def summarised(schema: Schema) -> list[int]:
-    """The places of the fields that change within a sample, and so have a history."""
-    return [place for place, field in enumerate(schema.fields) if schema.depth_of(field)]
-
-
-def is_one_per_group(field: Field, schema: Schema) -> bool:
-    """Whether the field gives each group a single category."""
-    return schema.depth_of(field) == 1 and field.spec(1).kind == "token"
 
 
 def _wishes(schema: Schema, shares: dict[int, np.ndarray]) -> Iterator[_Wish]:
@@ -142,7 +148,7 @@ def _by_match(schema: Schema, place: int) -> Iterator[_Wish]:
     """With a label per group: the earlier groups of its own category, or of the next group's."""
     field = schema.fields[place]
     can_match = is_one_per_group(field, schema) and field.categories <= _MOST_MATCHED
-    if not (schema.target_depth and can_match):
+    if not (schema.deepest_target and can_match):
         return
     titles = {known.field.name: known.title for known in schema.known_inputs}
     title = titles.get(field.name, field.title)
@@ -150,3 +156,44 @@ def _by_match(schema: Schema, place: int) -> Iterator[_Wish]:
     yield _Wish(0, counted, title, _OF_MATCHES)
     for amount in _crossed(schema, place):
         yield _Wish(0, counted.updated(amount=amount), title, _WITHIN_MATCHES)
+
+
+def may_have_anchor(target: Target, schema: Schema) -> bool:
+    """It has to be one skewed number for each row of the summaries."""
+    has_one_per_row = target.outputs == 1 and schema.depth_of(target) == min(
+        schema.deepest_target, 1
+    )
+    return has_one_per_row and target.usual_loss in ("poisson", "tweedie")
+
+
+def candidates(columns: list[Column]) -> list[Column]:
+    """The recent rates of all that is counted or added up."""
+    return [
+        column.updated(statistic="recent_rate", detail=scale)
+        for column in columns
+        if column.statistic in ("count", "sum")
+        for scale in range(SCALES)
+    ]
+
+
+def best_anchor(columns: list[Column], rates: np.ndarray, targets: np.ndarray) -> Column | None:
+    """The candidate that alone predicts best, scaled to the logarithm of that prediction.
+
+    Args:
+        rates: (rows, columns).
+        targets: (rows), with NaN where there is none.
+    """
+    is_labelled = ~np.isnan(targets)
+    actual, rates = targets[is_labelled].clip(min=0), np.fmax(rates[is_labelled], 0, dtype=float)
+    if not actual.any():
+        return None
+    actual, means = actual / actual.mean(), rates.mean(0)
+    predicted = _PRIOR + (1 - _PRIOR) * rates / np.where(means > 0, means, 1)
+    # Predictions and targets both have a mean of 1, so Poisson's deviance has only these terms.
+    gains = actual @ np.log(predicted)
+    whole = actual @ np.log(np.where(actual > 0, actual, 1))
+    best = int(gains.argmax())
+    if not gains[best] > _LEAST_GAIN * whole > 0:
+        return None
+    knots = means[best] * (_MULTIPLES - _PRIOR) / (1 - _PRIOR)
+    return columns[best].updated(knots=knots.tolist(), scores=np.log(_MULTIPLES).tolist())

@@ -2,18 +2,15 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from hiernn.data._batcher import Batcher
-from hiernn.data._batches.splits import Split
-from hiernn.data._pieces import cut_into_pieces
+from hiernn.data._dataset import Dataset
 from hiernn.data._samples import field_owner
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.anchor import best_anchor, candidates, may_have_anchor
-from hiernn.data._summaries.choice import SCALES, choose, summarised
-from hiernn.data._summaries.layout import GROUPS, Column, Summaries
+from hiernn.data._summaries.choice import SCALES, best_anchor, candidates, choose, may_have_anchor
+from hiernn.data._summaries.layout import GROUPS, Column, Summaries, summarised
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError
 
@@ -21,7 +18,7 @@ SummariesChoice = Literal["auto"] | bool
 
 _MOST_OUTPUTS = 1_000  # With more, a second head would double the time of a step.
 _NODES_SAMPLED = 2_000_000  # items and cutoffs
-_NODES_AT_ONCE = 50_000
+_ITEMS_AT_ONCE = 50_000
 _ROWS_SAMPLED = 30_000
 _SCALE_RATIO = 3.0  # of each half-life to the one before
 # Knots lie at even steps of a standard normal, so the tails have as many as the middle.
@@ -32,7 +29,7 @@ _CLOSEST = 1e-4  # Knots that differ by a smaller share than this differ only by
 def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     """By default they are for events: data that has times, measurements or cutoffs, or a long table."""
     obstacle = ""
-    served = [target.outputs for target in schema.targets if target is not schema.next_set]
+    served = [target.outputs for target in schema.targets.values() if target is not schema.next_set]
     if schema.predicts_next:
         obstacle = "task=next_token: a group's statistics would hold the tokens to be predicted"
     elif schema.is_pretraining:
@@ -49,25 +46,28 @@ def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     return bool(has_events or schema.cutoffs or is_table)
 
 
-def fit_summaries(schema: Schema, train: Split) -> Summaries | None:
-    """`schema` has its fields fitted. The result is None if no statistic varies in training."""
+def fit_summaries(train: Dataset, legacy: Any = None) -> Summaries | None:
+    """The schema of `train` has its fields fitted. The result is None if no statistic varies."""
+    if legacy:  # LEGACY
+        train = legacy.dataset.with_schema(train)
+    schema = train.schema
     ages = Column(source=0, statistic="since_first")
     draft = Summaries(
-        is_per_group=schema.target_depth > 0,
+        is_per_group=schema.deepest_target > 0,
         clock=_clock(schema),
         half_lives=(1.0,),
         sources=(GROUPS,),
         columns=(ages,),
     )
-    spans, _ = _sampled_rows(schema, draft, train)
+    spans, _ = _sampled_rows(train, draft)
     longest = float(np.percentile(spans[spans > 0], 90)) if (spans > 0).any() else 1.0
     half_lives = tuple(longest / _SCALE_RATIO**power for power in reversed(range(SCALES)))
 
-    sources, columns = choose(schema, _shares(schema, train))
-    skewed = [target for target in schema.targets if may_have_anchor(target, schema)]
+    sources, columns = choose(schema, _shares(train))
+    skewed = [target for target in schema.targets.values() if may_have_anchor(target, schema)]
     rates = candidates(columns) if skewed else []
     draft = draft.updated(half_lives=half_lives, sources=tuple(sources), columns=(*columns, *rates))
-    rows, labels = _sampled_rows(schema, draft, train, skewed)
+    rows, labels = _sampled_rows(train, draft, skewed)
     anchors = {
         name: anchor
         for name, values in labels.items()
@@ -96,8 +96,8 @@ def _clock(schema: Schema) -> int | None:
     return next(ordering, times[0] if times else None)
 
 
-def _shares(schema: Schema, train: Split) -> dict[int, np.ndarray]:
-    shares = {}
+def _shares(train: Dataset) -> dict[int, np.ndarray]:
+    schema, shares = train.schema, {}
     for place in summarised(schema):
         if categories := (field := schema.fields[place]).categories:
             stored = train.stored(field_owner(place))
@@ -107,28 +107,26 @@ def _shares(schema: Schema, train: Split) -> dict[int, np.ndarray]:
 
 
 def _sampled_rows(
-    schema: Schema, summaries: Summaries, train: Split, targets: Sequence[Target] = ()
+    train: Dataset, summaries: Summaries, targets: Sequence[Target] = ()
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The unscaled statistics at evenly spread places of evenly spread samples.
 
     With them come some numeric `targets` at the same places, in the user's units.
     """
-    schema, units = schema.updated(summaries=summaries), train.units
-    batcher = Batcher(schema, units.dictionaries)
-    rows = train.histories.cutoffs if train.histories else np.ones(len(units), np.int64)
-    is_shared = bool(train.histories and train.histories.can_share)
-    sizes = units.counts(units.levels) * (1 if is_shared else rows) + rows
-    chosen = np.arange(0, len(units), 1 + sizes.sum() // _NODES_SAMPLED)
-    step = 1 + (units.counts(1) if schema.target_depth else rows)[chosen].sum() // _ROWS_SAMPLED
+    train = train.with_schema(train.schema.updated(summaries=summaries))
+    items = train.samples.counts(train.samples.levels)
+    if not train.is_single_pass:
+        items = train.sizes(train.samples.levels)
+    train = train.select(slice(None, None, 1 + (items + train.sizes(0)).sum() // _NODES_SAMPLED))
+    step = 1 + train.sizes(int(summaries.is_per_group)).sum() // _ROWS_SAMPLED
     found, skipped = [], 0
     labels: dict[str, list[np.ndarray]] = {target.name: [] for target in targets}
-    for piece in cut_into_pieces(sizes[chosen].cumsum(), _NODES_AT_ONCE):
-        arrays = train.arrays(chosen[piece], batcher, is_shared=is_shared)
-        statistics = schema.summary_reader.statistics(arrays)
+    for arrays in train.batches(max_items=_ITEMS_AT_ONCE):
+        statistics = train.schema.summary_reader.statistics(arrays)
         found.append(statistics[skipped::step].copy())
         for target in targets:
-            own = arrays.targets[target.name].values if arrays.target is None else arrays.target
-            labels[target.name].append(own[skipped::step, 0] * target.scales + target.centers)
+            own = arrays.targets[target.name].values[skipped::step, 0]
+            labels[target.name].append(own * target.scales + target.centers)
         skipped = (skipped - len(statistics)) % step
     return np.concatenate(found), {name: np.concatenate(own) for name, own in labels.items()}
 

@@ -11,8 +11,7 @@ from hiernn.data._batches.portion import Portion
 from hiernn.data._batches.splits import Split
 from hiernn.data._encode import Encoded
 from hiernn.data._samples import TARGET, Samples, part_column, read_runs
-from hiernn.data._text.tokens import OWNER
-from hiernn.data._text.windows import WindowCounts, shuffled
+from hiernn.data._text import OWNER, shuffled
 from hiernn.ragged import UNLABELLED, offsets_of, ranges
 
 _STRETCHES = 100
@@ -43,28 +42,7 @@ class _Windows:
         parts = {OWNER: {"codes": codes[places]}, TARGET: {}}
         names = [f"window at token {start}" for start in starts.tolist()]
         arrays = self.batcher.arrays(Encoded((lengths,), parts), names)
-        return arrays._replace(target=self.batcher.ids[OWNER][codes[places + 1]])
-
-
-@dataclass(frozen=True)
-class TrainingWindows(_Windows):
-    """Chunks come in an order that `key` shuffles, as do the windows of each."""
-
-    counts: WindowCounts
-    key: int
-
-    def __len__(self) -> int:
-        return self.counts.chunks * self._steps(self.counts.per_chunk)
-
-    def units(self, position: int) -> np.ndarray:
-        counts, size = self.counts, self.counts.per_chunk
-        turn, step = divmod(position, self._steps(size))
-        chunk = int(shuffled(np.array([turn]), counts.chunks, self.key)[0])
-        return chunk * size + shuffled(self._rows(step, size), size, self.key + 1 + chunk)
-
-    def __getitem__(self, position: int) -> Arrays:
-        starts = self.units(position) * self.counts.stride
-        return self._arrays(starts, np.full(len(starts), self.counts.sequence_length))
+        return arrays.with_labels("next_token", self.batcher.ids[OWNER][codes[places + 1]])
 
 
 @dataclass(frozen=True)

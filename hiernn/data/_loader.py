@@ -11,18 +11,15 @@ from torch.utils.data import DataLoader, Dataset
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import DataSettings
-from hiernn.ragged import Batch, Labels, Parcel, Pasts, Plan, delivered
+from hiernn.ragged import Batch, Labels, Pasts, PinnedBatch, Plan, delivered
 
 
-class Epoch(Protocol):
-    """One rank's batches, which are as many as every other rank's."""
+class Batches(Protocol):
+    """One rank's batches of one epoch, which are as many as every other rank's."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, position: int) -> Arrays: ...
-
-    def units(self, position: int) -> np.ndarray:
-        """The places in the split of what a batch is made of."""
 
 
 def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
@@ -51,6 +48,7 @@ def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
         _plans=plans,
         _pasts=pasts,
         _repeats=arrays.repeats,
+        _places=arrays.places,
         _periods=arrays.periods,
     )
 
@@ -59,8 +57,8 @@ def _as_tensor(values: np.ndarray | None) -> torch.Tensor | None:
     return None if values is None else torch.from_numpy(values)
 
 
-class _Batches(Dataset[Batch]):
-    def __init__(self, epoch: Epoch) -> None:
+class _TorchBatches(Dataset[Batch]):
+    def __init__(self, epoch: Batches) -> None:
         self.epoch = epoch
 
     def __len__(self) -> int:
@@ -89,7 +87,7 @@ class _LoaderToCuda(DataLoader[Batch]):
     """Its batches are on the `device` already. Each went there as one buffer, a step ahead."""
 
     def __init__(self, *args: Any, device: torch.device, **kwargs: Any) -> None:
-        kwargs["collate_fn"] = Parcel.of
+        kwargs["collate_fn"] = PinnedBatch.of
         super().__init__(*args, **kwargs)
         self.device = device
 
@@ -98,14 +96,14 @@ class _LoaderToCuda(DataLoader[Batch]):
 
 
 def make_loader(
-    epoch: Epoch, settings: DataSettings, device: torch.device | None, done: int = 0
+    epoch: Batches, settings: DataSettings, device: torch.device | None, done: int = 0
 ) -> DataLoader[Batch]:
     """A loader of the epoch's batches from position `done` on. `device` is the trainer's, if any."""
     uses_cuda = device.type == "cuda" if device else torch.cuda.is_available()
     pins = uses_cuda if settings.pin_memory == "auto" else settings.pin_memory
     kind = partial(_LoaderToCuda, device=device) if device and uses_cuda and pins else DataLoader
     return kind(
-        _Batches(epoch),
+        _TorchBatches(epoch),
         batch_size=None,
         sampler=_Positions(len(epoch), done),
         num_workers=settings.num_workers,

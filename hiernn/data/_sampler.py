@@ -1,0 +1,209 @@
+"""The order of batches: a pure function of the seed, the epoch, the rank and the world size."""
+
+import heapq
+import logging
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from hiernn.data._arrays import Arrays
+from hiernn.data._cutoffs.dataset import HistoryDataset
+from hiernn.data._data_settings import DataSettings
+from hiernn.data._dataset import Dataset, batch_bounds
+from hiernn.errors import HiernnError
+from hiernn.ragged import ranges
+
+_log = logging.getLogger(__name__)
+
+USUAL_BATCH = 32
+_SMALLEST_BATCH = 4
+_FEWEST_STEPS = 25  # Batches shrink to give an epoch so many steps.
+_WANTED_STEPS = 100  # Samples are cut into windows to give an epoch so many steps.
+_SMALLEST_WINDOW = 64
+# A window would hide the history that a next set is ranked by, so its batches shrink instead.
+_SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
+_USUAL_MAX_ITEMS = 200_000
+
+
+class Chunk(NamedTuple):
+    """One rank's part of the samples that are in memory together."""
+
+    samples: np.ndarray  # in the order of their batches
+    bounds: np.ndarray  # where each batch starts in `samples`, and where the last one ends
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Deals every sample to exactly one rank, and gives all ranks the same number of batches.
+
+    Attributes:
+        items: in each sample.
+        batch_size, max_items: the most samples, and the most items, in one rank's batch.
+        seed: None keeps the samples in order.
+    """
+
+    items: np.ndarray
+    batch_size: int | None
+    max_items: int | None
+    chunks: int = 1
+    seed: int | None = None
+    rank: int = 0
+    world_size: int = 1
+
+    def plan(self, epoch: int) -> list[Chunk]:
+        order = np.arange(len(self.items))
+        if self.seed is not None:
+            # Shuffled before it is cut, so that a chunk of a file sorted by label has every label.
+            order = np.random.default_rng([self.seed, epoch]).permutation(order)
+        return [self._chunk(samples) for samples in np.array_split(order, self.chunks)]
+
+    def _chunk(self, samples: np.ndarray) -> Chunk:
+        bounds = batch_bounds(self.items[samples], self.batch_size, self.max_items)
+        if self.world_size == 1:
+            return Chunk(samples, bounds)
+        steps = [*bounds[: -1 : self.world_size], len(samples)]
+        if self.max_items is None:
+            batches = [self._balance(samples[start:end]) for start, end in pairwise(steps)]
+        else:  # The budget of items has balanced them already.
+            batches = [samples[start:end] for start, end in pairwise(bounds)]
+            batches = batches[self.rank :: self.world_size]
+            batches += [samples[:0]] * (len(steps) - 1 - len(batches))
+        return Chunk(np.concatenate([samples[:0], *batches]), np.cumsum([0, *map(len, batches)]))
+
+    def _balance(self, step: np.ndarray) -> np.ndarray:
+        """This rank's share of a step: each sample, largest first, goes to the rank with the least work."""
+        loads = [(0, 0, rank) for rank in range(self.world_size)]
+        is_mine = np.zeros(len(step), bool)
+        for index in np.argsort(-self.items[step], kind="stable"):
+            load, count, rank = heapq.heappop(loads)
+            is_mine[index] = rank == self.rank
+            if count + 1 != self.batch_size:
+                heapq.heappush(loads, (load + int(self.items[step[index]]), count + 1, rank))
+        return step[is_mine]
+
+
+class Epoch:
+    """One rank's batches. It holds in memory only the chunk that the latest batch came from."""
+
+    def __init__(self, dataset: Dataset, plan: list[Chunk]) -> None:
+        self._dataset, self._plan = dataset, plan
+        self._firsts = np.cumsum([0, *(len(chunk.bounds) - 1 for chunk in plan)])
+        self._resident: dict[int, Dataset] = {}
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def units(self, position: int) -> np.ndarray:  # LEGACY
+        number = int(np.searchsorted(self._firsts, position, side="right")) - 1
+        chunk, index = self._plan[number], position - self._firsts[number]
+        return chunk.samples[slice(*chunk.bounds[index : index + 2])]
+
+    def __getitem__(self, position: int) -> Arrays:
+        number = int(np.searchsorted(self._firsts, position, side="right")) - 1
+        chunk, index = self._plan[number], position - self._firsts[number]
+        if number not in self._resident:
+            self._resident.clear()  # This comes first, so that two chunks are never held at once.
+            on_disk = self._dataset.select(chunk.samples)
+            self._resident[number] = replace(on_disk, samples=on_disk.samples.load())
+        members = self._resident[number].select(slice(*chunk.bounds[index : index + 2]))
+        if position == len(self) - 1:
+            self._resident.clear()
+        return members.batch()
+
+
+class Epochs(NamedTuple):
+    """A dataset as the trainer reads it, with any sizes that the settings leave open filled in."""
+
+    dataset: Dataset
+    sampler: Sampler
+
+    @classmethod
+    def for_training(cls, dataset: Dataset, settings: DataSettings, seed: int) -> "Epochs":
+        dataset = _shortened(dataset, settings)
+        items, batch_size, max_items = dataset.costs, settings.batch_size, settings.max_items
+        _warn_of_huge_samples(dataset)
+        if batch_size is None and max_items is None:
+            steps = _FEWEST_SET_STEPS if dataset.schema.next_set else _FEWEST_STEPS
+            batch_size = int(np.clip(len(dataset) // steps, _SMALLEST_BATCH, USUAL_BATCH))
+            if np.sort(items)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
+                max_items = _USUAL_MAX_ITEMS
+        chunks = settings.chunks or _chunks_within_budget(dataset, settings)
+        if chunks > len(dataset) > 0:
+            raise HiernnError(
+                f"data.chunks is {chunks}, but there are only {len(dataset)} training samples."
+            )
+        return cls(dataset, Sampler(items, batch_size, max_items, chunks, seed))
+
+    @classmethod
+    def for_scoring(cls, dataset: Dataset, settings: DataSettings) -> "Epochs":
+        is_open = settings.batch_size is None and settings.max_items is None
+        max_items = dataset.evaluation_items if is_open else settings.max_items
+        asked = min(settings.chunks or 1, len(dataset))
+        chunks = max(asked, _chunks_within_budget(dataset, settings))
+        return cls(dataset, Sampler(dataset.costs, settings.batch_size, max_items, chunks))
+
+    def epoch(self, number: int, rank: int, world_size: int) -> Epoch:
+        sampler = replace(self.sampler, rank=rank, world_size=world_size)
+        return Epoch(self.dataset, sampler.plan(number))
+
+
+def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Truncated if that is asked for, and cut into windows if that is asked for or needed."""
+    schema, truncate, window = dataset.schema, settings.truncate, settings.window
+    for target in schema.targets.values():
+        if window and not target.model_depth:
+            raise HiernnError(
+                "data.window needs a label per group or item. A sample's one label in "
+                f"{target.name!r} is for all of it."
+            )
+    if isinstance(dataset, HistoryDataset):
+        if not truncate:
+            return dataset
+        _log.info(f"train: data.truncate gives each cutoff its own last {truncate} groups")
+        return replace(dataset, is_single_pass=False, most_groups=truncate)
+
+    samples, everyone = dataset.samples, np.arange(len(dataset))
+    if truncate:
+        extra = (samples.counts(1) - truncate).clip(min=0)
+        samples = samples.windows(everyone, extra, samples.counts(1) - extra)
+        lost = np.count_nonzero(extra), dataset.costs.sum() - samples.counts(samples.levels).sum()
+        _log.info("train: data.truncate shortens %d samples, leaving out %d items", *lost)
+    groups, wanted = samples.counts(1), _WANTED_STEPS * (settings.batch_size or USUAL_BATCH)
+    can_cut = [target.has_column and target.model_depth for target in schema.targets.values()]
+    if window is None and can_cut and all(can_cut) and len(samples) < wanted:
+        smallest = _SMALLEST_SET_WINDOW if schema.next_set else _SMALLEST_WINDOW
+        window = max(smallest, int(groups.sum()) // wanted)
+    if window and groups.max() > window:
+        parts = np.maximum(1, -(-groups // window))
+        owners, part = everyone.repeat(parts), ranges(np.zeros_like(parts), parts)
+        starts, ends = (groups[owners] * edge // parts[owners] for edge in (part, part + 1))
+        if schema.is_forecast:  # A window's last target is in the group after it.
+            ends = np.minimum(ends + 1, groups[owners])
+        _log.info(
+            f"train: long samples are cut into windows of at most {window} groups, losing none "
+            "(data.window)"
+        )
+        samples = samples.windows(owners, starts, ends - starts)
+    return dataset.holding(samples)
+
+
+def _warn_of_huge_samples(dataset: Dataset) -> None:
+    """The model can read a huge sample in pieces, but only of whole groups that are then pooled."""
+    schema, samples = dataset.schema, dataset.samples
+    if dataset.costs.max(initial=0) <= _USUAL_MAX_ITEMS:
+        return
+    is_whole = schema.is_pretraining or schema.deepest_target == schema.levels
+    lengths = [dataset.costs] if is_whole else map(samples.lengths, range(samples.levels))
+    if (steps := max(level.max() for level in lengths)) > _USUAL_MAX_ITEMS:
+        _log.warning(
+            f"train: one sample has {steps:,} steps that must be read at once, which takes several "
+            "kilobytes for each. If memory runs out, set data.truncate, data.window or data.group_size."
+        )
+
+
+def _chunks_within_budget(dataset: Dataset, settings: DataSettings) -> int:
+    needed = math.ceil(dataset.samples.nbytes / (settings.chunk_megabytes * 2**20))
+    return max(1, min(len(dataset), needed))
