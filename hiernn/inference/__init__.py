@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from hiernn.inference._importance.measure import importance_of
     from hiernn.inference._importance.table import Importance, read_importance, write_importance
     from hiernn.inference._labelled import held_out
-    from hiernn.inference._loading import load
     from hiernn.inference._onnx.export import export_onnx
     from hiernn.inference._output import write_predictions
-    from hiernn.inference._predictor import DEPTHS, Predictor
+    from hiernn.inference._predictor import Predictor, load
     from hiernn.inference._reasons.story import Node, Story, story_of
     from hiernn.inference._reasons.wording import Reason
+    from hiernn.inference._records import DEPTHS
     from hiernn.inference._server import build_app
     from hiernn.inference._stream import Stream
     from hiernn.inference._trained import TrainedModel, load_network
@@ -40,12 +40,12 @@ __getattr__ = lazy_exports(
         "_importance.measure": ["importance_of"],
         "_importance.table": ["Importance", "read_importance", "write_importance"],
         "_labelled": ["held_out"],
-        "_loading": ["load"],
         "_onnx.export": ["export_onnx"],
         "_output": ["write_predictions"],
-        "_predictor": ["DEPTHS", "Predictor"],
+        "_predictor": ["Predictor", "load"],
         "_reasons.story": ["Node", "Story", "story_of"],
         "_reasons.wording": ["Reason"],
+        "_records": ["DEPTHS"],
         "_server": ["build_app"],
         "_stream": ["Stream"],
         "_trained": ["TrainedModel", "load_network"],

@@ -1,24 +1,19 @@
 """Results as a DataFrame that merges back: its keys have the input's own names and types."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn._plugins import import_extra
-from hiernn.data import KEY_FORMAT, LevelKey, Schema, as_table, is_paths, is_table
+from hiernn.data import KEY_FORMAT, LevelKey, as_table, is_paths, is_table
+from hiernn.inference._model import Model, Query
 
 
-def as_data_frame(
-    tables: Iterable[pa.Table], schema: Schema, reading: Mapping[str, Any], sources: list[Any]
-) -> Any:
-    """It is polars' if the first source is, and otherwise pandas'.
-
-    Args:
-        tables: as a Parquet file of predictions has them.
-        sources: the records, and then any label table.
-    """
+def as_data_frame(tables: Iterable[pa.Table], model: Model, query: Query) -> Any:
+    """From tables as a Parquet file has them. It is polars' if the source is, and else pandas'."""
+    schema, reading, sources = model.schema, model.reading, [query.source, query.changes["labels"]]
     table = pa.concat_tables(tables, promote_options="permissive")
     keys = [LevelKey.parse(entry).column for entry in schema.table.levels]
     outermost = keys[0] if keys else reading.get("id")

@@ -1,32 +1,62 @@
-"""A trained model that predicts from raw records."""
+"""Predicting from raw records, whatever runs the network.
+
+What needs torch is imported where it is used, so that an ONNX export runs without it.
+"""
+
+# ruff: noqa: PLC0415
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pyarrow as pa
 
 from hiernn._validation import validated
-from hiernn.data import Choices, KeyedBatch, Outputs, Source, for_records
+from hiernn.data import Choices, Source
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference._frames import as_data_frame
-from hiernn.inference._importance.measure import importance_of
-from hiernn.inference._known_stream import KnownStream
-from hiernn.inference._labelled import Training
-from hiernn.inference._reasons.explain import reasons_for
-from hiernn.inference._reasons.subject import output_of
-from hiernn.inference._reasons.wording import Reason
-from hiernn.inference._records import RecordPredictor, Rows, embedding_columns
-from hiernn.inference._stream import Stream, refuse_reasons
-from hiernn.inference._trained import TrainedModel
-from hiernn.nn import HierarchicalRNN
-from hiernn.training import Checkpoint
+from hiernn.inference._model import Model, Query
+from hiernn.inference._records import (
+    DEPTHS,
+    check_has_labels,
+    embedding_table,
+    records_of,
+    table_of,
+)
+from hiernn.ragged import unwrapped
 
-DEPTHS = {"samples": 0, "groups": 1}
+if TYPE_CHECKING:
+    from hiernn.inference._ensemble.members import Runs
+    from hiernn.inference._stream import Stream
+    from hiernn.nn import HierarchicalRNN
 
 
-class Predictor(RecordPredictor):
+def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Predictor":
+    """The model in a checkpoint, or a run's best one. Loading runs no code that it names.
+
+    >>> import hiernn
+    >>> notes = [{"lines": ["fine day", "all well"], "mood": "up"}, {"lines": ["rain"], "mood": "down"}]
+    >>> settings = "data.inputs=lines data.target=mood data.val_fraction=0 model=small report=false"
+    >>> model = hiernn.load(hiernn.train(settings, data=notes))
+    >>> model.predict([{"lines": ["rain"]}])[0]["prediction"]
+    'down'
+
+    Args:
+        run: a checkpoint or a run's folder. A list of them, or a sweep's folder, gives an `Ensemble`.
+        trust_code: allow the checkpoint's `data.reader` and its own model classes, if it has any.
+        device: where the network runs: "cpu", "cuda", "cuda:N" or "mps".
+    """
+    from hiernn.inference._adapters import model_of
+    from hiernn.inference._ensemble.members import read_members
+
+    checkpoints = read_members(run)
+    return (Ensemble if len(checkpoints) > 1 else Predictor)(
+        model_of(checkpoints, trust_code, device)
+    )
+
+
+class Predictor:
     """What `hiernn.load` returns.
 
     Attributes:
@@ -34,52 +64,59 @@ class Predictor(RecordPredictor):
             several targets, it is a dict of such lists.
     """
 
-    _shares_pasts = True
-
-    def __init__(self, checkpoint: Checkpoint, trust_code: bool, device: str = "cpu") -> None:
-        self._model, self._training = (
-            TrainedModel(checkpoint, trust_code, device),
-            Training.of(checkpoint),
+    def __init__(self, model: Model) -> None:
+        self._model, self._schema = model, model.schema
+        self.labels: Any = unwrapped(
+            {name: one.labels for name, one in model.schema.targets.items()}
         )
-        schema = checkpoint.schema
-        schema = for_records(schema) if schema.is_plain_text else schema
-        super().__init__(str(checkpoint.path), schema, self._model.reading, trust_code)
 
     @property
-    def network(self) -> HierarchicalRNN:
+    def network(self) -> "HierarchicalRNN":
         """The trained network, on the `device` that it was loaded to, until you move it."""
-        return self._model.network
+        return self._model.trained("network").network
 
     @network.setter
-    def network(self, network: HierarchicalRNN) -> None:
-        self._model.network = network
+    def network(self, network: "HierarchicalRNN") -> None:
+        self._model.trained("network").network = network
 
-    def embed(
+    def predict(
         self,
         records: Source,
         *,
-        of: Literal["samples", "groups"] = "samples",
         labels: Source = None,
         events: Source = None,
         at: object = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        groups: Literal["all", "last"] = "all",
+        explain: int | None = None,
         as_frame: bool = False,
     ) -> Any:
-        """A (samples, features) array; or for "groups", a (groups, features) array for each sample.
+        """For each sample in order: its `id`, its `prediction`, and the `probabilities` by label.
 
-        `HierarchicalRNN.embed` says what the vectors are, and `predict` what the arguments are.
+        With labels per group or item, the last two are lists, nested as the target was. A
+        question about the future has a record for each key and `cutoff`. With several targets,
+        they are dicts by target.
+
+        Args:
+            records: as in training, but with no target needed: a list of dicts, a DataFrame, an
+                Arrow table or a path.
+            labels: `data.labels`, if the model takes inputs or cutoffs from it.
+            events: `data.events`, if the model reads several tables: a list of `PATH:TIME_COLUMN`,
+                or a dict such as `{"visits:time": frame}`.
+            at: a time to answer at, or a list of times. By default it is just after the last event.
+            top_k: give only this many labels, the most probable first.
+            threshold: the least probability for a label to be in a predicted set; of two classes,
+                for the second to be predicted; of more, for the prediction not to be None.
+            groups: with "last", a record has only what is predicted for the sample's last group,
+                which in a forecast is what comes next. A sample with no group has None.
+            explain: add so many `reasons` to each prediction, as `Predictor.explain` does.
+            as_frame: give a DataFrame with a row per target instead. Its keys have the names and
+                the types that they have in `records`, so that it merges back.
         """
-        if of not in DEPTHS:
-            raise HiernnError(f"There are no embeddings of '{of}'. {suggest(of, DEPTHS)}")
-        sources = {"labels": labels, "events": events}
-        batches = self._batches(records, sources, at, of_groups=of == "groups")
-        if as_frame:
-            tables = (self._embedding_table(keyed, DEPTHS[of]) for keyed in batches)
-            return as_data_frame(tables, self._schema, self._reading, [records, labels])
-        parts: list[np.ndarray] = []
-        for keyed in batches:
-            vectors = self._embeddings(keyed, DEPTHS[of])
-            parts += np.split(vectors, keyed.arrays.offsets[0][1:-1]) if DEPTHS[of] else [vectors]
-        return parts if DEPTHS[of] else np.concatenate(parts)
+        given = {"top_k": top_k, "threshold": threshold, "groups": groups, "explain": explain}
+        query = Query(records, {"labels": labels, "events": events}, at)
+        return self._predict(query, validated(Choices, given), as_frame=as_frame)
 
     def explain(
         self,
@@ -105,8 +142,44 @@ class Predictor(RecordPredictor):
         """
         given = {"explain": count, "explain_label": None if label is None else str(label)}
         choices = validated(Choices, given | {"top_k": top_k, "groups": groups})
-        batches = self._batches(records, {"labels": labels, "events": events}, at)
-        return [record for keyed in batches for record in self._records(keyed, choices)]
+        return self._predict(Query(records, {"labels": labels, "events": events}, at), choices)
+
+    def _predict(self, query: Query, choices: Choices, *, as_frame: bool = False) -> Any:
+        check_has_labels(model := self._model)
+        batches = model.batches(query)
+        if as_frame:
+            return as_data_frame(
+                (table_of(model, batch, choices) for batch in batches), model, query
+            )
+        return [record for batch in batches for record in records_of(model, batch, choices)]
+
+    def embed(
+        self,
+        records: Source,
+        *,
+        of: Literal["samples", "groups"] = "samples",
+        labels: Source = None,
+        events: Source = None,
+        at: object = None,
+        as_frame: bool = False,
+    ) -> Any:
+        """A (samples, features) array; or for "groups", a (groups, features) array for each sample.
+
+        `HierarchicalRNN.embed` says what the vectors are, and `predict` what the arguments are.
+        """
+        if of not in DEPTHS:
+            raise HiernnError(f"There are no embeddings of '{of}'. {suggest(of, DEPTHS)}")
+        model, depth = self._model, DEPTHS[of]
+        query = Query(records, {"labels": labels, "events": events}, at, of_groups=depth > 0)
+        batches = model.batches(query)
+        if as_frame:
+            tables = (embedding_table(model, batch, depth) for batch in batches)
+            return as_data_frame(tables, model, query)
+        parts: list[np.ndarray] = []
+        for batch in batches:
+            vectors = model.embed(batch, depth)
+            parts += np.split(vectors, batch.arrays.offsets[0][1:-1]) if depth else [vectors]
+        return parts if depth else np.concatenate(parts)
 
     def importance(
         self,
@@ -126,14 +199,19 @@ class Predictor(RecordPredictor):
                 several targets it names one, as in "spend/mae".
             samples: about how many to draw. By default it is as many as a few seconds allow.
         """
-        self._check_has_labels()
+        model = self._model.trained("importance")
+        from hiernn.inference._importance.measure import importance_of
+        from hiernn.inference._labelled import Training
+
+        check_has_labels(self._model)
         if samples is not None and (not isinstance(samples, int) or samples < 1):
             raise HiernnError(f"samples is a whole number above zero, not {samples!r}.")
         sources = {"labels": labels, "events": events}
-        name, split = self._training.labelled(records, sources, trust_code=self._trusts_code)
-        wanted = re.sub("^(train|val|test)/", "", metric or self._training.monitor)
+        training = getattr(self._model, "training", None) or Training.of(model.checkpoint)
+        name, split = training.labelled(records, sources, trust_code=self._model.trust_code)
+        wanted = re.sub("^(train|val|test)/", "", metric or training.monitor)
         rows = importance_of(
-            self._model, split, wanted, name, most_samples=samples, insists=metric is not None
+            model, split, wanted, name, most_samples=samples, insists=metric is not None
         )
         if not rows:
             raise HiernnError("Importance needs labelled samples, and these have no labels.")
@@ -145,7 +223,7 @@ class Predictor(RecordPredictor):
         *,
         state: Mapping[str, object] | None = None,
         explain: int | None = None,
-    ) -> Stream:
+    ) -> "Stream":
         """Follow one sample as its groups arrive. Streams run on the CPU, on a copy of `network`.
 
         Args:
@@ -153,26 +231,36 @@ class Predictor(RecordPredictor):
             state: an earlier stream's `state_dict()`, to go on from.
             explain: it is refused, since a stream keeps none of the groups that reasons point to.
         """
-        self._check_has_labels()
+        model = self._model.trained("stream")
+        from hiernn.inference._known_stream import KnownStream
+        from hiernn.inference._stream import Stream, refuse_reasons
+
+        check_has_labels(self._model)
         refuse_reasons(explain)
-        stream = (KnownStream if self._schema.known else Stream)(self, sample or {})
+        stream = (KnownStream if model.schema.known else Stream)(
+            SimpleNamespace(_model=model), sample or {}
+        )
         if state is not None:
             stream.load_state_dict(state)
         return stream
 
-    def _outputs(self, keyed: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
-        return self._model.outputs_by_target(keyed.arrays, top_k, rows)
+    def _check_has_labels(self) -> None:
+        check_has_labels(self._model)
 
-    def _embeddings(self, keyed: KeyedBatch, depth: int) -> np.ndarray:
-        return self._model.embeddings(keyed.arrays, depth)
+    def _batches(self, source: Source, changes: Any, at: object = None, **flags: bool) -> Query:
+        return Query(source, changes, at, **flags)
 
-    def _embedding_table(self, keyed: KeyedBatch, depth: int) -> pa.Table:
-        return pa.table(keyed.keys_at(depth) | embedding_columns(self._embeddings(keyed, depth)))
 
-    def _reasons(
-        self, keyed: KeyedBatch, choices: Choices, rows: np.ndarray | None, target: str
-    ) -> list[list[Reason]]:
-        assert choices.explain
-        model, samples = self._model.view(target), keyed.excerpt().view(target)
-        output = output_of(choices.explain_label, model.schema)
-        return list(reasons_for(model, samples, choices.explain, output, rows))
+class Ensemble(Predictor):
+    """What `hiernn.load` returns for several runs, or for a sweep's folder.
+
+    It predicts the mean of its members' probabilities or numbers. An embedding is theirs, end to end.
+
+    Attributes:
+        members: a `Predictor` for each run.
+        labels: the classes that any member has.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.members = [Predictor(member) for member in model.members]

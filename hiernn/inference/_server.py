@@ -13,6 +13,7 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 
 from hiernn.errors import HiernnError
 from hiernn.inference._predictor import Predictor
+from hiernn.inference._records import check_has_labels
 
 # Elsewhere a source may be a path. Here it is only ever rows, so no request can name a file.
 _Rows = Annotated[list[dict[str, Any]], Field(min_length=1)]
@@ -45,6 +46,7 @@ class Refusal(BaseModel):
 
 
 def build_app(predictor: Predictor, most_bytes: int) -> FastAPI:
+    check_has_labels(predictor._model)
     # The pages of interactive docs are left out, because they load scripts from another host.
     app = FastAPI(title="hiernn", description=_about(predictor), docs_url=None, redoc_url=None)
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=most_bytes)
@@ -78,8 +80,9 @@ def _json(content: object, status: int = 200) -> Response:
 
 
 def _about(predictor: Predictor) -> str:
-    schema = predictor._schema
+    schema = predictor._model.schema
     inputs = [f"- `{field.name}`: {field.describe()}" for field in schema.fields if field.columns]
     keys = ", ".join(f"`{level}`" for level in schema.table.levels)
     rows = f" Each record is one row of a table, with the keys {keys}." if keys else ""
-    return "\n".join([f"Predicts `{schema.target.name}`.{rows} The inputs are:", "", *inputs])
+    targets = ", ".join(f"`{target.name}`" for target in schema.targets.values())
+    return "\n".join([f"Predicts {targets}.{rows} The inputs are:", "", *inputs])

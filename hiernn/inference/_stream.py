@@ -17,7 +17,8 @@ from hiernn.data import (
     plain,
 )
 from hiernn.errors import HiernnError
-from hiernn.inference._records import finite, side_by_side
+from hiernn.inference._model import finite
+from hiernn.inference._records import side_by_side
 from hiernn.inference._trained import TrainedModel
 from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.ragged import Past, Plan, plan_levels

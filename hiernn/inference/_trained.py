@@ -22,7 +22,7 @@ from hiernn.data import (
     as_batch,
 )
 from hiernn.errors import HiernnError
-from hiernn.inference._records import finite, reading_keys
+from hiernn.inference._model import finite, reading_keys
 from hiernn.ragged import Batch
 from hiernn.training import (
     Checkpoint,

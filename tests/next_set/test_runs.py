@@ -12,7 +12,7 @@ from sklearn import metrics
 import hiernn
 from hiernn.data._targets import next_set as target_module
 from hiernn.errors import HiernnError
-from hiernn.inference._onnx import next_set as onnx_module
+from hiernn.inference._onnx import heads as onnx_module
 from hiernn.training import _averaging
 from hiernn.training._tasks import next_set as task_module
 from hiernn.workflows import export, predict

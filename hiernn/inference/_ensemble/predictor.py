@@ -10,8 +10,9 @@ from hiernn.data import KeyedBatch, Outputs, Source
 from hiernn.errors import HiernnError
 from hiernn.inference._ensemble.committee import Committee, Shares
 from hiernn.inference._ensemble.shares import Supply
+from hiernn.inference._model import Rows
 from hiernn.inference._predictor import Predictor
-from hiernn.inference._records import RecordPredictor, Rows
+from hiernn.inference._records import RecordPredictor
 from hiernn.nn import HierarchicalRNN
 from hiernn.training import Checkpoint
 

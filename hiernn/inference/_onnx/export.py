@@ -3,26 +3,68 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiernn._files import replacing
-from hiernn.data import NumberLoss, Target
+from hiernn.data import Target
 from hiernn.errors import HiernnError, abridge
+from hiernn.inference._model import reading_keys
 from hiernn.inference._onnx.forward import forward
 from hiernn.inference._onnx.graph import Graph, Value, onnx
-from hiernn.inference._onnx.next_set import add_ranking
+from hiernn.inference._onnx.heads import top_classes
 from hiernn.inference._onnx.runtime import METADATA, output_name
-from hiernn.inference._records import reading_keys
-from hiernn.inference._trained import load_network, tasks_of
+from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
-from hiernn.nn import SetHead
-from hiernn.training import Checkpoint, Task, TaskSettings
+from hiernn.nn import Head, SetHead
+from hiernn.training import Checkpoint, Task
 
 
-def _in_units(graph: Graph, logits: Value, target: Target, task: TaskSettings) -> Value:
-    wide = graph.op("Cast", logits, to=onnx.TensorProto.DOUBLE)
-    return LINKS[task.loss_for(target)](graph, wide, target)
+class _Output(NamedTuple):
+    value: Value
+    dtype: type
+    row_shape: tuple[int | str, ...]
+
+
+def _target(task: Any) -> Any:
+    return task.target if hasattr(task, "target") else task._schema.target
+
+
+def _of_class(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
+    chances = graph.op("Softmax", _calibrated(graph, logits, task))
+    outputs = {"outputs": _Output(chances, np.float32, (_target(task).outputs,))}
+    # Calibration takes class weights out of the probabilities. A second output says what they choose.
+    if task.calibration and task.weights is not None:
+        chosen = graph.op("ArgMax", graph.op("Mul", chances, task.weights), axis=1, keepdims=0)
+        outputs["chosen"] = _Output(chosen, np.int64, ())
+    return outputs
+
+
+def _of_set(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
+    op, shape = graph.op, (_target(task).outputs,)
+    chances = op("Sigmoid", _calibrated(graph, logits, task))
+    outputs = {"outputs": _Output(chances, np.float32, shape)}
+    if task.calibration and task.weights is not None:
+        chosen = op("GreaterOrEqual", op("Mul", chances, task.weights), op("Sub", 1.0, chances))
+        outputs["chosen"] = _Output(chosen, np.bool_, shape)
+    return outputs
+
+
+def _of_next_set(graph: Graph, queries: Value, task: Task, head: Head) -> dict[str, _Output]:
+    assert isinstance(head.output, SetHead)
+    chances, classes = top_classes(graph, head.output, queries)
+    return {
+        "outputs": _Output(chances, np.float32, ("k",)),
+        "classes": _Output(classes, np.int64, ("k",)),
+    }
+
+
+def _of_number(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
+    op, target = graph.op, _target(task)
+    loss = (getattr(task, "settings", None) or task._settings).loss_for(target)
+    logits = op("Cast", _calibrated(graph, logits, task), to=onnx.TensorProto.DOUBLE)
+    return {"outputs": _Output(LINKS[loss](graph, logits, target), np.float64, (target.outputs,))}
 
 
 def _unstandardised(graph: Graph, logits: Value, target: Target) -> Value:
@@ -38,50 +80,48 @@ def _multiple_of_mean(graph: Graph, logits: Value, target: Target) -> Value:
 
 
 # For each loss of regression: what turns its logits into the user's units.
-LINKS: dict[NumberLoss, Callable[[Graph, Value, Target], Value]] = {
+LINKS = {
     "squared": _unstandardised,
     "clipped": _clipped,
     "poisson": _multiple_of_mean,
     "tweedie": _multiple_of_mean,
 }
 
-# For each kind of target but the next set: what turns its logits into outputs, and their type.
-OUTPUTS: dict[str, tuple[Callable[[Graph, Value, Target, TaskSettings], Value], type]] = {
-    "class": (lambda graph, logits, *_: graph.op("Softmax", logits), np.float32),
-    "set": (lambda graph, logits, *_: graph.op("Sigmoid", logits), np.float32),
-    "number": (_in_units, np.float64),
+
+def _calibrated(graph: Graph, logits: Value, task: Task) -> Value:
+    if not task.calibration:
+        return logits
+    shifts = np.array(task.calibration.shifts, np.float32)
+    return graph.op("Add", graph.op("Mul", logits, np.float32(task.calibration.scale)), shifts)
+
+
+# For each kind of target that can be exported: the graph's outputs, from its logits.
+OUTPUTS: dict[str, Callable[[Graph, Value, Task, Head], dict[str, _Output]]] = {
+    "class": _of_class,
+    "set": _of_set,
+    "next_set": _of_next_set,
+    "number": _of_number,
 }
-
-
-def _weighed_class(graph: Graph, probabilities: Value, weights: np.ndarray, name: str) -> None:
-    chosen = graph.op("ArgMax", graph.op("Mul", probabilities, weights), axis=1, keepdims=0)
-    graph.output(name, chosen, np.int64)
-
-
-def _weighed_members(graph: Graph, probabilities: Value, weights: np.ndarray, name: str) -> None:
-    against = graph.op("Sub", np.float32(1), probabilities)
-    chosen = graph.op("GreaterOrEqual", graph.op("Mul", probabilities, weights), against)
-    graph.output(name, chosen, np.bool_, len(weights))
-
-
-# Calibration takes class weights out of the probabilities. A second output says what they choose.
-CHOICES = {"class": _weighed_class, "set": _weighed_members}
 
 
 def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     # Reading the settings runs no code, and a model that names any is refused next.
     schema, settings = checkpoint.schema, checkpoint.model_settings(trust_code=True)
-    obstacles = ["task=next_token"] * schema.predicts_next + ["model.head.crf"] * settings.head.crf
-    obstacles += ["task=pretrain"] * schema.is_pretraining + settings.plugins
-    if obstacles:
+    unexportable = {
+        "task=next_token": schema.predicts_next,
+        "model.head.crf": settings.head.crf,
+        "task=pretrain": schema.is_pretraining,
+    }
+    if obstacles := [key for key, is_used in unexportable.items() if is_used] + settings.plugins:
         raise HiernnError(f"The ONNX export cannot express {abridge(obstacles)}.")
-    graph, network, tasks = Graph(), load_network(checkpoint), tasks_of(checkpoint)
-    for name, logits in forward(graph, network).items():
-        name *= len(schema.targets) > 1
-        if isinstance(head := network._views()[name].head, SetHead):
-            add_ranking(graph, head, logits, name)
-        else:
-            _add_outputs(graph, logits, tasks[name], name)
+    graph, trained = Graph(), TrainedModel(checkpoint, trust_code=False)
+    for name, logits in forward(graph, trained.network).items():
+        task = trained.tasks.get(name) or trained.tasks[""]
+        outputs = OUTPUTS[schema.targets[name].kind](
+            graph, logits, task, trained.network.heads[name]
+        )
+        for kind, (value, dtype, row_shape) in outputs.items():
+            graph.output(output_name(kind, name, schema), value, dtype, *row_shape)
     model = graph.model()
     own = {
         "format_version": FORMAT_VERSION,
@@ -92,15 +132,3 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     onnx.checker.check_model(model)
     with replacing(path) as file:
         file.write(model.SerializeToString())
-
-
-def _add_outputs(graph: Graph, logits: Value, task: Task, name: str) -> None:
-    target = task._schema.target
-    decode, dtype = OUTPUTS[target.kind]
-    if calibration := task.calibration:
-        shifts = np.array(calibration.shifts, np.float32)
-        logits = graph.op("Add", graph.op("Mul", logits, np.float32(calibration.scale)), shifts)
-    outputs = decode(graph, logits, target, task._settings)
-    graph.output(output_name("outputs", name), outputs, dtype, target.outputs)
-    if calibration and task.weights is not None:
-        CHOICES[target.kind](graph, outputs, task.weights.numpy(), output_name("chosen", name))

@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from hiernn.errors import HiernnError
 from hiernn.inference._onnx.graph import Graph, Grid, Value
-from hiernn.inference._onnx.next_set import queries
+from hiernn.inference._onnx.heads import blend, queries
 from hiernn.inference._onnx.runtime import input_names, offsets_name
-from hiernn.inference._onnx.summary_nets import blend
 from hiernn.nn import (
     Bridge,
     Encoder,

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from hiernn._files import as_path
 from hiernn._plugins import import_extra
 from hiernn.data import Arrays, KeyedBatch, Outputs, Schema
 from hiernn.errors import HiernnError
-from hiernn.inference._records import RecordPredictor, Rows, finite
+from hiernn.inference._model import Model, Rows, finite
+from hiernn.inference._predictor import Predictor
 from hiernn.migrations import upgrade_export
 from hiernn.ragged import SUMMARIES, FieldSpec
 
@@ -24,8 +26,8 @@ def offsets_name(depth: int) -> str:
     return f"offsets/{depth}"
 
 
-def output_name(kind: str, target: str) -> str:
-    return f"{kind}/{target}" if target else kind
+def output_name(kind: str, target: str, schema: Schema) -> str:
+    return f"{kind}/{target}" if len(schema.targets) > 1 else kind
 
 
 def input_names(spec: FieldSpec) -> list[str]:
@@ -40,8 +42,8 @@ def input_names(spec: FieldSpec) -> list[str]:
     return [f"{part}/{spec.name}" for part in parts[spec.kind]]
 
 
-class OnnxPredictor(RecordPredictor):
-    """What `hiernn.load_onnx` returns. `predict` and `labels` are those of `Predictor`."""
+class _OnnxModel(Model):
+    is_single_pass = False
 
     def __init__(self, path: Path, trust_code: bool) -> None:
         runtime = import_extra("onnxruntime", "onnx")
@@ -65,26 +67,25 @@ class OnnxPredictor(RecordPredictor):
         except (LookupError, TypeError, ValueError):
             raise HiernnError(f"{path} is damaged, or was not written by hiernn export.") from None
 
-    def _outputs(self, keyed: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
-        arrays = keyed.arrays
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        arrays, schema = batch.arrays, self.schema
         inputs = {offsets_name(depth): offsets for depth, offsets in enumerate(arrays.offsets)}
-        for spec in self._schema.field_specs:
+        for spec in schema.field_specs:
             values = arrays.fields[spec.name]
             inputs |= zip(
                 input_names(spec), values if isinstance(values, tuple) else [values], strict=True
             )
-        if self._schema.summaries:
+        if schema.summaries:
             inputs[SUMMARIES_INPUT] = np.asarray(arrays.fields[SUMMARIES])
-        if ranked := self._schema.next_set:
-            name = ranked.name * self._schema.has_several_targets
+        if ranked := schema.next_set:
             top_k = top_k or ranked.usual_top_k
-            inputs |= _ranking_inputs(arrays, top_k or ranked.outputs, rows[name])
+            inputs |= _ranking_inputs(arrays, top_k or ranked.outputs, rows[ranked.name])
         names = [output.name for output in self._session.get_outputs()]
         results, found = dict(zip(names, self._session.run(None, inputs), strict=True)), {}
         for target, own in rows.items():
-            values = results[output_name("outputs", target)]
-            if (classes := results.get(output_name("classes", target))) is None:
-                outputs = Outputs(values, results.get(output_name("chosen", target)))
+            values = results[output_name("outputs", target, schema)]
+            if (classes := results.get(output_name("classes", target, schema))) is None:
+                outputs = Outputs(values, results.get(output_name("chosen", target, schema)))
                 outputs = outputs if own is None else outputs.of_targets(own)
             elif top_k:
                 outputs = Outputs(values, classes=classes)
@@ -92,6 +93,15 @@ class OnnxPredictor(RecordPredictor):
                 outputs = Outputs(np.take_along_axis(values, classes.argsort(1), 1))
             found[target] = finite(outputs, arrays)
         return found
+
+    def embed(self, batch: KeyedBatch, depth: int) -> NoReturn:
+        self.trained("embed")
+
+    def trained(self, feature: str) -> NoReturn:
+        raise HiernnError(
+            f"{feature} is not available for an ONNX export. Use hiernn.load on the run that it "
+            "came from."
+        )
 
 
 def _ranking_inputs(arrays: Arrays, top_k: int, rows: np.ndarray | None) -> dict[str, np.ndarray]:
@@ -102,10 +112,14 @@ def _ranking_inputs(arrays: Arrays, top_k: int, rows: np.ndarray | None) -> dict
     return dict(zip(RANKING_INPUTS, given, strict=True))
 
 
+class OnnxPredictor(Predictor):
+    """What `hiernn.load_onnx` returns. It has `predict` and `labels`; the rest needs the run itself."""
+
+
 def load_onnx(path: str | os.PathLike[str], *, trust_code: bool = False) -> OnnxPredictor:
     """The model in a file from `hiernn export`, on ONNX Runtime. Using it never imports torch.
 
     Args:
         trust_code: let `predict` run the model's `data.reader`, if it has one, on files.
     """
-    return OnnxPredictor(as_path(path), trust_code)
+    return OnnxPredictor(_OnnxModel(as_path(path), trust_code))

@@ -1,0 +1,146 @@
+"""A model that answers batches: a checkpoint's network, an ensemble, or an ONNX export."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from hiernn._plugins import check_reader
+from hiernn._validation import validated
+from hiernn.data import (
+    DEMO_FIELDS,
+    Arrays,
+    DataSettings,
+    KeyedBatch,
+    Outputs,
+    ReadingSettings,
+    Schema,
+    Source,
+    as_texts,
+    for_records,
+    is_paths,
+    keyed_batches,
+)
+from hiernn.errors import HiernnError
+
+if TYPE_CHECKING:
+    from hiernn.inference._trained import TrainedModel
+
+# For each target that is wanted: its places in a batch, or None for all of them.
+Rows = Mapping[str, np.ndarray | None]
+
+_as_source = TypeAdapter(Source).validate_python
+
+
+class Query(NamedTuple):
+    """The samples that a model is asked about.
+
+    Attributes:
+        changes: `data.*` keys to read them by, such as `labels` and `events`.
+        at: the times to answer at.
+        of_groups: something is wanted of each group, so each sample needs groups of its own.
+        is_quiet: what is odd about the source goes unlogged.
+    """
+
+    source: Source
+    changes: Mapping[str, object] = {}
+    at: object = None
+    of_groups: bool = False
+    is_quiet: bool = False
+
+
+class Model(ABC):
+    """What a `Predictor` asks. This module imports no torch, so that an export can run without it.
+
+    Args:
+        name: what errors call the model.
+        reading: its `reading_keys`.
+    """
+
+    is_single_pass: ClassVar[bool] = True  # It can answer at all of a history's cutoffs at once.
+
+    def __init__(
+        self, name: str, schema: Schema, reading: Mapping[str, object], trust_code: bool
+    ) -> None:
+        self.name, self.reading, self.trust_code = name, dict(reading), trust_code
+        self.schema = for_records(schema) if schema.is_plain_text else schema
+        self._settings: dict[bool, DataSettings] = {}  # with a label table, and without
+
+    @abstractmethod
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        """Each target's outputs at its `rows`. They may leave out all but the `top_k` classes."""
+
+    @abstractmethod
+    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
+        """A vector for each node at `depth`."""
+
+    @abstractmethod
+    def trained(self, feature: str) -> "TrainedModel":
+        """The one torch network that a `feature` such as "explain" needs, or else an error."""
+
+    def batches(self, query: Query) -> Iterator[KeyedBatch]:
+        times = as_texts(query.at)
+        settings = self._settings_for(query, has_times=bool(times))
+        if is_paths(settings.test) and "reader" not in query.changes:
+            check_reader(self.name, settings.reader, self.trust_code)
+        return keyed_batches(
+            settings.test,
+            settings,
+            self.schema,
+            times,
+            may_share=self.is_single_pass and not query.of_groups,
+            is_quiet=query.is_quiet,
+        )
+
+    def _settings_for(self, query: Query, *, has_times: bool) -> DataSettings:
+        """The keys are validated once. A query that changes none of them only brings its sources."""
+        values = {**self.reading, **query.changes, "test": query.source}
+        has_labels = values["labels"] is not None
+        if has_times and not self.schema.cutoffs:
+            raise HiernnError(
+                "at is for a model that was trained with future.target or data.cutoff."
+            )
+        if has_times and has_labels:
+            raise HiernnError("Both at and data.labels give cutoffs. Leave out one of them.")
+        if not has_labels:
+            if (cutoff := values.get("cutoff")) and not has_times:
+                other_way = "; or give at" if self.schema.cutoffs else ""
+                raise HiernnError(
+                    "This model predicts as of a time, so give data.labels, with the column "
+                    f"'{cutoff}'{other_way}."
+                )
+            values |= {"labels_key": None, "cutoff": None}
+        if not set(query.changes) <= {"labels", "events"}:
+            return validated(DataSettings, values, "data")
+        if has_labels not in self._settings:
+            stand_ins = {
+                "test": "input",
+                "labels": "labels" if has_labels else None,
+                "events": None,
+            }
+            self._settings[has_labels] = validated(DataSettings, values | stand_ins, "data")
+        sources = {key: _as_source(values[key]) for key in ("test", "labels", "events")}
+        if isinstance(sources["events"], list | dict):
+            sources["events"] = sources["events"] or None
+        return self._settings[has_labels].model_copy(update=sources)
+
+
+def reading_keys(data: Mapping[str, object], schema: Schema) -> dict[str, object]:
+    """Of a run's `data.*` keys, those that say how to read new samples."""
+    values = {key: data[key] for key in ReadingSettings.model_fields if key in data}
+    if data.get("train") is None:
+        values |= {**DEMO_FIELDS, "id": None}
+    if schema.is_plain_text:
+        values = {"inputs": schema.fields[0].name, "encoding": values.get("encoding")}
+    if schema.table.lookups:
+        values["join"] = []
+    of_training = dict.fromkeys(["target", "split_by", "split_as", "labels", "events"])
+    return values | of_training | {"depths": []}
+
+
+def finite(outputs: Outputs, arrays: Arrays) -> Outputs:
+    if not np.isfinite(outputs.values).all():
+        raise HiernnError(f"The model's output is not finite for one of the samples {arrays.ids}.")
+    return outputs

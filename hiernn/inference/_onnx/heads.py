@@ -1,0 +1,108 @@
+"""A `SetHead` and `SummaryNets` as ONNX operators."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from hiernn.inference._onnx.graph import Graph, Grid, Value
+from hiernn.inference._onnx.runtime import RANKING_INPUTS, SUMMARIES_INPUT, input_names
+from hiernn.nn import BLOCK_CLASSES, SetHead, SummaryNets
+from hiernn.ragged import REPEAT_FEATURES, FieldSpec
+
+
+def queries(graph: Graph, head: SetHead, context: Value) -> Value:
+    return graph.linear(
+        context if head.reads_context else graph.op("Mul", context, 0.0), head.query
+    )
+
+
+def top_classes(graph: Graph, head: SetHead, every_query: Value) -> tuple[Value, Value]:
+    """The best probabilities, and their classes."""
+    op, (targets, top_k, pairs, features) = graph.op, RANKING_INPUTS
+    asked = op("Gather", every_query, graph.input(targets, np.int64))
+    graph.input(top_k, np.int64)
+    graph.input(pairs, np.int64, 2)
+    graph.input(features, np.float32, REPEAT_FEATURES)
+
+    blocks = torch.arange(len(head.prior)).split(BLOCK_CLASSES)
+    taste = graph.cut(asked, 0, head.taste_size, axis=1)
+    repeated = op("Gather", pairs, 1, axis=1)
+    repeats = _repeat_logits(graph, head, asked, pairs, features) if head.reads_history else None
+    best: list[Value] = []
+    classes: list[Value] = []
+    for block in blocks:
+        first, (vectors, constants) = int(block[0]), head.of_new(block)
+        logits = op("Gemm", taste, vectors, constants, transB=1)
+        if repeats:
+            is_within = op("Equal", op("Div", repeated, BLOCK_CLASSES), first // BLOCK_CLASSES)
+            cells = op("Sub", op("Compress", pairs, is_within, axis=0), [0, first])
+            logits = op("ScatterND", logits, cells, op("Compress", repeats, is_within, axis=0))
+        values, places = graph.top(logits, top_k)
+        best.append(values)
+        classes.append(op("Add", places, first))
+    values, winners = graph.top(graph.join(best), top_k)
+    return op("Sigmoid", values), op("GatherElements", graph.join(classes), winners, axis=1)
+
+
+def _repeat_logits(
+    graph: Graph, head: SetHead, asked: Value, pairs: Value, features: Value
+) -> Value:
+    op, everything = graph.op, torch.arange(len(head.prior))
+    targets, classes = (op("Gather", pairs, column, axis=1) for column in range(2))
+    own = op("Gather", asked, targets)
+    taste, gate = (
+        graph.cut(own, 0, head.vector_size, axis=1),
+        graph.cut(own, head.taste_size, axis=1),
+    )
+    vectors, traits = (op("Gather", table, classes) for table in head.of_repeats(everything))
+    liking = op("ReduceSum", op("Mul", taste, vectors), [1])
+    hidden = op("Add", graph.linear(graph.join([features, traits, liking]), head.repeat_in), gate)
+    logits = op("Squeeze", graph.linear(op("Relu", hidden), head.repeat_out), [1])
+    logits = op("Add", logits, op("Gather", features, -1, axis=1))
+    return op("Add", logits, op("Gather", own, head.taste_size - 1, axis=1))
+
+
+def blend(graph: Graph, grids: Sequence[Grid], nets: SummaryNets, rnn_logits: Value) -> Value:
+    op, columns = graph.op, _columns(graph, grids[0], nets)
+    bends = np.array(nets.bends, np.float32)[:, None]
+    pieces = op("Clip", op("Sub", op("Unsqueeze", columns, [1]), bends), -0.5, 0.5)
+    bent = op("ReduceSum", op("Mul", pieces, nets.curves), [1], keepdims=0)
+    inputs = op("Mul", op("Add", columns, bent), nets.gates)
+    hidden = op("Reshape", graph.linear(inputs, nets.first), [-1, *nets.second.shape[:2]])
+    hidden = op("MatMul", _gelu(graph, op("Transpose", hidden, perm=[1, 0, 2])), nets.second)
+    members = op("Add", op("MatMul", _gelu(graph, hidden), nets.last_weights), nets.bias)
+
+    terms = [
+        op("ReduceMean", members, axes=[0], keepdims=0),
+        op("MatMul", inputs, nets.direct_weights),
+    ]
+    if nets.tokens:
+        terms.append(op("MatMul", graph.cut(columns, nets.first_effect, axis=1), nets.spread))
+    if nets.anchor_weights.any():
+        terms.append(op("MatMul", graph.cut(columns, 0, nets.statistics, 1), nets.anchor_weights))
+    logits = op("Sum", *terms)
+    for grid in grids[1 : nets.target_depth]:
+        logits = grid.spread(logits)
+    return op("Add", op("Mul", logits, 1 - nets.rnn_share), op("Mul", rnn_logits, nets.rnn_share))
+
+
+def _columns(graph: Graph, outer: Grid, nets: SummaryNets) -> Value:
+    def by_row(spec: FieldSpec, values: Value) -> Value:
+        return outer.spread(values) if nets.target_depth and spec.depth == 0 else values
+
+    # The RNN reads these fields too, so they are inputs of the graph already.
+    vectors = [by_row(spec, input_names(spec)[0]) for spec in nets.vectors]
+    effects = [
+        by_row(spec, graph.op("Gather", table, input_names(spec)[0]))
+        for spec, table in zip(nets.tokens, nets.effects, strict=True)
+    ]
+    statistics = graph.input(SUMMARIES_INPUT, np.float32, nets.statistics)
+    if nets.takes_last:
+        statistics = outer.last(outer.pad(statistics))
+    return graph.join([statistics, *vectors, *effects])
+
+
+def _gelu(graph: Graph, value: Value) -> Value:
+    op = graph.op
+    return op("Mul", op("Mul", value, 0.5), op("Add", op("Erf", op("Mul", value, 0.5**0.5)), 1.0))
