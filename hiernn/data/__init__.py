@@ -17,6 +17,7 @@ from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._demo import DEMO_FIELDS, write_demo
+from hiernn.data._drift import Surprises
 from hiernn.data._excerpts.choosing import excerpt_of, unit_sizes
 from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._excerpts.shuffles import Shuffle, shuffles_of
@@ -24,6 +25,8 @@ from hiernn.data._excerpts.transcript import Transcript
 from hiernn.data._inheritance import same_targets
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._migration import read_schema
+from hiernn.data._parse.clock import as_texts
+from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, list_files, locate
 from hiernn.data._read.arrays import read_idx
@@ -32,7 +35,6 @@ from hiernn.data._read.request import Request, find
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.fit import SummariesChoice, fit_summaries
-from hiernn.data._surprises import Surprises
 from hiernn.data._tables.event_sources import event_sources
 from hiernn.data._tables.keys import LevelKey
 from hiernn.data._tables.meds import meds_paths
@@ -40,8 +42,6 @@ from hiernn.data._targets import TARGETS, TargetKind
 from hiernn.data._targets.several import NextSet
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text import for_records, text_field
-from hiernn.data._values.instants import as_texts
-from hiernn.data._values.names import KEY_FORMAT
 
 if TYPE_CHECKING:
     from hiernn.data._batches.collate import collate
@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from hiernn.data._corpus import Corpus
     from hiernn.data._datamodule import DataModule
     from hiernn.data._loader import as_batch
+    from hiernn.data._parse.format import USUAL
     from hiernn.data._targets.next_set import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
 
@@ -62,6 +63,7 @@ __getattr__ = lazy_exports(
         "_corpus": ["Corpus"],
         "_datamodule": ["DataModule"],
         "_loader": ["as_batch"],
+        "_parse.format": ["USUAL"],
         "_targets.next_set": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
     },

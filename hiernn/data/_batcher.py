@@ -6,14 +6,14 @@ from functools import cached_property
 import numpy as np
 
 from hiernn.data._arrays import Arrays
+from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoded
-from hiernn.data._fields.vocabulary import NameField
+from hiernn.data._fields.category import NameField
 from hiernn.data._known import following, with_known
 from hiernn.data._samples import FIRST_SCORED, Parts, Samples, field_owner, part_column
 from hiernn.data._schema import Schema
 from hiernn.data._stored import Stored
 from hiernn.data._summaries.observe import observe
-from hiernn.data._surprises import Surprise
 from hiernn.data._targets.target import without_labels
 from hiernn.ragged import SIGHTINGS, UNSHIFTED_TARGET, Past, Paths, offsets_of, ranges
 

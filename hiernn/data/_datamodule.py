@@ -24,6 +24,7 @@ from hiernn.data._cutoffs.schedule import Schedule
 from hiernn.data._data_settings import DataSettings, is_paths
 from hiernn.data._dataset import Dataset
 from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
+from hiernn.data._drift import Surprises
 from hiernn.data._infer import Purpose
 from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
 from hiernn.data._loader import Batches, make_loader
@@ -34,7 +35,6 @@ from hiernn.data._schema import Schema
 from hiernn.data._store.cache import Write, get_store
 from hiernn.data._store.files import Store
 from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
-from hiernn.data._surprises import Surprises
 from hiernn.data._targets import TargetKind
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import Batch

@@ -6,6 +6,7 @@ import numpy as np
 
 from hiernn.data._blocks import CUTOFF_ROWS, SAMPLE_ID, descendants, lengths_of, sum_within
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.names import Dictionary
 from hiernn.data._samples import (
     CUTOFFS,
     EVENT_TIMES,
@@ -21,7 +22,6 @@ from hiernn.data._samples import (
     part_column,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._values.dictionary import Dictionary
 from hiernn.ragged import folded, offsets_of
 
 _STORED_TYPES = {

@@ -1,25 +1,30 @@
 """From a survey to a schema. Every guess here is printed, and has a key that overrides it."""
 
-from itertools import islice
-from typing import NamedTuple, Self
+from typing import Self
 
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields import FIELDS
-from hiernn.data._fields.elapsed import Elapsed
-from hiernn.data._fields.field import Field, Kinds
+from hiernn.data._fields.category import Category, CategorySet, Measurement
+from hiernn.data._fields.field import Field, Owner
+from hiernn.data._fields.number import Number
+from hiernn.data._fields.time import Calendar, Elapsed, Time
+from hiernn.data._fields.tokens import Text
+from hiernn.data._guess import KindGuess, guess_kind
 from hiernn.data._inheritance import handed_on, inherited_fields
 from hiernn.data._limits import MOST_LEVELS
-from hiernn.data._owner import Owner
+from hiernn.data._parse.clock import Clock
+from hiernn.data._parse.text import TextFormat
 from hiernn.data._plain import Plain
 from hiernn.data._samples import target_owner
 from hiernn.data._schema import Schema
-from hiernn.data._survey import Survey
+from hiernn.data._survey import FieldSurvey, Survey
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
-from hiernn.data._values.instants import Clock
 from hiernn.errors import HiernnError
+
+_Kinds = dict[str, type[Field]]  # of each input
 
 
 class Purpose(Plain):
@@ -52,28 +57,26 @@ class Purpose(Plain):
         return {name: TARGETS[self.kind_of(name)] for name in settings.targets or [""]}
 
 
-class _Guessed(NamedTuple):
-    kind: type[Field]
-    doubt: str
-    keys: tuple[str, ...]  # Naming the column in one of these settles the doubt.
-
-
 def infer_schema(
     survey: Survey, purpose: Purpose, source: str, clock: Clock | None = None
 ) -> Schema:
     """`clock` is that of the events, if the samples are the cutoffs of histories."""
-    _tell_of_purpose(survey, purpose)
     for name, found in survey.fields.items():
-        if not found.evidence.present:
+        if not found.stats.present:
             raise HiernnError(
                 f"{source}: field '{name}' has no values. Check its name, and any key that it is joined on."
             )
     if purpose.earlier:
-        fields, leader = inherited_fields(purpose.earlier, survey, lambda: _inferred_fields(survey))
+        fields, leader = inherited_fields(
+            purpose.earlier,
+            survey,
+            lambda: _inferred_fields(survey, purpose),
+            lambda field, leader: _beside(field, leader, survey),
+        )
     else:
-        fields = _with_rows_kept(_inferred_fields(survey), survey)
+        fields = _with_rows_kept(_inferred_fields(survey, purpose), survey)
         leader = max(fields, key=lambda field: (field.depth, field.priority))
-        fields = [field if field is leader else field.beside(leader, survey) for field in fields]
+        fields = [field if field is leader else _beside(field, leader, survey) for field in fields]
     schema = Schema(
         fields=tuple(fields),
         leader=fields.index(leader),
@@ -81,7 +84,7 @@ def infer_schema(
         group_size=survey.settings.group_size,
         cells=dict(survey.cells),
     )
-    _check_levels(schema, survey, source)
+    _check_levels(schema, survey.settings, purpose, source)
     answered = [outcome.infer(survey) for outcome in purpose.outcomes]
     targets = [target for _, target in answered] or [
         kind.infer(name, survey, schema.fields, leader)
@@ -103,19 +106,6 @@ def infer_schema(
     for known in schema.known_inputs:
         known.check()
     return schema
-
-
-def _tell_of_purpose(survey: Survey, purpose: Purpose) -> None:
-    """What the targets and the model need of the inputs, before their kinds are guessed."""
-    settings, survey.tokenizer = survey.settings, purpose.tokenizer
-    for name, kind in purpose.kinds(settings).items():
-        survey.are_amounts |= kind.needs_amounts(name, settings)
-        if settings.target_shift and purpose.kind_of(name) == "set":
-            survey.catalogues.add(name)
-    for outcome in purpose.outcomes:
-        if outcome.target_kind == "set":
-            survey.catalogues.add(outcome.column)
-            survey.are_amounts[outcome.column] = False
 
 
 def _with_cutoffs(schema: Schema, cutoffs: Cutoffs, source: str) -> Schema:
@@ -141,58 +131,160 @@ def _check_label_rows(owners: list[Owner], survey: Survey) -> None:
             )
 
 
-def _inferred_fields(survey: Survey) -> list[Field]:
-    settings = survey.settings
-    declared = [(name, kind) for kind in FIELDS for name in kind.declared(settings)]
-    given = {name: kind for name, kind in declared if not kind.is_derived}
-    guesses = {name: _guessed(name, survey) for name in settings.inputs if name not in given}
-    kinds = {name: given.get(name) or guesses[name].kind for name in settings.inputs}
-    if _lacks_text(kinds, survey):
-        claims = [
-            (kind.claim_to_split(name, survey), name, kind) for name in guesses for kind in FIELDS
-        ]
-        claim, name, kind = max(claims, key=lambda entry: entry[0], default=(0, "", Field))
-        if claim:
-            doubt = "that is only because the model needs a column to split"
-            guesses[name], kinds[name] = _Guessed(kind, doubt, (kind.key,)), kind
-    for name, (kind, doubt, keys) in guesses.items():
-        if doubt:
-            choices = " or ".join(f"data.{key}" for key in keys)
-            survey.journal.warn(
-                f"'{name}' is read as {kind.key}, but {doubt}. To settle it, name it in {choices}."
-            )
-    derived = [(name, kind) for name, kind in declared if kind.is_derived]
-    for name, _ in derived:
+def _inferred_fields(survey: Survey, purpose: Purpose) -> list[Field]:
+    settings, kinds = survey.settings, _kinds(survey, purpose)
+    # A name and its value are one field, which stands in the place of the name.
+    names = [name for name in kinds if name not in settings.name_value[1:]]
+    fields = [_field(name, kinds, survey, purpose) for name in names]
+    for name in settings.calendar:
         if name in settings.targets and not settings.target_shift:
             raise HiernnError(f"'{name}' is data.target, so no input can be derived from it.")
-    fields = {
-        (name, kind): kind.infer(name, survey, kinds) for name, kind in [*kinds.items(), *derived]
+        if (times := survey.stats(name).time_format()).unit == "plain":
+            raise HiernnError(f"data.calendar needs dates, but '{name}' holds plain numbers.")
+        fields.append(Calendar(name=name, depth=survey.input_depth(name), format=times))
+    return fields
+
+
+def _kinds(survey: Survey, purpose: Purpose) -> _Kinds:
+    """Each input's kind: the one that a key declares, or else the one that its values suggest."""
+    settings = survey.settings
+    given = {
+        name: kind for kind in FIELDS if not kind.is_derived for name in kind.declared(settings)
     }
-    # A field that reads several columns stands in the place of the one that it is named after.
-    return [field for (name, _), field in fields.items() if field.name == name]
+    catalogues = {outcome.column for outcome in purpose.outcomes if outcome.target_kind == "set"}
+    are_amounts = dict.fromkeys(catalogues, False)
+    for name, target in purpose.kinds(settings).items():
+        are_amounts = target.needs_amounts(name, settings) | are_amounts
+        if settings.target_shift and purpose.kind_of(name) == "set":
+            catalogues.add(name)
+    guesses = {
+        name: guess_kind(name, survey, are_amounts.get(name), is_catalogue=name in catalogues)
+        for name in settings.inputs
+        if name not in given
+    }
+    has_text = Text in given.values() or any(guess.kind is Text for guess in guesses.values())
+    has_sequence = any(survey.fields[name].depth for name in settings.inputs)
+    if not has_text and (settings.tokenize or purpose.tokenizer or not has_sequence):
+        stats = {name: survey.stats(name) for name in guesses}
+        wordiness = {
+            name: own.word_breaks + own.texts / own.present
+            for name, own in stats.items()
+            if own.texts and not (own.holds_numbers or own.is_time)
+        }
+        if wordiness:
+            doubt = "that is only because the model needs a column to split"
+            guesses[max(wordiness, key=wordiness.__getitem__)] = KindGuess(Text, doubt)
+    for name, (kind, doubt, rivals) in guesses.items():
+        if doubt:
+            keys = " or ".join(f"data.{other.key}" for other in (kind, *rivals))
+            survey.log.warn(
+                f"'{name}' is read as {kind.key}, but {doubt}. To settle it, name it in {keys}."
+            )
+    return {name: given.get(name) or guesses[name].kind for name in settings.inputs}
 
 
-def _guessed(name: str, survey: Survey) -> _Guessed:
-    """The first kind that fits, with the doubts of those that were asked."""
-    doubts = {}
-    for kind in FIELDS:
-        fits, doubts[kind] = kind.guess(name, survey)
-        if fits:
-            break
-    doubters = [asked for asked, doubt in doubts.items() if doubt]
-    # A kind that doubts its own claim has as its rival the next kind that would take the column.
-    later = FIELDS[FIELDS.index(kind) + 1 :] if doubts[kind] else ()
-    rivals = islice((other for other in later if other.guess(name, survey).fits), 1)
-    keys = dict.fromkeys(other.key for other in (kind, *doubters, *rivals))
-    return _Guessed(kind, ", and ".join(filter(None, doubts.values())), tuple(keys))
+def _field(name: str, kinds: _Kinds, survey: Survey, purpose: Purpose) -> Field:
+    """An input's field, with the format that its values show."""
+    found, settings, depth = survey.fields[name], survey.settings, survey.input_depth(name)
+    stats, kind = found.stats, kinds[name]
+    if kind is Time:
+        if (times := stats.time_format()).unit == "plain":
+            survey.log.note(f"column of plain numbers, '{name}', read as seconds")
+        return Time(name=name, depth=depth, format=times)
+    if kind is Text:
+        splitting = TextFormat(
+            steps=tuple(settings.tokenize) or ("words",), tokenizer=purpose.tokenizer
+        )
+        return Text(name=name, depth=depth, format=splitting.with_keys(settings))
+    if kind is Number:
+        width = _vector_width(found, kinds, survey)
+        return Number(
+            name=name, depth=depth - bool(width), width=width, format=stats.number_format()
+        )
+    if kind is Measurement:
+        value = settings.name_value[1]
+        return Measurement(
+            name=name,
+            value=value,
+            depth=max(depth, survey.input_depth(value)),
+            format=stats.name_format(),
+            value_format=survey.stats(value).number_format(),
+        )
+    if kind is Category and (not found.unopened or _needs_order(found, kinds, survey)):
+        return Category(name=name, depth=depth, format=stats.name_format())
+    if not found.in_lists:
+        raise HiernnError(
+            f"data.sets names '{name}', which holds no lists. If its cells are lists, "
+            "say how they are divided with data.lists."
+        )
+    return CategorySet(name=name, depth=found.depth - 1, format=stats.name_format())
 
 
-def _lacks_text(kinds: Kinds, survey: Survey) -> bool:
-    """Whether no input is split, though a key asks for that or there is no sequence without it."""
-    if any(kind.depth_change > 0 for kind in kinds.values()):
-        return False
-    has_sequence = any(survey.fields[name].depth for name in kinds)
-    return bool(survey.settings.tokenize or survey.tokenizer) or not has_sequence
+def _vector_width(found: FieldSurvey, kinds: _Kinds, survey: Survey) -> int:
+    """Innermost lists of numbers are vectors if they are all one size, and are not needed as a level."""
+    if not found.widths or survey.settings.vectors is False:
+        return 0
+    ((width, count),) = found.widths.most_common(1)
+    is_regular = width > 0 and count >= 0.9 * found.widths.total()
+    if not survey.settings.vectors and (not is_regular or _is_a_level(found, kinds, survey)):
+        return 0
+    for odd, place in found.width_examples.items():
+        if odd != width:
+            raise HiernnError(
+                f"{place}: field '{found.name}' has {odd} numbers where most of its vectors have {width}. "
+                "If these are sequences and not vectors, set data.vectors=false."
+            )
+    return width
+
+
+def _is_a_level(found: FieldSurvey, kinds: _Kinds, survey: Survey) -> bool:
+    """Whether another field is aligned with these innermost lists, or there is no other sequence."""
+    has_sequence = found.depth > 1
+    for name, other in survey.fields.items():
+        if name not in (found.name, survey.settings.split_by):
+            is_joined = kinds.get(name) in (Number, CategorySet)  # Its own lists may be no level.
+            if not is_joined and survey.are_parallel(other, found):
+                return True
+            has_sequence |= name in kinds and (other.depth > is_joined or kinds[name] is Text)
+    return not has_sequence
+
+
+def _needs_order(found: FieldSurvey, kinds: _Kinds, survey: Survey) -> bool:
+    """Whether lists in cells are items: numbers or labels go with them, or nothing else is a sequence."""
+    has_sequence = False
+    for name, other in survey.fields.items():
+        is_peer = other is not found and kinds.get(name) not in (Category, CategorySet)
+        if is_peer and survey.are_parallel(other, found):
+            return True
+        if name in kinds and not other.unopened:
+            has_sequence |= survey.input_depth(name) > 0 or kinds[name] is Text
+    return not has_sequence or found.name in survey.settings.sequences
+
+
+def _beside(field: Field, leader: Field, survey: Survey) -> Field:
+    """Beside a leader, text is a bag of words, and a list that does not go with the leader's is a set."""
+    if isinstance(field, Text):
+        return field.updated(is_set=True)
+    name, alignment = field.name, survey.alignment(field.name, leader.name)
+    if (
+        not (isinstance(field, Category) and survey.fields[name].in_lists)
+        or name in survey.settings.sequences
+    ):
+        return field
+    if alignment.is_parallel and alignment.differing:
+        raise HiernnError(
+            f"{alignment.example}. Nearly all of their other lists match, so this looks like a "
+            f"faulty record. If the lists have nothing to do with each other, set data.sets={name}."
+        )
+    if alignment.is_parallel:
+        return field
+    if alignment.is_doubtful:
+        survey.log.warn(
+            f"'{name}' is read as sets, but its lists are mostly as long as those of "
+            f"'{leader.name}' ({alignment.example}). "
+            "To settle it, name it in data.sets or data.sequences."
+        )
+    return CategorySet(name=name, depth=field.depth - 1, format=field.format)
 
 
 def _with_rows_kept(fields: list[Field], survey: Survey) -> list[Field]:
@@ -213,7 +305,7 @@ def _with_rows_kept(fields: list[Field], survey: Survey) -> list[Field]:
     return [field.updated(depth=row_depth) if field is deepest else field for field in fields]
 
 
-def _check_levels(schema: Schema, survey: Survey, source: str) -> None:
+def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, source: str) -> None:
     if not schema.unfolded_levels:
         raise HiernnError(
             f"{source}: each input has one value per sample, so there is no sequence to read. For a long "
@@ -224,11 +316,11 @@ def _check_levels(schema: Schema, survey: Survey, source: str) -> None:
         raise HiernnError(
             f"{source}: field '{name}' has {schema.levels} levels, past the limit of {MOST_LEVELS}."
         )
-    steps = survey.settings.tokenize
-    if (steps or survey.tokenizer) and not any(field.depth_change > 0 for field in schema.fields):
+    steps = settings.tokenize
+    if (steps or purpose.tokenizer) and not any(isinstance(field, Text) for field in schema.fields):
         key = "data.tokenize" if steps else "model.pretrained"
         raise HiernnError(f"{key} is set, but no input is read as text. Name one in data.text.")
-    if survey.tokenizer and "characters" in steps:
+    if purpose.tokenizer and "characters" in steps:
         raise HiernnError(
             "model.pretrained has a tokenizer of its own, so data.tokenize ends in words."
         )

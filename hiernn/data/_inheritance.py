@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from hiernn.data._data_settings import DataSettings, ReadingSettings
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field
+from hiernn.data._parse.lists import ListFormat
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.layout import Summaries, are_sound
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Target
-from hiernn.data._values.lists import ListFormat
 from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)
@@ -49,15 +49,18 @@ def inherited_cells(
 
 
 def inherited_fields(
-    earlier: Schema, survey: Survey, infer: Callable[[], list[Field]]
+    earlier: Schema,
+    survey: Survey,
+    infer: Callable[[], list[Field]],
+    beside: Callable[[Field, Field], Field],
 ) -> tuple[list[Field], Field]:
-    """The fields of the surveyed source, and their leader. `infer` serves for any that are new."""
+    """The fields of the surveyed source, and their leader. `infer` and `beside` make new ones."""
     settings, leader = survey.settings, earlier.fields[earlier.leader]
     fields = []
     for field in filter(lambda field: field.columns, earlier.fields):
         if {*field.columns} <= {*_columns_for(type(field), settings)}:
             _check_is_read_alike(field, survey)
-            fields.append(field.adapted(survey))
+            fields.append(field.with_keys(settings))
         elif earlier.depth_of(field):
             raise HiernnError(
                 f"The model of init reads '{field.title}', and this run does not. {_SAME_INPUTS}"
@@ -67,7 +70,7 @@ def inherited_fields(
     wanted = {(name, kind.is_derived) for kind in FIELDS for name in _columns_for(kind, settings)}
     for field in infer() if wanted - read else ():
         if (field.name, field.is_derived) not in read:
-            fields.append(field.beside(leader, survey))
+            fields.append(beside(field, leader))
             if depth := earlier.depth_of(fields[-1]):
                 raise HiernnError(
                     f"The model of init has no input '{field.title}', which has a value per "

@@ -19,8 +19,8 @@ from hiernn.data._blocks import (
     is_text,
     to_numpy,
 )
+from hiernn.data._parse.lists import ListFormat
 from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
-from hiernn.data._values.lists import ListFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 

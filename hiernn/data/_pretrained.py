@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from hiernn._plugins import import_extra
-from hiernn.data._fields.vocabulary import TokenField
+from hiernn.data._fields.tokens import TokenField
 from hiernn.data._read.files import open_bytes
 from hiernn.data._schema import Schema
 from hiernn.errors import HiernnError

@@ -10,10 +10,10 @@ from pydantic import SerializeAsAny, model_validator
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._fields import FIELDS
-from hiernn.data._fields.field import Field
+from hiernn.data._fields.field import Field, Owner
 from hiernn.data._known import Known
 from hiernn.data._limits import MOST_CLASSES
-from hiernn.data._owner import Owner
+from hiernn.data._parse.lists import ListFormat
 from hiernn.data._plain import Plain, of_its_kind
 from hiernn.data._samples import field_owner
 from hiernn.data._summaries.layout import Summaries
@@ -30,7 +30,6 @@ from hiernn.data._targets.several import (
     stored_by_name,
 )
 from hiernn.data._targets.target import LabelValue, Target
-from hiernn.data._values.lists import ListFormat
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import FieldSpec, ranges
 

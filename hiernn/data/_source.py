@@ -5,24 +5,24 @@ from pathlib import Path
 
 from hiernn.data._alongside import for_each
 from hiernn.data._blocks import EVENT_TIME, Block, Column, Journal, to_numpy
-from hiernn.data._cells import adapted_cells, infer_cells
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
+from hiernn.data._guess import adapted_cells, infer_cells
 from hiernn.data._infer import Purpose, infer_schema
 from hiernn.data._inheritance import inherited_cells
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.clock import Clock, Coverage
+from hiernn.data._parse.dates import UTC
+from hiernn.data._parse.names import NameFormat
+from hiernn.data._parse.text import TextFormat
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
 from hiernn.data._tables.assembly import Assembly
 from hiernn.data._tables.overlaps import without_overlaps
 from hiernn.data._tables.rows import Rows
 from hiernn.data._tables.spool import Spool
-from hiernn.data._values.instants import Clock, Coverage
-from hiernn.data._values.names import NameFormat
-from hiernn.data._values.times import TimeFormat
-from hiernn.data._values.tokens import TextFormat
-from hiernn.data._values.zones import UTC
 from hiernn.errors import HiernnError
 
 

@@ -1,7 +1,7 @@
-"""One pass over a source's samples, to learn each field's shape and gather evidence of its type."""
+"""One pass over the training source's samples, to learn each field's shape and its statistics."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -9,13 +9,11 @@ from itertools import permutations
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._alignment import Alignment, Shape
 from hiernn.data._alongside import is_small
 from hiernn.data._blocks import (
-    UNTYPED,
     Block,
     Column,
-    Journal,
+    ReadLog,
     cutoff_rows,
     descendants,
     is_text,
@@ -23,14 +21,15 @@ from hiernn.data._blocks import (
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.lists import ListFormat
+from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.lists import ListFormat
-from hiernn.data._values.numerals import Numerals
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
 _WIDTHS_COUNTED = 50
+_MISTAKES = 0.05  # Lists that go together may differ so often, through faulty records.
+_FEWEST_TELLING = 5
 
 
 @dataclass
@@ -50,20 +49,22 @@ class FieldSurvey:
         depth: how many lists its values lie in.
         widths, width_examples: the sizes of its innermost lists, and a place that has each size.
         length_ranges: by depth, its shortest and its longest list.
-        variations: by depth, if it is a column of a long table whose depth is yet to be found.
-        numerals: what its numbers show, if its kind is to be guessed.
+        variations: by depth, if it is a column of a long table.
         unopened: if its cells are lists, the survey of them as text.
     """
 
     name: str
-    evidence: Evidence
+    stats: ColumnStats
     depth: int = 0
     widths: Counter[int] = field(default_factory=Counter)
     width_examples: dict[int, str] = field(default_factory=dict)
     length_ranges: dict[int, tuple[int, int]] = field(default_factory=dict)
     variations: list[Variation] = field(default_factory=list)
-    numerals: Numerals | None = None
     unopened: "FieldSurvey | None" = None
+
+    @property
+    def evidence(self) -> ColumnStats:
+        return self.stats
 
     @property
     def steady_depth(self) -> int:
@@ -72,28 +73,106 @@ class FieldSurvey:
         return next(steady, self.depth)
 
     @property
-    def holds_numbers(self) -> bool:
-        """Whether most of its values are numbers, or are written as numbers."""
-        evidence = self.evidence
-        has_numbers = evidence.numbers > 0 or not evidence.types & {pa.string(), UNTYPED}
-        return evidence.is_numeric and has_numbers and pa.bool_() not in evidence.types
-
-    @property
     def in_lists(self) -> bool:
         """Whether it has lists of its own, and not just a long table's rows."""
         return bool(self.widths)
+
+    def update(self, column: Column, rows: Rows) -> None:
+        if column.values.null_count == len(column.values):
+            return
+        if self.stats.present and self.depth != column.depth:
+            reason = (
+                f"has lists {column.depth} deep, but earlier records have them {self.depth} deep"
+            )
+            column.refuse(column.values.is_valid(), reason)
+        self.depth = column.depth
+        self.stats.update(column.encoded if is_text(column.values) else column.values)
+        for depth, lengths in enumerate(column.lengths):
+            if len(filled := lengths[lengths > 0]):
+                extremes = (filled.min(), filled.max(), *self.length_ranges.get(depth, ()))
+                self.length_ranges[depth] = min(extremes), max(extremes)
+        row_depth = rows.depth if self.name in rows.fields else 0
+        if column.depth > row_depth:
+            self._count_widths(column)
+        elif row_depth:
+            self._count_variations(column, rows)
+
+    def _count_widths(self, column: Column) -> None:
+        lengths = column.lengths[-1]
+        if len(self.widths) > _WIDTHS_COUNTED:  # They are too varied to be vectors.
+            self.widths[0] += int(np.count_nonzero(lengths))
+            return
+        starts, found = (
+            offsets_of(lengths),
+            np.unique(lengths, return_index=True, return_counts=True),
+        )
+        for width, first, count in zip(*(part.tolist() for part in found), strict=True):
+            if width:
+                self.widths[width] += count
+                if width not in self.width_examples and len(self.width_examples) < _WIDTHS_COUNTED:
+                    self.width_examples[width] = column.locate(starts[first])
+
+    def _count_variations(self, column: Column, rows: Rows) -> None:
+        self.variations = self.variations or [Variation() for _ in range(rows.depth)]
+        codes = equality_codes(column, rows)
+        for depth, variation in enumerate(self.variations):
+            groups = RowGroups(column, codes, depth, rows)
+            variation.groups += int((groups.sizes > 1).sum())
+            variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
+            variation.example = variation.example or groups.first_conflict()
+
+
+@dataclass
+class Alignment:
+    """Whether a field's lists go with a leader's, as codes and their values do.
+
+    Attributes:
+        telling: lists of which either has several values, or that differ. Two lists of one value
+            would match whether or not they go together.
+        example: where the first two that differ are.
+    """
+
+    lists: int = 0
+    telling: int = 0
+    differing: int = 0
+    example: str = ""
+
+    def update(self, own: list[Column], leader: list[Column]) -> None:
+        """Each is a column at every depth, from its outermost lists to its single values."""
+        if not (depth := min(len(own), len(leader)) - 1):
+            return
+        ours, theirs = own[depth].lengths, leader[depth].lengths
+        # If the levels above do not match, only the samples' totals can be compared.
+        level = depth - 1 if all(map(np.array_equal, ours[:-1], theirs[:-1])) else 0
+        sizes, expected, column = descendants(ours[level:]), descendants(theirs[level:]), own[level]
+        is_given = to_numpy(column.values.is_valid())  # A null list stands for missing values.
+        differs = is_given & (sizes != expected)
+        self.lists += int(is_given.sum())
+        self.telling += int((differs | (is_given & (sizes > 1))).sum())
+        self.differing += int(differs.sum())
+        if differs.any() and not self.example:
+            at = int(differs.argmax())
+            self.example = (
+                f"{column.locate(at)}: field '{column.name}' has a list of {sizes[at]} "
+                f"where '{leader[0].name}' has {expected[at]}"
+            )
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the lists are meant to have the same lengths."""
+        return self.differing <= max(_MISTAKES * self.telling, self.telling >= _FEWEST_TELLING)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """They are not parallel, but match too often for chance."""
+        return 2 * self.differing < self.telling or self.differing < _MISTAKES * self.lists
 
 
 class Survey:
     """Show it every block with `update`.
 
-    Args:
-        of_names: the columns that a model reads only as names or text.
-
     Attributes:
-        is_training: the source is the one that a schema is inferred from.
-        are_amounts: for an input that the task needs to be numbers, or not to be, which it is.
-        catalogues: the columns of sets that are yet to come. As inputs, too, they hold names.
+        cells: the format of each column whose cells are lists.
         of_cutoffs: the fields that have a value for each cutoff of a history.
     """
 
@@ -102,26 +181,23 @@ class Survey:
         names: Iterable[str],
         settings: ReadingSettings,
         rows: Rows,
-        journal: Journal,
+        log: ReadLog,
         *,
-        is_training: bool = False,
-        of_names: Collection[str] = (),
+        is_training: bool = True,
+        of_names: object = (),
     ) -> None:
-        self._of_names = of_names
-        self.settings, self.rows, self.journal = settings, rows, journal
-        self.is_training = is_training
-        self.tokenizer: str | None = None  # Text fields take that of `model.pretrained`.
-        self.are_amounts: dict[str, bool] = {}
-        self.catalogues: set[str] = set()
-        self.fields = {name: self._fresh(name) for name in names}
+        self.settings, self.rows, self.log = settings, rows, log
+        self.journal = log
+        self.fields = {name: FieldSurvey(name, ColumnStats(name, settings, log)) for name in names}
         self.cells: Mapping[str, ListFormat] = {}
         self.samples = 0
         self.of_cutoffs: set[str] = set()
-        self.has_repeated_rows = False  # Some innermost group of a long table has several rows.
         self._alignments: defaultdict[tuple[str, str], Alignment] = defaultdict(Alignment)
 
-    def evidence(self, name: str) -> Evidence:
-        return self.fields[name].evidence
+    def stats(self, name: str) -> ColumnStats:
+        return self.fields[name].stats
+
+    evidence = stats
 
     def update(self, block: Block) -> None:
         self.samples += len(block)
@@ -131,7 +207,9 @@ class Survey:
         """Survey the same blocks again, now that some columns are known to hold lists in their cells."""
         self.cells = cells
         if names := [name for name in self.fields if name in cells]:
-            self.fields |= {name: self._fresh(name, self.fields[name]) for name in names}
+            for name in names:
+                stats = ColumnStats(name, self.settings, self.log)
+                self.fields[name] = FieldSurvey(name, stats, unopened=self.fields[name])
             self._alignments.clear()
             for block in blocks:
                 self._survey(block, names)
@@ -142,31 +220,15 @@ class Survey:
             return Alignment(lists=1, telling=1, differing=1)
         return self._alignments[name, leader]
 
-    def _fresh(self, name: str, unopened: FieldSurvey | None = None) -> FieldSurvey:
-        is_guessed = self.is_training and name in self.settings.inputs
-        numerals = Numerals(tuple(self.settings.missing)) if is_guessed else None
-        evidence = Evidence(name, self.settings, self.journal, holds_names=name in self._of_names)
-        return FieldSurvey(name, evidence, numerals=numerals, unopened=unopened)
+    def are_parallel(self, one: FieldSurvey, other: FieldSurvey) -> bool:
+        return one.depth == other.depth and self.alignment(one.name, other.name).is_parallel
 
-    def _survey(self, block: Block, names: list[str]) -> None:
-        if (rows := cutoff_rows(block)) is not None:
-            self.of_cutoffs = self.fields.keys() & set(rows.schema.names)
-        shapes = {
-            name: Shape(
-                Column.of(rows if name in self.of_cutoffs else block, name, self.journal),
-                self.cells.get(name),
-            )
-            for name in self.fields
-        }
-        # Arrow releases the interpreter's lock, so threads survey the fields side by side.
-        with ThreadPoolExecutor(min(pa.cpu_count(), len(names))) as pool:
-            each = map if is_small(block) else pool.map
-            list(each(self._survey_field, (shapes[name].leaves for name in names)))
-        for name, leader in permutations(
-            shapes.keys() - self.of_cutoffs if self.is_training else (), 2
-        ):
-            if self.fields[name].in_lists or self.fields[leader].in_lists:
-                self._alignments[name, leader].update(shapes[name], shapes[leader])
+    @property
+    def has_repeated_rows(self) -> bool:
+        """Some innermost group of a long table has several rows."""
+        return any(
+            found.variations[-1].groups for found in self.fields.values() if found.variations
+        )
 
     def input_depth(self, name: str) -> int:
         """Where an input's values belong. A table's column belongs where it stops changing."""
@@ -176,54 +238,29 @@ class Survey:
                 f"data.depths is for a long table's columns, and '{name}' is not one."
             )
         # A column that has one value in all of the data shows nothing about where it belongs.
-        is_constant = len(found.evidence.distinct) == 1 and self.has_repeated_rows
+        is_constant = len(found.stats.distinct) == 1 and self.has_repeated_rows
         return min(found.depth, fixed.get(name, found.depth if is_constant else found.steady_depth))
 
-    def _survey_field(self, column: Column) -> None:
-        survey = self.fields[column.name]
-        if column.values.null_count == len(column.values):
-            return
-        if survey.evidence.present and survey.depth != column.depth:
-            first = int(np.argmax(to_numpy(column.values.is_valid())))
-            column.fail(
-                first,
-                f"has lists {column.depth} deep, but earlier records have them {survey.depth} deep",
+    def _survey(self, block: Block, names: list[str]) -> None:
+        if (rows := cutoff_rows(block)) is not None:
+            self.of_cutoffs = self.fields.keys() & set(rows.schema.names)
+        columns = {
+            name: self._opened(
+                Column.of(rows if name in self.of_cutoffs else block, name, self.log)
             )
-        survey.depth = column.depth
-        survey.evidence.update(column.encoded if is_text(column.values) else column.values)
-        evidence = survey.evidence
-        if survey.numerals and evidence.is_numeric and pa.bool_() not in evidence.types:
-            sizes = descendants((np.ones(len(column.origins), np.int64), *column.lengths))
-            survey.numerals.update(column, sizes)
-        for depth, lengths in enumerate(column.lengths):
-            if len(filled := lengths[lengths > 0]):
-                extremes = (filled.min(), filled.max(), *survey.length_ranges.get(depth, ()))
-                survey.length_ranges[depth] = min(extremes), max(extremes)
-        row_depth = self.rows.depth if survey.name in self.rows.fields else 0
-        if column.depth > row_depth:
-            _survey_widths(survey, column)
-        elif row_depth and (self.is_training or survey.name == self.settings.split_by):
-            self._survey_rows(survey, column)
+            for name in self.fields
+        }
+        # Arrow releases the interpreter's lock, so threads survey the fields side by side.
+        with ThreadPoolExecutor(min(pa.cpu_count(), len(names))) as pool:
+            each = map if is_small(block) else pool.map
+            list(each(lambda name: self.fields[name].update(columns[name][-1], self.rows), names))
+        for name, leader in permutations(columns.keys() - self.of_cutoffs, 2):
+            if self.fields[name].in_lists or self.fields[leader].in_lists:
+                self._alignments[name, leader].update(columns[name], columns[leader])
 
-    def _survey_rows(self, survey: FieldSurvey, column: Column) -> None:
-        self.has_repeated_rows |= bool((column.lengths[-1] > 1).any())
-        survey.variations = survey.variations or [Variation() for _ in range(self.rows.depth)]
-        codes = equality_codes(column, self.rows)
-        for depth, variation in enumerate(survey.variations):
-            groups = RowGroups(column, codes, depth, self.rows)
-            variation.groups += int((groups.sizes > 1).sum())
-            variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
-            variation.example = variation.example or groups.first_conflict()
-
-
-def _survey_widths(survey: FieldSurvey, column: Column) -> None:
-    lengths = column.lengths[-1]
-    if len(survey.widths) > _WIDTHS_COUNTED:  # They are too varied to be vectors.
-        survey.widths[0] += int(np.count_nonzero(lengths))
-        return
-    starts, found = offsets_of(lengths), np.unique(lengths, return_index=True, return_counts=True)
-    for width, first, count in zip(*(part.tolist() for part in found), strict=True):
-        if width:
-            survey.widths[width] += count
-            if width not in survey.width_examples and len(survey.width_examples) < _WIDTHS_COUNTED:
-                survey.width_examples[width] = column.locate(starts[first])
+    def _opened(self, column: Column) -> list[Column]:
+        """The column at each depth, with any lists in its cells opened too."""
+        if (cells := self.cells.get(column.name)) and cells.fits(column):
+            column = cells.parse(column)
+        is_list = pa.types.is_list(column.values.type)
+        return [column, *self._opened(column.descend())] if is_list else [column]

@@ -16,8 +16,10 @@ from hiernn.data._blocks import Journal
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._encode import Encoded
-from hiernn.data._fields.text import Text
+from hiernn.data._fields.tokens import Text
 from hiernn.data._infer import Purpose
+from hiernn.data._parse.names import Dictionary, mix
+from hiernn.data._parse.text import TextFormat
 from hiernn.data._places import Places
 from hiernn.data._read import TextFile, list_files
 from hiernn.data._read.request import Request
@@ -25,9 +27,6 @@ from hiernn.data._samples import IDS, TARGET, Part, Samples, field_owner, part_c
 from hiernn.data._schema import Schema
 from hiernn.data._store.files import StoreWriter
 from hiernn.data._targets import NextTokenTarget
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.hashing import mix
-from hiernn.data._values.tokens import TextFormat
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import UNLABELLED, offsets_of, ranges
 

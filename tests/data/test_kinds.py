@@ -7,7 +7,7 @@ import pytest
 
 from hiernn.data import TARGETS, excerpt_of, read_schema
 from hiernn.data._fields import FIELDS
-from hiernn.data._fields.elapsed import Elapsed
+from hiernn.data._fields.time import Elapsed
 from hiernn.inference._onnx.export import OUTPUTS
 from hiernn.training import TASKS
 from hiernn.training._checkpoints import FORMAT_VERSION

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hiernn import HiernnError
-from hiernn.data._values.lists import bracketed
+from hiernn.data._parse.lists import bracketed
 from tests.data.helpers import decoded, load
 from tests.data.test_targets import targets
 

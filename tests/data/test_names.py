@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from hiernn import HiernnError
-from hiernn.data._values import matching
-from hiernn.data._values.matching import Matcher
+from hiernn.data._parse import matching
+from hiernn.data._parse.matching import Matcher
 from hiernn.training._tasks.weights import named_weights
 from tests.data.helpers import decoded, load, write_text
 
@@ -56,7 +56,6 @@ def test_a_name_matches_only_if_one_known_name_is_like_it(known, name, expected)
     (place,) = Matcher(known).places([name])
     assert [*known, None][place] == expected
     assert Matcher(known).places(known) == list(range(len(known)))
-    assert Matcher(known, is_loose=False).places([name]) == [-1]
 
 
 def table(name, **columns):

@@ -9,11 +9,10 @@ import pyarrow as pa
 import pytest
 
 from hiernn import HiernnError
-from hiernn.data._blocks import UNTYPED, Column, Journal
+from hiernn.data._blocks import UNTYPED, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.times import TimeFormat
-from hiernn.migrations._format1 import _TIMES
+from hiernn.data._parse.stats import ColumnStats
+from hiernn.data._parse.times import TimeFormat
 from tests.data.helpers import decoded, load
 
 # They fall in winter and summer, at midnight and noon, and on a leap day.
@@ -23,19 +22,22 @@ TIMES = [
     datetime(2024, 12, 30, 23, 59, 59),
     datetime(2023, 9, 3, 7, 30, 1, 1_000),
 ]
-FORMAT_1 = TimeFormat(**_TIMES)
+FORMAT_1 = TimeFormat(units=("digits",), orders=("dmy", "mdy"))
 
 
 def read(values, trained=None, **keys):
     """The seconds, the format and the warnings."""
     if not isinstance(values, pa.Array):
         values = pa.array(values, UNTYPED if isinstance(values[0], str) else None)
-    journal = Journal([("times", "")])
-    evidence = Evidence("time", ReadingSettings(**keys), journal)
-    evidence.update(values)
-    found = evidence.adapt(trained) if trained else evidence.time_format()
-    column = Column("time", values, pa.array([0] * len(values)), journal)
-    return found.parse(column).tolist(), found, " ".join(journal.notes)
+    log, settings = ReadLog([("times", "")]), ReadingSettings(**keys)
+    if trained:
+        found = trained.with_keys(settings)
+    else:
+        stats = ColumnStats("time", settings, log)
+        stats.update(values)
+        found = stats.time_format()
+    column = Column("time", values, pa.array([0] * len(values)), log)
+    return found.parse(column).tolist(), found, " ".join(log.notes)
 
 
 def seconds(*texts):
@@ -121,6 +123,7 @@ def test_counts_since_1970(per_second, spell):
         "2024-13",
         "2024Q5",
         "Mar 24",
+        "Mar 1 15:05:00",
         "PT",
     ],
 )
@@ -220,3 +223,36 @@ def test_a_model_of_format_1_reads_what_it_read():
     for number in (202403, 20240301150500, 1_700_000_000_000, 45352):
         assert read([number], FORMAT_1)[0] == [number]
     assert np.array_equal(read([20240301], FORMAT_1)[0], seconds(*DATES))
+
+
+@pytest.mark.parametrize("trained", [[1_700_000_000], [1_700_000_000_000], DATES])
+def test_a_row_in_another_unit_moves_no_other_row(trained):
+    later = [1_700_000_001, 1_700_000_002_000, 1_700_000_003]
+    expected = [1_700_000_001, 1_700_000_002, 1_700_000_003]
+    assert read(later, read(trained)[1])[0] == read(later)[0] == expected
+
+
+def test_among_dates_of_birth_a_small_number_is_a_day_in_1970():
+    born = seconds("1970-02-01", "1981-05-06", "1999-01-01")
+    found, trained, _ = read([int(1000 * time) for time in born])
+    assert found == born
+    assert read([int(1000 * born[0])], trained)[0] == born[:1]
+
+
+def test_the_blocks_of_one_source_are_all_read_one_way():
+    trained = read(["13/01/2024"])[1]
+
+    def blocks(*cells):
+        log = ReadLog([("times", "")])
+        columns = (Column("time", pa.array([cell]), pa.array([0]), log) for cell in cells)
+        return [trained.parse(column)[0] for column in columns]
+
+    assert blocks("01/13/2024", "02/01/2024") == seconds("2024-01-13", "2024-02-01")
+    assert blocks("2024-02-01", "01/13/2024") == seconds("2024-02-01", "2024-01-13")
+    with pytest.raises(HiernnError, match=r"data\.date_order=mdy"):
+        blocks("02/01/2024", "01/13/2024")
+
+
+def test_an_order_that_a_key_gave_is_never_overruled():
+    with pytest.raises(HiernnError, match="not a time in the order dmy"):
+        read(["01/13/2024"], read(DATES)[1], date_order="dmy")

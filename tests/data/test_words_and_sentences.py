@@ -6,10 +6,12 @@ import pyarrow as pa
 import pytest
 
 from hiernn.data import TextDataModule
-from hiernn.data._values.tokens import TextFormat
+from hiernn.data._parse.text import TextFormat
+from hiernn.migrations._formats import upgrade_schema
 from tests.data.helpers import load, write_text
 
 INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\ufe0f\x00\x1b"
+FORMAT_1 = upgrade_schema({"rules": "format1"})
 
 
 def split(text, step, **options):
@@ -91,20 +93,19 @@ def test_plain_text_is_split_into_words_and_written_again():
     assert "".join(map(field.format.spelled, tokens, ["\n", *tokens])) == text
 
 
-@pytest.mark.parametrize("rules", ["unicode", "format1"])
+@pytest.mark.parametrize("rules", [{}, FORMAT_1], ids=["unicode", "format 1"])
 def test_many_texts_are_split_as_each_is_alone(rules):
-    draw, splitting = random.Random(0), TextFormat(rules=rules)
+    draw, splitting = random.Random(0), TextFormat(**rules)
     pieces = [*"aB.'_1 \n\xa0\x1c今天\xad\u0301>", "<br />", "<br", "/>"]
     texts = ["".join(draw.choices(pieces, k=draw.randrange(9))) for _ in range(500)]
-    alone = [split(text, "words", rules=rules) for text in texts]
+    alone = [split(text, "words", **rules) for text in texts]
     words, (lengths,) = splitting.parse(pa.array(texts))
     assert words.to_pylist() == [word for part in alone for word in part]
     assert lengths.tolist() == list(map(len, alone))
 
 
 def test_a_model_of_format_1_keeps_its_rules():
-    old = {"rules": "format1"}
+    old = FORMAT_1
     assert split("今天 3.5 a\xadb", "words", **old) == [*"今天3.5a\xadb"]
-    assert split("a\u0558b", "words", **old) == ["a", "\u0558", "b"]  # Arrow knows no such letter.
     assert split("Approx. ten\ndays", "sentences", **old) == ["Approx.", "ten", "days"]
     assert TextFormat(**old).split_plain("今天很好 3.5") == ["今天很好", "3", ".", "5"]

@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from hiernn.data._blocks import Column, Journal, log_notes
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.numbers import NumberFormat
+from hiernn.data._parse.stats import Evidence
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._read.records import to_arrow
 from hiernn.data._tables.event_sources import TABLE, EventTable
 from hiernn.data._tables.keys import ordering_columns
 from hiernn.data._tables.layout import TableLayout
 from hiernn.data._tables.time_columns import as_times
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.numbers import NumberFormat
-from hiernn.data._values.times import TimeFormat
 from hiernn.errors import HiernnError, abridge, suggest
 
 _Row = dict[str, object]

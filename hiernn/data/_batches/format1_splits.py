@@ -4,8 +4,8 @@ import numpy as np
 
 from hiernn.data._batches.holdout import HeldOut, check_folds, content_hashes, threshold
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._parse.names import mix
 from hiernn.data._samples import CONTENT, KEY, SPLIT, Samples
-from hiernn.data._values.hashing import mix
 
 
 def held_out_as_format_1(

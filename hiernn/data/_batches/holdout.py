@@ -8,6 +8,8 @@ import numpy as np
 
 from hiernn.data._batches.stratified import Units
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._parse.names import mix
+from hiernn.data._parse.times import DIGITS, shown_unit
 from hiernn.data._samples import (
     CONTENT,
     INPUTS,
@@ -22,8 +24,6 @@ from hiernn.data._samples import (
 from hiernn.data._store.files import Manifest
 from hiernn.data._store.split_column import PARTS
 from hiernn.data._stored import Stored
-from hiernn.data._values.hashing import mix
-from hiernn.data._values.times import DIGITS, shown_unit
 from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)

@@ -20,18 +20,18 @@ from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Column, descendants, log_note
 from hiernn.data._cutoffs.labelled import ListedHistories
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import DataSettings, Source
+from hiernn.data._drift import Surprises
 from hiernn.data._encode import Encoder
 from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._excerpts.landmarks import group_keys, row_times
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.clock import EARLIEST, Clock, just_after, limits_of
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.data._source import SurveyedSource
 from hiernn.data._stored import Stored
-from hiernn.data._surprises import Surprises
 from hiernn.data._tables.cutoffs import SHOWN_CUTOFF, at_times
 from hiernn.data._tables.keys import LevelKey
-from hiernn.data._values.instants import EARLIEST, Clock, just_after, limits_of
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of, ranges
 

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from hiernn.data._parse.names import hash_names, mix
 from hiernn.data._targets.strata import Strata
-from hiernn.data._values.hashing import hash_names, mix
 
 _FEW_RARE = 5
 

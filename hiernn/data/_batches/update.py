@@ -12,18 +12,18 @@ from hiernn.data._batcher import Batcher
 from hiernn.data._batches.event_rows import as_one_table
 from hiernn.data._blocks import CUTOFF, ORIGIN, Block, Column, Journal, log_notes
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoder
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, singles
+from hiernn.data._parse.clock import Clock, just_after, limits_of
 from hiernn.data._read.records import to_arrow
 from hiernn.data._schema import Schema
 from hiernn.data._stored import Held
-from hiernn.data._surprises import Surprise
 from hiernn.data._survey import Survey
 from hiernn.data._tables.keys import order_fallbacks, ordering_columns
 from hiernn.data._tables.lookup import needed
 from hiernn.data._tables.rows import Rows
 from hiernn.data._targets.target import Target
-from hiernn.data._values.instants import Clock, just_after, limits_of
 from hiernn.errors import HiernnError, abridge
 
 Record = dict[str, object]

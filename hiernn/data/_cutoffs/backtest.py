@@ -10,10 +10,10 @@ import numpy as np
 from hiernn.data._cutoffs.future_settings import SPANS, FutureSettings
 from hiernn.data._cutoffs.schedule import Schedule
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration
+from hiernn.data._parse.dates import DAY
 from hiernn.data._store.files import Store
 from hiernn.data._tables.keys import ordering_columns
-from hiernn.data._values.durations import DAY, MONTHS, Duration
-from hiernn.data._values.instants import Clock, Coverage
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)

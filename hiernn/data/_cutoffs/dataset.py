@@ -14,7 +14,8 @@ from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._cutoffs.timeline import Timeline, View
 from hiernn.data._dataset import Dataset
 from hiernn.data._encode import Encoded
-from hiernn.data._owner import Moments
+from hiernn.data._fields.field import Moments
+from hiernn.data._parse.clock import limits_of
 from hiernn.data._pieces import cut_into_pieces
 from hiernn.data._places import Places
 from hiernn.data._samples import (
@@ -29,7 +30,6 @@ from hiernn.data._samples import (
     taken,
 )
 from hiernn.data._stored import NUMBERS_SAMPLED, Stored
-from hiernn.data._values.instants import limits_of
 from hiernn.ragged import PERIOD, offsets_of, ranges
 
 _PIECE = 1 << 20

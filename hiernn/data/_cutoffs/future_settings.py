@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, model_validator
 from hiernn._validation import Settings, Several, as_list
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._data_settings import OneOrSeveral
+from hiernn.data._parse.clock import UNITS, Duration, as_texts
+from hiernn.data._parse.dates import DAY
 from hiernn.data._samples import target_owner
-from hiernn.data._values.durations import DAY, UNITS, Duration
-from hiernn.data._values.instants import as_texts
 
 SPANS = ("horizon", "gap", "active", "every")
 

@@ -12,7 +12,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
 from hiernn.data._cutoffs.timeline import Timeline, View
 from hiernn.data._encode import Encoded
-from hiernn.data._owner import Moments
+from hiernn.data._fields.field import Moments
 from hiernn.data._pieces import cut_into_pieces
 from hiernn.data._samples import EVENT_TIMES, Part, Parts, Samples, lengths_column, taken
 from hiernn.data._schema import Schema

@@ -12,15 +12,14 @@ from hiernn.data._blocks import ROW_RANK, UNTYPED, Column, descendants, sum_with
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
+from hiernn.data._parse.names import Dictionary, NameFormat
+from hiernn.data._parse.numbers import NumberFormat
+from hiernn.data._parse.stats import Evidence
 from hiernn.data._plain import Plain
 from hiernn.data._samples import TARGET, Part, Parts, Samples
 from hiernn.data._survey import Survey
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.names import NameFormat
-from hiernn.data._values.numbers import NumberFormat
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 

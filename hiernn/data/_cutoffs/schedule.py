@@ -6,10 +6,9 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._cutoffs.outcome import Outcome
+from hiernn.data._parse.clock import EARLIEST, Clock, Coverage, Duration, limits_of
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
-from hiernn.data._values.durations import Duration
-from hiernn.data._values.instants import EARLIEST, Clock, Coverage, limits_of
-from hiernn.data._values.times import TimeFormat
 
 
 class Schedule(Plain):

@@ -16,8 +16,8 @@ from hiernn.data._batcher import Batcher
 from hiernn.data._cutoffs.labelled import ListedHistories
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._excerpts.editing import ancestors, pruned_to, with_parts
-from hiernn.data._fields.elapsed import Elapsed
 from hiernn.data._fields.field import Field
+from hiernn.data._fields.time import Elapsed
 from hiernn.data._samples import (
     CUTOFFS,
     EVENT_TIMES,

@@ -1,61 +1,100 @@
-"""What a kind of field is."""
+"""What a kind of field is, and what it has in common with a target."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from hiernn.data._arrays import FieldArrays
 from hiernn.data._data_settings import DataSettings, ReadingSettings
-from hiernn.data._owner import Owner
+from hiernn.data._drift import Surprise
+from hiernn.data._nesting import Nesting
+from hiernn.data._parse.format import Format
+from hiernn.data._parse.names import Dictionary
+from hiernn.data._plain import Plain
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
-from hiernn.data._survey import Survey
-from hiernn.data._values.guess import Guess
 from hiernn.ragged import FieldSpec
 
-Kinds: TypeAlias = Mapping[str, type["Field"]]  # of each input
 Originals: TypeAlias = dict[str, list[object]]  # For each column, the value at each place.
 
 SHOWN = 8  # A readable list shows so many of its elements.
 
 
-class Field(Owner, ABC):
-    """One input of a model. Its methods are in the order of its life, from a guess to a batch."""
+class Moments(NamedTuple):
+    """The cutoff of each of some places, and for samples the first and last events that it sees."""
 
-    key: ClassVar[str] = ""  # This `data.*` key lists the columns that are of this kind.
-    is_derived: ClassVar[bool] = (
-        False  # It is added beside its column's own field, if there is one.
-    )
-    priority: ClassVar[int] = (
-        1  # Of the deepest fields, the highest gives the levels their lengths.
-    )
-    depth_change: ClassVar[int] = 0  # It may split its values further (1) or join them (-1).
-    is_time: ClassVar[bool] = False  # Its first value in a group says when the group begins.
+    cutoffs: np.ndarray
+    first: np.ndarray = np.zeros(0)
+    latest: np.ndarray = np.zeros(0)
+
+
+class Owner(Plain):
+    """A field or a target, which owns some of a store's columns.
+
+    Attributes:
+        kind: the name under which its class is stored.
+        name: its column in the source.
+        depth: how many lists its values lie in, before text is split or sequences are folded.
+        format: how that column is parsed.
+    """
+
+    kind: str
+    name: str
+    depth: int
+    format: Format | None = None
+
+    @property
+    def added_levels(self) -> int:
+        return 0
+
+    def with_keys(self, settings: ReadingSettings) -> Self:
+        """With the formats that any `data.*` keys give, in place of those that training decided."""
+        formats = {name: value for name, value in self if isinstance(value, Format)}
+        return self.updated(**{name: own.with_keys(settings) for name, own in formats.items()})
+
+    def adapted(self, survey: Any) -> Self:
+        return self.with_keys(survey.settings)
+
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        """Its parts of a block. They depend on nothing that is fitted, so every split shares them."""
+        return {}
+
+    def as_of(self, parts: Parts, moments: Moments) -> Parts:
+        """Its parts at a cutoff, from those that a history has for all of its cutoffs."""
+        return parts
+
+    def ids_of(self, dictionary: Sequence[str]) -> np.ndarray:
+        """If it has codes: the model's id for each entry of their dictionary, and last for a null."""
+        raise NotImplementedError
+
+    def surprises(self, stored: Stored) -> list[Surprise]:
+        """What some samples hold that training did not prepare the model for."""
+        return []
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+
+class Field(Owner, ABC):
+    """One input of a model. Its methods are in the order of its life, from a file to a batch.
+
+    Attributes:
+        key: the `data.*` key that lists the columns which are of this kind.
+        is_derived: it is added beside its column's own field, if there is one.
+        priority: of the deepest fields, the one with the highest gives the levels their lengths.
+        is_time: its first value in a group says when the group begins.
+    """
+
+    key: ClassVar[str] = ""
+    is_derived: ClassVar[bool] = False
+    priority: ClassVar[int] = 1
+    is_time: ClassVar[bool] = False
 
     @classmethod
     def declared(cls, settings: ReadingSettings) -> list[str]:
         return getattr(settings, cls.key) if cls.key else []
-
-    @classmethod
-    def guess(cls, name: str, survey: Survey) -> Guess:
-        """Whether the values of a column that no key declares look like this kind."""
-        return Guess(False)
-
-    @classmethod
-    def claim_to_split(cls, name: str, survey: Survey) -> float:
-        """If the model needs a column to split into tokens, the highest claim above zero gets one."""
-        return 0
-
-    @classmethod
-    def infer(cls, name: str, survey: Survey, kinds: Kinds) -> "Field":
-        """The field for a column of the training source, with the format that its values show."""
-        raise NotImplementedError(f"A {cls.__name__} is only ever made from another kind of field.")
-
-    def beside(self, leader: "Field", survey: Survey) -> "Field":
-        """What it becomes when another field gives the levels."""
-        return self
 
     def for_single_pass(self) -> "Field":
         """What it becomes when a history is read once, and so its events cannot know the cutoff."""

@@ -1,59 +1,88 @@
-"""A number, or a vector of a fixed number of them."""
+"""A number, or a vector of a fixed number of them; and how all fields of numbers are scaled."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
 
-import pyarrow as pa
+import numpy as np
 
-from hiernn.data._fields.field import Field, Kinds, Originals
-from hiernn.data._fields.scaling import ScaledField
+from hiernn.data._arrays import FieldArrays
+from hiernn.data._data_settings import DataSettings
+from hiernn.data._drift import Surprise
+from hiernn.data._fields.field import SHOWN, Field, Originals
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.names import Dictionary
+from hiernn.data._parse.numbers import NumberFormat, as_written
 from hiernn.data._samples import Parts
-from hiernn.data._surprises import shown
-from hiernn.data._survey import FieldSurvey, Survey
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.guess import Guess
-from hiernn.data._values.numbers import NumberFormat
-from hiernn.data._values.numerals import DOUBT, Numerals
-from hiernn.data._values.spelling import as_written
-from hiernn.errors import HiernnError
+from hiernn.data._stored import Stored
+from hiernn.ragged import FieldSpec
 
-_FEW_CODES = 100
-_USUAL_SHARE = 0.9
+_NORMAL_SPREAD = 2.563  # A standard normal's 10th and 90th percentiles are so far apart.
+_MOST_EMBEDDED = 2  # A time may have two numbers: its gap, and what is left until the cutoff.
+_KNOT_LEVELS = (0.001, 0.02, 0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875, 0.98, 0.999)
 _WIDEST_SUMMARISED = 64  # A wider vector is an embedding or a signal, not a row of amounts.
+
+
+class ScaledField(Field):
+    """Numbers that are centred and scaled as training found them.
+
+    Attributes:
+        centers, scales: one for each of the numbers at a place.
+        marks_missing: training had missing numbers, so a 0-or-1 mark follows for each number.
+        knots: some quantiles of each scaled number, unless they are the parts of a long vector.
+    """
+
+    learned: ClassVar[tuple[str, ...]] = ("centers", "scales", "marks_missing", "knots")
+
+    centers: list[float] = []
+    scales: list[float] = []
+    marks_missing: bool = False
+    knots: tuple[tuple[float, ...], ...] = ()
+
+    def fitted(self, train: Stored, settings: DataSettings) -> Self:
+        return self._fitted_to(train.some()["numbers"], train.missing_numbers() > 0)
+
+    def _fitted_to(self, numbers: np.ndarray, marks_missing: bool) -> Self:
+        field = self.updated(**fit_scaling(numbers.T), marks_missing=marks_missing)
+        if numbers.shape[1] > _MOST_EMBEDDED:
+            return field
+        values = scaled((numbers - field.centers) / field.scales, marks_missing=False)
+        known = (own[~np.isnan(raw)] for own, raw in zip(values.T, numbers.T, strict=True))
+        return field.updated(knots=tuple(map(_knots, known)))
+
+    def continuing(self, earlier: Self, settings: DataSettings) -> Self | None:
+        is_as_wide = len(self.centers) == len(earlier.centers)
+        return super().continuing(earlier, settings) if is_as_wide else None
+
+    def spec(self, depth: int) -> FieldSpec:
+        return FieldSpec(self.name, "vector", len(self.centers) * (1 + self.marks_missing), depth)
+
+    def arrays(self, parts: Parts) -> FieldArrays:
+        return scaled((parts["numbers"] - self.centers) / self.scales, self.marks_missing)
+
+    def surprises(self, stored: Stored) -> list[Surprise]:
+        if self.marks_missing:
+            return []
+        what = f"missing values of '{self.name}', but training had none"
+        total = sum(numbers.size for numbers in stored.pieces("numbers"))
+        return [Surprise(what, "They get its median", stored.missing_numbers(), total)]
+
+    def readable(self, arrays: FieldArrays) -> list[str]:
+        rows = np.asarray(arrays)
+        more = " ..." if rows.shape[1] > SHOWN else ""
+        return [f"({' '.join(map('{:.2f}'.format, row))}{more})" for row in rows[:, :SHOWN]]
+
+    def _with_marks(self, description: str) -> str:
+        return f"{description} (missing values marked)" if self.marks_missing else description
 
 
 class Number(ScaledField):
     """`width` is the size of its vectors, or zero if its numbers are single."""
 
-    key, depth_change = "numeric", -1
+    key = "numeric"
 
     kind: str = "number"
     width: int = 0
     format: NumberFormat
-
-    @classmethod
-    def guess(cls, name: str, survey: Survey) -> Guess:
-        found = survey.fields[name]
-        numerals, evidence = found.numerals, found.evidence
-        if not numerals or not found.holds_numbers:
-            return Guess(False)
-        if survey.are_amounts.get(name) or (survey.settings.vectors and len(found.widths) == 1):
-            return Guess(True)
-        if evidence.padded:
-            return Guess(False)
-        if numerals.has_fractions:
-            return _guess_for_fractions(numerals, evidence)
-        if name in survey.are_amounts or name in survey.settings.levels:
-            return Guess(False)
-        return _guess_for_whole_numbers(numerals, found, len(survey.settings.inputs) == 1)
-
-    @classmethod
-    def infer(cls, name: str, survey: Survey, kinds: Kinds) -> Field:
-        width = _vector_width(survey.fields[name], survey, kinds)
-        depth, writing = survey.input_depth(name), survey.evidence(name).adapt(NumberFormat())
-        return cls(name=name, depth=depth - (width > 0), width=width, format=writing)
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
         numbers = self.format.parse(nesting.values(self.name, self.depth, self.width))
@@ -71,71 +100,32 @@ class Number(ScaledField):
         return self._with_marks(f"vector of {self.width} numbers" if self.width else "number")
 
 
-def _guess_for_fractions(numerals: Numerals, evidence: Evidence) -> Guess:
-    """They are amounts, unless they look like the diagnoses 250.00, 401.9 and V10."""
-    strays, texts = numerals.strays, evidence.some_texts
-    if numerals.strays_are_codes:
-        return Guess(False, "" if len(strays) > 1 else _stray_doubt(numerals))
-    if strays.total() > max(1, evidence.present / 50) and len(evidence.distinct) < _FEW_CODES:
-        return Guess(False, _stray_doubt(numerals))
-    has_one_width, is_quoted = numerals.spread.has_one_width, pa.string() in evidence.types
-    # A program writes numbers either all with the same decimals, or all with no final zero.
-    decimals = {len(text.partition(".")[2]) for text in texts}
-    is_uneven = len(decimals) > 1 and any(re.search(r"\.[0-9]+0$", text) for text in texts)
-    if (has_one_width and (is_uneven or is_quoted)) or (is_uneven and is_quoted):
-        return Guess(False, DOUBT)
-    repeats = evidence.present > 10 * len(evidence.distinct) and len(evidence.distinct) < _FEW_CODES
-    return Guess(True, DOUBT if is_quoted or (has_one_width and repeats) else "")
+def fit_scaling(series: Iterable[np.ndarray]) -> dict[str, list[float]]:
+    """Each series' median, and a spread that outliers do not move unless most values are equal."""
+    centers, scales = [], []
+    for values in series:
+        known = values[~np.isnan(values)].astype(np.float64)
+        known = known if len(known) else np.zeros(1)
+        # Sorting is much quicker than the selection that NumPy would do by itself.
+        low, median, high = np.percentile(np.sort(known), [10, 50, 90], overwrite_input=True)
+        centers.append(float(median))
+        scales.append(float((high - low) / _NORMAL_SPREAD or known.std() or 1))
+    return {"centers": centers, "scales": scales}
 
 
-def _guess_for_whole_numbers(numerals: Numerals, found: FieldSurvey, is_alone: bool) -> Guess:
-    types, guess = found.evidence.types, numerals.spread.are_amounts(in_lists=found.in_lists)
-    if numerals.strays:
-        may_be_amounts = guess.fits and not (numerals.strays_are_codes and len(numerals.strays) > 1)
-        return Guess(False, _stray_doubt(numerals) if may_be_amounts else "")
-    if pa.string() in types:  # Their file says that they are strings, so only a clear shape counts.
-        return Guess(guess == Guess(True), DOUBT if guess.fits else "")
-    if len(found.widths) == 1 and numerals.spread.are_intensities:
-        return Guess(True)
-    if pa.uint8() in types or numerals.are_floats:
-        are_ids = guess == Guess(False) and len(numerals.spread.values) > 2 and not found.in_lists
-        return Guess(True, DOUBT if are_ids else "")
-    if guess.doubt and numerals.only_rise and not (found.in_lists and is_alone):
-        return Guess(True)  # It is a counter or a time.
-    return guess
+def _knots(values: np.ndarray) -> tuple[float, ...]:
+    """Rounding merges those that are nearly equal, between which a step would be too steep."""
+    knots = (
+        np.unique(np.quantile(np.sort(values), _KNOT_LEVELS, overwrite_input=True).round(2))
+        if len(values)
+        else values
+    )
+    return tuple(round(float(knot), 2) for knot in knots) if len(knots) > 1 else (0.0, 1.0)
 
 
-def _stray_doubt(numerals: Numerals) -> str:
-    return f"its values are numbers, except for some such as {shown(min(numerals.strays))}"
-
-
-def _vector_width(found: FieldSurvey, survey: Survey, kinds: Kinds) -> int:
-    """Innermost lists of numbers are vectors if they are all one size, and are not needed as a level."""
-    if not found.widths or survey.settings.vectors is False:
-        return 0
-    ((width, count),) = found.widths.most_common(1)
-    is_regular = width > 0 and count >= _USUAL_SHARE * found.widths.total()
-    if not survey.settings.vectors and (not is_regular or _is_a_level(found, survey, kinds)):
-        return 0
-    for odd, place in found.width_examples.items():
-        if odd != width:
-            raise HiernnError(
-                f"{place}: field '{found.name}' has {odd} numbers where most of its vectors have {width}. "
-                "If these are sequences and not vectors, set data.vectors=false."
-            )
-    return width
-
-
-def _is_a_level(found: FieldSurvey, survey: Survey, kinds: Kinds) -> bool:
-    """Whether another field is aligned with these innermost lists, or there is no other sequence."""
-    has_sequence = found.depth > 1
-    for name, other in survey.fields.items():
-        if name not in (found.name, survey.settings.split_by):
-            change = kinds[name].depth_change if name in kinds else 0
-            is_parallel = (
-                other.depth == found.depth and survey.alignment(name, found.name).is_parallel
-            )
-            if change >= 0 and is_parallel:
-                return True
-            has_sequence |= name in kinds and other.depth + change > 0
-    return not has_sequence
+def scaled(standard: np.ndarray, marks_missing: bool) -> np.ndarray:
+    """`arcsinh` leaves usual values much as they are, and tames outliers without clipping them."""
+    values = np.arcsinh(np.minimum(np.maximum(standard, -1e30), 1e30).astype(np.float32))
+    is_missing = np.isnan(values)
+    values[is_missing] = 0
+    return np.concatenate([values, is_missing], 1) if marks_missing else values

@@ -1,63 +1,39 @@
-"""A time, which the model gets as the gap since the time before it."""
+"""The fields that come from times: gaps, the calendar, and the time until a cutoff."""
 
+import calendar
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
+from hiernn.data._arrays import FieldArrays
 from hiernn.data._blocks import descendants
-from hiernn.data._fields.field import Field, Kinds, Originals
-from hiernn.data._fields.scaling import ScaledField
-from hiernn.data._nesting import Nesting
-from hiernn.data._owner import Moments
+from hiernn.data._data_settings import DataSettings
+from hiernn.data._fields.field import Field, Moments, Originals
+from hiernn.data._fields.number import ScaledField
+from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting
+from hiernn.data._parse.clock import spelled_times
+from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.names import Dictionary
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import TIMES, Parts
-from hiernn.data._survey import Survey
-from hiernn.data._tables.keys import LevelKey
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.guess import Guess
-from hiernn.data._values.spelling import spelled_times
-from hiernn.data._values.times import TimeFormat, shown_unit
+from hiernn.data._stored import Stored
+from hiernn.ragged import FieldSpec
 
-_FEW = 5  # So few codes of eight digits could all be dates by chance.
+_THURSDAY = 3  # 1970 began on one, and weeks begin on Monday.
 
 
 class Time(ScaledField):
-    """`counts_down`: if samples have cutoffs, it also gives the time that is left until them."""
+    """The model gets the gap since the time before it.
+
+    With `counts_down`, and if samples have cutoffs, it also gives the time that is left until them.
+    """
 
     key, is_time = "time", True
 
     kind: str = "time"
     format: TimeFormat
     counts_down: bool = True
-
-    @classmethod
-    def guess(cls, name: str, survey: Survey) -> Guess:
-        found, settings = survey.fields[name], survey.settings
-        buckets = (key.column for key in map(LevelKey.parse, settings.levels) if key.count)
-        if found.evidence.is_time:
-            return Guess(True)
-        numerals = found.numerals
-        if not numerals or not found.holds_numbers or numerals.strays or name in survey.are_amounts:
-            return Guess(False)
-        if name in (*settings.order_by, *buckets, settings.cutoff):
-            return Guess(True)
-        values, doubt = numerals.spread.values, "its numbers may be times"
-        # The smallest and the largest must both be recent times in one unit, or dates like 20241231.
-        units = {shown_unit(values), shown_unit(values[:1])}
-        if len(units) > 1 or units == {"plain"}:
-            may_be_ids = found.in_lists and not numerals.has_fractions and len(settings.inputs) == 1
-            return Guess(False, doubt if numerals.only_rise and not may_be_ids else "")
-        if numerals.only_rise or units <= {"digits", "other_digits"}:
-            return Guess(True, "" if len(values) > _FEW else doubt)
-        # Long ids recur, and come in no order.
-        return Guess(not numerals.falls or 2 * len(values) > numerals.spread.total, doubt)
-
-    @classmethod
-    def infer(cls, name: str, survey: Survey, kinds: Kinds) -> Field:
-        reading = survey.evidence(name).time_format()
-        if reading.unit == "plain":
-            survey.journal.notes[f"column of plain numbers, '{name}', read as seconds"] = 1
-        return cls(name=name, depth=survey.input_depth(name), format=reading)
 
     def for_single_pass(self) -> Field:
         return self.updated(counts_down=not self.depth)
@@ -122,6 +98,112 @@ class Time(ScaledField):
         return gaps
 
 
+class Calendar(Field):
+    """A time's place in the day, the week and the year, as a clock in the column's zone shows it.
+
+    The model gets each of the three as a point on a circle, so that 23:59 is close to 00:01.
+    """
+
+    key, is_derived, priority = "calendar", True, -1
+    is_time = True
+
+    kind: str = "calendar"
+    format: TimeFormat
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} (calendar)"
+
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        """How much of its day, its week and its year has passed, each from 0 to 1."""
+        seconds = self.format.parse(nesting.values(self.name, self.depth))
+        days = self.format.wall_clock(seconds) / DAY
+        years = np.floor(np.nan_to_num(days)).astype("datetime64[D]").astype("datetime64[Y]")
+        start, end = (year.astype("datetime64[D]").astype(float) for year in (years, years + 1))
+        weekdays = (np.floor(days) + _THURSDAY) % 7
+        shares = np.stack([days % 1, weekdays / 7, (days - start) / (end - start)], 1)
+        return {"numbers": shares, TIMES: seconds}
+
+    def spec(self, depth: int) -> FieldSpec:
+        return FieldSpec(self.title, "vector", 6, depth)
+
+    def arrays(self, parts: Parts) -> FieldArrays:
+        """A missing time is at the centre of each circle."""
+        angles = 2 * np.pi * parts["numbers"]
+        return np.nan_to_num(np.concatenate([np.sin(angles), np.cos(angles)], 1))
+
+    def originals(self, parts: Parts, dictionary: Sequence[str]) -> Originals:
+        return {self.name: [*spelled_times(parts[TIMES], self.format)]}
+
+    def describe(self) -> str:
+        return f"hour, weekday and time of year, in {self.format.zone or 'its own zone'}"
+
+    def readable(self, arrays: FieldArrays) -> list[str]:
+        points = np.asarray(arrays, float)
+        shares = np.arctan2(points[:, :3], points[:, 3:]) / (2 * np.pi) % 1
+        return [
+            _spelled(*row) if point.any() else "<missing>"
+            for row, point in zip(shares.tolist(), points, strict=True)
+        ]
+
+
+class Elapsed(ScaledField):
+    """How long before a cutoff a history's last event was, and its first.
+
+    A model that answers at every cutoff in one pass cannot tell its events how far off the cutoff
+    is, so its head is told this instead. The log scale is flat below `unit`, so a cutoff just after
+    an event is much like training's closest.
+    """
+
+    learned = (*ScaledField.learned, "unit")
+
+    kind: str = "elapsed"
+    name: str = "time since the last and the first event"
+    depth: int = 0
+    unit: float = 1
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def usual(self) -> float:
+        """The median time since the last event, at the training cutoffs."""
+        return float(np.expm1(self.centers[0]) * self.unit)
+
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        """A store keeps nothing for it. A stream has its cutoff at hand, and the two times."""
+        if (cutoffs := nesting.cutoffs) is None:
+            return {}
+        first, latest = (
+            np.array([nesting.clocks.get(name, -np.inf)]) for name in (FIRST_EVENT, LATEST_EVENT)
+        )
+        return self.as_of({}, Moments(cutoffs, first, latest))
+
+    def as_of(self, parts: Parts, moments: Moments) -> Parts:
+        is_known = np.isfinite(moments.cutoffs) & np.isfinite(moments.latest)
+        spans = np.full((len(is_known), 2), np.nan, np.float32)
+        for column, times in enumerate((moments.latest, moments.first)):
+            spans[is_known, column] = moments.cutoffs[is_known] - times[is_known]
+        return {"numbers": spans}
+
+    def fitted(self, train: Stored, settings: DataSettings) -> Self:
+        """A cutoff before all of a history's events has neither, so there is always a mark for that."""
+        spans = train.some()["numbers"]
+        since_last = spans[spans[:, 0] > 0, 0]
+        unit = float(np.percentile(since_last, 5)) if len(since_last) else 1
+        return self._fitted_to(np.log1p(spans / unit), marks_missing=True).updated(unit=unit)
+
+    def arrays(self, parts: Parts) -> FieldArrays:
+        return super().arrays({"numbers": np.log1p(parts["numbers"] / self.unit)})
+
+    def waits(self, parts: Parts) -> np.ndarray:
+        return parts["numbers"][:, 0]
+
+    def describe(self) -> str:
+        return "added by hiernn"
+
+
 def _on_log_scale(spans: np.ndarray) -> np.ndarray:
     return (np.sign(spans) * np.log1p(np.abs(spans)))[:, None]
 
@@ -138,3 +220,9 @@ def _since_previous(
         gaps[1:] = (seconds[1:] - seconds[:-1]) * (owners[1:] == owners[:-1])
         gaps[0], clocks[name] = seconds[0] - clocks.get(name, seconds[0]), float(seconds[-1])
     return gaps
+
+
+def _spelled(day: float, week: float, year: float) -> str:
+    hour, minute = divmod(round(day * 1440) % 1440, 60)
+    weekday = calendar.day_abbr[round(week * 7) % 7]
+    return f"({weekday} {hour:02}:{minute:02}, {year:.0%} of the year)"

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from hiernn.data._mapped import Folder, MappedColumn
+from hiernn.data._parse.clock import Coverage
 from hiernn.data._plain import Plain
 from hiernn.data._samples import INPUTS, OPENING, TIMES, Part, Samples
 from hiernn.data._schema import Schema
-from hiernn.data._values.instants import Coverage
 
 # Part of every cache key. Raise it when the files change, or what is written into them does.
 LAYOUT_VERSION = 3

@@ -8,10 +8,10 @@ import numpy as np
 from hiernn.data._blocks import EVENT_TIME, Column, descendants, to_numpy
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import GROUP_ENDS, GROUP_STARTS, Part
 from hiernn.data._schema import Schema
 from hiernn.data._tables.keys import ordering_columns
-from hiernn.data._values.times import TimeFormat
 
 
 @dataclass(frozen=True)

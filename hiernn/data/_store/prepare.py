@@ -11,6 +11,7 @@ from hiernn.data._encode import Encoder
 from hiernn.data._excerpts.landmarks import row_times
 from hiernn.data._infer import Purpose
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.names import hash_names, hash_runs, mix
 from hiernn.data._samples import (
     CONTENT,
     CUTOFFS,
@@ -27,7 +28,6 @@ from hiernn.data._source import SurveyedSource
 from hiernn.data._store.files import StoreWriter
 from hiernn.data._store.group_times import GroupTimes
 from hiernn.data._store.split_column import SplitColumn, split_column
-from hiernn.data._values.hashing import hash_names, hash_runs, mix
 from hiernn.ragged import ranges
 
 _OPENING_VALUES = 3

@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import Column, descendants, to_numpy
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.names import NameFormat, hash_names
+from hiernn.data._parse.numbers import NumberFormat
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import SPLIT, SPLIT_GROUP, SPLIT_NUMBER, SPLIT_PART, SPLIT_TIME
 from hiernn.data._survey import Survey
 from hiernn.data._tables.keys import LevelKey
-from hiernn.data._values.hashing import hash_names
-from hiernn.data._values.names import NameFormat
-from hiernn.data._values.numbers import NumberFormat
-from hiernn.data._values.times import TimeFormat
 
 PARTS = (
     "train",

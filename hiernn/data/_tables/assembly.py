@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from hiernn.data._blocks import EVENT_TIME, SAMPLE_ID, Block, Column, Journal
 from hiernn.data._data_settings import ReadingSettings, Source
+from hiernn.data._parse.names import EXACT_KEY_FORMAT, as_keys
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._read import Records, is_table_file
 from hiernn.data._read.request import Request, find, require
 from hiernn.data._tables.empty_files import with_empty_files
@@ -23,8 +25,6 @@ from hiernn.data._tables.meds import open_meds
 from hiernn.data._tables.side_tables import open_side_table
 from hiernn.data._tables.time_columns import TimeColumns
 from hiernn.data._tables.timing import Timing
-from hiernn.data._values.names import EXACT_KEY_FORMAT, as_keys
-from hiernn.data._values.times import TimeFormat
 from hiernn.errors import HiernnError, suggest
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from hiernn.data._blocks import UNTYPED, Block, Column
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.format import USUAL, without_missing
 from hiernn.data._read.request import Request
 from hiernn.data._tables.keys import LevelKey, order_fallbacks
-from hiernn.data._values.missing import USUAL, without_missing
 
 
 def required_keys(settings: ReadingSettings, id_field: str | None) -> list[str]:

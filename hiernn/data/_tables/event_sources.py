@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hiernn.data._data_settings import Source, is_paths
+from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
 from hiernn.data._read.files import uncompressed_name
-from hiernn.data._values.numbers import NumberFormat
 from hiernn.errors import HiernnError, abridge
 
 TABLE = "table"  # This field names the table that a row came from.

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from hiernn.data._parse.dates import local_to_utc
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
-from hiernn.data._values.times import TimeFormat
-from hiernn.data._values.zones import local_to_utc
 
 
 class EventTime(Plain):

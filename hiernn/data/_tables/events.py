@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import ORIGIN, Block, Column, nest
 from hiernn.data._data_settings import loosely
+from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, find, require
 from hiernn.data._tables.empty_keys import with_keys
 from hiernn.data._tables.event_sources import TABLE, EventTable, event_sources, paired, table_names
@@ -24,7 +25,6 @@ from hiernn.data._tables.shared_numbers import SharedNumbers
 from hiernn.data._tables.side_tables import open_side_table
 from hiernn.data._tables.spool import Spool
 from hiernn.data._tables.time_columns import TimeColumns, as_times
-from hiernn.data._values.names import as_keys
 from hiernn.errors import HiernnError
 
 _GROUP = "\N{SYMBOL FOR NULL}group."  # This is followed by an inner key's name.

@@ -25,13 +25,13 @@ from hiernn.data._blocks import (
     nest,
     to_numpy,
 )
+from hiernn.data._parse.names import as_keys
 from hiernn.data._tables.keys import LevelKey
 from hiernn.data._tables.side_tables import common_schema
 from hiernn.data._tables.sorting import by_sample, run_starts
 from hiernn.data._tables.spool import Spool
 from hiernn.data._tables.time_columns import TimeColumns
 from hiernn.data._tables.timing import Timing
-from hiernn.data._values.names import as_keys
 from hiernn.ragged import owners_of
 
 

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._values.durations import DAY, MONTHS, SECONDS, UNITS
-from hiernn.data._values.times import TimeFormat
+from hiernn.data._parse.clock import MONTHS, SECONDS, UNITS
+from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.times import TimeFormat
 from hiernn.errors import HiernnError
 
 _HOUR = SECONDS["h"]

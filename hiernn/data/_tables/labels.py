@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import CUTOFF, IS_ORPHAN, ORIGIN, SAMPLE_ID, Block
+from hiernn.data._parse.clock import limits_of
+from hiernn.data._parse.matching import KeyMatcher
 from hiernn.data._read import Records
 from hiernn.data._read.request import Request
 from hiernn.data._tables.cutoffs import events_before, with_cutoffs
 from hiernn.data._tables.empty_keys import with_keys
 from hiernn.data._tables.side_tables import KeyedTable, add_rows
 from hiernn.data._tables.timing import Timing
-from hiernn.data._values.instants import limits_of
-from hiernn.data._values.matching import KeyMatcher
 
 _BLOCK_BYTES = 16 << 20
 

@@ -1,11 +1,11 @@
 """What a schema keeps about a long table and the tables joined to it."""
 
+from hiernn.data._parse.names import KEY_FORMAT, NameFormat
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
 from hiernn.data._tables.event_sources import EventTable
 from hiernn.data._tables.event_time import EventTime
 from hiernn.data._tables.lookup import Lookup
-from hiernn.data._values.names import KEY_FORMAT, NameFormat
-from hiernn.data._values.times import TimeFormat
 
 
 class TableLayout(Plain):

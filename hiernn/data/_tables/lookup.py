@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Block, Column, Journal, to_numpy
+from hiernn.data._parse.matching import Matcher
+from hiernn.data._parse.names import KEY_FORMAT, NameFormat
 from hiernn.data._plain import Plain
 from hiernn.data._read.request import Request, find
 from hiernn.data._tables.side_tables import KeyedTable, add_rows, open_side_table
-from hiernn.data._values.matching import Matcher
-from hiernn.data._values.names import KEY_FORMAT, NameFormat
 from hiernn.errors import HiernnError, abridge
 
 

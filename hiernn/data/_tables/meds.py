@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from hiernn._files import as_path
 from hiernn.data._blocks import Block, Column, Journal
 from hiernn.data._data_settings import Source, is_paths
+from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request
 from hiernn.data._tables.side_tables import KeyedTable, open_side_table
-from hiernn.data._values.names import as_keys
 from hiernn.errors import HiernnError, abridge
 
 _SPLITS = "metadata/subject_splits.parquet"

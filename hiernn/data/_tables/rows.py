@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import Column, descendants, sum_within, to_numpy
-from hiernn.data._values.names import NameFormat
+from hiernn.data._parse.names import NameFormat
 from hiernn.ragged import offsets_of
 
 

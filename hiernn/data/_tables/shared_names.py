@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hiernn.data._blocks import Block, Column, is_text
+from hiernn.data._drift import shown
+from hiernn.data._parse.format import USUAL, without_missing
 from hiernn.data._read import Request
-from hiernn.data._surprises import shown
-from hiernn.data._values.missing import USUAL, without_missing
 
 _MOST_NAMES = 200_000  # A table's column is compared by about so many of its first names.
 

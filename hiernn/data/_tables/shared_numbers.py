@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from hiernn.data._blocks import Block, Column
+from hiernn.data._parse.numbers import NumberFormat
+from hiernn.data._parse.stats import Evidence
 from hiernn.data._read import Request
 from hiernn.data._tables.event_sources import EventTable
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.numbers import NumberFormat
 
 
 class SharedNumbers:

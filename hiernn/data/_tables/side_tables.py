@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, Column, Journal, nest, to_numpy
 from hiernn.data._data_settings import ReadingSettings, Source
+from hiernn.data._parse.names import KEY_FORMAT, NameFormat, as_keys
 from hiernn.data._read import Records
 from hiernn.data._read.request import Request
-from hiernn.data._values.names import KEY_FORMAT, NameFormat, as_keys
 from hiernn.errors import HiernnError
 
 _SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone"}

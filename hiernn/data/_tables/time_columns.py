@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import Column
+from hiernn.data._parse.dates import UTC
+from hiernn.data._parse.stats import Evidence
+from hiernn.data._parse.times import DIGITS, TimeFormat
 from hiernn.data._read import Request
 from hiernn.data._tables.layout import TableLayout
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.times import DIGITS, TimeFormat
-from hiernn.data._values.zones import UTC
 from hiernn.errors import HiernnError
 
 _SPELLED = {"dates": "dates", "durations": "durations or times of day", "numbers": "plain numbers"}

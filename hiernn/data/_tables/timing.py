@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import Column, Journal, to_numpy
+from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._tables.event_time import EventTime
 from hiernn.data._tables.time_columns import TimeColumns
-from hiernn.data._values.durations import DAY
-from hiernn.data._values.times import TimeFormat
 from hiernn.errors import HiernnError
 
 _LAST_MINUTE = DAY - 60  # A cutoff at 23:59 is a way to write the end of a day.

@@ -11,20 +11,19 @@ import pyarrow as pa
 
 from hiernn.data._blocks import UNTYPED
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._drift import Surprise, commonest, respellings, shown
 from hiernn.data._fields.field import Field
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.format import without_missing
+from hiernn.data._parse.matching import NO_MATCH, Matcher
+from hiernn.data._parse.names import Dictionary, NameFormat
+from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
-from hiernn.data._surprises import Surprise, commonest, respellings, shown
 from hiernn.data._survey import Survey
 from hiernn.data._targets.strata import Strata, class_strata
 from hiernn.data._targets.target import Choices, LabelValue, Outputs, Target, depth_of_values
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.matching import NO_MATCH, Matcher
-from hiernn.data._values.missing import without_missing
-from hiernn.data._values.names import NameFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED
 

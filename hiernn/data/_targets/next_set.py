@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import Arrays
+from hiernn.data._fields.category import NameField
 from hiernn.data._fields.field import Field
-from hiernn.data._fields.vocabulary import NameField
 from hiernn.data._limits import MOST_CLASSES
+from hiernn.data._parse.matching import NO_MATCH
 from hiernn.data._samples import Parts
 from hiernn.data._targets.sets import SetTarget
-from hiernn.data._values.matching import NO_MATCH
 from hiernn.ragged import (
     NO_CLASS,
     SIGHTINGS,

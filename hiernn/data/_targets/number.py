@@ -7,18 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._drift import Surprise
 from hiernn.data._fields.field import Field
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.lists import ListFormat
+from hiernn.data._parse.names import Dictionary
+from hiernn.data._parse.numbers import NumberFormat
+from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
-from hiernn.data._surprises import Surprise
 from hiernn.data._survey import Survey
 from hiernn.data._targets.strata import Strata, quantile_strata
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target, depth_of_values
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.lists import ListFormat
-from hiernn.data._values.numbers import NumberFormat
 from hiernn.errors import HiernnError
 
 # A count or an amount has at least this skewness, and this standard deviation over its mean.

@@ -20,15 +20,14 @@ from hiernn.data._blocks import (
 from hiernn.data._fields.field import Field
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting
+from hiernn.data._parse.lists import ListFormat, any_lists, guess_brackets
+from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
 from hiernn.data._targets.strata import Strata, class_strata
 from hiernn.data._targets.target import Choices, Outputs, Target
-from hiernn.data._values.dictionary import Dictionary
-from hiernn.data._values.lists import ListFormat, any_lists, guess_brackets
-from hiernn.data._values.names import NameFormat
 from hiernn.ragged import ranges
 
 

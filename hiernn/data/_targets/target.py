@@ -11,15 +11,13 @@ from pydantic import PositiveInt, model_validator
 from hiernn._validation import Settings
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._fields.field import Field
-from hiernn.data._owner import Owner
+from hiernn.data._fields.field import Field, Owner
+from hiernn.data._parse.lists import Guess, ListFormat, divided_by, guess_brackets, guess_separator
+from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import TARGET, Parts
 from hiernn.data._stored import Stored
 from hiernn.data._survey import FieldSurvey, Survey
 from hiernn.data._targets.strata import Strata
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.guess import Guess
-from hiernn.data._values.lists import ListFormat, divided_by, guess_brackets, guess_separator
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED, Labels
 

@@ -8,20 +8,19 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import chain
 from statistics import mode
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import UNTYPED, Column, is_text, nest, to_numpy
+from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._limits import MOST_LEVELS
-from hiernn.data._plain import Plain
-from hiernn.data._values.guess import Guess
-from hiernn.data._values.missing import AMONG_NUMBERS, USUAL, Spellings, without_missing
+from hiernn.data._parse.format import AMONG_NUMBERS, USUAL, Format, without_missing
 
 SEPARATORS = {"bar": "|", "semicolon": ";", "comma": ",", "space": " ", "brackets": None}
 
@@ -48,7 +47,7 @@ class _Quoted(str):
 _Node: TypeAlias = "list[_Node] | str | None"
 
 
-class ListFormat(Plain):
+class ListFormat(Format):
     """A cell in brackets is always a list.
 
     Attributes:
@@ -60,7 +59,6 @@ class ListFormat(Plain):
     separator: str | None = None
     is_closed: bool = False
     depth: int = 0
-    missing: Spellings = ()
 
     def fits(self, column: Column) -> bool:
         """Whether it has the cells, and not the members of lists that its file stores as lists."""
@@ -99,6 +97,18 @@ class ListFormat(Plain):
         cell = cell.strip(self.separator) if self.is_closed else cell
         pieces = cell.split(None if self.separator == " " else self.separator)
         return [re.sub(r"""^(['"])(.*)\1$""", r"\2", piece.strip()) or None for piece in pieces]
+
+
+def cells_with_keys(
+    cells: Mapping[str, ListFormat], settings: ReadingSettings
+) -> dict[str, ListFormat]:
+    """Training's formats hold, unless `data.lists` names another separator."""
+    given = {name: own.with_keys(settings) for name, own in cells.items()}
+    for name, style in settings.list_styles.items():
+        if style in SEPARATORS:
+            own = given.get(name) or ListFormat().with_keys(settings)
+            given[name] = own.updated(separator=SEPARATORS[style])
+    return given
 
 
 def bracketed(cell: str) -> list[_Node] | None:
@@ -169,16 +179,22 @@ def _as_arrow(cells: list[list[_Node] | None]) -> pa.Array | None:
     return nest(pa.array(nodes, pa.string() if are_strings else UNTYPED), lengths)
 
 
-def guess_brackets(cells: Collection[str]) -> ListFormat | None:
-    """From some distinct cells. One word in brackets, such as `[CLS]`, does not show a list."""
+def guess_lists(cells: Collection[str], separators: str = "|;") -> ListFormat | None:
+    """From some distinct cells: brackets, or the first of `separators` that clearly divides them."""
     lists = [found for cell in cells if (found := bracketed(cell.strip())) is not None]
+    # One word in brackets, such as [CLS], does not show a list.
     has_a_sign = any(len(found) != 1 or type(found[0]) is not str for found in lists)
-    if not has_a_sign or 2 * len(lists) <= len(cells):
-        return None
-    if len(lists) == len(cells):
+    if has_a_sign and len(lists) == len(cells):
         return ListFormat()
-    # Single values may stand among the lists, and a format with a separator takes those.
-    return None if all(cell.startswith("(") for cell in cells) else ListFormat(separator="|")
+    if has_a_sign and 2 * len(lists) > len(cells) and any(cell[0] != "(" for cell in cells):
+        return ListFormat(separator="|")  # A format with a separator takes the single values too.
+    return next((divided_by(mark, cells) for mark in separators if divides(mark, cells)), None)
+
+
+def any_lists(cells: Collection[str]) -> ListFormat | None:
+    """For cells that are known to be lists. A member may well hold a comma, so that comes last."""
+    marks = (mark for mark in "|;," if any(mark in cell for cell in cells))
+    return guess_lists(cells, "") or next((divided_by(mark, cells) for mark in marks), None)
 
 
 def divided_by(separator: str, cells: Collection[str]) -> ListFormat:
@@ -186,27 +202,33 @@ def divided_by(separator: str, cells: Collection[str]) -> ListFormat:
     return ListFormat(separator=separator, is_closed=is_closed)
 
 
-def any_lists(cells: Collection[str]) -> ListFormat | None:
-    """For cells that are known to be lists. A member may well hold a comma, so that comes last."""
-    marks = (mark for mark in "|;," if any(mark in cell for cell in cells))
-    return guess_brackets(cells) or next((divided_by(mark, cells) for mark in marks), None)
+def divides(separator: str, cells: Collection[str]) -> bool | None:
+    """Whether some distinct cells are lists, whose members are single words or short and recurring.
 
-
-def guess_separator(cells: Collection[str], separator: str) -> Guess:
-    """Whether some distinct cells are lists. A list's members are short, and recur in any place."""
+    It is None if each member keeps to one place, as the parts of a code such as LAB|50912|mg do.
+    """
     split = ([piece.strip() for piece in cell.strip(separator).split(separator)] for cell in cells)
     lists = [pieces for pieces in split if len(pieces) > 1]
     members = list(chain(*lists))
     cuts_brackets = any(member.count("(") != member.count(")") for member in members)
     if not lists or 20 * len(lists) < len(cells) or cuts_brackets:
-        return Guess(False)
-    doubt = f"its cells may be lists divided by '{separator}'"
+        return False
     words = sum(len(member.split()) for member in members) / len(members)
     recurs = 2 * len(set(members)) <= len(members) or not set(members).isdisjoint(cells)
-    if words > _LONGEST_MEMBER or (words > 1 and not recurs):
-        return Guess(False, doubt if recurs and words < 2 * _LONGEST_MEMBER else "")
+    if words > (_LONGEST_MEMBER if recurs else 1):
+        return False
     places = {(place, member) for pieces in lists for place, member in enumerate(pieces)}
     is_fixed = len(lists) == len(cells) and len(set(map(len, lists))) == 1
-    if recurs and is_fixed and len(places) == len(set(members)):
-        return Guess(False, doubt)  # They may be codes of several parts, such as LAB|50912|mg.
-    return Guess(True, "" if recurs else doubt)
+    return None if is_fixed and len(places) == len(set(members)) else True
+
+
+class Guess(NamedTuple):
+    fits: bool
+
+
+def guess_brackets(cells: Collection[str]) -> ListFormat | None:
+    return guess_lists(cells, "")
+
+
+def guess_separator(cells: Collection[str], separator: str) -> Guess:
+    return Guess(bool(divides(separator, cells)))

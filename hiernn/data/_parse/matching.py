@@ -15,8 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import Journal
-from hiernn.data._values.dates import read_dates
-from hiernn.data._values.days import DateOrder
+from hiernn.data._parse.dates import DateOrder, read_dates
 from hiernn.errors import HiernnError
 
 NO_MATCH = -1
@@ -46,14 +45,13 @@ class Matcher:
     """Gives each name its place in `known`, or `NO_MATCH`.
 
     Args:
-        is_loose: if not, only exact spellings match.
         others: names that are known to be none of `known`, however alike they look.
     """
 
     def __init__(
-        self, known: Sequence[str], *, is_loose: bool = True, others: Iterable[str] = ()
+        self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True
     ) -> None:
-        self.known, self._is_loose = known, is_loose
+        self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
 
     def places(self, names: Sequence[str]) -> list[int]:
@@ -61,7 +59,7 @@ class Matcher:
         if None not in places:
             return places  # type: ignore[return-value]
         new = [name for name, place in zip(names, places, strict=True) if place is None]
-        found = self._loosely(new) if self._is_loose else {}
+        found = self._loosely(new)
         pairs = zip(names, places, strict=True)
         return [found.get(name, NO_MATCH) if place is None else place for name, place in pairs]
 
@@ -139,7 +137,7 @@ class KeyMatcher:
     """
 
     def __init__(self, known: Sequence[str], *, is_loose: bool = True) -> None:
-        self._matcher = Matcher(known, is_loose=is_loose)
+        self._matcher = Matcher(known)
         self._taken: set[str] = set()
         self._respelled: dict[str, str] = {}  # By known key, the spelling that matched it loosely.
 

@@ -1,7 +1,7 @@
-"""What the fields whose values are looked up in a vocabulary share."""
+"""Text, and what all the fields whose values are looked up in a vocabulary share."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import ClassVar, Self
@@ -9,13 +9,15 @@ from typing import ClassVar, Self
 import numpy as np
 
 from hiernn.data._arrays import FieldArrays
+from hiernn.data._blocks import descendants
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._drift import Surprise, commonest, shown
 from hiernn.data._fields.field import Field, Originals, abridged
+from hiernn.data._nesting import Nesting
+from hiernn.data._parse.names import Dictionary
+from hiernn.data._parse.text import TextFormat
 from hiernn.data._samples import Parts
 from hiernn.data._stored import Stored
-from hiernn.data._surprises import Surprise, commonest, respellings, shown
-from hiernn.data._values.matching import Matcher
-from hiernn.data._values.names import NameFormat
 from hiernn.ragged import UNKNOWN_TOKEN, FieldSpec, offsets_of
 
 _log = logging.getLogger(__name__)
@@ -59,7 +61,7 @@ class TokenField(Field):
             full = f", and {len(new) - len(added):,} more are read as unknown (data.max_vocabulary)"
             _log.info(
                 f"'{self.name}': {len(added):,} tokens join the {len(earlier.vocabulary):,} of init"
-                + full * (len(added) < len(new))
+                + (full if len(added) < len(new) else "")
             )
         return self.updated(
             vocabulary=[*earlier.vocabulary, *added], pretrained_size=earlier.pretrained_size
@@ -126,45 +128,34 @@ class TokenField(Field):
         return {token: index for index, token in enumerate(self.vocabulary, 1)}
 
 
-class NameField(TokenField):
-    """Its tokens are names, which another program may have respelled.
+class Text(TokenField):
+    """It is split into the items or, beside another leader, into a set of words."""
 
-    Attributes:
-        lookalikes: names of the training source that are left out of the vocabulary, and that
-            would otherwise be taken for a respelling of one that is in it.
-    """
+    key, priority = "text", 2
 
-    learned: ClassVar[tuple[str, ...]] = (*TokenField.learned, "lookalikes")
-
-    format: NameFormat
-    lookalikes: list[str] = []
-
-    def fitted(self, train: Stored, settings: DataSettings) -> Self:
-        field = super().fitted(train, settings)
-        return field.updated(lookalikes=Matcher(field.vocabulary).lookalikes(train.dictionary))
-
-    def continuing(self, earlier: Self, settings: DataSettings) -> Self:
-        lookalikes = {*earlier.lookalikes, *earlier._unknown_among(self.lookalikes)}
-        return super().continuing(earlier, settings).updated(lookalikes=sorted(lookalikes))
-
-    def ids_of(self, dictionary: Sequence[str]) -> np.ndarray:
-        """`NO_MATCH` is -1, so it becomes the unknown token."""
-        places = self._matcher.places(dictionary)
-        return np.array([*(place + 1 for place in places), self._id_of_missing], np.int64)
+    kind: str = "text"
+    format: TextFormat
 
     @property
-    def categories(self) -> int:
-        return 1 + len(self.vocabulary)
+    def added_levels(self) -> int:
+        return 0 if self.is_set else len(self.format.steps)
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
-        counts = stored.code_counts()
-        respelled = respellings(self.name, stored, counts, self._matcher)
-        return [self._unknown(stored, counts), respelled]
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        tokens, lengths = self.format.parse(nesting.values(self.name, self.depth).values)
+        if self.is_set:
+            return {"codes": dictionary.encode(tokens), "sizes": descendants(lengths)}
+        nesting.lengths += lengths
+        return {"codes": dictionary.encode(tokens)}
 
-    @cached_property
-    def _id_of_missing(self) -> int:
-        return 1 + self._matcher.places([""])[0]
+    def claim_to_vectors(self, *, is_leader: bool) -> int:
+        return 2
 
-    @cached_property
-    def _matcher(self) -> Matcher:
-        return Matcher(self.vocabulary, is_loose=self.format.is_loose, others=self.lookalikes)
+    def token_for(self, word: str) -> str:
+        return self.format.token_for(word)
+
+    def in_words(self, values: Mapping[str, str]) -> str:
+        return super().in_words(values) if self.is_set else f'"{values[self.name]}"'
+
+    def describe(self) -> str:
+        steps = ("a bag of " if self.is_set else "") + ", ".join(self.format.steps)
+        return f"text as {steps} ({len(self.vocabulary):,} distinct)"

@@ -1,8 +1,9 @@
-"""Single times that a user gives or is shown, on the clock of a table's events."""
+"""Spans and single times that a user gives or is shown, on the clock of a table's events."""
 
 import datetime
 import logging
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -10,21 +11,81 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import UNTYPED, Column, Journal
-from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._values.durations import CALENDAR_UNITS, DAY, Duration
-from hiernn.data._values.evidence import Evidence
-from hiernn.data._values.times import TimeFormat
+from hiernn.data._blocks import UNTYPED, Column, ReadLog
+from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.numbers import plainest
+from hiernn.data._parse.times import TimeFormat
+from hiernn.data._plain import Plain
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)
 
 EARLIEST = np.finfo(float).min  # It is before every event, and after the facts that have no time.
+SECONDS = {"": 1, "s": 1, "min": 60, "h": 3_600, "d": DAY, "w": 7 * DAY}
+MONTHS = {"mo": 1, "y": 12}
+CALENDAR_UNITS = {"d", "w", *MONTHS}
+UNITS = "s, min, h, d, w, mo or y"
 
+_PATTERN = r"(\d*\.?\d+(?:e[+-]?\d+)?) ?([a-zA-Z]*)"
+_MEAN_MONTH = 365.25 / 12 * DAY
+_NAMES = {
+    "": "time unit",
+    "s": "second",
+    "min": "minute",
+    "h": "hour",
+    "d": "day",
+    "w": "week",
+    "mo": "month",
+    "y": "year",
+}
 _EPOCH = datetime.datetime(1970, 1, 1)
 _ROUND_STEPS = (DAY, 3_600, 60, 1)
 _MONTHLY = 31 * DAY  # As a resolution, it says that all times are the starts of months.
 _LONGEST_READING = 400 * DAY  # Times that all lie closer to zero are readings, such as 47:30.
+_YEAR_10000 = 253_402_300_800
+_SPANS = ((2 * DAY, DAY, "days"), (7_200, 3_600, "hours"), (120, 60, "minutes"))
+
+
+class Duration(Plain):
+    """With no unit it is a plain number, for times that are plain numbers."""
+
+    count: float = 0
+    unit: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        found = re.fullmatch(_PATTERN, text)
+        if not found or (unit := found[2].lower()) not in SECONDS | MONTHS:
+            return None
+        is_whole = unit not in MONTHS or (float(found[1]) * MONTHS[unit]).is_integer()
+        return cls(count=float(found[1]), unit=unit) if is_whole else None
+
+    @property
+    def seconds(self) -> float:
+        """Months differ in length, so this takes a mean one."""
+        return self.count * (SECONDS.get(self.unit) or MONTHS[self.unit] * _MEAN_MONTH)
+
+    def after(self, times: np.ndarray, repeats: np.ndarray | int = 1) -> np.ndarray:
+        """A month later is the same day of the next month, or its last day if it is shorter."""
+        if self.unit not in MONTHS:
+            return _as_decimals(times + repeats * self.seconds)
+        days = (times // DAY).astype("datetime64[D]")
+        months = days.astype("datetime64[M]")
+        later = months + repeats * round(self.count * MONTHS[self.unit])
+        moved = np.minimum(later + (days - months), (later + 1).astype("datetime64[D]") - 1)
+        return times + (moved - days).astype(np.int64) * DAY
+
+    def in_words(self) -> str:
+        return f"{self.count:,.12g} {_NAMES[self.unit]}{'' if self.count == 1 else 's'}"
+
+    def __str__(self) -> str:
+        return f"{self.count:.12g}{self.unit}"
+
+
+def _as_decimals(sums: np.ndarray) -> np.ndarray:
+    """In floats, 0.1 + 0.2 is above 0.3. An event at 0.3 would then fall in the wrong window."""
+    rounded = sums.round(9)
+    return np.where(np.abs(rounded - sums) < 1e-11, rounded, sums)
 
 
 class Coverage(NamedTuple):
@@ -82,24 +143,17 @@ class Clock:
 
     @classmethod
     def of(cls, writing: TimeFormat, coverage: Coverage) -> Self:
-        is_far = max(abs(coverage.first), abs(coverage.last)) > _LONGEST_READING
+        is_far = _LONGEST_READING < max(abs(coverage.first), abs(coverage.last)) < _YEAR_10000
         return cls(writing, writing.unit != "plain" and is_far)
 
     def parse(self, values: Sequence[object], key: str) -> np.ndarray:
         """The seconds of times that are written as the events' are, or in any clear way."""
-        journal, cells = Journal(), pa.array(as_texts(values), UNTYPED)
-        origins = pa.repeat(journal.open("The times given", ""), len(cells))
-        column = Column(key, cells, origins, journal)
-        evidence = Evidence(key, ReadingSettings(), journal)
-        evidence.update(cells)
-        own = evidence.adapt(self.format.updated(unit=None) if self.has_dates else self.format)
+        log, cells = ReadLog(), pa.array(as_texts(values), UNTYPED)
+        column = Column(key, cells, pa.repeat(log.open("The times given", ""), len(cells)), log)
+        # Among dates, a number must show by its own size that it is one.
+        own = self.format.updated(unit=None) if self.has_dates else self.format
         seconds = own.parse(column)
         column.refuse(np.isnan(seconds), "is {}, which is not a time")
-        are_numbers_for_dates = self.has_dates and own.unit == "plain"
-        are_dates_for_numbers = not self.has_dates and self.format.unit and not own.unit
-        if are_numbers_for_dates or are_dates_for_numbers:
-            expected = "dates" if self.has_dates else "plain numbers"
-            raise HiernnError(f"{key} is {values[0]}, but the events' times are {expected}.")
         return seconds
 
     def spell(self, seconds: float) -> str | float:
@@ -162,3 +216,34 @@ class Clock:
 
     def _wall_clock(self, time: float) -> float:
         return float(self.format.wall_clock(np.array([time]))[0])
+
+
+def spelled_times(seconds: np.ndarray, writing: TimeFormat) -> list[str | float | None]:
+    """Dates such as 2024-12-31 23:59, readings such as 47:30, or plain numbers as they are."""
+    known = np.unique(seconds[np.isfinite(seconds)]).tolist()
+    spellings = {time: _spelled_time(time, writing) for time in known}
+    return list(map(spellings.get, seconds.tolist()))
+
+
+def spelled_span(seconds: float, writing: TimeFormat) -> str:
+    if writing.unit == "plain":
+        return f"{round(float(seconds), 6):.5g}"
+    for least, size, unit in _SPANS:
+        if seconds >= least:
+            count = seconds / size
+            return f"{count:.2g} {unit}" if count < 10 else f"{count:,.0f} {unit}"
+    return "1 second" if round(seconds, 3) == 1 else f"{round(seconds, 3):g} seconds"
+
+
+def _spelled_time(time: float, writing: TimeFormat) -> str | float:
+    if writing.unit == "plain":
+        return plainest(time)
+    if writing.nature == "dates" or Clock.of(writing, Coverage(time, time)).has_dates:
+        text = str(Clock(writing, has_dates=True).spell(time))
+    else:
+        minutes, seconds = divmod(round(abs(time), 6), 60)
+        text = (
+            f"{'-' if time < 0 else ''}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+        )
+        text = text.rstrip("0").removesuffix(".")
+    return re.sub(r"(\d:\d\d):00(?![.\d])", r"\1", text.replace("T", " "), count=1)

@@ -1,0 +1,347 @@
+"""The known spellings of a date, a duration and a time zone, as tables that Arrow tries."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import lru_cache
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import to_numpy
+
+DateOrder = Literal["dmy", "mdy", "ymd"]
+ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
+DAY = 86_400
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+UTC = "UTC"
+
+# A pattern is a regular expression for a whole cell, with the shorthands of `_SHORTHANDS`.
+_IN_ANY_ORDER = "%a%d %m, %y%t"
+_DATES = (
+    "%a%Y %m, %d%t",
+    _IN_ANY_ORDER,
+    "%a%d %b, %y%s",
+    "%a%d %b, %Y:%X%z",
+    "%a%b %d, %y%s",
+    "%a%Y %b, %d%t",
+    "%a%b %d %X%z %Y",
+    "%d%b%y%t",
+    "%Y年%m月%d日%t",
+    "%Y-?W%V-?%u%t",
+    "%Y%0m%0d%T%X%z",
+    "%Y%0m%0d%T%0X%z",
+    "%Y-%0m-%0d%T%H%z",
+)
+# Each stands for its first day. Codes can look like these.
+_PERIODS = (
+    "%Y[-/M]%0m",
+    "%Y年%m月?",
+    "%m[-/]%Y",
+    "%Y %b",
+    "%b, %Y",
+    "%Y%_W%V",
+    "%Y%_Q%q",
+    "Q%q%_%Y",
+)
+# A clock reading such as 47:30, the durations of pandas and Postgres, and ISO's.
+_WHOLE_DAYS = r"(?P<days>-?\d+)\sdays?"
+_DURATIONS = (
+    rf"(?:{_WHOLE_DAYS},?\s)?(?P<sign>[-+])?(?P<hours>\d+):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?",
+    _WHOLE_DAYS,
+    r"P(?:(?P<days>-?\d+)D)?T\B(?:(?P<hours>\d+)H)?(?:(?P<minutes>\d+)M)?"
+    r"(?:(?P<seconds>\d+(?:\.\d+)?)S)?",
+)
+
+_FRACTION = r"(?:[.,](?P<fraction>\d+))?"
+_CLOCK = (
+    rf"(?P<hours>\d\d?):(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?){_FRACTION})?"
+    r"(?:[ \x{a0}\x{202f}]*(?P<half>[ap])\.?m\b\.?)?"
+)
+_ZONE = r" *(?P<zone>[-+a-z\[].{0,70}?)?"
+_SHORTHANDS = {
+    ", ": r"[-/., ]+",
+    " ": r"[-/. ]+",
+    "%_": r"[-/ ]?",
+    "%a": r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[^ -@]*\.?,? +)?",
+    "%Y": r"(?P<year>\d{4})",
+    "%y": r"(?P<year>\d{4}|\d\d?)",
+    "%q": r"(?P<quarter>[1-4])",
+    "%b": r"(?P<name>[a-z]{3,9})",
+    "%m": r"(?P<month>\d\d?)",
+    "%0m": r"(?P<month>\d\d)",
+    "%V": r"(?P<week>\d\d)",
+    "%u": r"(?P<weekday>[1-7])",
+    "%d": r"(?P<day>\d\d?)(?:st|nd|rd|th)?",
+    "%0d": r"(?P<day>\d\d)",
+    "%T": r"(?:[T_:, ]| at ) *",
+    "%H": r"(?P<hours>\d\d)",
+    "%X": _CLOCK,
+    "%0X": rf"(?P<hours>\d\d)(?P<minutes>\d\d)(?:(?P<seconds>\d\d){_FRACTION})?",
+    "%z": _ZONE,
+    # A time of day, if there is one. `%s` takes no colon first, or "Mar 1 15:05:00" would be in 2015.
+    "%t": rf"\.?(?:(?:[T_:, ]| at ) *{_CLOCK}{_ZONE}|[T,])?",
+    "%s": rf"\.?(?:(?:[T_, ]| at ) *{_CLOCK}{_ZONE}|[T,])?",
+}
+_PATTERNS = {
+    pattern: "(?i)^ *" + re.sub(r"%0?.|,? ", lambda found: _SHORTHANDS[found[0]], pattern) + " *$"
+    for pattern in (*_DATES, *_DURATIONS, *_PERIODS)
+}
+
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {"sept": 9} | {
+    name[:size]: number for number, name in enumerate(_NAMES.split(), 1) for size in (3, None)
+}
+_LAST_SHORT_YEAR = 68  # As in POSIX, 68 is 2068 and 69 is 1969.
+_CAST = pc.get_function("cast")
+_ISO = {kind: pc.CastOptions(kind) for kind in (pa.timestamp("us"), pa.timestamp("ns", UTC))}
+
+_ABBREVIATIONS = {
+    "-10:00": "HST",
+    "-09:00": "AKST",
+    "-08:00": "PST AKDT",
+    "-07:00": "MST PDT",
+    "-06:00": "MDT CST",
+    "-05:00": "EST CDT",
+    "-04:00": "EDT AST",
+    "-03:00": "ADT BRT",
+    UTC: "Z UT UTC GMT WET",
+    "+01:00": "CET WEST WAT BST IST",
+    "+02:00": "CEST EET SAST CAT IST",
+    "+03:00": "EEST MSK EAT IDT AST",
+    "+05:00": "PKT",
+    "+05:30": "IST",
+    "+06:00": "BST",
+    "+07:00": "WIB",
+    "+08:00": "HKT SGT AWST CST",
+    "+09:00": "JST KST",
+    "+09:30": "ACST",
+    "+10:00": "AEST",
+    "+10:30": "ACDT",
+    "+11:00": "AEDT",
+    "+12:00": "NZST",
+    "+13:00": "NZDT",
+}
+# Go, JavaScript and Java follow the offset with a name, which adds nothing to it.
+_OFFSET = re.compile(
+    r"(?i)(?:Z|UTC|GMT)? ?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?(?::00)?"
+    r"(?: [a-z]{3,5}| [+-]\d+| \(.*\)| ?\[.*\])?"
+)
+_REGION = re.compile(r"\[?[\w-]+(/[\w+-]+){1,2}\]?", re.ASCII)
+_UTC_NAMES = re.compile(r"(?i)(Etc/)?(UTC|GMT)|[+-]00:?00|Z\[.*\]")
+
+
+class Readings(NamedTuple):
+    """What some cells say, if they are times.
+
+    Attributes:
+        seconds: in each order of day, month and year; NaN where a cell cannot be read so.
+        is_date: the cell is a date, and not a duration.
+        is_period: it names no day and no clock reading, as with 2024-03 or 3 days.
+        zones: each cell's zone as it is written, or an empty string; None if no cell has one.
+        patterns: those that matched.
+    """
+
+    seconds: dict[DateOrder, np.ndarray]
+    is_date: np.ndarray
+    is_period: np.ndarray
+    zones: pa.Array | None
+    patterns: tuple[str, ...] = ()
+
+    @property
+    def depend_on_order(self) -> bool:
+        return _IN_ANY_ORDER in self.patterns
+
+
+def read_iso_dates(cells: pa.Array, zone: str | None) -> Readings | None:
+    """None unless all of the cells are such dates, and either all of them name a zone or none does."""
+    count = len(cells)
+    for kind, options in _ISO.items():
+        with suppress(pa.ArrowInvalid):
+            _CAST.call([cells[:1]], options)  # A cast that fails writes a message for every cell.
+            seconds = temporal_seconds(_CAST.call([cells], options))
+            by_order = dict.fromkeys(ORDERS, seconds if kind.tz else local_to_utc(seconds, zone))
+            zones = _iso_zones(cells) if kind.tz else None
+            return Readings(by_order, np.ones(count, bool), np.zeros(count, bool), zones)
+    return None
+
+
+def _iso_zones(cells: pa.Array) -> pa.Array:
+    ends = pc.utf8_slice_codeunits(cells, -len("+00:00")).dictionary_encode()
+    return pc.extract_regex(ends.dictionary, r"(?P<zone>Z|[-+][\d:]+)$").field(0).take(ends.indices)
+
+
+def read_dates(cells: pa.Array, zone: str | None = None, likely: Collection[str] = ()) -> Readings:
+    """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC.
+
+    No cell matches two patterns, so trying the `likely` ones first only saves time.
+    """
+    if iso := read_iso_dates(cells, zone):
+        return iso
+    count, matched = len(cells), []
+    seconds, zones = np.full((len(ORDERS), count), np.nan), np.full(count, "", object)
+    is_date, is_period, unread = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
+    for pattern in sorted(_PATTERNS, key=lambda pattern: pattern not in likely):
+        if not len(cells):
+            break
+        is_match = to_numpy(pc.match_substring_regex(cells, _PATTERNS[pattern]))
+        if not is_match.any():  # Matching is many times faster than extracting.
+            continue
+        found = pc.extract_regex(cells.filter(is_match).cast(pa.string()), _PATTERNS[pattern])
+        parts = _Parts(zip(found.type.names, found.flatten(), strict=True))
+        places, unread, cells = unread[is_match], unread[~is_match], cells.filter(~is_match)
+        matched.append(pattern)
+        is_period[places] = pattern in (*_PERIODS, _WHOLE_DAYS)
+        if pattern in _DURATIONS:
+            seconds[:, places] = _durations(parts)
+        else:
+            seconds[:, places] = _dates(parts, zone, is_in_any_order=pattern == _IN_ANY_ORDER)
+            is_date[places], zones[places] = True, to_numpy(parts["zone"])
+    named = pa.array(zones, pa.string()) if zones.any() else None
+    return Readings(dict(zip(ORDERS, seconds, strict=True)), is_date, is_period, named, (*matched,))
+
+
+class _Parts(dict[str, pa.Array]):
+    """The named groups of a pattern. One that the pattern lacks is empty in every cell."""
+
+    def __missing__(self, name: str) -> pa.Array:
+        return pa.repeat("", len(next(iter(self.values()))))
+
+    def number(self, name: str, default: str = "0") -> np.ndarray:
+        return to_numpy(pc.utf8_lpad(self[name], 1, default).cast(pa.float64()))
+
+    def width(self, name: str) -> np.ndarray:
+        return to_numpy(pc.binary_length(self[name]))
+
+
+def _dates(parts: _Parts, home: str | None, *, is_in_any_order: bool) -> np.ndarray:
+    """Seconds since 1970, with a row for each of the `ORDERS` or one for all."""
+    hours, minutes, seconds = map(parts.number, ("hours", "minutes", "seconds"))
+    is_am, is_pm = (to_numpy(pc.equal(pc.ascii_lower(parts["half"]), half)) for half in "ap")
+    of_twelve = np.where((hours >= 1) & (hours <= 12), hours % 12 + 12 * is_pm, np.nan)
+    clock = clock_seconds(np.where(is_am | is_pm, of_twelve, hours), minutes, seconds)
+    times = DAY * np.array(_days(parts, is_in_any_order)) + clock
+    zones = parts["zone"].dictionary_encode()
+    for code, name in enumerate(zones.dictionary.to_pylist()):
+        is_here = to_numpy(zones.indices) == code
+        times[:, is_here] = [_named_to_utc(row, name, home) for row in times[:, is_here]]
+    nanoseconds = pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 9), 9, "0")
+    return times + to_numpy(nanoseconds.cast(pa.int64())) / PER_SECOND["ns"]
+
+
+def _days(parts: _Parts, is_in_any_order: bool) -> list[np.ndarray]:
+    last, month, day = parts.number("year"), parts.number("month", "1"), parts.number("day", "1")
+    is_short = parts.width("year") <= 2
+    year = np.where(is_short, _in_full(last), last)
+    if is_in_any_order:
+        first_year = np.where(is_short & (parts.width("day") == 2), _in_full(day), 0)
+        readings = ((year, month, day), (year, day, month), (first_year, month, last))
+        return [calendar_days(*reading) for reading in readings]
+    if "week" in parts:  # ISO's first week has 4 January, and its last has 28 December.
+        fourth, weeks = calendar_days(year, 1, 4), parts.number("week") - 1
+        monday = fourth - (fourth + 3) % 7 + 7 * weeks
+        is_valid = (weeks >= 0) & (monday <= calendar_days(year, 12, 28))
+        return [np.where(is_valid, monday + parts.number("weekday", "1") - 1, np.nan)]
+    if "quarter" in parts:
+        month = 3 * parts.number("quarter") - 2
+    elif "name" in parts:
+        places = pc.index_in(pc.ascii_lower(parts["name"]), pa.array(list(_MONTHS)))
+        month = np.array([*_MONTHS.values(), 0])[to_numpy(places.fill_null(-1))]
+    return [calendar_days(year, month, day)]
+
+
+def _in_full(short_year: np.ndarray) -> np.ndarray:
+    return short_year + np.where(short_year <= _LAST_SHORT_YEAR, 2000, 1900)
+
+
+def calendar_days(year: np.ndarray, month: np.ndarray | int, day: np.ndarray | int) -> np.ndarray:
+    """Days since 1970, or NaN where there is no such date. A year has four digits."""
+    months = (12 * (year - 1970) + month - 1).astype(np.int64).astype("datetime64[M]")
+    days = months.astype("datetime64[D]").astype(np.int64) + day - 1
+    is_in_month = (day >= 1) & (days < (months + 1).astype("datetime64[D]").astype(np.int64))
+    return np.where((year >= 1000) & (month >= 1) & (month <= 12) & is_in_month, days, np.nan)
+
+
+def clock_seconds(hours: np.ndarray, minutes: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Seconds since midnight, or NaN where no clock reads so."""
+    is_valid = (hours < 24) & (minutes < 60) & (seconds < 60)
+    return np.where(is_valid, 3600 * hours + 60 * minutes + seconds, np.nan)
+
+
+def _durations(parts: _Parts) -> np.ndarray:
+    clock = np.dot([3600, 60, 1], list(map(parts.number, ("hours", "minutes", "seconds"))))
+    is_negative = to_numpy(pc.equal(parts["sign"], "-"))
+    return DAY * parts.number("days") + np.where(is_negative, -clock, clock)
+
+
+def temporal_seconds(values: pa.Array) -> np.ndarray:
+    """The seconds of Arrow's dates, timestamps, times of day or durations, with NaN for nulls."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("s"))
+    counts = values.view(pa.int32() if pa.types.is_time32(values.type) else pa.int64())
+    if not values.null_count:
+        return in_seconds(to_numpy(counts), values.type.unit)
+    seconds = in_seconds(to_numpy(counts.fill_null(0)), values.type.unit)
+    return np.where(to_numpy(values.is_valid()), seconds, np.nan)
+
+
+def in_seconds(counts: np.ndarray, unit: str) -> np.ndarray:
+    """Whole seconds stay exact, so that an event at a cutoff is not taken to be before it."""
+    whole, part = np.divmod(counts, PER_SECOND[unit])
+    return whole + part / PER_SECOND[unit]
+
+
+@lru_cache(maxsize=1024)
+def zones_meant(text: str) -> tuple[str, ...]:
+    """The zones that the end of a time may stand for, as Arrow names them.
+
+    >>> zones_meant("GMT+0100 (Central European Time)"), zones_meant("CST")
+    (('+01:00',), ('-06:00', '+08:00'))
+    """
+    if offset := _OFFSET.fullmatch(text):
+        text = f"{offset[1]}{int(offset[2]):02}:{offset[3] or '00'}"
+    if _UTC_NAMES.fullmatch(text):
+        return (UTC,)
+    meant = tuple(zone for zone, names in _ABBREVIATIONS.items() if text.upper() in names.split())
+    if meant or not (offset or _REGION.fullmatch(text)):
+        return meant
+    try:
+        local_to_utc(np.zeros(1), zone := text.strip("[]"))
+    except pa.ArrowInvalid:
+        return ()
+    return (zone,)
+
+
+def local_to_utc(seconds: np.ndarray, zone: str | None) -> np.ndarray:
+    """When a clock in `zone` reads these times. Of a time that it reads twice, the first is taken."""
+    if zone in (None, UTC):
+        return seconds
+    whole = _whole(seconds)
+    local = pa.array(whole, pa.timestamp("s"))
+    utc = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
+    return seconds + (to_numpy(utc.view(pa.int64())) - whole)
+
+
+def utc_to_local(seconds: np.ndarray, zone: str | None) -> np.ndarray:
+    """What a clock in `zone` reads at these times."""
+    if zone in (None, UTC):
+        return seconds
+    whole = _whole(seconds)
+    local = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone)))
+    return seconds + (to_numpy(local.view(pa.int64())) - whole)
+
+
+def _named_to_utc(seconds: np.ndarray, name: str, home: str | None) -> np.ndarray:
+    """A `name` of several zones is the one that agrees with `home`. A name of no zone gives NaN."""
+    candidates = [local_to_utc(seconds, zone) for zone in (zones_meant(name) if name else [home])]
+    if len(candidates) == 1:
+        return candidates[0]
+    agreements = [np.abs(utc_to_local(utc, home) - seconds) < 1 for utc in candidates]
+    return np.select(agreements, candidates, np.nan) if candidates else seconds * np.nan
+
+
+def _whole(seconds: np.ndarray) -> np.ndarray:
+    return np.floor(np.nan_to_num(seconds)).astype(np.int64)

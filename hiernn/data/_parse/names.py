@@ -1,0 +1,140 @@
+"""Values that name something, such as categories, labels and keys; and their codes and hashes."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from hashlib import blake2b
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field as Bounds
+
+from hiernn.data._blocks import Column, is_text, sum_within, to_numpy
+from hiernn.data._parse.format import USUAL, Format, Spellings, without_missing
+from hiernn.ragged import ranges
+
+TRUTHS = ("True", "TRUE", "False", "FALSE")
+MISSING_CODE = -1
+
+_LARGEST_EXACT_INTEGER = float(2**53)
+_FEW = 100  # With fewer names, finding the distinct ones costs more than it saves.
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
+
+
+class NameFormat(Format):
+    """How values become names, which are strings. The numbers 7 and 7.0 are both named "7".
+
+    Attributes:
+        missing: the spellings that `data.missing` gave, which replace the usual ones.
+        literal: those of the usual spellings of missing that are names in this column.
+        drops_point_zero: the text "7.0" is "7". pandas writes integers so when some are missing.
+        lowers_truths: the texts "TRUE" and "True" are "true".
+    """
+
+    literal: Spellings = ()
+    drops_point_zero: bool = True
+    lowers_truths: bool = True
+    spares_strings: bool = Bounds(False, exclude=True)
+    is_loose: ClassVar[bool] = True
+
+    def parse(self, values: pa.Array) -> pa.Array:
+        values = without_missing(values, self.missing or self._usual)
+        if pa.types.is_floating(values.type):
+            return _float_names(values)
+        if not is_text(values):
+            return values.cast(pa.string())
+        names = self._respelled(values).cast(pa.string())
+        # An accent may be part of its letter or follow it. The NFC form makes it part.
+        return pc.utf8_normalize(names, "NFC") if pc.string_is_ascii(names).false_count else names
+
+    @cached_property
+    def _usual(self) -> Spellings:
+        return tuple(spelling for spelling in USUAL if spelling not in self.literal)
+
+    def _respelled(self, names: pa.Array) -> pa.Array:
+        if self.drops_point_zero and pc.ends_with(names, ".0").true_count:
+            names = pc.replace_substring_regex(names, r"^(0|-?[1-9][0-9]*)\.0$", r"\1")
+        if self.lowers_truths and (is_truth := pc.is_in(names, pa.array(TRUTHS))).true_count:
+            names = pc.if_else(is_truth, pc.ascii_lower(names), names)
+        return names
+
+
+class KeyFormat(NameFormat):
+    """In a key, NA is a name like any other, and a string that its file declares so is exact."""
+
+    literal: Spellings = USUAL
+
+    def _respelled(self, names: pa.Array) -> pa.Array:
+        return names if names.type == pa.string() else super()._respelled(names)
+
+
+KEY_FORMAT = KeyFormat()
+# A lookup table may have rows for both 428 and 428.0. Its keys are matched loosely instead.
+EXACT_KEY_FORMAT = KeyFormat(drops_point_zero=False)
+
+
+def as_keys(column: Column, naming: NameFormat = KEY_FORMAT) -> pa.Array:
+    """Names that identify something, so that none may be absent."""
+    keys = naming.parse(column.values)
+    column.refuse(keys.is_null(), "is empty, but it is a key")
+    return keys
+
+
+def _float_names(values: pa.Array) -> pa.Array:
+    is_exact = pc.less(pc.abs(values), _LARGEST_EXACT_INTEGER)
+    is_whole = pc.and_(pc.equal(values, pc.floor(values)), is_exact)
+    whole = pc.if_else(is_whole, values, 0).cast(pa.int64())
+    return pc.if_else(is_whole, whole.cast(pa.string()), values.cast(pa.string()))
+
+
+class Dictionary(dict[str, int]):
+    """Gives each distinct name a code, in order of appearance."""
+
+    def __init__(self) -> None:
+        self.is_used = False
+        self._unhashed: list[str] = []
+        self._hashes = bytearray(8)  # A missing value comes first, and its hash is zero.
+
+    def __missing__(self, name: str) -> int:
+        self._unhashed.append(name)
+        return self.setdefault(name, len(self))
+
+    def encode(self, names: pa.Array | Sequence[str]) -> np.ndarray:
+        self.is_used = True
+        if isinstance(names, pa.Array) and len(names) < _FEW and not names.null_count:
+            names = names.to_pylist()
+        if not isinstance(names, pa.Array):
+            return np.fromiter(map(self.__getitem__, names), np.int32, len(names))
+        encoded = names.dictionary_encode()
+        codes = [*map(self.__getitem__, encoded.dictionary.to_pylist()), MISSING_CODE]
+        return np.array(codes, np.int32)[to_numpy(encoded.indices.fill_null(-1))]
+
+    def hashes(self, codes: np.ndarray) -> np.ndarray:
+        """The hash of each code's name, which is the same in every source."""
+        self._hashes += b"".join(map(digest, self._unhashed))
+        self._unhashed.clear()
+        return np.frombuffer(self._hashes, "<u8")[codes - MISSING_CODE]
+
+
+def digest(name: str) -> bytes:
+    """A 64-bit hash that is the same in every process, release and file format."""
+    return blake2b(name.encode(), digest_size=8).digest()
+
+
+def hash_names(names: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(b"".join(map(digest, names)), "<u8")
+
+
+def mix(hashes: np.ndarray, salt: np.ndarray | int) -> np.ndarray:
+    """Hashes that look unrelated for each salt."""
+    mixed = hashes.astype(np.uint64) + (np.atleast_1d(salt).astype(np.uint64) + np.uint64(1)) * _ODD
+    for _ in range(2):
+        mixed ^= mixed >> np.uint64(32)
+        mixed *= _ODD
+    return mixed ^ (mixed >> np.uint64(29))
+
+
+def hash_runs(hashes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A hash of each run of `lengths` values, which depends on their order."""
+    return sum_within(mix(hashes, ranges(np.zeros_like(lengths), lengths)), lengths)

@@ -1,0 +1,120 @@
+"""Numbers, which text may write with a decimal point or a decimal comma."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import Column, is_text, text_bytes, to_numpy
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.format import (
+    AMONG_NUMBERS,
+    Format,
+    Spellings,
+    missing_numbers,
+    read_one_way,
+    without_missing,
+)
+
+DecimalMark = Literal["point", "comma"]
+
+_GROUPING = "[ '\xa0\u202f\u2019]"
+_CURRENCY = r"[$€£¥]"
+_WIDE_DIGIT = r"[\x{ff10}-\x{ff19}]"  # East Asian keyboards type these.
+_LARGEST = np.finfo(np.float32).max
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}(({thousands}|{_GROUPING})\d{{3}})+)"
+    return rf"(?i)^[+-]?(({whole}({decimal}\d*)?|{decimal}\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+NUMBERS: dict[DecimalMark, str] = {"point": _pattern(r"\.", ","), "comma": _pattern(",", r"\.")}
+
+
+class NumberFormat(Format):
+    """How a column writes numbers.
+
+    Attributes:
+        decimal: None if no value has shown the mark. A value such as 1,250 is then refused.
+        marks: those that a source may show to be its own, if `decimal` cannot read it.
+    """
+
+    decimal: DecimalMark | None = None
+    marks: tuple[DecimalMark, ...] = tuple(NUMBERS)
+    missing: Spellings = AMONG_NUMBERS
+
+    def with_keys(self, settings: ReadingSettings) -> Self:
+        given, mark = super().with_keys(settings), settings.decimal
+        return given.updated(decimal=mark, marks=(mark,)) if mark else given
+
+    def parse(self, column: Column) -> np.ndarray:
+        """Finite float64 values, with NaN for those that are missing."""
+        values = column.values
+        if is_text(values):
+            numbers = self._from_text(column)
+        elif pa.types.is_temporal(values.type) or pa.types.is_nested(values.type):
+            column.refuse(values.is_valid(), "is {}, which is not a number")
+            numbers = np.full(len(values), np.nan)
+        else:
+            numbers = to_numpy(values).astype(np.float64, copy=False)
+        for marker in missing_numbers(self.missing):
+            numbers = np.where(numbers == marker, np.nan, numbers)
+        column.refuse(
+            np.abs(numbers) > _LARGEST, "is {}, which is infinite or too large for float32"
+        )
+        return numbers
+
+    def _from_text(self, column: Column) -> np.ndarray:
+        cells = without_missing(column.values, self.missing)
+        read, written = partial(_read, column, cells), text_bytes(cells)
+        if b"." not in written and b"," not in written:
+            return read(self.decimal)
+        return read_one_way(column, "decimal", self.decimal, self.marks, read)
+
+
+def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarray:
+    if mark != "comma":
+        with suppress(pa.ArrowInvalid):
+            return to_numpy(cells.cast(pa.float64()))
+    cells = undecorated(cells)
+    column.refuse(
+        pc.invert(pc.match_substring_regex(cells, NUMBERS[mark or "point"])),
+        f"is {{}}, which is not a number with a decimal {mark or 'point'}. If it marks a gap, "
+        "add it to data.missing; if the field holds codes, add that to data.categorical",
+    )
+    if mark is None:
+        column.refuse(
+            pc.match_substring(cells, ","),
+            "is {}, where the comma may mark decimals or thousands. "
+            "Set data.decimal to comma or point",
+        )
+    cells = pc.replace_substring_regex(cells, _GROUPING + (r"|\." if mark == "comma" else "|,"), "")
+    return to_numpy(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
+
+
+def undecorated(cells: pa.Array) -> pa.Array:
+    """Without currency signs. Wide digits, and the other ways of writing a minus, are made plain."""
+    written = text_bytes(cells)
+    is_bare = written.isascii() and b"$" not in written and b"(" not in written
+    if is_bare and not pc.ends_with(cells, "-").true_count:
+        return cells
+    if (is_wide := pc.match_substring_regex(cells, _WIDE_DIGIT)).true_count:
+        cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
+    if not pc.match_substring_regex(cells, rf"{_CURRENCY}|^\(|\x{{2212}}|\d-$").true_count:
+        return cells
+    cells = pc.replace_substring_regex(cells, rf"[ \x{{a0}}]?{_CURRENCY}[ \x{{a0}}]?", "")
+    return pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*\d)-$|^\x{2212}(.*)$", r"-\1\2\3")
+
+
+def as_written(numbers: np.ndarray) -> list[object]:
+    """The shortest decimals that give these floats, so a stored 2.55 is not 2.549999952."""
+    values = numbers.astype(str).astype(float).tolist()
+    return [None if np.isnan(value) else plainest(value) for value in values]
+
+
+def plainest(number: float) -> float:
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number

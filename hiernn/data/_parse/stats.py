@@ -1,0 +1,296 @@
+"""What all of a training column's values show, and the formats that follow from that."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import UNTYPED, ReadLog, is_text, to_numpy
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.dates import (
+    ORDERS,
+    PER_SECOND,
+    UTC,
+    DateOrder,
+    Readings,
+    read_dates,
+    read_iso_dates,
+    zones_meant,
+)
+from hiernn.data._parse.format import AMONG_NUMBERS, USUAL, without_missing
+from hiernn.data._parse.names import TRUTHS, NameFormat
+from hiernn.data._parse.numbers import NUMBERS, DecimalMark, NumberFormat, undecorated
+from hiernn.data._parse.text import count_word_breaks
+from hiernn.data._parse.times import (
+    EPOCH_UNITS,
+    RECENT,
+    Nature,
+    TimeFormat,
+    nature_of_type,
+    shown_unit,
+)
+
+_Key = TypeVar("_Key")
+
+_MOST_DISTINCT = 2_000
+_MOST_NUMBERS = 1_000_000
+_MOST_STRAYS = 100
+_LONGEST_NUMBER_OR_TIME = 400  # bytes
+_YEAR = 3.2e7  # seconds
+
+
+class ColumnStats:
+    """Show it every block's flat values with `update`, and then ask it for a format.
+
+    Attributes:
+        present: how many values are not missing.
+        distinct: the first few thousand different values.
+        texts, numbers, padded: the different texts of each block, and those of them that are
+            numbers, and numbers such as 007.
+        strays: some of the texts among numbers that are not numbers, with their counts.
+        has_fractions: some number has a fraction, a currency sign or a thousands separator.
+        are_floats: whole numbers are all written as 7.0, with no missing one to explain that.
+        word_breaks, phrases: the gaps between words, and the values that have any.
+        zones: those that its times name.
+    """
+
+    def __init__(self, name: str, settings: ReadingSettings, log: ReadLog) -> None:
+        self._name, self._settings, self._log = name, settings, log
+        self._missing = tuple(settings.missing)
+        self.types: set[pa.DataType] = set()
+        self.distinct: set[object] = set()
+        self.present = self.texts = self.numbers = self.padded = 0
+        self.word_breaks = self.phrases = 0
+        self._literal: set[str] = set()
+        self._are_whole = True
+
+        self.strays: Counter[str] = Counter()
+        self.has_fractions = self.has_fractional_float = False
+        self.are_floats = True
+        self._marks: Counter[DecimalMark] = Counter()  # of values that only one mark can read
+        self._kept, self._largest = [np.zeros(0)], -np.inf
+
+        self.zones: set[str] = set()
+        self._times = self._periods = 0  # Periods are among the times. An example is 2024-03.
+        self._natures: Counter[Nature] = Counter()
+        self._patterns: set[str] = set()
+        self._readable: Counter[DateOrder] = Counter()
+        self._extremes = dict.fromkeys(ORDERS, (np.inf, -np.inf))
+
+    def update(self, values: pa.Array) -> None:
+        """Text may come dictionary-encoded."""
+        if is_text(values) or isinstance(values, pa.DictionaryArray):
+            self._update_text(values.dictionary_encode())
+            return
+        known = without_missing(values, self._missing).drop_null()
+        self.are_floats &= pa.types.is_floating(values.type) and len(known) == len(values)
+        if not len(known):
+            return
+        self.types.add(known.type)
+        self.present += len(known)
+        if pa.types.is_temporal(known.type):
+            self._natures[nature_of_type(known.type)] += len(known)
+            if zone := getattr(known.type, "tz", None):
+                self.zones.update(zones_meant(zone) or [zone])
+            return
+        self._note_distinct(known)
+        numbers = to_numpy(known.cast(pa.float64(), safe=False))
+        if (numbers != np.floor(numbers)).any():
+            self.has_fractions = self.has_fractional_float = True
+        self._keep(numbers)
+
+    def _update_text(self, encoded: pa.DictionaryArray) -> None:
+        texts, codes = encoded.dictionary, to_numpy(encoded.indices.drop_null())
+        counts = np.bincount(codes, minlength=len(texts))
+        names = without_missing(texts, self._missing or (USUAL if texts.type == UNTYPED else ()))
+        cells = without_missing(texts, self._missing or AMONG_NUMBERS)
+        self.are_floats &= not (encoded.null_count or cells.null_count)
+        names, name_counts = names.drop_null(), counts[to_numpy(names.is_valid())]
+        if not len(names):
+            return
+        self.types.add(texts.type)
+        self.present += int(name_counts.sum())
+        self.texts += len(cells) - cells.null_count
+        self._note_distinct(names)
+        breaks = count_word_breaks(names)
+        self.word_breaks += int(breaks @ name_counts)
+        self.phrases += int((breaks > 0) @ name_counts)
+        self._literal.update(names.filter(pc.is_in(names, pa.array(USUAL))).to_pylist())
+        self._are_whole = self._are_whole and bool(_matches(names, r"^-?\d+(\.0)?$").all())
+
+        zone, known = self._settings.timezone, cells.drop_null()
+        if len(known) and (iso := read_iso_dates(known, zone)):  # No number looks like these.
+            self._update_times(iso)
+            return
+        is_short = pc.less_equal(pc.binary_length(cells), _LONGEST_NUMBER_OR_TIME)
+        short = pc.if_else(is_short, cells, "")
+        is_number = self._update_numbers(undecorated(short), counts, codes)
+        if len(others := short.filter(~is_number).drop_null()):
+            dated = others.filter(_matches(others, r"\d"))
+            self._update_times(read_dates(dated, zone, self._patterns))
+
+    def _update_numbers(self, cells: pa.Array, counts: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Returns which of the distinct `cells` are numbers."""
+        point, comma = _matches(cells, NUMBERS["point"]), _matches(cells, NUMBERS["comma"])
+        self._marks.update(point=int((point & ~comma).sum()), comma=int((comma & ~point).sum()))
+        is_number = point | comma
+        numbers = cells.filter(is_number)
+        self.numbers += len(numbers)
+        strays = np.flatnonzero(~is_number & to_numpy(cells.is_valid()))
+        for code in strays[: max(0, _MOST_STRAYS - len(self.strays))]:
+            self.strays[cells[code].as_py()] += int(counts[code])
+        if len(numbers):
+            self.padded += int(_matches(numbers, r"^0\d").sum())
+            self.has_fractions |= not _matches(numbers, r"^[-+]?\d+(\.0)?$").all()
+            self.are_floats &= not pc.ends_with(numbers, ".0").false_count
+            is_plain = _matches(cells, r"(?i)^-?\d{1,30}(\.\d+)?(e[-+]?\d\d?)?$")
+            self._keep(to_numpy(pc.if_else(is_plain, cells, None).cast(pa.float64()))[codes])
+        return is_number
+
+    def _update_times(self, readings: Readings) -> None:
+        is_time = np.zeros_like(readings.is_date)
+        for order, seconds in readings.seconds.items():
+            is_time |= (is_read := ~np.isnan(seconds))
+            self._readable[order] += int(is_read.sum())
+            (least, most), read = self._extremes[order], seconds[is_read]
+            self._extremes[order] = read.min(initial=least), read.max(initial=most)
+        self._times += int(is_time.sum())
+        self._periods += int((is_time & readings.is_period).sum())
+        self._natures["dates"] += int((is_time & readings.is_date).sum())
+        self._natures["durations"] += int((is_time & ~readings.is_date).sum())
+        self._patterns.update(readings.patterns)
+        for entry in readings.zones.value_counts().to_pylist() if readings.zones else ():
+            if len(zones := zones_meant(entry["values"])) == 1:
+                self.zones.update(zones)
+            elif zones and not self._settings.timezone:
+                self._times += entry["counts"]  # They cannot be read, and will be refused by name.
+
+    def _note_distinct(self, values: pa.Array) -> None:
+        if len(self.distinct) < _MOST_DISTINCT:
+            self.distinct.update(values.unique()[:_MOST_DISTINCT].to_pylist())
+
+    def _keep(self, numbers: np.ndarray) -> None:
+        numbers = numbers[np.isfinite(numbers)]
+        self._largest = numbers.max(initial=self._largest)
+        if sum(map(len, self._kept)) < _MOST_NUMBERS:
+            self._kept.append(numbers[np.diff(numbers, prepend=np.nan) != 0])
+
+    @cached_property
+    def some_numbers(self) -> np.ndarray:
+        """The first ones, in order. A table repeats a value down its rows, so a run counts once."""
+        return np.concatenate(self._kept)
+
+    @property
+    def some_texts(self) -> list[str]:
+        """Distinct ones that are not missing. They are all of them, unless there are thousands."""
+        texts = {value for value in self.distinct if isinstance(value, str)}
+        return sorted(texts - {*AMONG_NUMBERS})
+
+    @property
+    def is_mostly_distinct(self) -> bool:
+        return len(self.distinct) >= min(_MOST_DISTINCT, self.present / 2)
+
+    @property
+    def is_time(self) -> bool:
+        """Most values are times, and the others are mistakes to report.
+
+        Codes can look like periods such as 2024-03, so those count only if all values are times.
+        """
+        return self.has_exact_times or 0 < self.texts == self._times
+
+    @property
+    def has_exact_times(self) -> bool:
+        exact = self._times - self._periods
+        return any(map(pa.types.is_temporal, self.types)) or 2 * exact > self.texts
+
+    @property
+    def is_numeric(self) -> bool:
+        """No more than half of the texts are anything but numbers."""
+        return 2 * self.numbers >= self.texts and not self.is_time
+
+    @property
+    def holds_numbers(self) -> bool:
+        """It is numeric, and has some numbers that are not truth values."""
+        has_numbers = self.numbers > 0 or not self.types & {pa.string(), UNTYPED}
+        return self.is_numeric and has_numbers and pa.bool_() not in self.types
+
+    def name_format(self) -> NameFormat:
+        """Among whole numbers "7.0" is "7", unless the column has both and is known to hold codes."""
+        twins = (str(name) for name in self.distinct if f"{name}.0" in self.distinct)
+        twin = min(twins, default=None)
+        are_codes = pa.string() in self.types or self._name in self._settings.categorical
+        drops_point_zero = self._are_whole and not (twin is not None and are_codes)
+        if drops_point_zero and twin is not None and self._name in self._settings.inputs:
+            self._log.warn(
+                f"'{self._name}' has both {twin} and {twin}.0, which are read as one value. "
+                "If they are different codes, name it in data.categorical."
+            )
+        texts = {value for value in self.distinct if isinstance(value, str)}
+        return NameFormat(
+            missing=self._missing,
+            literal=tuple(sorted(self._literal)),
+            drops_point_zero=drops_point_zero,
+            lowers_truths=texts <= {*TRUTHS, "true", "false"},
+        )
+
+    def number_format(self) -> NumberFormat:
+        return NumberFormat(decimal=_commonest(self._marks)).with_keys(self._settings)
+
+    def time_format(self) -> TimeFormat:
+        """If all of its times name one zone, that is the column's own."""
+        found = self._numbers_as_times() if self.is_numeric and self.present else None
+        found = found or TimeFormat(
+            nature=_commonest(self._natures),
+            patterns=tuple(sorted(self._patterns)),
+            order=None if self._settings.date_order else self._order(),
+            zone=min(self.zones, default=None) if len(self.zones) < 2 else UTC,
+        )
+        return found.with_keys(self._settings)
+
+    def _numbers_as_times(self) -> TimeFormat:
+        numbers = self.some_numbers
+        unit = shown_unit(np.append(numbers, self._largest))
+        nature: Nature = "numbers" if unit == "plain" else "dates"
+        found = TimeFormat(nature=nature, unit=unit, decimal=_commonest(self._marks))
+        if unit not in EPOCH_UNITS:
+            return found
+        # Among dates of birth, a small number is a day in 1970, and not a count in a larger unit.
+        seconds = np.abs(numbers) / PER_SECOND[unit]
+        has_early_dates = ((seconds > _YEAR) & (seconds < RECENT[0])).any()
+        units = EPOCH_UNITS[EPOCH_UNITS.index(unit) :] if has_early_dates else found.units
+        return found.updated(zone=UTC, units=units)
+
+    def _order(self) -> DateOrder | None:
+        """The order that reads the most dates, unless the day and the month can change places."""
+        most = max(self._readable.values(), default=0)
+        usual, *others = (order for order in ORDERS if self._readable[order] == most)
+        if others != ["ymd"]:
+            return None if others else usual
+        # Days of the month that are misread as years spread the dates over decades.
+        spans = {order: last - first for order, (first, last) in self._extremes.items()}
+        shown: DateOrder = "ymd" if 2 * spans["ymd"] < spans[usual] else usual
+        self._log.warn(
+            f"'{self._name}' has years of two digits, and is read with data.date_order={shown}. "
+            f"It could also be read with data.date_order={usual if shown == 'ymd' else 'ymd'}. "
+            "Set that key to be sure."
+        )
+        return shown
+
+    def adapt(self, trained: Any) -> Any:
+        return (
+            self.number_format() if trained == NumberFormat() else trained.with_keys(self._settings)
+        )
+
+
+Evidence = ColumnStats
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return to_numpy(pc.match_substring_regex(cells, pattern).fill_null(False))
+
+
+def _commonest(counts: Counter[_Key]) -> _Key | None:
+    return max(+counts, key=counts.__getitem__, default=None)
