@@ -76,13 +76,33 @@ def validated(kind: type[_Settings], values: Mapping[str, object], prefix: str =
         raise HiernnError(_explain(kind, prefix, unknown or problems)) from None
 
 
-def keys_of(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    """Every dotted key, those of groups included."""
+def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, object]:
+    """The type annotation of each dotted key that takes a value."""
+    types: dict[str, object] = {}
     for name, field in kind.model_fields.items():
-        key = f"{prefix}.{name}" if prefix else name
-        yield key
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from keys_of(field.annotation, key)
+            types |= types_of(field.annotation, f"{prefix}{name}.")
+        else:
+            types[prefix + name] = field.annotation
+    return types
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Each dotted key, and its value."""
+    for name, value in config.items():
+        if isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
+
+
+def with_values(config: Mapping[str, Any], values: Mapping[str, object]) -> dict[str, Any]:
+    """A copy of `config` with each dotted key of `values` set."""
+    result = dict(config)
+    for key, value in values.items():
+        name, _, rest = key.partition(".")
+        result[name] = with_values(result.get(name) or {}, {rest: value}) if rest else value
+    return result
 
 
 def unknown_key(key: str, keys: Iterable[str]) -> str:
@@ -94,7 +114,9 @@ def unknown_key(key: str, keys: Iterable[str]) -> str:
 
 
 def _explain(kind: type[BaseModel], prefix: str, problems: Sequence[ErrorDetails]) -> str:
-    keys, first = list(keys_of(kind, prefix)), problems[0]
+    leaves, first = types_of(kind, f"{prefix}." if prefix else ""), problems[0]
+    groups = [key.rsplit(".", up)[0] for key in leaves for up in (1, 2)]
+    keys = list(dict.fromkeys([*leaves, *groups]))
     path = [*filter(None, [prefix]), *map(str, first["loc"])]
     if first["type"] == "extra_forbidden":
         return unknown_key(".".join(path), keys)

@@ -50,6 +50,13 @@ if TYPE_CHECKING:
     from hiernn.data._datamodule import DataModule
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
+    from hiernn.data._parse.names import hash_names, mix
+    from hiernn.data._samples import Part
+    from hiernn.data._splits.columns import PART_SPELLINGS, are_times, look_like_dates
+    from hiernn.data._splits.holdout import content_hashes, threshold
+    from hiernn.data._splits.splits import hold_out
+    from hiernn.data._splits.state import DataState, Members, Membership
+    from hiernn.data._store.files import Store
     from hiernn.data._targets.next_set import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
 
@@ -64,6 +71,13 @@ __getattr__ = lazy_exports(
         "_datamodule": ["DataModule"],
         "_loader": ["as_batch"],
         "_parse.format": ["USUAL"],
+        "_parse.names": ["hash_names", "mix"],
+        "_samples": ["Part"],
+        "_splits.columns": ["PART_SPELLINGS", "are_times", "look_like_dates"],
+        "_splits.holdout": ["content_hashes", "threshold"],
+        "_splits.splits": ["hold_out"],
+        "_splits.state": ["DataState", "Members", "Membership"],
+        "_store.files": ["Store"],
         "_targets.next_set": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
     },

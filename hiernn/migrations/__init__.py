@@ -10,5 +10,4 @@ from hiernn.migrations._upgrade import (
     upgrade_checkpoint,
     upgrade_export,
     upgrade_stream_state,
-    upgraded_schema,
 )

@@ -31,14 +31,16 @@ def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
         old = own["schema"]
         if own.get("schema_entries", count_entries(old)) != count_entries(old):
             raise ValueError
-        own["schema"] = schema = upgraded_schema(old, version)
+        own["schema"] = schema = _upgraded_schema(old, version)
         own |= {"format_version": FORMAT_VERSION, "schema_entries": count_entries(schema)}
         own["config"] = upgrade_config(own["config"])
         if version == 1 or old.get("splits_as_format_1"):
             task = own["config"]["task"]
             task["calibrate"] = task["calibrate"] is True
         if calibration := own.pop("calibration", None):
-            own["calibrations"] = {next(iter(schema.get("targets", [""]))): calibration}
+            own.setdefault("calibrations", {}).setdefault(
+                next(iter(schema["targets"])), calibration
+            )
         if "callbacks" in content:
             content["callbacks"].setdefault("History", {"rows": []})
         for step in _steps("upgrade_weights"):
@@ -53,7 +55,7 @@ def upgrade_export(metadata: dict[str, Any], name: str) -> dict[str, Any]:
     if (version := _version(metadata, name)) == FORMAT_VERSION:
         return metadata
     with _refusing_damage(name):
-        schema = upgraded_schema(metadata["schema"], version)
+        schema = _upgraded_schema(metadata["schema"], version)
         return metadata | {"format_version": FORMAT_VERSION, "schema": schema}
 
 
@@ -66,9 +68,7 @@ def upgrade_stream_state(state: Mapping[str, Any]) -> dict[str, Any]:
     return upgraded | {"format_version": FORMAT_VERSION}
 
 
-def upgraded_schema(schema: dict[str, Any], version: int) -> dict[str, Any]:
-    if version == FORMAT_VERSION:
-        return schema
+def _upgraded_schema(schema: dict[str, Any], version: int) -> dict[str, Any]:
     schema = copy.deepcopy(schema_as_format_2(schema) if version == 1 else schema)
     for step in _steps("upgrade_schema"):
         schema = step(schema)

@@ -21,15 +21,8 @@ from hiernn.training._callbacks import (
     is_minimized,
     read_curves,
 )
-from hiernn.training._checkpoints import (
-    BEST,
-    LAST,
-    AtomicCheckpointIO,
-    Checkpoint,
-    add_calibration,
-    check_resumable,
-    read_checkpoint,
-)
+from hiernn.training._checkpoint_io import AtomicCheckpointIO, check_resumable
+from hiernn.training._checkpoints import BEST, LAST, Checkpoint, add_calibration, read_checkpoint
 from hiernn.training._metrics import SpanF1, are_span_tags, class_reliability, set_reliability
 from hiernn.training._module import TrainingModule
 from hiernn.training._objectives import Objective, objectives_for, own_metrics

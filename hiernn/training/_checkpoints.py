@@ -5,59 +5,74 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.plugins import CheckpointIO
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hiernn._files import as_path, replacing
 from hiernn._plugins import check_trusted
-from hiernn._validation import Settings, validated
-from hiernn.data import DataSettings, Schema, is_paths, read_schema
+from hiernn._validation import Settings, flattened, types_of, validated
+from hiernn.data import DataSettings, DataState, Schema, is_paths
 from hiernn.errors import HiernnError
 from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
 from hiernn.training._calibration import Calibration
-from hiernn.training._checkpoint_entries import (
-    data_entries,
-    model_faults,
-    training_faults,
-)
 from hiernn.training._settings import ModelSettings
 from hiernn.training._task_settings import TaskSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)
+_Shape = TypeVar("_Shape", bound=BaseModel)
 
 BEST = Path("checkpoints", "best.ckpt")
 LAST = Path("checkpoints", "last.ckpt")
 
 
+class Entry(BaseModel):
+    """The shape of a part of a checkpoint, which may have more keys than it names."""
+
+    model_config = ConfigDict(strict=True, arbitrary_types_allowed=True, defer_build=True)
+
+
+class _Own(Entry):
+    config: dict[str, Any]
+    stored_schema: dict[str, Any] = Field(alias="schema")
+    schema_entries: int
+    calibrations: dict[str, Calibration] = {}  # Only a finished run's best checkpoint has any.
+
+
+class _Trained(Entry):
+    state_dict: dict[str, torch.Tensor]
+    hiernn: _Own
+
+
 @dataclass(frozen=True)
 class Checkpoint:
-    """What using a trained model takes. `data_state` is its data module's, if it had one."""
+    """What using a trained model takes. `calibrations` is by the name of each target."""
 
     path: Path
     config: dict[str, Any]
     schema: Schema
     weights: dict[str, torch.Tensor]
-    data_state: dict[str, Any]
-    calibrations: dict[str, Calibration] = field(default_factory=dict)  # as `Schema.views` has them
+    data_state: DataState
+    calibrations: dict[str, Calibration]
 
     @property
     def calibration(self) -> Calibration | None:
-        """That of an only target."""
         return self.calibrations.get("")
 
     @property
     def fingerprints(self) -> dict[str, str]:
-        """They identify the data of each split."""
-        return dict(self.data_state["fingerprints"])
+        return self.data_state.fingerprints
 
     def settings(self, kind: type[_Settings], group: str = "") -> _Settings:
-        """One group of the stored config, or all of it, checked."""
+        """One group of the stored config, or all of it. A missing key does not take its default."""
+        stored = dict(flattened(self.config))
+        for key in types_of(kind, f"{group}." if group else ""):
+            if key not in stored:
+                raise damaged(self.path, f"it has no entry 'hiernn.config.{key}'")
         try:
             return validated(kind, self.config[group] if group else self.config, group)
         except HiernnError as error:
@@ -75,93 +90,75 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
     if path.is_dir():
         candidates = (path / default, path / default.name, path / LAST)
         path = next((file for file in candidates if file.is_file()), path / default)
-    content = _load(path)
-    _refuse_first(model_faults(content), path)
-    own = content["hiernn"]
+    content = load_content(path)
+    own = checked_entry(_Trained, content, path).hiernn
+    if own.schema_entries != count_entries(own.stored_schema):
+        raise damaged(path, "its entry 'hiernn.schema' is not whole")
     try:
-        schema = read_schema(own["schema"])
+        schema = Schema.model_validate(own.stored_schema)
     except (AttributeError, LookupError, TypeError, ValueError):
-        raise HiernnError(f"{path} is damaged: its entry 'hiernn.schema' cannot be read.") from None
-    data_states = [content[key] for key in data_entries(content)]
-    data_state = data_states[0] if data_states else {"fingerprints": {}}
-    try:
-        calibrations = stored_calibrations(content)
-        if any(len(one.shifts) != schema.views[name].outputs for name, one in calibrations.items()):
-            raise ValueError
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise HiernnError(
-            f"{path} is damaged: its entry 'hiernn.calibrations' cannot be read."
-        ) from None
+        raise damaged(path, "its entry 'hiernn.schema' cannot be read") from None
+    outputs = {name: target.outputs for name, target in schema.targets.items()}
+    outputs[""] = next(iter(outputs.values()), 0)
+    if any(len(one.shifts) != outputs.get(name) for name, one in own.calibrations.items()):
+        raise damaged(path, "its entry 'hiernn.calibrations' does not fit its targets")
+    # Lightning stores a data module's state under the name of its class.
+    key = "TextDataModule" if schema.is_plain_text else "DataModule"
+    data_state = checked_entry(DataState, content.get(key, {"fingerprints": {}}), path, key)
     weights = content["state_dict"]
-    checkpoint = Checkpoint(path, own["config"], schema, weights, data_state, calibrations)
+    checkpoint = Checkpoint(path, own.config, schema, weights, data_state, own.calibrations)
     checkpoint.settings(TaskSettings, "task")
     data = checkpoint.settings(DataSettings, "data")
-    sources = (data.train, data.val, data.test, data.labels)
+    sources = (data.train, data.val, data.test, data.labels, data.events)
     if not all(source is None or is_paths(source) for source in sources):
         raise HiernnError(f"The config in {path} is damaged: a source is not a list of paths.")
     return checkpoint
 
 
+def own_entry(config: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """The entry "hiernn" of a new checkpoint."""
+    stored = schema.model_dump(mode="json")
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": config,
+        "schema": stored,
+        "schema_entries": count_entries(stored),
+    }
+
+
 def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
-    """Those in a checkpoint's content. Only the best checkpoint of a finished run can have any."""
     stored = content.get("hiernn", {}).get("calibrations", {})
     return {name: Calibration.model_validate(one) for name, one in stored.items()}
 
 
 def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> None:
-    content = _load(path)
-    content["hiernn"]["calibrations"] = {
-        name: one.model_dump() for name, one in calibrations.items()
-    }
-    _save(content, path)
+    content = _unpickled(path)
+    stored = {name: one.model_dump() for name, one in calibrations.items()}
+    content["hiernn"].setdefault("calibrations", {}).update(stored)
+    save_content(content, path)
 
 
 def add_calibration(path: Path, calibration: Calibration, target: str = "") -> None:
-    content = _load(path)
-    content["hiernn"].setdefault("calibrations", {})[target] = calibration.model_dump()
-    _save(content, path)
+    add_calibrations(path, {target: calibration})
 
 
-def check_resumable(path: Path, module: LightningModule, trainer: Trainer) -> None:
-    """Refuse a checkpoint that lacks any of the state that `trainer` needs to go on with `module`."""
-    _refuse_first(training_faults(_load(path), module, trainer), path)
+def checked_entry(shape: type[_Shape], entry: object, path: Path, name: str = "") -> _Shape:
+    """The entry `name`, or all of a checkpoint, as a `shape`. An error names the part at fault."""
+    try:
+        return shape.model_validate(entry)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join([*filter(None, [name]), *map(str, fault["loc"])])
+        if fault["type"] == "missing":
+            raise damaged(path, f"it has no entry '{name}'") from None
+        raise damaged(path, f"its entry '{name}' cannot be read") from None
 
 
-def _refuse_first(faults: Iterator[str], path: Path) -> None:
-    if fault := next(faults, None):
-        raise HiernnError(f"{path} is damaged: {fault}.")
+def damaged(path: Path, fault: str) -> HiernnError:
+    return HiernnError(f"{path} is damaged: {fault}.")
 
 
-class AtomicCheckpointIO(CheckpointIO):
-    """Adds what prediction needs to each checkpoint, and never leaves half of one.
-
-    Lightning's own writes through the system's temporary folder, and swallows a PermissionError.
-    """
-
-    def __init__(self, config: dict[str, Any], schema: Schema) -> None:
-        stored = schema.model_dump(mode="json")
-        self._own = {
-            "format_version": FORMAT_VERSION,
-            "config": config,
-            "schema": stored,
-            "schema_entries": count_entries(stored),
-        }
-
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: object = None
-    ) -> None:
-        _save(checkpoint | {"hiernn": self._own}, as_path(path))
-
-    def load_checkpoint(
-        self, path: str | Path, map_location: object = None, weights_only: bool | None = None
-    ) -> dict[str, Any]:
-        return _load(as_path(path))
-
-    def remove_checkpoint(self, path: str | Path) -> None:
-        as_path(path).unlink()
-
-
-def _save(content: dict[str, Any], path: Path) -> None:
+def save_content(content: dict[str, Any], path: Path) -> None:
     # It is built in memory, because torch would report a full disk as an internal error.
     archive = io.BytesIO()
     torch.save(content, archive)
@@ -169,7 +166,12 @@ def _save(content: dict[str, Any], path: Path) -> None:
         file.write(archive.getbuffer())
 
 
-def _load(path: Path) -> dict[str, Any]:
+def load_content(path: Path) -> dict[str, Any]:
+    """All of a checkpoint, in today's format."""
+    return upgrade_checkpoint(_unpickled(path), str(path))
+
+
+def _unpickled(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise HiernnError(f"There is no checkpoint at {path}. Give a run folder or a .ckpt file.")
     try:
@@ -187,7 +189,6 @@ def _load(path: Path) -> dict[str, Any]:
         raise HiernnError(f"Cannot read {path}: {error.strerror}.") from None
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError):
         raise HiernnError(f"{path} is cut short, damaged, or not a checkpoint.") from None
-    own = content.get("hiernn") if isinstance(content, dict) else None
-    if not isinstance(own, dict) or not isinstance(own.get("format_version"), int):
+    if not (isinstance(content, dict) and isinstance(content.get("hiernn"), dict)):
         raise HiernnError(f"{path} was not written by hiernn.")
-    return upgrade_checkpoint(dict(content), str(path))
+    return content

@@ -13,7 +13,7 @@ import torch
 import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
-from hiernn.data import DataModule, read_schema
+from hiernn.data import DataModule, Schema
 from tests.future.events import JOB, make_events
 
 PER_GROUP = ["data.inputs=page,amount,time", "data.target=channel", "model.causal=true"]
@@ -33,7 +33,7 @@ def test_every_wrong_index_in_a_schema_is_refused():
     }
     data = DataModule(train=make_events(0), target="channel", summaries=True, **keys)
     stored, summaries = data.schema.model_dump(mode="json"), data.schema.summaries
-    assert read_schema(stored).summaries == summaries
+    assert Schema.model_validate(stored).summaries == summaries
     kinds = {
         (column.statistic, type(column.category)): n for n, column in enumerate(summaries.columns)
     }
@@ -72,7 +72,7 @@ def test_every_wrong_index_in_a_schema_is_refused():
         ("columns", 0, "scores", 0, math.nan),
     ]:
         with pytest.raises(ValueError, match="summaries do not fit"):
-            read_schema(with_value(stored, ["summaries", *path], value))
+            Schema.model_validate(with_value(stored, ["summaries", *path], value))
 
 
 def test_a_damaged_checkpoint_export_or_stream_state_is_refused():

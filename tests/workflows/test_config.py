@@ -7,9 +7,10 @@ import yaml
 
 import hiernn.conf
 from hiernn import HiernnError
+from hiernn._validation import flattened
 from hiernn.cli import main
 from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, config_from
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 from tests.data.helpers import write_text
 
 CONF = Path(hiernn.conf.__file__).parent

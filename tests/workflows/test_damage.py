@@ -11,14 +11,17 @@ import torch
 import hiernn
 from hiernn import HiernnError
 from hiernn.workflows import export, report
+from tests.report.pages import Page
 
 LAST = Path("run/checkpoints/last.ckpt")
 USES = {
     "load": lambda: hiernn.load(LAST).predict("test.jsonl"),
     "evaluate": lambda: hiernn.evaluate(checkpoint=LAST),
     "resume": lambda: hiernn.train("resume=run trainer.max_epochs=2").metrics,
-    "export": lambda: export([f"checkpoint={LAST}", "output=run/m.onnx"]).stat().st_size > 0,
-    "report": lambda: report(["run"]).stat().st_size > 0,
+    "export": lambda: hiernn.load_onnx(export([f"checkpoint={LAST}", "output=run/m.onnx"])).predict(
+        "test.jsonl"
+    ),
+    "report": lambda: Page(report(["run"])).after("All the scores"),
 }
 MISSING = object()
 
@@ -111,7 +114,7 @@ def test_a_field_that_was_renamed_in_the_schema_is_refused_by_name(job, owner, u
     hiernn.train([*job, "hydra.run.dir=run", "trainer.max_epochs=1"])
     content = torch.load(LAST)
     schema = content["hiernn"]["schema"]
-    (schema["fields"][0] if owner == "input" else schema["target"])["name"] = "renamed"
+    (schema["fields"][0] if owner == "input" else schema["targets"]["y"])["name"] = "renamed"
     torch.save(content, LAST)
     with pytest.raises(HiernnError, match="schema has the field 'renamed'"):
         USES[use]()

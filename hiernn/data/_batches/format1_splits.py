@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from hiernn.data._batches.holdout import HeldOut, check_folds, content_hashes, threshold
+from hiernn.data._batches.holdout import HeldOut, check_folds
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.names import mix
 from hiernn.data._samples import CONTENT, KEY, SPLIT, Samples
+from hiernn.data._splits.holdout import content_hashes, threshold
 
 
 def held_out_as_format_1(

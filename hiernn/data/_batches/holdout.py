@@ -6,12 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data._batches.stratified import Units
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._parse.names import mix
 from hiernn.data._parse.times import DIGITS, shown_unit
 from hiernn.data._samples import (
-    CONTENT,
     INPUTS,
     KEY,
     SPLIT_GROUP,
@@ -21,8 +18,10 @@ from hiernn.data._samples import (
     TARGET,
     Samples,
 )
+from hiernn.data._splits.columns import PARTS
+from hiernn.data._splits.holdout import content_hashes, threshold
+from hiernn.data._splits.strata import Units
 from hiernn.data._store.files import Manifest
-from hiernn.data._store.split_column import PARTS
 from hiernn.data._stored import Stored
 from hiernn.errors import HiernnError, abridge
 
@@ -176,25 +175,6 @@ class Holdout:
                 f"val has no sample of {len(listed):,} of the classes ({abridge(listed)}), so its "
                 "scores say nothing about them."
             )
-
-
-def content_hashes(pool: Samples, column: str) -> np.ndarray:
-    """Equal for copies, unless repeats are the rule: then they are separate observations."""
-    hashes = pool.column(column)
-    if 2 * len(np.unique(hashes)) < len(hashes):
-        hashes = pool.column(CONTENT)
-        order = np.argsort(hashes, kind="stable")
-        hashes[order] = mix(hashes[order], np.arange(len(hashes)))
-    return hashes
-
-
-def threshold(places: np.ndarray, fraction: float) -> np.generic:
-    """The place from which on the samples come nearest to `fraction`, leaving some on each side."""
-    distinct, counts = np.unique(places, return_counts=True)
-    if len(distinct) < 2:
-        raise HiernnError(_TOO_FEW)
-    held_out = len(places) - counts.cumsum()[:-1]
-    return distinct[1 + np.abs(held_out - fraction * len(places)).argmin()]
 
 
 def check_folds(folds: int, units: int, *, is_by_time: bool) -> None:

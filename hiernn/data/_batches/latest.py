@@ -7,21 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data._batches.holdout import threshold
 from hiernn.data._blocks import sum_within
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.clock import Clock, Coverage
 from hiernn.data._parse.names import mix
-from hiernn.data._samples import (
-    CONTENT,
-    FIRST_SCORED,
-    GROUP_ENDS,
-    GROUP_STARTS,
-    KEY,
-    Samples,
-)
+from hiernn.data._samples import CONTENT, FIRST_SCORED, GROUP_ENDS, GROUP_STARTS, KEY, Samples
+from hiernn.data._splits.columns import GroupTimes
+from hiernn.data._splits.holdout import threshold
 from hiernn.data._store.files import Store
-from hiernn.data._store.group_times import GroupTimes
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
 

@@ -57,8 +57,9 @@ class Overlap:
             state["inherited"] = list(map(_stored, self._inherited))
         return state if self._until is None else state | {"until": self._until}
 
-    def inherit(self, state: Mapping[str, Any], *, had_labels: bool) -> None:
+    def inherit(self, state: Any, *, had_labels: bool) -> None:
         """The model starts from that of the checkpoint which has `state`."""
+        state = state if isinstance(state, Mapping) else state.model_dump(exclude_none=True)
         own = [_restored(state["trained_on"])] if "trained_on" in state else []
         self._inherited = [*map(_restored, state.get("inherited", ())), *own * had_labels]
         for name in filter(self._splits.__contains__, _SCORED):
@@ -78,15 +79,17 @@ class Overlap:
         self._until = max(times, default=None)
         self._compare(_SCORED, self._fingerprints["train"])
 
-    def resume(self, state: Mapping[str, Any]) -> None:
+    def resume(self, state: Any) -> None:
         """The run whose checkpoint has `state` goes on, with what it inherited."""
+        state = state if isinstance(state, Mapping) else state.model_dump(exclude_none=True)
         self._until = state.get("until", self._until)
         if "inherited" in state:
             self._inherited = list(map(_restored, state["inherited"]))
             self._compare(_SCORED, self._fingerprints["train"])
 
-    def recall(self, state: Mapping[str, Any], scored: Iterable[str] = _SCORED) -> None:
+    def recall(self, state: Any, scored: Iterable[str] = _SCORED) -> None:
         """The model of the checkpoint that has `state` is about to be scored on these splits."""
+        state = state if isinstance(state, Mapping) else state.model_dump(exclude_none=True)
         scored = [name for name in scored if name in self._splits]
         training_source = state["fingerprints"].get("train")
         for name in scored:

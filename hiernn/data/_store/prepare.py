@@ -25,9 +25,8 @@ from hiernn.data._samples import (
 )
 from hiernn.data._schema import Schema
 from hiernn.data._source import SurveyedSource
+from hiernn.data._splits.columns import GroupTimes, SplitColumn, split_column
 from hiernn.data._store.files import StoreWriter
-from hiernn.data._store.group_times import GroupTimes
-from hiernn.data._store.split_column import SplitColumn, split_column
 from hiernn.ragged import ranges
 
 _OPENING_VALUES = 3

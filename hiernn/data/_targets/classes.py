@@ -20,9 +20,9 @@ from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import Parts
+from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
-from hiernn.data._targets.strata import Strata, class_strata
 from hiernn.data._targets.target import Choices, LabelValue, Outputs, Target, depth_of_values
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED

@@ -15,9 +15,9 @@ from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import Parts
+from hiernn.data._splits.strata import Strata, quantile_strata
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
-from hiernn.data._targets.strata import Strata, quantile_strata
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target, depth_of_values
 from hiernn.errors import HiernnError
 

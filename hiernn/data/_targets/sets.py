@@ -23,10 +23,10 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat, any_lists, guess_brackets
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._samples import Parts
+from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
-from hiernn.data._targets.strata import Strata, class_strata
 from hiernn.data._targets.target import Choices, Outputs, Target
 from hiernn.ragged import ranges
 

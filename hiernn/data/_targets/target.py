@@ -15,9 +15,9 @@ from hiernn.data._fields.field import Field, Owner
 from hiernn.data._parse.lists import Guess, ListFormat, divided_by, guess_brackets, guess_separator
 from hiernn.data._parse.stats import Evidence
 from hiernn.data._samples import TARGET, Parts
+from hiernn.data._splits.strata import Strata
 from hiernn.data._stored import Stored
 from hiernn.data._survey import FieldSurvey, Survey
-from hiernn.data._targets.strata import Strata
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED, Labels
 

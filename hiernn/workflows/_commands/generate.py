@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from hiernn._validation import Settings, validated
+from hiernn._validation import Settings, types_of, validated
 from hiernn.errors import HiernnError
 from hiernn.inference import continue_text, load_network, read_single
-from hiernn.workflows._config.overrides import types_of, values_of
+from hiernn.workflows._config.overrides import values_of
 from hiernn.workflows._config.train_config import Seed
 from hiernn.workflows._console import console
 

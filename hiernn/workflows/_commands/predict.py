@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hiernn._files import as_path
-from hiernn._validation import as_list, validated
+from hiernn._validation import as_list, types_of, validated
 from hiernn.data import Choices, event_sources
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference import DEPTHS, load, write_predictions
 from hiernn.workflows._config.compose import TRAIN_TYPES
-from hiernn.workflows._config.overrides import types_of, values_of
+from hiernn.workflows._config.overrides import values_of
 from hiernn.workflows._config.stored import SOURCE_KEYS, is_true
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import check_replaceable, is_predictions

@@ -8,10 +8,10 @@ from typing import Annotated
 from pydantic import Field, PositiveFloat
 
 from hiernn._plugins import import_extra
-from hiernn._validation import Settings, Several, validated
+from hiernn._validation import Settings, Several, types_of, validated
 from hiernn.errors import HiernnError
 from hiernn.inference import load
-from hiernn.workflows._config.overrides import types_of, values_of
+from hiernn.workflows._config.overrides import values_of
 from hiernn.workflows._console import console
 
 _log = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path
 from hiernn._plugins import check_trusted
+from hiernn._validation import flattened
 from hiernn.errors import HiernnError
 from hiernn.training import LAST, Checkpoint, read_checkpoint
 from hiernn.workflows._commands.search import Command, search
@@ -18,7 +19,7 @@ from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, config_fr
 from hiernn.workflows._config.keywords import Overrides, given_in_python
 from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, is_true, stored_config
-from hiernn.workflows._config.train_config import SOURCES, TrainConfig, flattened
+from hiernn.workflows._config.train_config import SOURCES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.folder import Run

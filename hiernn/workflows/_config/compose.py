@@ -17,11 +17,11 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError, safe_load
 
 from hiernn._files import is_url
-from hiernn._validation import validated
+from hiernn._validation import flattened, types_of, validated, with_values
 from hiernn.errors import HiernnError, suggest
 from hiernn.workflows._config.inheriting import inheriting
-from hiernn.workflows._config.overrides import for_hydra, key_of, quote, types_of
-from hiernn.workflows._config.train_config import TrainConfig, flattened, with_values
+from hiernn.workflows._config.overrides import for_hydra, key_of, quote
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._config.whole_target import with_whole_target
 
 TRAIN_TYPES = types_of(TrainConfig)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hiernn._validation import validated
-from hiernn.workflows._config.train_config import TrainConfig, flattened, with_values
+from hiernn._validation import flattened, validated, with_values
+from hiernn.workflows._config.train_config import TrainConfig
 
 # Every stored config has had this key since the defaults last changed.
 _MARK = "model.summaries"

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from hiernn._plugins import OWN_READER
-from hiernn._validation import as_list, validated
+from hiernn._validation import as_list, flattened, validated, with_values
 from hiernn.data import DEMO_FIELDS
 from hiernn.errors import HiernnError
 from hiernn.training import Checkpoint, level_names, level_specs, read_checkpoint
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig, flattened, with_values
+from hiernn.workflows._config.train_config import TrainConfig
 
 
 def _keys(group: str, names: str) -> list[str]:

@@ -12,7 +12,6 @@ from hydra.core.utils import setup_globals
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import BaseModel
 
 from hiernn._validation import unknown_key
 from hiernn.errors import HiernnError
@@ -36,17 +35,6 @@ def key_of(argument: str) -> str:
 def as_arguments(overrides: Sequence[str] | str) -> list[str]:
     """One string is split as a shell would split it."""
     return shlex.split(overrides) if isinstance(overrides, str) else list(overrides)
-
-
-def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, object]:
-    """The type annotation of each dotted key that takes a value."""
-    types: dict[str, object] = {}
-    for name, field in kind.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            types |= types_of(field.annotation, f"{prefix}{name}.")
-        else:
-            types[prefix + name] = field.annotation
-    return types
 
 
 def for_hydra(

@@ -8,10 +8,10 @@ import torch
 
 from hiernn._files import as_path
 from hiernn._plugins import check_reader
-from hiernn._validation import validated
+from hiernn._validation import validated, with_values
 from hiernn.errors import HiernnError
 from hiernn.training import Checkpoint
-from hiernn.workflows._config.train_config import TrainConfig, with_values
+from hiernn.workflows._config.train_config import TrainConfig
 
 _log = logging.getLogger(__name__)
 

@@ -1,7 +1,7 @@
 """The whole config of a training run. docs/configuration.md says what each key means."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from hiernn._files import is_url
-from hiernn._validation import Settings, as_list, validated
+from hiernn._validation import Settings, as_list, validated, with_values
 from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
 from hiernn.errors import suggest
 from hiernn.training import (
@@ -229,21 +229,3 @@ def _anchored(name: str, root: str) -> str:
     if is_url(root) and not path.is_absolute():
         return f"{root.removesuffix('/')}/{path.as_posix()}"
     return os.path.normpath((Path(root).expanduser() / path).absolute())
-
-
-def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Each dotted key, and its value."""
-    for name, value in config.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
-
-
-def with_values(config: Mapping[str, Any], values: Mapping[str, object]) -> dict[str, Any]:
-    """A copy of `config` with each dotted key of `values` set."""
-    result = dict(config)
-    for key, value in values.items():
-        name, _, rest = key.partition(".")
-        result[name] = with_values(result.get(name) or {}, {rest: value}) if rest else value
-    return result

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from hiernn._validation import validated
+from hiernn._validation import validated, with_values
 from hiernn.data import Journal, Records, Request, find
 from hiernn.errors import HiernnError
-from hiernn.workflows._config.train_config import TrainConfig, with_values
+from hiernn.workflows._config.train_config import TrainConfig
 
 # The keys that it takes to list the fields of the sources.
 _KEYS = "train labels join root reader columns delimiter quoting encoding"

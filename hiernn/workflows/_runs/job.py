@@ -14,7 +14,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from hiernn import nn
 from hiernn._files import is_url
-from hiernn._validation import validated
+from hiernn._validation import flattened, validated
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import (
     BEST,
@@ -30,7 +30,7 @@ from hiernn.training import (
 from hiernn.workflows._config.checks import warn_of_idle_keys
 from hiernn.workflows._config.earlier import as_it_began
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import (

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from hiernn._validation import flattened
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.checks import idle_keys
 from hiernn.workflows._config.overrides import as_typed
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._search.space import Choices, Range, Space
 
 _LEVELS = ("inner", "middle", "outer")

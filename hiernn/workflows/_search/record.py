@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from hiernn._files import write_text
-from hiernn._validation import Settings, validated
+from hiernn._validation import Settings, flattened, validated
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_recognised
 from hiernn.workflows._runs.folder import has_results
 from hiernn.workflows._runs.leaderboard import job_records

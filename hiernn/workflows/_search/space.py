@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeGuard
 
+from hiernn._validation import flattened
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.compose import TRAIN_TYPES
 from hiernn.workflows._config.overrides import takes_fractions
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 
 Value = int | float | str
 Point = dict[str, Value]  # A value for each key of a space.

@@ -1,29 +1,37 @@
-"""`data.split_by`: what its column is taken to be, and the value that each sample gets from it."""
+"""What a store holds for splitting: each sample's value of `data.split_by`, and each group's time."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, descendants, to_numpy
+from hiernn.data._blocks import EVENT_TIME, Column, descendants, to_numpy
+from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import NameFormat, hash_names
 from hiernn.data._parse.numbers import NumberFormat
-from hiernn.data._parse.times import TimeFormat
-from hiernn.data._samples import SPLIT, SPLIT_GROUP, SPLIT_NUMBER, SPLIT_PART, SPLIT_TIME
+from hiernn.data._parse.times import DIGITS, TimeFormat, shown_unit
+from hiernn.data._samples import (
+    GROUP_ENDS,
+    GROUP_STARTS,
+    SPLIT,
+    SPLIT_GROUP,
+    SPLIT_NUMBER,
+    SPLIT_PART,
+    SPLIT_TIME,
+    Part,
+)
+from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
-from hiernn.data._tables.keys import LevelKey
+from hiernn.data._tables.keys import LevelKey, ordering_columns
 
-PARTS = (
-    "train",
-    "val",
-    "test",
-)  # A sample's part is stored as its place here, or -1 if it has none.
-
-_SPELLINGS = {
+# A sample's part is stored as its place here, or as -1 if it has none.
+PARTS = ("train", "val", "test")
+PART_SPELLINGS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "dev", "tuning"), 1),
     **dict.fromkeys(("test", "testing", "held_out", "held-out", "heldout", "holdout"), 2),
@@ -59,7 +67,7 @@ def _suggested_meaning(name: str, survey: Survey) -> str:
     """Of a column that does not hold dates. Plain "numbers" are judged later, when all are at hand."""
     evidence, settings = survey.evidence(name), survey.settings
     words = {str(value).strip().lower() for value in evidence.distinct}
-    named = {_SPELLINGS[word] for word in words if word in _SPELLINGS}
+    named = {PART_SPELLINGS[word] for word in words if word in PART_SPELLINGS}
     # One such word among many others is a name like them, as "train" is among vehicles.
     if len(named) > 1 or (named and len(words) <= 2):
         return "parts"
@@ -75,6 +83,24 @@ def _suggested_meaning(name: str, survey: Survey) -> str:
             "times. Set data.split_as=time to confirm this."
         )
     return "time"
+
+
+def are_times(numbers: np.ndarray, *, has_folds: bool) -> bool:
+    """Whether the samples' numbers in `data.split_by` can only be meant as times."""
+    known = numbers[np.isfinite(numbers)]
+    if len(distinct := np.unique(known)) < 2:
+        return False
+    # Numbers that never repeat keep no samples together, so only their order can be meant.
+    if len(distinct) == len(known) and not has_folds:
+        return True
+    # Long ids can be as large as a count of seconds. Times that often repeat are round ones.
+    are_round = shown_unit(distinct) in DIGITS or not (np.diff(distinct) % 60).any()
+    return look_like_dates(distinct) and (are_round or 2 * len(distinct) >= len(known))
+
+
+def look_like_dates(rising: np.ndarray) -> bool:
+    """Whether numbers are all counts since 1970 in one unit, or all like 20241231."""
+    return shown_unit(rising[:1]) == shown_unit(rising) != "plain"
 
 
 def _latest(name: str, writing: TimeFormat | NumberFormat, nesting: Nesting) -> np.ndarray:
@@ -94,10 +120,49 @@ def _group_hashes(name: str, spelling: NameFormat, nesting: Nesting) -> np.ndarr
 def _parts(name: str, spelling: NameFormat, nesting: Nesting) -> np.ndarray:
     column = nesting.values(name, 0)
     words = pc.utf8_lower(pc.utf8_trim_whitespace(spelling.parse(column.values)))
-    places = to_numpy(pc.index_in(words, pa.array(list(_SPELLINGS))).fill_null(-1))
+    places = to_numpy(pc.index_in(words, pa.array(list(PART_SPELLINGS))).fill_null(-1))
     column.refuse(
         (places < 0) & to_numpy(words.is_valid()),
         "is {}, where data.split_by expects train, val or test. If its values name groups of "
         "samples, set data.split_as=groups",
     )
-    return np.array([*_SPELLINGS.values(), -1], np.int8)[places]
+    return np.array([*PART_SPELLINGS.values(), -1], np.int8)[places]
+
+
+@dataclass(frozen=True)
+class GroupTimes:
+    """The column that has the times. `depth` is that of an input, or None if it orders a table."""
+
+    name: str
+    format: TimeFormat
+    depth: int | None = None
+
+    @classmethod
+    def find(cls, schema: Schema, settings: ReadingSettings) -> Self | None:
+        """The column that orders the rows, or else an input. Dates go before plain numbers."""
+        if not schema.is_forecast or schema.splits_as_format_1 or settings.cutoff:
+            return None
+        has_rows = schema.table.levels and schema.fields[schema.leader].depth
+        ordering = ordering_columns(settings)[:1] if has_rows else []
+        found = [cls(name, schema.table.time_format(name)) for name in ordering]
+        found += [
+            cls(field.name, field.format, field.depth)
+            for field in schema.fields
+            if field.depth and isinstance(field.format, TimeFormat)
+        ]
+        return min(found, key=lambda times: times.format.unit == "plain", default=None)
+
+    def read(self, nesting: Nesting) -> dict[str, Part]:
+        """Both are NaN for a group that has no time."""
+        if self.depth is None:
+            column = Column.of(nesting.block, EVENT_TIME, nesting.journal).leaves()
+            seconds = to_numpy(column.values)
+        else:
+            column = nesting.values(self.name, self.depth)
+            seconds = self.format.parse(column)
+        groups = np.arange(column.lengths[0].sum())
+        owners = groups.repeat(descendants((np.ones_like(groups), *column.lengths[1:])))
+        starts, ends = np.full((2, len(groups)), np.nan)
+        np.fmin.at(starts, owners, seconds)
+        np.fmax.at(ends, owners, seconds)
+        return {GROUP_STARTS: Part("1", starts), GROUP_ENDS: Part("1", ends)}

@@ -1,14 +1,91 @@
-"""Drawing a share of the samples, or dealing them into folds, so that each part has each label."""
+"""Stratifying: the sorts of label that each sample has, and draws and folds that balance them."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from hiernn.data._parse.names import hash_names, mix
-from hiernn.data._targets.strata import Strata
+from hiernn.data._samples import Parts, Samples, part_column
+from hiernn.data._stored import Stored
 
+if TYPE_CHECKING:
+    from hiernn.data._targets.target import Target
+
+_QUANTILES = 10
 _FEW_RARE = 5
+
+# From a target's parts: the place of each label, and its code or its number.
+LabelFinder = Callable[[Parts], tuple[np.ndarray, np.ndarray]]
+
+
+class Strata(NamedTuple):
+    """The sample `samples[i]` has a label of the sort `codes[i]`. An unlabelled one has no entry.
+
+    If the sorts are classes, `names` has the name of each code. An empty set has the code after them.
+    """
+
+    samples: np.ndarray
+    codes: np.ndarray
+    names: Sequence[str] = ()
+
+    def is_labelled(self, count: int) -> np.ndarray:
+        return np.bincount(self.samples, minlength=count) > 0
+
+
+def strata_of(targets: Iterable["Target"], samples: Samples) -> Strata:
+    """Those of the first target. The samples that have only other labels are one more sort."""
+    each = [target.strata(Stored(samples, target.owner)) for target in targets]
+    first = each[0] if each else Strata(np.arange(len(samples)), np.zeros(len(samples), np.int64))
+    if len(each) < 2:
+        return first
+    rest = np.setdiff1d(np.concatenate([other.samples for other in each[1:]]), first.samples)
+    sort = len(first.names) or first.codes.max(initial=-1) + 1
+    codes = np.append(first.codes, np.full(len(rest), sort))
+    return Strata(np.append(first.samples, rest), codes, first.names)
+
+
+def class_strata(stored: Stored, find: LabelFinder, *, shift: bool) -> Strata:
+    """An entry for each class that a sample has anywhere."""
+    sorts = len(stored.dictionary) + 1
+    pairs = [
+        np.unique(samples * sorts + codes % sorts)
+        for samples, codes in _labels(stored, find, shift)
+    ]
+    samples, codes = np.divmod(np.concatenate([np.zeros(0, np.int64), *pairs]), sorts)
+    return Strata(samples, codes, stored.dictionary)
+
+
+def quantile_strata(stored: Stored, find: LabelFinder, *, shift: bool) -> Strata:
+    """An entry for the decile of each sample's mean."""
+    totals, counts = np.zeros((2, len(stored.samples)))
+    for samples, numbers in _labels(stored, find, shift):
+        np.add.at(totals, samples, numbers.astype(np.float64))
+        np.add.at(counts, samples, 1.0)
+    labelled = np.flatnonzero(counts)
+    means = totals[labelled] / counts[labelled]
+    _, which, repeats = np.unique(means, return_inverse=True, return_counts=True)
+    middle_ranks = repeats.cumsum() - repeats / 2
+    return Strata(labelled, (_QUANTILES * middle_ranks[which] / len(means)).astype(np.int64))
+
+
+def _labels(
+    stored: Stored, find: LabelFinder, shift: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each label's sample and value, a piece at a time."""
+    names = {part: part_column(stored.owner, part) for part in stored.samples.parts(stored.owner)}
+    done = 0
+    for piece in stored.samples.pieces():
+        places, values = find({part: piece.column(name) for part, name in names.items()})
+        # The members of sets have an extent of their own, but their sizes have one for each place.
+        of_places = names.get("sizes") or next(iter(names.values()))
+        counts = piece.spans[piece.extents[of_places]].counts
+        samples = np.arange(len(piece)).repeat(counts)[places]
+        # A forecast never predicts the labels of a sample's first group.
+        is_target = places >= (counts.cumsum() - counts)[samples] + shift
+        yield done + samples[is_target], values[is_target]
+        done += len(piece)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Which samples train, validate and test, and whether a score rests on training samples."""

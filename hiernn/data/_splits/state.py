@@ -1,0 +1,106 @@
+"""What a checkpoint holds of its run's data. It has no sample's key or values."""
+
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Self
+
+import numpy as np
+from pydantic import PlainSerializer, PlainValidator
+
+from hiernn.data._data_settings import DataSettings
+from hiernn.data._plain import Plain
+from hiernn.data._samples import Samples
+from hiernn.data._splits.hashes import TrainingHashes, as_array
+from hiernn.data._store.files import Store
+
+if TYPE_CHECKING:
+    from hiernn.data._splits.splits import Split
+
+
+def _compressed(numbers: np.ndarray) -> np.ndarray:
+    """The steps between rising places are small, and take about a bit each."""
+    steps = np.diff(numbers, prepend=0).astype("<i4")
+    return np.array(bytearray(zlib.compress(steps.tobytes())))
+
+
+def _expanded(stored: object) -> np.ndarray:
+    try:
+        steps = zlib.decompress(as_array(stored, np.uint8).tobytes())
+    except zlib.error as error:
+        raise ValueError(error) from None
+    return np.frombuffer(steps, "<i4").cumsum(dtype=np.int64)
+
+
+_Compressed = Annotated[np.ndarray, PlainValidator(_expanded), PlainSerializer(_compressed, object)]
+
+
+class Members(Plain):
+    """The samples of the training source that are in one split.
+
+    Attributes:
+        places: their places in the source.
+        groups: if the split divides samples, then for each member how many groups train, or the
+            first group that is scored.
+        origin, is_drawn: as in `Split`.
+    """
+
+    places: _Compressed
+    groups: _Compressed | None
+    origin: str
+    is_drawn: bool
+
+    @classmethod
+    def of(
+        cls,
+        pool: Samples,
+        is_member: np.ndarray,
+        origin: str = "",
+        *,
+        is_drawn: bool = True,
+        groups: np.ndarray | None = None,
+    ) -> Self:
+        """`is_member` and `groups` have an entry for each sample of `pool`."""
+        return cls.model_construct(
+            places=pool.spans["0"].starts[is_member],
+            groups=None if groups is None else groups[is_member],
+            origin=origin,
+            is_drawn=is_drawn,
+        )
+
+
+Membership = dict[str, Members]  # by split
+
+
+class DataState(Plain):
+    """The sources of a run, how it divided the training source, and what the model learned from.
+
+    Attributes:
+        fingerprints: that of each split's source.
+        inherited: the training samples of the runs that this one started from.
+        until: the time of the last event that the model could have learned from.
+    """
+
+    fingerprints: dict[str, str]
+    membership: Membership | None = None
+    trained_on: TrainingHashes | None = None
+    inherited: list[TrainingHashes] = []
+    until: float | None = None
+
+    def is_source(self, name: str, store: Store) -> bool:
+        """Whether `store` holds what the source of the split `name` held."""
+        return self.fingerprints.get(name) == store.fingerprint
+
+    def changed(self, splits: Mapping[str, "Split"]) -> list[str]:
+        """The splits that only the run has, that only `splits` has, or whose source has changed."""
+        names = dict.fromkeys([*splits, *self.fingerprints])
+        return [
+            name
+            for name in names
+            if name not in splits or not self.is_source(name, splits[name].store)
+        ]
+
+    def membership_in(
+        self, store: Store, pool: Samples, settings: DataSettings, seed: int
+    ) -> Membership | None:
+        """The run's membership, if `store` is its training source. The rest is as for `hold_out`."""
+        return self.membership if self.is_source("train", store) else None
