@@ -44,8 +44,8 @@ from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text import for_records, text_field
 
 if TYPE_CHECKING:
-    from hiernn.data._batches.collate import collate
     from hiernn.data._blocks import ReadLog
+    from hiernn.data._collate import collate
     from hiernn.data._corpus import Corpus
     from hiernn.data._datamodule import DataModule
     from hiernn.data._loader import as_batch
@@ -65,8 +65,8 @@ __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 __getattr__ = lazy_exports(
     __name__,
     {
-        "_batches.collate": ["collate"],
         "_blocks": ["ReadLog"],
+        "_collate": ["collate"],
         "_corpus": ["Corpus"],
         "_datamodule": ["DataModule"],
         "_loader": ["as_batch"],

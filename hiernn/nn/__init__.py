@@ -7,18 +7,15 @@ from typing import TYPE_CHECKING
 
 from hiernn._lazy import lazy_exports
 from hiernn.nn._backends import Backend
-from hiernn.nn._bridge import Bridge
+from hiernn.nn._bridge import POOLS, Bridge, PoolName
 from hiernn.nn._crf import CRF
-from hiernn.nn._encoder import Encoder
-from hiernn.nn._forms import FORMS, Bags, Tokens
+from hiernn.nn._encoder import FORMS, Bags, Encoder, Tokens
 from hiernn.nn._heads import Head
 from hiernn.nn._level import Cell, Level, LevelSpec, RecurrentLevel
 from hiernn.nn._model import HierarchicalRNN, by_target, forward_pass
 from hiernn.nn._packing import pack_sequence, unpack_sequence
-from hiernn.nn._pools import POOLS, PoolName
 from hiernn.nn._pretraining import PretrainingRNN
 from hiernn.nn._rnn import GRU, LSTM, RNN, to_torch
-from hiernn.nn._running import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.nn._set_head import (
     BLOCK_CLASSES,
     BLOCK_TARGETS,
@@ -29,12 +26,12 @@ from hiernn.nn._set_head import (
     places_in,
 )
 from hiernn.nn._stages import Stages
-from hiernn.nn._stepper import TokenStepper
+from hiernn.nn._streaming import OWN_HISTORY, TALLY, Carried, TokenStepper, advance, restore_carried
 from hiernn.nn._summary_nets import SummaryNets
 
 if TYPE_CHECKING:
-    from hiernn.nn._frozen import frozen
     from hiernn.nn._fused import compile_ahead
+    from hiernn.nn._streaming import frozen
 
 __all__ = [
     "CRF",
@@ -49,4 +46,10 @@ __all__ = [
     "unpack_sequence",
 ]
 
-__getattr__ = lazy_exports(__name__, {"_frozen": ["frozen"], "_fused": ["compile_ahead"]})
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "_fused": ["compile_ahead"],
+        "_streaming": ["frozen"],
+    },
+)

@@ -1,17 +1,249 @@
-"""From a batch's fields to vectors."""
+"""From a batch's fields to vectors.
 
+Each form that a field's values can take has a module, which is given them in natural order with the
+plan of the level that will read them. A new form is a class here, a name in `FieldSpec.kind` and
+`FORMS`, and a line in the ONNX export's table.
+
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from itertools import chain
 from typing import cast
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._dropout import Dropout
-from hiernn.nn._forms import FORMS, FieldValues, Form, pack
-from hiernn.nn._packed import Rows
-from hiernn.ragged import Batch, FieldSpec, Plan
+from hiernn.nn._packed import Rows, Terms
+from hiernn.ragged import UNKNOWN_TOKEN, Batch, FieldSpec, Plan
+
+FieldValues = Tensor | tuple[Tensor, Tensor]
+
+# Small, so that a token seen once or twice says little until it has been learned.
+_EMBEDDING_STD = 0.1
+_STEP_STD = 0.02
+_FEW_TOKENS = 64  # Below this, finding the distinct tokens costs more than it saves.
 
 EncoderFactory = Callable[[FieldSpec, int], nn.Module]
+
+
+class Form(nn.Module, ABC):
+    size: int  # the features of an encoded value
+    takes_dropout = True
+
+    @abstractmethod
+    def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
+        super().__init__()
+
+    @staticmethod
+    @abstractmethod
+    def checked(spec: FieldSpec, values: FieldValues, count: int) -> FieldValues:
+        """`values` as the module takes them, once it is certain that there are `count` of them."""
+
+    @staticmethod
+    def between(values: FieldValues, start: int, stop: int) -> FieldValues:
+        """A run of checked values."""
+        if isinstance(values, Tensor):
+            return values[start:stop]
+        return values[0][start:stop], values[1][start:stop]
+
+
+class Vectors(Form):
+    # No dropout on numbers: dropping one erases it, unlike one feature of an embedding.
+    takes_dropout = False
+
+    def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
+        super().__init__(spec, embedding_size, token_dropout)
+        self.size = spec.size
+
+    @staticmethod
+    def checked(spec: FieldSpec, values: FieldValues, count: int) -> Tensor:
+        vectors = _single(spec, values)
+        if spec.size == 1 and vectors.dim() == 1:
+            vectors = vectors.unsqueeze(1)
+        _check_shape(spec, vectors.shape, (count, spec.size))
+        # A tensor made from empty lists does not have the right shape.
+        return vectors if count else vectors.reshape(0, spec.size)
+
+    def forward(self, vectors: Tensor, plan: Plan | None) -> Rows:
+        order = plan and plan.packing
+        # Where cutoffs share a history, packing repeats some groups, and so is no permutation.
+        if isinstance(order, Tensor) and len(order) == len(vectors):
+            return Rows(vectors, order=order)
+        return Rows(_pack(vectors, plan))
+
+
+class Numbers(Form):
+    """Each knot has a vector, and a number between two knots gets a mix of theirs.
+
+    With knots at quantiles, a skewed amount is told apart as finely where it is small as where it
+    is large. What is learned is the step from each knot's vector to the next, so neighbours stay alike.
+    """
+
+    takes_dropout = False
+    checked = staticmethod(Vectors.checked)
+    knots: Tensor
+    widths: Tensor
+
+    def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
+        super().__init__(spec, embedding_size, token_dropout)
+        are_rising = all(len(own) > 1 and [*own] == sorted({*own}) for own in spec.knots)
+        if not are_rising or spec.size not in (len(spec.knots), 2 * len(spec.knots)):
+            raise HiernnError(f"Each number of '{spec.name}' needs two or more rising knots.")
+        self.size, self._counts = embedding_size, [len(own) for own in spec.knots]
+        self.register_buffer("knots", torch.tensor([*chain(*spec.knots)]), persistent=False)
+        # These are kept apart because, in half precision, two knots may round to the same number.
+        self.register_buffer("widths", self.knots.diff(append=self.knots[-1:]), persistent=False)
+        tables = []
+        for column, knots in enumerate(map(torch.tensor, spec.knots)):
+            # The rows are the first knot's vector, the steps, and the vector of a missing value.
+            tables.append(torch.randn(len(knots) + 1, embedding_size) * _STEP_STD)
+            # One feature starts as the number itself, so learning begins as fast as with that alone.
+            tables[-1][:-1, column % embedding_size] = knots.diff(prepend=torch.zeros(1))
+        self.steps = nn.Parameter(torch.cat(tables))
+
+    def forward(self, vectors: Tensor, plan: Plan | None) -> Rows:
+        columns, first = _pack(vectors, plan).unbind(1), 0
+        tables, places, scales = [], [], []
+        for column, knots in enumerate(self.knots.split(self._counts)):
+            steps = self.steps[first : first + len(knots) + 1]
+            numbers, widths = columns[column].contiguous(), self.widths.split(self._counts)[column]
+            below = torch.bucketize(numbers, knots[1:-1].to(numbers.dtype))
+            along = ((numbers - knots[below]) / widths[below]).to(steps.dtype)
+            pair = torch.stack([below, below + 1], 1)
+            if len(columns) > len(self._counts):
+                is_missing = columns[len(self._counts) + column] > 0
+                pair = pair.masked_fill(is_missing[:, None], len(knots))
+            tables += [steps[:-1].cumsum(0), steps[-1:]]
+            places.append(first + pair)
+            scales += [1 - along, along]
+            first += len(steps)
+        rows = Rows(torch.cat(tables), Terms(torch.cat(places, 1), torch.stack(scales, 1)))
+        stays_a_lookup = _shares_lookups(vectors) and not vectors.requires_grad
+        return rows if stays_a_lookup else Rows(rows.expanded())
+
+
+class _Table(Form, nn.Embedding):
+    _VECTORS_PER_TOKEN = 1
+
+    def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
+        shape = (spec.size * self._VECTORS_PER_TOKEN, embedding_size)
+        nn.Embedding.__init__(self, *shape, _weight=torch.empty(shape).normal_(std=_EMBEDDING_STD))
+        self.size, self.token_dropout = embedding_size, token_dropout
+
+    def _drop(self, ids: Tensor) -> Tensor:
+        """Hiding some tokens also trains the vector that unseen tokens will get."""
+        if not self.training or not self.token_dropout:
+            return ids
+        is_hidden = torch.rand(ids.shape, device=ids.device) < self.token_dropout
+        return ids.masked_fill(is_hidden, UNKNOWN_TOKEN)
+
+
+class Tokens(_Table):
+    """On a CPU, each distinct token of a batch is looked up, dropped out and projected once."""
+
+    @staticmethod
+    def checked(spec: FieldSpec, values: FieldValues, count: int) -> Tensor:
+        ids = _single(spec, values)
+        _check_shape(spec, ids.shape, (count,))
+        # A tensor made from empty lists holds floats.
+        return ids if count else ids.long()
+
+    def forward(self, ids: Tensor, plan: Plan | None) -> Rows:  # type: ignore[override]
+        ids = self._drop(_pack(ids, plan))
+        if not _shares_lookups(ids) or (len(ids) < _FEW_TOKENS and not self.training):
+            return Rows(functional.embedding(ids, self.weight))
+        distinct, index = ids.unsqueeze(1).unique(sorted=False, return_inverse=True)
+        vectors = functional.embedding(distinct, self.weight, sparse=self.sparse)
+        return Rows(vectors, Terms(index, vectors.new_ones(index.shape)))
+
+
+class Bags(_Table):
+    """A set of tokens is the mean of their vectors."""
+
+    @staticmethod
+    def checked(spec: FieldSpec, values: FieldValues, count: int) -> tuple[Tensor, Tensor]:
+        ids, offsets = _pair(spec, values)
+        _check_shape(spec, (len(offsets) - 1,), (count,))
+        return ids, offsets
+
+    @staticmethod
+    def between(values: FieldValues, start: int, stop: int) -> tuple[Tensor, Tensor]:
+        ids, offsets = values
+        return ids[offsets[start] : offsets[stop]], offsets[start : stop + 1] - offsets[start]
+
+    def forward(self, bags: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:  # type: ignore[override]
+        ids, offsets = bags
+        ids = self._drop(ids)
+        means = functional.embedding_bag(
+            ids, self.weight, offsets, sparse=self.sparse, include_last_offset=True
+        )
+        return Rows(_pack(means, plan))
+
+
+class Measurements(_Table):
+    """Each name has a vector, one for its value to scale, and one that stands for a missing value."""
+
+    _VECTORS_PER_TOKEN = 3
+
+    @staticmethod
+    def checked(spec: FieldSpec, values: FieldValues, count: int) -> tuple[Tensor, Tensor]:
+        names, readings = _pair(spec, values)
+        _check_shape(spec, names.shape, (count,))
+        return names, readings
+
+    def forward(self, measurements: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:  # type: ignore[override]
+        names, readings = (_pack(part, plan) for part in measurements)
+        index = 3 * self._drop(names).unsqueeze(1) + torch.arange(3, device=names.device)
+        scales = functional.pad(readings.to(self.weight.dtype), (1, 0), value=1)
+        if not _shares_lookups(index) or scales.requires_grad:
+            return Rows(Rows(self.weight, Terms(index, scales)).expanded())
+        distinct, index = index.unique(sorted=False, return_inverse=True)
+        return Rows(functional.embedding(distinct, self.weight), Terms(index, scales))
+
+
+FORMS: dict[str, type[Form]] = {
+    "token": Tokens,
+    "vector": Vectors,
+    "number": Numbers,
+    "bag": Bags,
+    "measurement": Measurements,
+}
+
+
+def _pack(values: Tensor, plan: Plan | None) -> Tensor:
+    """No level reads the fields of a sample, so they have no plan and keep their order."""
+    return values if plan is None else plan.pack(values)
+
+
+def _shares_lookups(ids: Tensor) -> bool:
+    # Finding the distinct ids would make a GPU wait for the host.
+    return ids.is_cpu and not torch.compiler.is_compiling()
+
+
+def _single(spec: FieldSpec, values: FieldValues) -> Tensor:
+    if isinstance(values, tuple | list):
+        raise HiernnError(f"Field '{spec.name}' is a {spec.kind}, so it should be one tensor.")
+    return values
+
+
+def _pair(spec: FieldSpec, values: FieldValues) -> tuple[Tensor, Tensor]:
+    if isinstance(values, Tensor) or len(values) != 2:
+        raise HiernnError(
+            f"Field '{spec.name}' is a {spec.kind}, so it should be a pair of tensors."
+        )
+    return values
+
+
+def _check_shape(spec: FieldSpec, found: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    are_both_empty = found[:1] == expected[:1] == (0,)
+    if found != expected and not are_both_empty:
+        raise HiernnError(
+            f"Field '{spec.name}' should have shape {expected}, but has {tuple(found)}."
+        )
 
 
 class Encoder(nn.Module):
@@ -88,4 +320,4 @@ class _UsersEncoder(nn.Module):
                 f"{type(self.module).__name__} should give a row of {self.size} features for "
                 f"each value, but gave the shape {tuple(vectors.shape)}."
             )
-        return Rows(pack(vectors, plan))
+        return Rows(_pack(vectors, plan))

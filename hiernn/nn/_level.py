@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, way_for
+from hiernn.nn._bridge import PoolName
 from hiernn.nn._cudnn import call_unnarrowed
 from hiernn.nn._dropout import Dropout, dropout
 from hiernn.nn._packed import (
@@ -25,7 +26,6 @@ from hiernn.nn._packed import (
     unwrap_state,
     wrap_state,
 )
-from hiernn.nn._pools import PoolName
 from hiernn.nn._rnn import GRU, LSTM, RNN, FusedRNNBase
 from hiernn.ragged import Plan
 

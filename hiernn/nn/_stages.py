@@ -2,26 +2,33 @@
 
 `forward_pass` in _model.py puts the stages in order. A stream and the ONNX export run that same
 function with stages of their own.
+
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Protocol, TypeVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
-from hiernn.nn._bridge import Bridge
-from hiernn.nn._encoder import Encoder
+from hiernn.nn._bridge import POOLS, Bridge
+from hiernn.nn._encoder import FORMS, Encoder, checked_field
+from hiernn.nn._handover import interceptor
 from hiernn.nn._level import Level
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, join
-from hiernn.nn._pieces import in_pieces, is_too_large
-from hiernn.nn._pools import POOLS
 from hiernn.nn._set_head import SetHead
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import Batch
 
 Field = TypeVar("Field")  # an encoded field
 Value = TypeVar("Value")  # a vector for each sample, group or item
+
+# Reading twice makes a step a third slower, so a level that needs less than this is read whole.
+_MOST_BYTES = 2**30
+_PIECE_BYTES = 2**27
 
 
 class Stages(Protocol[Field, Value]):
@@ -87,14 +94,14 @@ class BatchStages(Stages[Rows, Tensor]):
         return self._dropout(bridge._move(self.outputs[depth], self._plans[depth]))
 
     def condense(self, encoder: Encoder, level: Level, bridge: Bridge) -> list[Tensor]:
-        if not (self._only_pools_items and is_too_large(self._batch, encoder, level)):
+        if not (self._only_pools_items and _is_too_large(self._batch, encoder, level)):
             return []
 
         def summarise(piece: Batch) -> Tensor:
             (plan,) = piece._plans
             return bridge._move(level(join(encoder(piece, 1)), plan, (), self._wanted[-1]), plan)
 
-        summaries = in_pieces(summarise, self._batch, encoder, level)
+        summaries = _in_pieces(summarise, self._batch, encoder, level)
         return [self._plans[-2].pack(self._dropout(summaries))]
 
     def vectors(self, field: Rows) -> Tensor:
@@ -147,3 +154,46 @@ class NextItemStages(BatchStages):
     def score(self, head: nn.Module, context: list[Tensor], target_depth: int) -> Tensor:
         *above, steps = context
         return self._unpack(head(steps, above, self._plans[-1]), target_depth)
+
+
+def _is_too_large(batch: Batch, encoder: Encoder, level: Level) -> bool:
+    """A GPU reads any batch whole."""
+    if interceptor() or batch.count(encoder.depth) * _item_bytes(encoder, level) <= _MOST_BYTES:
+        return False
+    return all(weight.is_cpu for weight in level.parameters())
+
+
+def _in_pieces(
+    summarise: Callable[[Batch], Tensor], batch: Batch, encoder: Encoder, level: Level
+) -> Tensor:
+    """The summaries of the innermost groups, in natural order, from a few of the groups at a time.
+
+    The backward pass reads each piece again, with the same dropout masks, so memory follows the size
+    of a piece and not that of the batch.
+    """
+    offsets, items = batch.offsets[-1], max(1, _PIECE_BYTES // _item_bytes(encoder, level))
+    # This also refuses a field of the wrong length, whose pieces could look right.
+    fields = [(spec, checked_field(spec, batch, encoder.depth)) for spec in encoder.specs]
+
+    def read(first: int, end: int) -> Tensor:
+        own = offsets[first : end + 1]
+        start, stop = int(own[0]), int(own[-1])
+        values = {spec.name: FORMS[spec.kind].between(whole, start, stop) for spec, whole in fields}
+        return summarise(Batch(values, (own - start,)))
+
+    run = partial(checkpoint, read, use_reentrant=False) if torch.is_grad_enabled() else read
+    return torch.cat([run(*bounds) for bounds in _bounds(offsets.numpy(), items)])
+
+
+def _item_bytes(encoder: Encoder, level: Level) -> int:
+    """Roughly what is held for an item: its gates and states, and its input with a mask and a gradient."""
+    return 4 * (6 * level.units + 3 * encoder.size)
+
+
+def _bounds(offsets: np.ndarray, items: int) -> Iterator[tuple[int, int]]:
+    """Runs of groups with at most so many items. A group that has more is a run by itself."""
+    first = 0
+    while first < len(offsets) - 1:
+        end = max(first + 1, int(np.searchsorted(offsets, offsets[first] + items, "right")) - 1)
+        yield first, end
+        first = end

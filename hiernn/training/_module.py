@@ -16,7 +16,14 @@ from hiernn.errors import HiernnError, abridge
 from hiernn.nn import HierarchicalRNN, by_target
 from hiernn.ragged import Batch, send
 from hiernn.training._blending import best_shares, losses_apart
-from hiernn.training._build import build_network, is_tagged, use_pretrained
+from hiernn.training._build import (
+    build_network,
+    by_share,
+    freeze,
+    is_tagged,
+    rate_shares,
+    use_pretrained,
+)
 from hiernn.training._calibration import Calibration
 from hiernn.training._checkpoints import stored_calibrations
 from hiernn.training._finite import FiniteGuard
@@ -28,7 +35,6 @@ from hiernn.training._optimizer import (
     large_tables,
     update_average,
 )
-from hiernn.training._parts import by_share, freeze, rate_shares
 from hiernn.training._periods import PeriodScores
 from hiernn.training._settings import ModelSettings, OptimizerSettings
 from hiernn.training._task_settings import TaskSettings

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from hiernn.nn import Bags, ClassTable, HierarchicalRNN, SetHead, Tokens
-from hiernn.training._parts import by_share
+from hiernn.training._build import by_share
 
 _SMALLEST_TABLE = 2_000  # Most steps use most rows of a table with fewer than this.
 _MOMENTS = ("exp_avg", "exp_avg_sq")

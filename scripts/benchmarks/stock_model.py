@@ -7,7 +7,7 @@ from torch.nn import functional
 from benchmarks import stock
 from hiernn import Batch
 from hiernn.nn import HierarchicalRNN, Tokens
-from hiernn.nn._forms import Measurements
+from hiernn.nn._encoder import Measurements
 
 
 class StockModel(nn.Module):

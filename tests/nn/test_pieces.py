@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from hiernn import Batch, FieldSpec, HiernnError
-from hiernn.nn import HierarchicalRNN, LevelSpec, _pieces
+from hiernn.nn import HierarchicalRNN, LevelSpec, _stages
 
 FIELDS = [
     FieldSpec("word", "token", 11),
@@ -36,9 +36,9 @@ def model_of(levels, inner=None, **options):
 
 def use_pieces(monkeypatch, model):
     """Returns a list that is given the number of rows in each call of the inner level."""
-    monkeypatch.setattr(_pieces, "_MOST_BYTES", 0)
-    item = _pieces._item_bytes(model.encoders[-1], model.levels[-1])
-    monkeypatch.setattr(_pieces, "_PIECE_BYTES", 5 * item)
+    monkeypatch.setattr(_stages, "_MOST_BYTES", 0)
+    item = _stages._item_bytes(model.encoders[-1], model.levels[-1])
+    monkeypatch.setattr(_stages, "_PIECE_BYTES", 5 * item)
     calls = []
     model.levels[-1].register_forward_pre_hook(lambda _, given: calls.append(len(given[1].order)))
     return calls
@@ -67,7 +67,7 @@ def test_a_piece_is_read_again_with_the_same_dropout(monkeypatch):
     use_pieces(monkeypatch, model)
     torch.manual_seed(1)
     found = with_gradients(model, batch)
-    monkeypatch.setattr(_pieces, "checkpoint", lambda read, *bounds, **_: read(*bounds))
+    monkeypatch.setattr(_stages, "checkpoint", lambda read, *bounds, **_: read(*bounds))
     torch.manual_seed(1)
     assert_close(found, with_gradients(model, batch))
 

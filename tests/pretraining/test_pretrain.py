@@ -12,8 +12,8 @@ import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import DataModule
-from hiernn.nn import _contents
-from hiernn.nn._forms import FORMS
+from hiernn.nn import _pretraining
+from hiernn.nn._encoder import FORMS
 from hiernn.training import TrainingModule
 from tests.conftest import TINY
 from tests.data.helpers import write_text
@@ -24,7 +24,7 @@ SMALL = {"embedding_size": 4, "inner": {"hidden_size": 4}, "outer": {"hidden_siz
 
 
 def test_every_form_of_field_can_be_predicted():
-    assert _contents.GUESSES.keys() == FORMS.keys()
+    assert _pretraining.GUESSES.keys() == FORMS.keys()
 
 
 def test_no_context_depends_on_what_it_is_to_predict(monkeypatch):
@@ -34,7 +34,7 @@ def test_no_context_depends_on_what_it_is_to_predict(monkeypatch):
         asked.append((contents.depth, nodes, contexts))
         return contexts.sum()
 
-    monkeypatch.setattr(_contents.Contents, "forward", spy)
+    monkeypatch.setattr(_pretraining.Contents, "forward", spy)
     records = [{"x": [[1.5, 2.5, 3.5], [4.5, 5.5], [6.5]]}, {"x": [[7.5], [8.5, 9.5]]}]
     data = DataModule(train=records, inputs="x", vectors=False, val_fraction=0, pretrains=True)
     (batch,) = data.train_dataloader()
