@@ -4,13 +4,9 @@
 """
 
 from hiernn.workflows._commands.evaluate import evaluate
-from hiernn.workflows._commands.export import export
-from hiernn.workflows._commands.generate import generate
-from hiernn.workflows._commands.inspect import inspect
-from hiernn.workflows._commands.predict import predict
+from hiernn.workflows._commands.inference import export, generate, predict, serve
+from hiernn.workflows._commands.inspect import config_text, hydra_info, inspect
 from hiernn.workflows._commands.report import report
-from hiernn.workflows._commands.serve import serve
-from hiernn.workflows._commands.show_config import config_text, hydra_info
 from hiernn.workflows._commands.sweep import declares_sweep, sweep
 from hiernn.workflows._commands.train import train, train_or_search
 from hiernn.workflows._config.compose import ConfigFiles, config_from

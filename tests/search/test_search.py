@@ -13,7 +13,7 @@ from hiernn.cli import main
 from hiernn.training import read_curves
 from hiernn.workflows import config_from
 from hiernn.workflows._runs.data import prepared_data
-from hiernn.workflows._search.default_space import default_space
+from hiernn.workflows._runs.search_space import default_space
 from tests.conftest import make_records
 from tests.data.helpers import write_jsonl, write_text
 from tests.workflows.test_resume import signalling

@@ -7,8 +7,8 @@ import statistics
 import pytest
 
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._search.space import Choices, Range, Space
-from hiernn.workflows._search.study import Pruner, Trial, propose
+from hiernn.workflows._runs.search_space import Choices, Range, Space
+from hiernn.workflows._runs.study import Pruner, Trial, propose
 
 pytestmark = pytest.mark.usefixtures("quiet")
 

@@ -1,25 +1,31 @@
-"""`search.trials`: one trial after another, each a job in a sweep's folder."""
+"""`search.trials`: one trial after another, each a job in a sweep's folder. search.json lets it resume."""
 
+import json
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 from omegaconf import DictConfig, OmegaConf
 
-from hiernn._files import as_path
+from hiernn._files import as_path, write_text
+from hiernn._validation import Settings, validated
 from hiernn.errors import HiernnError
 from hiernn.training import read_curves
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing
 from hiernn.workflows._config.overrides import key_of
-from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.cluster import launched_ranks
+from hiernn.workflows._config.stored import MACHINE_KEYS
+from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._outputs import check_replaceable, is_recognised
+from hiernn.workflows._runs.cluster import lasting_folder, launched_ranks
 from hiernn.workflows._runs.data import prepared_data
-from hiernn.workflows._runs.folder import METRICS, Run, claimed
+from hiernn.workflows._runs.folder import METRICS, Run, claimed, has_results
 from hiernn.workflows._runs.job import finish_job
 from hiernn.workflows._runs.leaderboard import Leaderboard, job_records
-from hiernn.workflows._runs.slurm import lasting_folder
+from hiernn.workflows._runs.search_space import Point, Space, default_space, given_space
+from hiernn.workflows._runs.study import Pruner, Trial, import_optuna, propose
 from hiernn.workflows._runs.sweep_folder import (
     check_nothing_is_lost,
     conclude,
@@ -28,15 +34,59 @@ from hiernn.workflows._runs.sweep_folder import (
     resumable,
 )
 from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
-from hiernn.workflows._search.default_space import default_space
-from hiernn.workflows._search.record import Record
-from hiernn.workflows._search.space import Point, Space, as_arguments, given_space
-from hiernn.workflows._search.study import Pruner, Trial, import_optuna, propose
+from hiernn.workflows._runs.search_space import as_arguments
+
+SEARCH = "search.json"
 
 _log = logging.getLogger(__name__)
 
 # A trial is a plain run, so that its config.yaml starts no search of its own.
 _NO_SEARCH: dict[str, object] = {"search.trials": None, "search.space": []}
+
+
+class Record(Settings):
+    """`config` is the one that each trial changes, and `fingerprints` are those of its data."""
+
+    space: list[str]
+    trials: list[Point]
+    fingerprints: dict[str, str]
+    config: dict[str, Any]
+
+    def continued_in(self, folder: Path) -> Self:
+        """With the trials that `folder` has. It is refused if those belong to other work."""
+        path = folder / SEARCH
+        check_replaceable(path, _is_record, key="hydra.sweep.dir")
+        if not is_recognised(path, _is_record):
+            if job_records(folder) or any(map(has_results, (folder, *folder.glob("[0-9]*")))):
+                raise HiernnError(
+                    f"{folder} holds a run or a sweep, not a search. Use a new folder."
+                )
+            return self
+        before = self.model_validate_json(path.read_bytes())
+        if difference := self._difference_from(before):
+            raise HiernnError(
+                f"{folder} holds another search, whose {difference}. Use a new folder."
+            )
+        return self.model_copy(update={"trials": before.trials})
+
+    def _difference_from(self, before: Self) -> str | None:
+        theirs = dict(flattened(validated(TrainConfig, before.config).stored()))
+        for key, value in flattened(self.config):
+            if key not in MACHINE_KEYS and value != theirs[key]:
+                return f"{key} is {theirs[key]}"
+        if sorted(self.space) != sorted(before.space):
+            return f"search.space is {','.join(before.space)}"
+        for split, fingerprint in before.fingerprints.items():
+            if self.fingerprints.get(split) != fingerprint:
+                return f"{split} data was different"
+        return None
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / SEARCH, json.dumps(self.model_dump(), indent=2) + "\n")
+
+
+def _is_record(path: Path) -> bool:
+    return bool(Record.model_validate_json(path.read_bytes()))
 
 
 @dataclass(frozen=True)

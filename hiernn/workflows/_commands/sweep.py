@@ -22,10 +22,10 @@ from hiernn.workflows._config.keywords import Overrides, given_in_python
 from hiernn.workflows._config.overrides import key_of, parse, quote
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
+from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
 from hiernn.workflows._runs.folder import has_results
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job
 from hiernn.workflows._runs.leaderboard import Leaderboard
-from hiernn.workflows._runs.slurm import lasting_folder, requeuing_on_notice
 from hiernn.workflows._runs.sweep_folder import (
     FOLDER_KEY,
     check_nothing_is_lost,

@@ -21,11 +21,15 @@ from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, is_true, stored_config
 from hiernn.workflows._config.train_config import SOURCES, TrainConfig
 from hiernn.workflows._console import console
-from hiernn.workflows._runs.cluster import global_rank
+from hiernn.workflows._runs.cluster import (
+    global_rank,
+    is_requeued,
+    lasting_folder,
+    requeuing_on_notice,
+)
 from hiernn.workflows._runs.folder import Run
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job, run_job
 from hiernn.workflows._runs.leaderboard import Leaderboard
-from hiernn.workflows._runs.slurm import is_requeued, lasting_folder, requeuing_on_notice
 from hiernn.workflows._runs.tables import as_files, with_files, without_lookups
 
 _log = logging.getLogger(__name__)

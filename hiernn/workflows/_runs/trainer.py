@@ -1,25 +1,32 @@
-"""Lightning's Trainer, set up the one way that training and evaluation both need."""
+"""Lightning's Trainer and its loggers, set up the one way that training and evaluation both need."""
 
+import inspect
 import re
 import signal
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from hiernn._plugins import load_plugin
 from hiernn.errors import HiernnError, Interrupted
-from hiernn.training import EpochProgress
+from hiernn.training import EpochProgress, History, Row
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._config.trainer_settings import TrainerSettings
-from hiernn.workflows._runs.cluster import cluster_environment, launched_ranks
+from hiernn.workflows._runs.cluster import cluster_environment, global_rank, launched_ranks
 
 _NAMES_AN_ARGUMENT = re.compile(r"val_check_interval|devices=|num_nodes=")
 _DEAD_WORKER = re.compile(r"DataLoader worker \(pid.*?\) (is killed|exited)")
+
+# Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
+IsHopeless = Callable[[Sequence[Row]], bool]
 
 
 def build_trainer(
@@ -103,3 +110,76 @@ def _is_of_dead_worker(error: Exception) -> bool:
     return bool(_DEAD_WORKER.search(str(error))) or (
         is_cut_off and "rebuild_storage_fd" in functions
     )
+
+
+@contextmanager
+def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
+    """Only the first rank has any."""
+    loggers = [
+        _build_logger(name, config, folder) for name in config.trainer.logger if not global_rank()
+    ]
+    status = "failed"
+    with _plain_tensorboard_errors():
+        try:
+            yield loggers
+            status = "success"
+        finally:
+            for logger in loggers:
+                logger.finalize(status)
+
+
+@contextmanager
+def _plain_tensorboard_errors() -> Iterator[None]:
+    """Leaves one OSError for a full disk. TensorBoard's thread would also print its traceback."""
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if not type(failure.thread).__module__.startswith("tensorboard."):
+            usual(failure)
+
+    usual, threading.excepthook = threading.excepthook, report
+    try:
+        yield
+    except ValueError as error:
+        # Lightning's TensorBoard logger blames the logged value for any error, even a full disk.
+        if type(error) is ValueError and isinstance(error.__cause__, OSError):
+            raise error.__cause__ from None
+        raise
+    finally:
+        threading.excepthook = usual
+
+
+def _build_logger(name: str, config: TrainConfig, folder: Path) -> Logger:
+    if name == "tensorboard":
+        return TensorBoardLogger(str(folder), "tensorboard", version="", default_hp_metric=False)
+    if name == "csv":
+        return CSVLogger(str(folder), "csv")
+    factory = load_plugin(name, "trainer.logger")
+    takes_folder = "save_dir" in inspect.signature(factory).parameters
+    try:
+        logger = factory(save_dir=str(folder)) if takes_folder else factory()
+    except ModuleNotFoundError as error:
+        # This is how Lightning says that a logger's library is not installed.
+        raise HiernnError(f"trainer.logger={name} cannot start: {error}") from None
+    if not isinstance(logger, Logger):
+        raise HiernnError(
+            f"trainer.logger={name} gives a {type(logger).__name__}, not a Lightning logger."
+        )
+    logger.log_hyperparams(config.stored())
+    return logger
+
+
+class Pruning(Callback):
+    """It has no state of its own: the curves are in last.ckpt, so a pruned run resumes as pruned."""
+
+    def __init__(self, history: History, is_hopeless: IsHopeless | None) -> None:
+        self._history, self._is_hopeless = history, is_hopeless
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._consider(trainer)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._consider(trainer)
+
+    def _consider(self, trainer: Trainer) -> None:
+        if self._is_hopeless and self._is_hopeless(self._history.rows):
+            trainer.should_stop = True

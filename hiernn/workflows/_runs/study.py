@@ -16,7 +16,7 @@ from hiernn._plugins import import_extra
 from hiernn.training import Row, is_minimized
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.scoring import ending_of
-from hiernn.workflows._search.space import Choices, Point, Range, Space, Value
+from hiernn.workflows._runs.search_space import Choices, Point, Range, Space, Value
 
 if TYPE_CHECKING:
     from optuna import Study

@@ -1,0 +1,139 @@
+"""The commands that use a trained model: predict, serve, generate and export."""
+
+import logging
+import socket
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from hiernn import inference
+from hiernn._files import as_path
+from hiernn._plugins import import_extra
+from hiernn._validation import Settings, Several, as_list, validated
+from hiernn.data import Choices, event_sources
+from hiernn.errors import HiernnError, suggest
+from hiernn.inference import DEPTHS, load, read_single, write_predictions
+from hiernn.workflows._config.compose import TRAIN_TYPES
+from hiernn.workflows._config.overrides import key_of, types_of, values_of
+from hiernn.workflows._config.stored import SOURCE_KEYS
+from hiernn.workflows._config.train_config import Seed
+from hiernn.workflows._console import console
+from hiernn.workflows._outputs import check_replaceable, is_exported_model, is_predictions
+
+_log = logging.getLogger(__name__)
+
+
+class _ModelKeys(Settings):
+    checkpoint: Several[str] = []
+    trust_code: bool = False
+
+
+class _PredictKeys(_ModelKeys, Choices):
+    input: Several[str] = []
+    output: str | None = None
+    at: Several[str] = []
+    embeddings: str | None = None
+    device: str = "cpu"
+
+
+class _ServeKeys(_ModelKeys):
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65_535)] = 8000
+    max_megabytes: PositiveFloat = 16
+    device: str = "cpu"
+
+
+class _GenerateKeys(_ModelKeys):
+    prompt: str = ""
+    length: NonNegativeInt = 200
+    temperature: NonNegativeFloat = 1.0
+    top_k: PositiveInt | None = None
+    seed: Seed = 0
+
+
+class _ExportKeys(Settings):
+    checkpoint: Several[str] = []
+    output: str | None = None
+
+
+_Keys = TypeVar("_Keys", bound=Settings)
+
+
+def _checked(kind: type[_Keys], values: dict[str, object], example: str) -> _Keys:
+    """A command's keys. Each key in `example` has to be set."""
+    for key in map(key_of, example.split()):
+        if not values.get(key):
+            raise HiernnError(f"Set {key}, as in: {example}")
+    return validated(kind, values)
+
+
+def predict(overrides: Sequence[str]) -> Path:
+    """Write the predictions, and return where."""
+    values = values_of(overrides, types_of(_PredictKeys) | {k: TRAIN_TYPES[k] for k in SOURCE_KEYS})
+    reading = {key.removeprefix("data."): values.pop(key) for key in SOURCE_KEYS if key in values}
+    keys = _checked(_PredictKeys, values, "checkpoint=RUN input=new.jsonl output=predictions.csv")
+    if keys.embeddings not in (None, *DEPTHS):
+        hint = suggest(str(keys.embeddings), DEPTHS)
+        raise HiernnError(f"embeddings cannot be '{keys.embeddings}'. {hint}")
+    output, events = as_path(str(keys.output)), as_list(reading.get("events")) or None
+    inputs = [*keys.input, *as_list(reading.get("labels")), *as_list(reading.get("join"))]
+    inputs += [table.source[0] for table in event_sources(events)]
+    check_replaceable(output, is_predictions, inputs=map(str, inputs))
+    predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
+    with console():
+        of_groups = keys.embeddings == "groups"
+        batches = predictor._batches(keys.input, reading, keys.at or None, of_groups=of_groups)
+        write_predictions(predictor, batches, keys, keys.embeddings, output)
+    return output
+
+
+def serve(overrides: Sequence[str]) -> None:
+    """Answer requests until a signal comes."""
+    keys = _checked(_ServeKeys, values_of(overrides, types_of(_ServeKeys)), "checkpoint=RUN")
+    uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
+    with console():
+        predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
+        predictor._check_has_labels()
+        app = inference.build_app(predictor, int(keys.max_megabytes * 2**20))
+        with _listening(keys.host, keys.port) as listener:
+            host = f"[{keys.host}]" if listener.family == socket.AF_INET6 else keys.host
+            _log.info("Serving at http://%s:%s/predict", host, listener.getsockname()[1])
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise HiernnError(f"Cannot listen at host={host} port={port}: {error.strerror}.") from None
+    # Without this, the body of a short answer waits 40 ms for its header to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def generate(overrides: Sequence[str]) -> Iterator[str]:
+    """The prompt, and then each token as it is drawn."""
+    # A prompt is taken exactly as typed, quotes and all, so it bypasses Hydra's grammar.
+    prompts = [override for override in overrides if override.startswith("prompt=")]
+    values = values_of([one for one in overrides if one not in prompts], types_of(_GenerateKeys))
+    values |= dict(prompt.split("=", 1) for prompt in prompts)
+    keys = _checked(_GenerateKeys, values, "checkpoint=RUN")
+    checkpoint = read_single(keys.checkpoint, "generate")
+    with console():
+        network = inference.load_network(checkpoint, keys.trust_code)
+        drawing = keys.model_dump(exclude=set(_ModelKeys.model_fields))
+        yield from inference.continue_text(network, checkpoint.schema, **drawing)
+
+
+def export(overrides: Sequence[str]) -> Path:
+    """Write the model as ONNX, and return where."""
+    values = values_of(overrides, types_of(_ExportKeys))
+    keys = _checked(_ExportKeys, values, "checkpoint=RUN output=model.onnx")
+    if (output := as_path(str(keys.output))).suffix.lower() != ".onnx":
+        raise HiernnError(f"Set an .onnx output, not {output}.")
+    check_replaceable(output, is_exported_model)
+    inference.export_onnx(read_single(keys.checkpoint, "export"), output)
+    return output

@@ -1,1 +1,0 @@
-"""A search for good settings: the space, what is tried next, and the record that lets it resume."""
