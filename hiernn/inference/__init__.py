@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hiernn.inference._importance.measure import importance_of
     from hiernn.inference._importance.table import Importance, read_importance, write_importance
     from hiernn.inference._labelled import held_out
+    from hiernn.inference._model import Query
     from hiernn.inference._onnx.export import export_onnx
     from hiernn.inference._output import write_predictions
     from hiernn.inference._predictor import Predictor, load
@@ -40,6 +41,7 @@ __getattr__ = lazy_exports(
         "_importance.measure": ["importance_of"],
         "_importance.table": ["Importance", "read_importance", "write_importance"],
         "_labelled": ["held_out"],
+        "_model": ["Query"],
         "_onnx.export": ["export_onnx"],
         "_output": ["write_predictions"],
         "_predictor": ["Predictor", "load"],

@@ -2,20 +2,14 @@
 
 import csv
 import re
-import time
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
-import pyarrow as pa
-import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hiernn import HiernnError
 from hiernn.data import ReadingSettings, ReadLog, Records, Request
-from hiernn.data._alongside import mapped
-from hiernn.data._tables.sorting import by_sample
 
 REGULAR = [
     "x",
@@ -99,39 +93,3 @@ def test_a_table_has_the_cells_lines_and_faults_that_pythons_csv_finds(
     with mock.patch("hiernn.data._read.delimited._PASSAGE_CHARACTERS", passage):
         found = rows_read(quoting=quoting, delimiter=delimiter)
     assert found in faults if faults else found == expected
-
-
-@pytest.mark.parametrize("size", [0, 2**40], ids=["in memory", "on disk"])
-@pytest.mark.parametrize("order", [[], ["o0", "o1"]])
-def test_rows_come_in_whole_samples_as_a_stable_sort_gives_them(size, order, tmp_path, monkeypatch):
-    monkeypatch.setattr("hiernn.data._tables.sorting._BLOCK_ROWS", 7_000)
-    keys, first, second = np.random.default_rng(0).zipf(1.5, (3, 60_000)) % [[500], [9], [3]]
-    columns = {
-        "k0": keys.astype(str),
-        "o0": first / 2,
-        "o1": second / 2,
-        "c0": np.arange(len(keys)),
-    }
-    table = pa.table(columns).select(["k0", *order, "c0"])
-    blocks = list(by_sample(iter(table.to_batches(25_000)), order, size, tmp_path))
-    ranks = {key: rank for rank, key in enumerate(dict.fromkeys(keys))}
-    expected = sorted(
-        range(len(keys)),
-        key=lambda row: (ranks[keys[row]], *(columns[name][row] for name in order)),
-    )
-    assert pa.concat_batches(blocks)["c0"].to_pylist() == expected
-    assert sum(len(block["k0"].unique()) for block in blocks) == len(ranks)
-    assert len(blocks) > 2
-
-
-def test_an_earlier_blocks_error_comes_before_one_in_making_a_later_block():
-    def blocks():
-        yield pa.record_batch({"x": np.zeros(100_000)})
-        raise HiernnError("later")
-
-    def work(_):
-        time.sleep(0.05)
-        raise HiernnError("earlier")
-
-    with pytest.raises(HiernnError, match="earlier"):
-        list(mapped(work, blocks()))

@@ -11,12 +11,12 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from hiernn import inference
 from hiernn._files import as_path
 from hiernn._plugins import import_extra
-from hiernn._validation import Settings, Several, as_list, validated
+from hiernn._validation import Settings, Several, as_list, types_of, validated
 from hiernn.data import Choices, event_sources
 from hiernn.errors import HiernnError, suggest
-from hiernn.inference import DEPTHS, load, read_single, write_predictions
+from hiernn.inference import DEPTHS, Query, load, read_single, write_predictions
 from hiernn.workflows._config.compose import TRAIN_TYPES
-from hiernn.workflows._config.overrides import key_of, types_of, values_of
+from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from hiernn.workflows._config.train_config import Seed
 from hiernn.workflows._console import console
@@ -83,9 +83,8 @@ def predict(overrides: Sequence[str]) -> Path:
     check_replaceable(output, is_predictions, inputs=map(str, inputs))
     predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
     with console():
-        of_groups = keys.embeddings == "groups"
-        batches = predictor._batches(keys.input, reading, keys.at or None, of_groups=of_groups)
-        write_predictions(predictor, batches, keys, keys.embeddings, output)
+        query = Query(keys.input, reading, keys.at or None)
+        write_predictions(predictor, query, keys, keys.embeddings, output)
     return output
 
 
@@ -95,7 +94,6 @@ def serve(overrides: Sequence[str]) -> None:
     uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
     with console():
         predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
-        predictor._check_has_labels()
         app = inference.build_app(predictor, int(keys.max_megabytes * 2**20))
         with _listening(keys.host, keys.port) as listener:
             host = f"[{keys.host}]" if listener.family == socket.AF_INET6 else keys.host

@@ -10,21 +10,27 @@ from typing import Any, Self
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, write_text
-from hiernn._validation import Settings, validated
+from hiernn._validation import Settings, flattened, validated
 from hiernn.errors import HiernnError
 from hiernn.training import read_curves
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing
 from hiernn.workflows._config.overrides import key_of
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig, flattened
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_recognised
 from hiernn.workflows._runs.cluster import lasting_folder, launched_ranks
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import METRICS, Run, claimed, has_results
 from hiernn.workflows._runs.job import finish_job
 from hiernn.workflows._runs.leaderboard import Leaderboard, job_records
-from hiernn.workflows._runs.search_space import Point, Space, default_space, given_space
+from hiernn.workflows._runs.search_space import (
+    Point,
+    Space,
+    as_arguments,
+    default_space,
+    given_space,
+)
 from hiernn.workflows._runs.study import Pruner, Trial, import_optuna, propose
 from hiernn.workflows._runs.sweep_folder import (
     check_nothing_is_lost,
@@ -34,7 +40,6 @@ from hiernn.workflows._runs.sweep_folder import (
     resumable,
 )
 from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
-from hiernn.workflows._runs.search_space import as_arguments
 
 SEARCH = "search.json"
 

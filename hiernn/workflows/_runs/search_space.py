@@ -1,22 +1,19 @@
 """A search's space: for each key, a range or some choices. `search.space` gives them, or a default."""
 
-from collections.abc import Callable
-from collections.abc import Collection
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import replace
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import TypeGuard
+
 from hiernn._validation import flattened
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.checks import idle_keys
 from hiernn.workflows._config.compose import TRAIN_TYPES
-from hiernn.workflows._config.overrides import as_typed
-from hiernn.workflows._config.overrides import takes_fractions
+from hiernn.workflows._config.overrides import as_typed, takes_fractions
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
-from typing import TypeGuard
-import re
 
 Value = int | float | str
 Point = dict[str, Value]  # A value for each key of a space.
