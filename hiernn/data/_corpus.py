@@ -54,6 +54,7 @@ class Corpus:
         return replace(portion, share=portion.share * part.count(depth) / whole.count(depth))
 
     def _with_histories(self, name: str, split: Split) -> Split:
+        split = Split(split.store, split.samples, split.origin, split.is_drawn)
         if not (schema := split.store.manifest.inferred).cutoffs:
             return split
         if self._data._schedule:

@@ -14,8 +14,6 @@ from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
-from hiernn.data._batches.overlap import Overlap
-from hiernn.data._batches.splits import Split, make_splits, scored_split
 from hiernn.data._blocks import log_notes
 from hiernn.data._corpus import Corpus
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
@@ -32,6 +30,9 @@ from hiernn.data._pretrained import load_pretrained
 from hiernn.data._sampler import Epochs
 from hiernn.data._samples import KEY, field_owner
 from hiernn.data._schema import Schema
+from hiernn.data._splits.leakage import Leakage
+from hiernn.data._splits.splits import Split, make_splits
+from hiernn.data._splits.state import DataState
 from hiernn.data._store.cache import Write, get_store
 from hiernn.data._store.files import Store
 from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
@@ -62,6 +63,7 @@ class DataModule(LightningDataModule):
     Args:
         seed: decides the splits and the order of batches.
         schema: that of a trained model. Without it, one is fitted on the training samples.
+        stored: what that model's checkpoint holds of its data, so that its split is not drawn again.
         init: the schema of a model to start from. Its fields keep their meaning, and its
             vocabularies grow.
         pretrains: there is no target, and the model learns each group's contents.
@@ -86,6 +88,7 @@ class DataModule(LightningDataModule):
         *,
         seed: int = 0,
         schema: Schema | None = None,
+        stored: DataState | None = None,
         init: Schema | None = None,
         pretrains: bool = False,
         has_own_labels: bool = False,
@@ -134,7 +137,7 @@ class DataModule(LightningDataModule):
         self._pretrained = None if schema or init else pretrained
         self._pretrained_size, self._summaries = pretrained_size, summaries
         self._schedule: Schedule | None = None
-        self._is_resuming = False
+        self._stored, self._is_resuming = stored, False
 
     @property
     def schema(self) -> Schema:
@@ -157,12 +160,12 @@ class DataModule(LightningDataModule):
         return self._prepared.datasets
 
     @cached_property
-    def leakage(self) -> Overlap:
+    def leakage(self) -> Leakage:
         """Which of the scored samples the model has trained on."""
-        return Overlap(self._corpus.splits, uses_ids=not self.settings.cutoff)
+        return Leakage(self.splits, self.schema, self.settings)
 
     @property
-    def _overlap(self) -> Overlap:  # LEGACY
+    def _overlap(self) -> Leakage:  # LEGACY
         return self.leakage
 
     @property
@@ -226,20 +229,13 @@ class DataModule(LightningDataModule):
         return batch.to(device)
 
     def state_dict(self) -> dict[str, Any]:
-        return self.leakage.state()
+        return self.leakage.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.trainer is None or self.trainer.state.fn != "fit":
             is_validating = self.trainer is not None and self.trainer.state.fn == "validate"
             self.leakage.recall(state_dict, ["val" if is_validating else "test"])
             return
-        then, now = state_dict["fingerprints"], self.state_dict()["fingerprints"]
-        for name in SPLITS:
-            if then.get(name) != now.get(name):
-                raise HiernnError(
-                    f"The {name} data has changed since this run began, so it cannot resume. "
-                    "Restore the data, or start a new run."
-                )
         self.leakage.resume(state_dict)
         self._is_resuming = True
 
@@ -305,9 +301,10 @@ class DataModule(LightningDataModule):
     def _split(self, stores: Mapping[str, Store]) -> dict[str, Split]:
         if self._future.target:
             return self._split_by_cutoffs(stores)
-        if "train" in stores:
-            return make_splits(stores, self.settings, self._seed)
-        return {name: scored_split(name, one, self._has_own_labels) for name, one in stores.items()}
+        keeps_orphans = self._has_own_labels
+        return make_splits(
+            stores, self.settings, self._seed, self._stored, keeps_orphans=keeps_orphans
+        )
 
     def _split_by_cutoffs(self, stores: Mapping[str, Store]) -> dict[str, Split]:
         """Each split of a question about the future is all of the histories, at its own cutoffs."""

@@ -6,11 +6,11 @@ from itertools import islice
 
 import numpy as np
 
-from hiernn.data._batches.splits import Split
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import abridged
 from hiernn.data._sampler import Epochs
 from hiernn.data._schema import Schema
+from hiernn.data._splits.splits import Split
 from hiernn.data._tables.keys import LevelKey
 from hiernn.data._targets.target import Target
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._blocks import Journal
+from hiernn.data._blocks import ReadLog
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._encode import Encoded
@@ -65,13 +65,13 @@ def write_tokens(
     scratch: Path,
 ) -> None:
     """A store whose one column is the tokens of all the files, one after another."""
-    (unit,), journal = settings.tokenize, Journal()
+    (unit,), log = settings.tokenize, ReadLog()
     trained = schema if isinstance(schema, Schema) else schema.earlier
     splitting = text_field(trained).format if trained else TextFormat(steps=(unit,))
     writer, dictionary = StoreWriter(folder), Dictionary()
     by_code_point = np.full(_CODE_POINTS, -1, np.int32)
     for path in list_files(source):
-        for piece in _whole_words(TextFile(path, Request(settings, journal, [])).pieces(_PIECE)):
+        for piece in _whole_words(TextFile(path, Request(settings, log, [])).pieces(_PIECE)):
             if unit == "words":
                 codes = dictionary.encode(splitting.split_plain(piece))
             else:  # A table of code points is many times faster than a lookup for each character.
@@ -91,7 +91,7 @@ def write_tokens(
         targets={"next_token": NextTokenTarget(depth=1, model_depth=1)},
         is_plain_text=True,
     )
-    writer.finish(schema, {_CODES: list(dictionary)}, journal.notes, has_ids=False)
+    writer.finish(schema, {_CODES: list(dictionary)}, log.notes, has_ids=False)
 
 
 def _whole_words(pieces: Iterator[str]) -> Iterator[str]:

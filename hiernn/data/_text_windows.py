@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batches.splits import Split
 from hiernn.data._data_settings import DataSettings, is_paths
 from hiernn.data._datamodule import SPLITS, DataModule
 from hiernn.data._dataset import Dataset
@@ -19,6 +18,7 @@ from hiernn.data._loader import Batches
 from hiernn.data._sampler import USUAL_BATCH
 from hiernn.data._samples import Span
 from hiernn.data._schema import Schema, Segments
+from hiernn.data._splits.splits import Split
 from hiernn.data._store.files import Store
 from hiernn.data._text import TextDataset, shuffled, text_field, write_tokens
 from hiernn.errors import HiernnError

@@ -14,7 +14,6 @@ from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
-from hiernn.data._parse.stats import Evidence
 from hiernn.data._plain import Plain
 from hiernn.data._samples import TARGET, Part, Parts, Samples
 from hiernn.data._survey import Survey
@@ -23,7 +22,7 @@ from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
-_MATCHED = NameFormat(missing=("",), spares_strings=False)
+_MATCHED = NameFormat(missing=("",))
 
 
 class _Windows(NamedTuple):
@@ -181,21 +180,17 @@ class Outcome(Plain):
 
     def infer(self, survey: Survey) -> tuple[Self, Target]:
         """Itself with the formats of the training source, and the target that it gives."""
-        outcome, evidence = self, None
-        if self.column:
-            evidence = survey.evidence(self.column)
-            outcome = self.giving("number") if _has_fractions(evidence) else self
-            outcome = outcome.updated(names=evidence.name_format()).adapted(survey)
-        kind = TARGETS[outcome.target_kind]
-        return outcome, kind.of_outcome(self.name, evidence)
+        outcome, stats = self, survey.stats(self.column) if self.column else None
+        if stats:
+            outcome = self.giving("number") if stats.has_fractions else self
+            outcome = outcome.updated(names=stats.name_format())
+            if not outcome.reads_names:
+                outcome = outcome.updated(numbers=stats.number_format())
+        return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
 
-    def adapted(self, survey: Survey) -> Self:
-        if not self.column:
-            return self
-        evidence = survey.evidence(self.column)
-        if not self.reads_names:
-            return self.updated(numbers=evidence.adapt(self.numbers))
-        return self.updated(names=evidence.adapt(self.names))
+    def adapted(self, survey: Survey) -> Self:  # LEGACY
+        keys = survey.settings
+        return self.updated(names=self.names.with_keys(keys), numbers=self.numbers.with_keys(keys))
 
     def read(
         self, nesting: Nesting, classes: Dictionary, others: Dictionary
@@ -206,7 +201,7 @@ class Outcome(Plain):
             classes: takes the values if they are the target's classes.
             others: takes them if they are only counted.
         """
-        ranks = Column.of(nesting.block, ROW_RANK, nesting.journal).leaves()
+        ranks = Column.of(nesting.block, ROW_RANK, nesting.log).leaves()
         rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, len(ranks.values))
         columns, (of_times, of_values) = {}, self.stored_columns
         if self.column:
@@ -282,12 +277,7 @@ class Outcome(Plain):
             raise HiernnError(
                 f"future.target and future.where need columns of the events, and '{name}' is not one."
             )
-        column = Column.of(nesting.block, name, nesting.journal)
+        column = Column.of(nesting.block, name, nesting.log)
         for _ in range(nesting.rows.depth):
             column = column.descend()
         return column
-
-
-def _has_fractions(evidence: Evidence) -> bool:
-    are_written = any(re.search(r"[.,]\d*[1-9]", text) for text in evidence.some_texts)
-    return evidence.has_fractional_float or (evidence.is_numeric and are_written)

@@ -9,6 +9,7 @@ from typing import cast
 from hiernn.data import (
     IN_MEMORY,
     DataModule,
+    DataState,
     Schema,
     TargetKind,
     TextDataModule,
@@ -32,7 +33,9 @@ def data_to_score(config: TrainConfig, checkpoint: Checkpoint, schema: Schema) -
     """The data of an evaluation, whose `config` is the checkpoint's with some changes."""
     labels = config.data.labels
     has_own_labels = not is_paths(labels) or labels != checkpoint.config["data"].get("labels")
-    return prepared_data(config, schema, has_own_labels=has_own_labels)
+    return prepared_data(
+        config, schema, stored=checkpoint.data_state, has_own_labels=has_own_labels
+    )
 
 
 def prepared_data(
@@ -40,6 +43,7 @@ def prepared_data(
     schema: Schema | None = None,
     folder: Path | None = None,
     *,
+    stored: DataState | None = None,
     has_own_labels: bool = False,
 ) -> DataModule:
     """The demo's files are written under `folder`, if there is one, for the user to look at."""
@@ -81,6 +85,7 @@ def prepared_data(
         data = DataModule(
             seed=config.seed,
             schema=schema,
+            stored=stored,
             init=init,
             pretrains=config.task.name == "pretrain",
             has_own_labels=has_own_labels,
