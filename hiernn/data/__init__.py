@@ -57,7 +57,7 @@ if TYPE_CHECKING:
     from hiernn.data._splits.splits import hold_out
     from hiernn.data._splits.state import DataState, Members, Membership
     from hiernn.data._store.files import Store
-    from hiernn.data._targets.next_set import NextSetTarget
+    from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
@@ -78,7 +78,7 @@ __getattr__ = lazy_exports(
         "_splits.splits": ["hold_out"],
         "_splits.state": ["DataState", "Members", "Membership"],
         "_store.files": ["Store"],
-        "_targets.next_set": ["NextSetTarget"],
+        "_targets.sets": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
     },
 )

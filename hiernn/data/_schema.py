@@ -20,8 +20,7 @@ from hiernn.data._summaries.layout import Summaries
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import TableLayout
 from hiernn.data._targets import TARGETS
-from hiernn.data._targets.next_set import NextSetTarget
-from hiernn.data._targets.sets import SetTarget
+from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.several import (
     OnlyView,
     SeveralTargets,

@@ -14,12 +14,23 @@ def upgrade_schema(schema: dict[str, Any]) -> dict[str, Any]:
     members = [] if target["kind"] == "none" else target.get("members", [target])
     for member in members:
         member["name"] = member.get("name") or member["kind"]
+        if separator := member.pop("separator", None):  # Format 1 divided a set's cells itself.
+            depth = len(schema["table"]["levels"])
+            schema.setdefault("cells", {})[member["name"]] = {
+                "separator": separator,
+                "depth": depth,
+            }
     return schema | {"targets": {member["name"]: member for member in members}}
 
 
 def upgrade_content(content: dict[str, Any]) -> None:
+    schema, data = content["hiernn"]["schema"], content["hiernn"]["config"]["data"]
+    for name, target in schema["targets"].items():
+        # Only the config says that a sample's cell is in a label table, and not down a table's rows.
+        if data.get("labels") and not target["depth"] and name in schema.get("cells", ()):
+            schema["cells"][name]["depth"] = 0
     # The heads of several targets were numbered under `head`, and an only one's parts were at the top.
-    place = r"head\.(\d+)\." if len(content["hiernn"]["schema"]["targets"]) > 1 else "()"
+    place = r"head\.(\d+)\." if len(schema["targets"]) > 1 else "()"
     pattern = re.compile(rf"^(network|average)\.{place}({'|'.join(_PARTS)})\.")
 
     def renamed(found: re.Match[str]) -> str:

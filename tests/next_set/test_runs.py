@@ -10,7 +10,7 @@ import pytest
 from sklearn import metrics
 
 import hiernn
-from hiernn.data._targets import next_set as target_module
+from hiernn.data._targets import sets as target_module
 from hiernn.errors import HiernnError
 from hiernn.inference._onnx import heads as onnx_module
 from hiernn.training import _averaging

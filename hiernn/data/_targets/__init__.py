@@ -3,10 +3,9 @@
 from typing import Literal
 
 from hiernn.data._targets.classes import ClassTarget
-from hiernn.data._targets.next_set import NextSetTarget
 from hiernn.data._targets.number import NumberTarget
 from hiernn.data._targets.self_supervised import ContentsTarget, NextTokenTarget
-from hiernn.data._targets.sets import SetTarget
+from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.target import Target
 
 TargetKind = Literal["class", "set", "number"]

@@ -18,7 +18,7 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.format import without_missing
 from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
-from hiernn.data._parse.stats import Evidence
+from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import Parts
 from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._stored import Stored
@@ -51,10 +51,10 @@ class CategoricalTarget(Target, ABC):
         return {name: False}
 
     @classmethod
-    def of_outcome(cls, name: str, evidence: Evidence | None) -> Target:
-        if evidence is None:
+    def of_outcome(cls, name: str, stats: ColumnStats | None) -> Target:
+        if stats is None:
             return cls(name=name, format=NameFormat(), label_type="truth")
-        return cls(name=name, **naming_of(evidence))
+        return cls(name=name, **naming_of(stats))
 
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
         found = zip(train.dictionary, train.code_counts().tolist(), strict=False)
@@ -107,7 +107,7 @@ class CategoricalTarget(Target, ABC):
     def _matcher(self) -> Matcher:
         names = {written: name for name, written in self.spellings.items()}
         known = [names.get(written, written) for written in self.classes]
-        return Matcher(known, is_loose=self.format.is_loose, others=self.lookalikes)
+        return Matcher(known, others=self.lookalikes)
 
     @cached_property
     def labels(self) -> list[LabelValue]:
@@ -162,14 +162,14 @@ def ranked(outputs: Outputs, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
     return order, np.take_along_axis(outputs.values, order, 1)
 
 
-def naming_of(evidence: Evidence) -> dict[str, Any]:
+def naming_of(stats: ColumnStats) -> dict[str, Any]:
     """The attributes of a `CategoricalTarget` that say how its labels are read, and written back."""
-    naming, label_type = evidence.name_format(), _label_type(evidence)
+    naming, label_type = stats.name_format(), _label_type(stats)
     # If a source has several spellings of a name, the shortest stands for them all.
-    texts = sorted((text for text in evidence.distinct if isinstance(text, str)), reverse=True)
+    texts = sorted((text for text in stats.distinct if isinstance(text, str)), reverse=True)
     written = dict(zip(naming.parse(pa.array(texts, UNTYPED)).to_pylist(), texts, strict=True))
     if label_type == "float":
-        numbers = pa.array(list(evidence.distinct), pa.float64())
+        numbers = pa.array(list(stats.distinct), pa.float64())
         written = dict(
             zip(naming.parse(numbers).to_pylist(), map(str, numbers.to_pylist()), strict=True)
         )
@@ -179,13 +179,13 @@ def naming_of(evidence: Evidence) -> dict[str, Any]:
     return {"format": naming, "label_type": label_type, "spellings": spellings}
 
 
-def _label_type(evidence: Evidence) -> LabelType:
-    types = evidence.types
+def _label_type(stats: ColumnStats) -> LabelType:
+    types = stats.types
     if types == {pa.bool_()}:
         return "truth"
     if not all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in types):
         return "text"
-    are_floats = evidence.has_fractional_float or all(map(pa.types.is_floating, types))
+    are_floats = stats.has_fractional_float or all(map(pa.types.is_floating, types))
     return "float" if are_floats else "integer"
 
 
@@ -205,7 +205,7 @@ class ClassTarget(CategoricalTarget):
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
         found = survey.fields[name]
-        if found.evidence.has_fractional_float:
+        if found.stats.has_fractional_float:
             raise HiernnError(
                 f"The target '{found.name}' holds fractions, so it is not a set of classes. "
                 f"To predict a number, set {survey.settings.task_key(name)}regression."
@@ -213,8 +213,8 @@ class ClassTarget(CategoricalTarget):
         return cls(
             name=found.name,
             depth=depth_of_values(found, survey, leader),
-            skips_ignored=not any(_is_negative(label) for label in found.evidence.distinct),
-            **naming_of(found.evidence),
+            skips_ignored=not any(_is_negative(label) for label in found.stats.distinct),
+            **naming_of(found.stats),
         )
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
@@ -223,7 +223,7 @@ class ClassTarget(CategoricalTarget):
         if self.skips_ignored:
             names, missing = without_missing(names, _IGNORED), names.null_count
             what = f"labels of -100 in '{self.name}', read as unlabelled"
-            nesting.journal.note(what, names.null_count - missing)
+            nesting.log.note(what, names.null_count - missing)
         codes = dictionary.encode(names)
         column.refuse(
             codes >= MOST_CLASSES,

@@ -13,7 +13,7 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.numbers import NumberFormat
-from hiernn.data._parse.stats import Evidence
+from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import Parts
 from hiernn.data._splits.strata import Strata, quantile_strata
 from hiernn.data._stored import Stored
@@ -42,8 +42,8 @@ class NumberTarget(Target):
 
     @classmethod
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
-        evidence = survey.evidence(name)
-        return None if evidence.is_numeric else super().cells(name, survey, beside_lists=True)
+        stats = survey.stats(name)
+        return None if stats.is_numeric else super().cells(name, survey, beside_lists=True)
 
     @classmethod
     def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
@@ -59,11 +59,11 @@ class NumberTarget(Target):
         )
         width = max(found.widths) if len(found.widths) == 1 and not is_a_level else 0
         depth = depth_of_values(found, survey, leader) - (width > 0)
-        writing = found.evidence.adapt(NumberFormat())
+        writing = found.stats.number_format()
         return cls(name=found.name, depth=depth, width=width, format=writing)
 
     @classmethod
-    def of_outcome(cls, name: str, evidence: Evidence | None) -> Target:
+    def of_outcome(cls, name: str, stats: ColumnStats | None) -> Target:
         return cls(name=name, format=NumberFormat())
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:

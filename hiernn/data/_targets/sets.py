@@ -1,60 +1,73 @@
-"""A set of classes at each place, written as a list, as a vector of 0 and 1, or as a cell like `a|b`.
+"""Targets that have a set of classes at each place."""
 
-A batch has a row of 0 and 1 for each place, or a row of NaN if the place is unlabelled.
-"""
-
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import (
-    UNTYPED,
     Column,
     descendants,
-    lengths_of,
     sum_within,
     to_numpy,
 )
+from hiernn.data._fields.category import NameField
 from hiernn.data._fields.field import Field
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting
-from hiernn.data._parse.lists import ListFormat, any_lists, guess_brackets
-from hiernn.data._parse.names import Dictionary, NameFormat
+from hiernn.data._parse.lists import ListFormat, any_lists, guess_lists
+from hiernn.data._parse.matching import NO_MATCH
+from hiernn.data._parse.names import Dictionary
 from hiernn.data._samples import Parts
 from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
 from hiernn.data._targets.target import Choices, Outputs, Target
-from hiernn.ragged import ranges
+from hiernn.ragged import (
+    NO_CLASS,
+    SIGHTINGS,
+    UNLABELLED,
+    Labels,
+    Past,
+    Paths,
+    Repeats,
+    owners_of,
+    ranges,
+)
+
+_USUAL_TOP_K = 20
 
 
 class SetTarget(CategoricalTarget):
-    """`width` is that of a vector of 0 and 1. `separator` divides the cells of a model of format 1."""
+    """A set of classes at each place: a list, a vector of `width` zeros and ones, or a cell like `a|b`.
+
+    A batch has a row of 0 and 1 for each place, or a row of NaN if the place is unlabelled.
+    """
 
     kind: str = "set"
-    separator: str | None = None
 
     @classmethod
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
         found = survey.fields[name]
-        texts = found.evidence.some_texts
-        return guess_brackets(texts) if found.in_lists else any_lists(texts)
+        texts = found.stats.some_texts
+        return guess_lists(texts, separators="") if found.in_lists else any_lists(texts)
 
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
         found = survey.fields[name]
-        evidence, depth = found.evidence, (found.unopened or found).steady_depth
+        stats, depth = found.stats, (found.unopened or found).steady_depth
         # Lists of one size that hold only 0 and 1 mark each class by position, and do not name it.
         marks = {"0", "1"} if found.unopened else {0, 1}
-        is_binary = evidence.distinct <= marks and len(found.widths) == 1 and max(found.widths) > 1
+        is_binary = stats.distinct <= marks and len(found.widths) == 1 and max(found.widths) > 1
         if survey.settings.target_shift:  # A forecast takes all of a group's values.
             depth = min(1, found.depth)
         elif not found.unopened and depth == found.depth:  # The sets are the innermost lists.
             depth = max(0, depth - 1)
-        naming = naming_of(evidence)
+        naming = naming_of(stats)
         if is_binary:
             naming.update(label_type="integer", spellings={})
         return cls(
@@ -85,9 +98,6 @@ class SetTarget(CategoricalTarget):
             is_odd = is_known & (sum_within(to_numpy(members.is_valid()), sizes) != self.width)
             nodes.refuse(is_odd, f"is {{}}, where {self.width} values of 0 or 1 are expected")
             members = _marked_positions(leaves, members, sizes)
-        elif self.separator:
-            members, counts = self._split(members)
-            sizes = sum_within(counts, sizes)
         codes, sizes = (
             dictionary.encode(members.drop_null()),
             sum_within(to_numpy(members.is_valid()), sizes),
@@ -121,8 +131,7 @@ class SetTarget(CategoricalTarget):
         return marks
 
     def describe(self) -> str:
-        divided = f" divided by '{self.separator}'" if self.separator else ""
-        return f"a set of {self.outputs:,} classes{divided}"
+        return f"a set of {self.outputs:,} classes"
 
     def readable(self, array: np.ndarray) -> list[str]:
         return [
@@ -141,17 +150,93 @@ class SetTarget(CategoricalTarget):
     def _prediction_type(self, label: pa.DataType) -> pa.DataType:
         return pa.list_(label)
 
-    def _split(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-        """This also takes a list as pandas writes it into a cell, with brackets and quotes."""
-        cells = pc.replace_substring_regex(cells.fill_null(""), r"^\[(.*)\]$", r"\1")
-        lists = pc.split_pattern(cells, self.separator)
-        pieces = pc.utf8_trim_whitespace(lists.flatten())
-        pieces = pc.replace_substring_regex(pieces, """^['"](.*)['"]$""", r"\1").cast(UNTYPED)
-        return NameFormat(missing=("", *self.format.missing)).parse(pieces), lengths_of(lists)
-
 
 def _marked_positions(leaves: Column, marks: pa.Array, sizes: np.ndarray) -> pa.Array:
     is_on = to_numpy(pc.is_in(marks, pa.array(["1", "true"])))
     is_off = to_numpy(pc.is_in(marks, pa.array(["0", "false", None])))
     leaves.refuse(~is_on & ~is_off, "is {}, where 0 or 1 is expected")
     return pa.array(ranges(np.zeros_like(sizes), sizes), mask=~is_on).cast(pa.string())
+
+
+class NextSetTarget(SetTarget):
+    """A set that is yet to come, such as the next basket, out of a catalogue of any size.
+
+    It is read and fitted as a `SetTarget`, and then takes that one's place. A batch has a row of class
+    ids for each place, filled up with `NO_CLASS`. A row of `UNLABELLED` has no label.
+
+    Attributes:
+        source: the input whose values are the sample's own history with each class, if any is.
+        source_depth: where the model takes that input.
+    """
+
+    is_sampled = True
+
+    kind: str = "next_set"
+    source: str | None = None
+    source_depth: int = 1
+
+    @property
+    def stored_kind(self) -> str:
+        return "set"
+
+    @classmethod
+    def in_place_of(
+        cls, target: SetTarget, column: str, inputs: Iterable[tuple[Field, int]]
+    ) -> Self:
+        """`column` is the one that its classes come from, and each input comes with its depth."""
+        own = {name: getattr(target, name) for name in SetTarget.model_fields if name != "kind"}
+        for field, depth in inputs:
+            if field.name == column and isinstance(field, NameField) and depth:
+                own |= {"source": column, "source_depth": depth}
+        return cls.model_construct(None, **own)
+
+    def array(self, parts: Parts, classes: int) -> np.ndarray:
+        places = np.arange(len(parts["sizes"]))
+        members = np.unique(places.repeat(parts["sizes"]) * classes + parts["codes"])
+        rows, ids = np.divmod(members, classes)
+        sizes = np.bincount(rows, minlength=len(places))
+        sets = np.full((len(places), sizes.max(initial=1)), NO_CLASS)
+        sets[rows, ranges(np.zeros_like(sizes), sizes)] = ids
+        sets[~parts["known"]] = UNLABELLED
+        return sets
+
+    def batch_labels(
+        self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
+    ) -> Labels[np.ndarray] | None:
+        labels = super().batch_labels(arrays, parts, unseen)
+        return labels and labels._replace(unshifted=None)  # The item history has the earlier sets.
+
+    def ids_of_source(self, names: Sequence[str], unseen_labels: Sequence[str]) -> np.ndarray:
+        """The class of each of the source's names, and then of a null."""
+        ids = np.array([*self._matcher.places(names), NO_CLASS])
+        unseen = {name: place for place, name in enumerate(unseen_labels, self.outputs)}
+        (strays,) = np.nonzero(ids[:-1] == NO_MATCH)
+        ids[strays] = [unseen.get(names[code], NO_CLASS) for code in strays.tolist()]
+        return ids
+
+    def repeats(self, arrays: Arrays, past: Past) -> Repeats:
+        """Those of a batch that has its `SIGHTINGS`. A stream's also have a `past`."""
+        offsets, (classes, bounds) = arrays.offsets[0], arrays.fields[SIGHTINGS]
+        groups, lengths = np.arange(offsets[-1]), np.diff(offsets)
+        if self.shift:
+            seen = ranges(np.ones_like(lengths), lengths)
+            paths = Paths(offsets, groups, owners_of(offsets), seen)
+        else:
+            paths = arrays.paths or Paths(offsets, groups, np.arange(len(lengths)), lengths)
+        return Repeats(classes, bounds, paths, self.outputs, past)
+
+    def readable(self, array: np.ndarray) -> list[str]:
+        return [
+            "-" if row[0] == UNLABELLED else "{" + " ".join(map(self._spelled, row[row >= 0])) + "}"
+            for row in array
+        ]
+
+    def describe(self) -> str:
+        if self.source:
+            return f"{super().describe()}, ranked with the sample's own history"
+        return f"{super().describe()}, ranked with no own history (no input has them as categories)"
+
+    @property
+    def usual_top_k(self) -> int | None:
+        """How many classes a prediction has unless it is told. A small catalogue has them all."""
+        return _USUAL_TOP_K if self.outputs > MOST_CLASSES else None

@@ -12,8 +12,11 @@ from hiernn._validation import Settings
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field, Owner
-from hiernn.data._parse.lists import Guess, ListFormat, divided_by, guess_brackets, guess_separator
-from hiernn.data._parse.stats import Evidence
+from hiernn.data._parse.lists import (
+    ListFormat,
+    guess_lists,
+)
+from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import TARGET, Parts
 from hiernn.data._splits.strata import Strata
 from hiernn.data._stored import Stored
@@ -111,11 +114,7 @@ class Target(Owner):
     @classmethod
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
         """How its column has lists in its cells, if it does. `beside_lists`: so does some input."""
-        texts = survey.evidence(name).some_texts
-        if not beside_lists:
-            return None
-        marks = (mark for mark in "|;" if guess_separator(texts, mark) == Guess(True))
-        return guess_brackets(texts) or next((divided_by(mark, texts) for mark in marks), None)
+        return guess_lists(survey.stats(name).some_texts) if beside_lists else None
 
     @classmethod
     def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
@@ -127,8 +126,8 @@ class Target(Owner):
         return cls()
 
     @classmethod
-    def of_outcome(cls, name: str, evidence: Evidence | None) -> "Target":
-        """The target of a question about the future, given the evidence of any column that it reads."""
+    def of_outcome(cls, name: str, stats: ColumnStats | None) -> "Target":
+        """The target of a question about the future, given the stats of any column that it reads."""
         raise NotImplementedError
 
     def count_unlabelled(self, stored: Stored) -> int:
