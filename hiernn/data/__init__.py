@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 from hiernn.data._arrays import Arrays, Observed
 from hiernn.data._batcher import Batcher
-from hiernn.data._batches.announced import Announcements
-from hiernn.data._batches.keyed import KeyedBatch, keyed_batches
 from hiernn.data._batches.portion import Portion
 from hiernn.data._batches.splits import Split
-from hiernn.data._batches.update import Record, Update, Updates, plain
 from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
@@ -23,6 +20,7 @@ from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._excerpts.shuffles import Shuffle, shuffles_of
 from hiernn.data._excerpts.transcript import Transcript
 from hiernn.data._inheritance import same_targets
+from hiernn.data._keyed import KeyedBatch, keyed_batches
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._migration import read_schema
 from hiernn.data._parse.clock import as_texts
@@ -35,16 +33,17 @@ from hiernn.data._read.request import Request, find
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.fit import SummariesChoice, fit_summaries
-from hiernn.data._tables.event_sources import event_sources
-from hiernn.data._tables.keys import LevelKey
+from hiernn.data._tables.events import event_sources
+from hiernn.data._tables.layout import LevelKey
 from hiernn.data._tables.meds import meds_paths
 from hiernn.data._targets import TARGETS, TargetKind
 from hiernn.data._targets.several import NextSet
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text import for_records, text_field
+from hiernn.data._updates import Record, Update, Updates, plain
 
 if TYPE_CHECKING:
-    from hiernn.data._blocks import ReadLog
+    from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
     from hiernn.data._corpus import Corpus
     from hiernn.data._datamodule import DataModule
@@ -59,13 +58,14 @@ if TYPE_CHECKING:
     from hiernn.data._store.files import Store
     from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
+    from hiernn.data._updates import Announcements, NextGroups
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 
 __getattr__ = lazy_exports(
     __name__,
     {
-        "_blocks": ["ReadLog"],
+        "_blocks": ["ReadLog", "log_notes"],
         "_collate": ["collate"],
         "_corpus": ["Corpus"],
         "_datamodule": ["DataModule"],
@@ -80,5 +80,6 @@ __getattr__ = lazy_exports(
         "_store.files": ["Store"],
         "_targets.sets": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
+        "_updates": ["Announcements", "NextGroups"],
     },
 )

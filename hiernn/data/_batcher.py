@@ -9,7 +9,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.category import NameField
-from hiernn.data._known import following, with_known
+from hiernn.data._known_inputs import following, with_known
 from hiernn.data._samples import FIRST_SCORED, Parts, Samples, field_owner, part_column
 from hiernn.data._schema import Schema
 from hiernn.data._stored import Stored

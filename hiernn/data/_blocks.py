@@ -6,7 +6,7 @@ at any later stage can name the file and the line.
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn, Self, TypeAlias
@@ -22,16 +22,14 @@ _log = logging.getLogger(__name__)
 
 Block: TypeAlias = pa.RecordBatch
 
-# Reserved columns. No field's name starts with this character.
-ORIGIN = "\N{SYMBOL FOR NULL}origin"  # with a field's name appended, if it came from another file
-SAMPLE_ID = "\N{SYMBOL FOR NULL}id"
-EVENT_TIME = "\N{SYMBOL FOR NULL}time"
-ROW_RANK = "\N{SYMBOL FOR NULL}rank"  # a row's place in the order of time, before it was grouped
-CUTOFF = "\N{SYMBOL FOR NULL}cutoff"  # Only the events before this time are seen.
-CUTOFF_ROWS = (
-    "\N{SYMBOL FOR NULL}cutoffs"  # A history's samples: a list of label rows, each with a cutoff.
-)
-IS_ORPHAN = "\N{SYMBOL FOR NULL}orphan"  # a label row with no events in this source
+RESERVED = "\N{SYMBOL FOR NULL}"  # The names of hiernn's own columns start with it.
+ORIGIN = f"{RESERVED}origin"  # with a field's name appended, if it came from another file
+SAMPLE_ID = f"{RESERVED}id"
+EVENT_TIME = f"{RESERVED}time"
+ROW_RANK = f"{RESERVED}rank"  # a row's place in the order of time, before it was grouped
+CUTOFF = f"{RESERVED}cutoff"  # Only the events before this time are seen.
+CUTOFF_ROWS = f"{RESERVED}cutoffs"  # a history's samples: its label rows, each with a cutoff
+IS_ORPHAN = f"{RESERVED}orphan"  # a label row with no events in this source
 
 # Text from a format without types, where 1.5 may be a number and NA a gap. Strings that a format
 # declares to be strings are `pa.string()`.
@@ -69,6 +67,9 @@ class ReadLog:
     def warn(self, message: str) -> None:
         """Add a note that is logged as a warning, and with no count."""
         self.notes[_WARNING + message] += 1
+
+    def warnings(self) -> dict[str, int]:
+        return {note: count for note, count in self.notes.items() if note.startswith(_WARNING)}
 
 
 Journal = ReadLog
@@ -181,6 +182,37 @@ def nest(values: pa.Array, lengths: tuple[np.ndarray, ...] | list[np.ndarray]) -
             offsets, values, mask=pa.array(is_null) if is_null.any() else None
         )
     return values
+
+
+def concat(blocks: Sequence[Block], source: str) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    schema = common_schema({block.schema for block in blocks}, source)
+    return pa.concat_batches([it if it.schema == schema else it.cast(schema) for it in blocks])
+
+
+def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
+    """Types that every block can be cast to. Where single values disagree, they become untyped text."""
+    fields = []
+    for variants in zip(*schemas, strict=True):
+        try:
+            alone = [pa.schema([variant]) for variant in variants]
+            fields.append(pa.unify_schemas(alone, promote_options="permissive")[0])
+        except (pa.ArrowTypeError, pa.ArrowInvalid):
+            if any(pa.types.is_list(variant.type) for variant in variants):
+                types = " and ".join(sorted({str(variant.type) for variant in variants}))
+                raise HiernnError(
+                    f"{source}: field '{variants[0].name}' mixes the types {types}."
+                ) from None
+            fields.append(pa.field(variants[0].name, UNTYPED))
+    return pa.schema(fields)
+
+
+def first_equal(groups: np.ndarray, keys: pa.Array) -> np.ndarray:
+    """For each row, the first that is in the same group and has the same key."""
+    pairs = groups.astype(np.int64) * len(keys) + to_numpy(keys.dictionary_encode().indices)
+    _, firsts, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+    return firsts[inverse]
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:

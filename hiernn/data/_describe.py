@@ -11,7 +11,7 @@ from hiernn.data._fields.field import abridged
 from hiernn.data._sampler import Epochs
 from hiernn.data._schema import Schema
 from hiernn.data._splits.splits import Split
-from hiernn.data._tables.keys import LevelKey
+from hiernn.data._tables.layout import LevelKey
 from hiernn.data._targets.target import Target
 
 _CLASSES_SHOWN = 20

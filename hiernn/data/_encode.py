@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data._blocks import CUTOFF_ROWS, SAMPLE_ID, descendants, lengths_of, sum_within
+from hiernn.data._blocks import (
+    CUTOFF_ROWS,
+    EVENT_TIME,
+    SAMPLE_ID,
+    descendants,
+    lengths_of,
+    sum_within,
+)
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._samples import (
@@ -23,6 +30,8 @@ from hiernn.data._samples import (
 )
 from hiernn.data._schema import Schema
 from hiernn.ragged import folded, offsets_of
+
+ROW_TIMES = f"rows.{TIMES}"  # when each group of a long table begins, for people to read
 
 _STORED_TYPES = {
     "codes": "int32",
@@ -52,7 +61,9 @@ class Encoder:
         nesting.cells = self._schema.cells
         for owner in dict.fromkeys([field_owner(self._schema.leader), *owners]):
             kind, found = owners[owner], {}
-            if not (is_target(owner) and self._schema.outcome):  # That label depends on the cutoff.
+            if not (
+                is_target(owner) and self._schema.outcomes
+            ):  # That label depends on the cutoff.
                 source = nesting.of_target() if is_target(owner) else nesting
                 found = kind.read(source.having(kind.name), self.dictionaries[owner])
             parts[owner] = {name: np.asarray(found[name], _STORED_TYPES[name]) for name in found}
@@ -82,6 +93,9 @@ class Encoder:
         of_samples.parts[IDS] = Part(IDS, np.frombuffer(b"".join(ids), np.uint8))
         if nesting.is_history:
             self._add_times(nesting, of_rows)
+        elif self._schema.fields[self._schema.leader].depth and nesting.has(EVENT_TIME):
+            extent = self._schema.levels if self._schema.unfolded_levels == 1 else 1
+            of_rows.parts[ROW_TIMES] = Part(str(extent), nesting.event_times(1).astype(np.float64))
         if not lists_cutoffs:
             return of_rows.parts, of_rows.counts
         of_samples.parts[CUTOFFS] = Part("0", np.asarray(nesting.samples.cutoffs))

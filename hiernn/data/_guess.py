@@ -29,7 +29,7 @@ from hiernn.data._parse.lists import (
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._parse.times import DIGITS, shown_unit
 from hiernn.data._survey import FieldSurvey, Survey
-from hiernn.data._tables.keys import LevelKey
+from hiernn.data._tables.layout import LevelKey
 from hiernn.data._targets.target import Target
 
 _ENOUGH = 30  # Fewer numbers than this show no shape.

@@ -1,6 +1,6 @@
 """A block's fields, opened so that their lists are known to match one another's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -17,15 +17,26 @@ from hiernn.data._blocks import (
     cutoff_rows,
     descendants,
     is_text,
+    sum_within,
     to_numpy,
 )
 from hiernn.data._parse.lists import ListFormat
-from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
+from hiernn.data._parse.names import NameFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
 # A stream's clocks have the times of its first and its latest event under these names.
 FIRST_EVENT, LATEST_EVENT = f"{EVENT_TIME}.first", f"{EVENT_TIME}.latest"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Which fields have a value for each row, and how deep the rows lie. Nested records have none."""
+
+    fields: Collection[str] = ()
+    depth: int = 0
+    missing: tuple[str, ...] = ()
+    sparse: Collection[str] = ()  # These are targets, which some of a group's rows may leave empty.
 
 
 @dataclass
@@ -56,25 +67,28 @@ class Nesting:
     def journal(self) -> ReadLog:
         return self.log
 
+    def has(self, name: str) -> bool:
+        return self.block.schema.get_field_index(name) >= 0
+
     def of_target(self) -> "Nesting":
         return self if self.as_given is None else replace(self, block=self.as_given)
 
     @property
     def cutoffs(self) -> np.ndarray | None:
         """Each sample's, in seconds."""
-        return to_numpy(self.block[CUTOFF]) if CUTOFF in self.block.column_names else None
+        return to_numpy(self.block[CUTOFF]) if self.has(CUTOFF) else None
 
     @property
     def samples(self) -> "Nesting":
         """With a row for each sample: the histories' cutoffs, if they are listed, or else itself."""
-        return self._of_cutoffs if self.block.schema.get_field_index(CUTOFF_ROWS) >= 0 else self
+        return self._of_cutoffs if self.has(CUTOFF_ROWS) else self
 
     @cached_property
     def _of_cutoffs(self) -> "Nesting":
         return Nesting(cutoff_rows(self.block), self.log, "", Rows(), cells=self.cells)
 
     def having(self, name: str) -> "Nesting":
-        return self.samples if self.samples.block.schema.get_field_index(name) >= 0 else self
+        return self.samples if self.samples.has(name) else self
 
     def event_times(self, depth: int) -> np.ndarray:
         """For each node at `depth`, the time of its row, or of its first row."""
@@ -86,6 +100,11 @@ class Nesting:
             return times[offsets_of(descendants(column.lengths[depth:]))[:-1]]
         below = self.lengths[column.depth : depth]
         return times.repeat(descendants(below)) if below else times
+
+    def reuse_event_times(self, name: str) -> None:
+        """Spare the field `name` from parsing the times that ordered the rows."""
+        seconds = self.event_times(self.rows.depth)
+        self.seconds = {name: np.where(np.isinf(seconds), np.nan, seconds)}
 
     def nodes(self, name: str, depth: int) -> Column:
         """What a field has at `depth`, which may be lists."""
@@ -117,9 +136,10 @@ class Nesting:
         column = nodes
         while column.depth < self.rows.depth:
             column = column.descend()
-        groups = RowGroups(
-            column := singles(column), equality_codes(column, self.rows), nodes.depth, self.rows
-        )
+        column = singles(column)
+        if all((lengths == 1).all() for lengths in column.lengths[nodes.depth :]):
+            return nodes.holding(column.values)
+        groups = RowGroups(column, equality_codes(column, self.rows), nodes.depth, self.rows)
         conflict = groups.first_conflict()
         if conflict and self.is_history:
             # A later row must change no answer at an earlier cutoff, not even into an error.
@@ -140,3 +160,40 @@ def singles(column: Column) -> Column:
         return column
     column.refuse(column.values.is_valid(), "is {} where a single value is expected")
     return column.holding(pa.nulls(len(column.values)))
+
+
+class RowGroups:
+    """A column taken as the groups at `depth`, to see whether each has one value."""
+
+    def __init__(self, column: Column, codes: np.ndarray, depth: int, rows: Rows) -> None:
+        self._column = column
+        self.sizes = descendants(column.lengths[depth:])
+        self._rows = np.arange(len(codes))
+        if column.name in rows.sparse:
+            self._rows, self.sizes = self._rows[codes >= 0], sum_within(codes >= 0, self.sizes)
+            codes = codes[self._rows]
+        offsets = offsets_of(self.sizes)
+        self._ends, starts = offsets[1:], np.where(self.sizes > 0, offsets[:-1], -1)
+        self._firsts = np.append(self._rows, -1)[starts]
+        self.differs = codes != np.append(codes, -1)[starts].repeat(self.sizes)
+
+    def values(self) -> pa.Array:
+        """Each group's first value, or null."""
+        return self._column.values.take(pa.array(self._firsts, mask=self._firsts < 0))
+
+    def first_conflict(self) -> str:
+        if not self.differs.any():
+            return ""
+        column, index = self._column, self.differs.argmax()
+        row, first = self._rows[index], self._firsts[np.searchsorted(self._ends, index, "right")]
+        return (
+            f"{column.locate(row)}: field '{column.name}' is {column.values[row].as_py()!r}, but "
+            f"{column.locate(first)} gives {column.values[first].as_py()!r} for the same sample or group."
+        )
+
+
+def equality_codes(column: Column, rows: Rows) -> np.ndarray:
+    """Equal for values that are only spelled differently, such as 7 and 7.0; and -1 for a missing one."""
+    encoded, names = column.encoded, NameFormat(missing=rows.missing)
+    distinct = names.parse(encoded.dictionary).dictionary_encode().indices
+    return to_numpy(distinct.take(encoded.indices).fill_null(-1))

@@ -11,7 +11,7 @@ from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field, Owner
-from hiernn.data._known import Known
+from hiernn.data._known_inputs import Known
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._plain import Plain, of_its_kind

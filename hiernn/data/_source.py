@@ -1,132 +1,216 @@
-"""A source, read in two streaming passes: one to survey all of its values, and one to encode them."""
+"""A source's samples, ready for the fields to read. Only training's source is surveyed first."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from hiernn.data._alongside import for_each
-from hiernn.data._blocks import EVENT_TIME, Block, Column, Journal, to_numpy
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._blocks import EVENT_TIME, ORIGIN, Block, Column, ReadLog, nest, to_numpy
+from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
-from hiernn.data._guess import adapted_cells, infer_cells
+from hiernn.data._guess import infer_cells
 from hiernn.data._infer import Purpose, infer_schema
 from hiernn.data._inheritance import inherited_cells
-from hiernn.data._nesting import Nesting
-from hiernn.data._parse.clock import Clock, Coverage
+from hiernn.data._nesting import Nesting, Rows
+from hiernn.data._parse.clock import Clock
 from hiernn.data._parse.dates import UTC
-from hiernn.data._parse.names import NameFormat
-from hiernn.data._parse.text import TextFormat
+from hiernn.data._parse.lists import cells_with_keys
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
+from hiernn.data._spool import Spool, for_each
 from hiernn.data._survey import Survey
-from hiernn.data._tables.assembly import Assembly
-from hiernn.data._tables.overlaps import without_overlaps
-from hiernn.data._tables.rows import Rows
-from hiernn.data._tables.spool import Spool
-from hiernn.errors import HiernnError
+from hiernn.data._tables.grouping import Grouping
+from hiernn.data._tables.reader import TableReader
+from hiernn.errors import HiernnError, abridge
+from hiernn.ragged import offsets_of, owners_of
 
 
-class SurveyedSource:
-    """Building it is the first pass, and iterating over it is the second.
-
-    A model's schema is adapted to this source. Given only a purpose, a schema is inferred.
+class SampleSource:
+    """Iterate over it once. Given a purpose in place of a model's schema, it infers a schema.
 
     Attributes:
         coverage: that of the events, if the source is read as histories.
+        survey: of all the fields in training, and of any `data.split_by`.
     """
 
     def __init__(
-        self, source: Source, settings: ReadingSettings, schema: Schema | Purpose, scratch: Path
+        self,
+        source: Source,
+        settings: ReadingSettings,
+        schema: Schema | Purpose,
+        scratch: Path | None = None,
     ) -> None:
-        self.journal, self._spool, inputs = Journal(), Spool(scratch), input_columns(settings)
+        self.log, self._settings, self._scratch = ReadLog(), settings, scratch
+        inputs = input_columns(settings)
         asked = [column for outcome in schema.outcomes for column in outcome.columns]
-        names = [*inputs, *settings.targets, settings.split_by, *asked]
-        fields = list(filter(None, names))
-        trained = schema.table if isinstance(schema, Schema) else None
-        self.assembly = assembly = Assembly(source, settings, fields, trained, self.journal)
-        sparse = set(settings.targets) - set(inputs)
-        rows = Rows(assembly.row_fields, len(assembly.levels), tuple(settings.missing), sparse)
-        is_training = isinstance(schema, Purpose)
-        of_names = _columns_of_names(schema) - {*settings.targets, settings.split_by, *asked}
-        self.survey = Survey(
-            fields, settings, rows, self.journal, is_training=is_training, of_names=of_names
-        )
-        self.coverage = Coverage() if _is_read_as_histories(schema, settings, assembly) else None
-        blocks = assembly.samples(scratch, shares_histories=self.coverage is not None)
-        for_each(self._spooled(blocks), self.survey.update)
-        if not self.survey.samples:
-            raise HiernnError(f"There are no samples in {assembly.name}.")
+        names = list(filter(None, [*inputs, *settings.targets, settings.split_by, *asked]))
+        layout = None
         if isinstance(schema, Schema):
-            schema.check_is_covered_by(self.survey)
-            cells = adapted_cells(self.survey, schema)
-            self.survey.open_cells(cells, self._spool.peek())
-            self.schema = schema.adapted(self.survey).updated(cells=cells)
-        else:
-            cells = infer_cells(self.survey, schema.kinds(settings))
-            if schema.earlier:
-                cells = inherited_cells(schema.earlier, self.survey, cells)
-            self.survey.open_cells(cells, self._spool.peek())
-            clock = self.coverage and Clock.of(assembly.event_format, self.coverage)
-            inferred = infer_schema(self.survey, schema, assembly.name, clock)
-            model_fields = inferred.fields
-            if settings.cutoff or schema.outcomes:
-                model_fields = tuple(map(self._in_events_zone, model_fields))
-            self.schema = inferred.updated(fields=model_fields, table=assembly.layout())
+            _check_names(schema := with_overrides(schema, settings), names)
+            layout = schema.table
+        self.reader = reader = TableReader(source, settings, names, layout, self.log, scratch)
+        sparse, depth = set(settings.targets) - set(inputs), len(reader.layout.levels)
+        self._rows = Rows(reader.row_fields, depth, tuple(settings.missing), sparse)
+        self._is_history = _is_read_as_histories(schema, settings, reader)
+        self._blocks: Iterable[Block] = self._some(reader.samples(as_histories=self._is_history))
+        self.coverage = reader.coverage if self._is_history else None
+        if isinstance(schema, Purpose):
+            self.survey = self._surveyed(names)
+            self.schema = self._inferred(schema)
+            return
+        self.schema = schema
+        if settings.split_by:
+            self.survey = self._surveyed([settings.split_by])
 
     def __iter__(self) -> Iterator[Nesting]:
-        leader = self.schema.fields[self.schema.leader].name
-        rows, is_history = self.survey.rows, self.coverage is not None
-        is_forecast = self.survey.settings.target_shift and not is_history
-        for given in self._spool:
-            block = given
-            if is_forecast:
-                block = without_overlaps(given, self.schema, rows, self.journal)
-            as_given = None if block is given else given
-            yield Nesting(
-                block, self.journal, leader, rows, is_history=is_history, as_given=as_given
-            )
+        schema, rows = self.schema, self._rows
+        leader = schema.fields[schema.leader].name
+        time = parsed_field(schema, self.reader.grouping) if rows.depth else None
+        for block in self._blocks:
+            nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
+            if self._settings.target_shift and not self._is_history and rows.depth > 1:
+                nesting = _without_overlaps(nesting, schema)
+            if time and nesting.block is block:
+                nesting.reuse_event_times(time)
+            yield nesting
 
-    def _in_events_zone(self, field: Field) -> Field:
-        """Times are compared with cutoffs, so those that name no zone are read as the events' are."""
-        writing = getattr(field, "format", None)
-        if isinstance(writing, TimeFormat) and writing.lacks_zone:
-            zone = self.assembly.event_format.zone
-            return field if zone == UTC else field.updated(format=writing.updated(zone=zone))
-        return field
+    def _some(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        if (first := next(blocks, None)) is None:
+            raise HiernnError(f"There are no samples in {self.reader.name}.")
+        yield first
+        yield from blocks
 
-    def _spooled(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        for block in blocks:
-            self._cover(block)
-            self._spool.append(block)
-            yield block
+    def _surveyed(self, names: list[str]) -> Survey:
+        survey, spool = Survey(names, self._settings, self._rows, self.log), Spool(self._scratch)
+        for_each(map(spool.append, self._blocks), survey.update)
+        self._blocks = spool
+        return survey
 
-    def _cover(self, block: Block) -> None:
-        if self.coverage is None:
-            return
-        if len(times := Column.of(block, EVENT_TIME, self.journal).leaves().values.drop_null()):
-            self.coverage = self.coverage.including(to_numpy(times), self.assembly.event_format)
+    def _inferred(self, purpose: Purpose) -> Schema:
+        survey, events = self.survey, self.reader.grouping.event_format
+        cells = infer_cells(survey, purpose.kinds(self._settings))
+        if purpose.earlier:
+            cells = inherited_cells(purpose.earlier, survey, cells)
+        survey.open_cells(cells, self._blocks)
+        clock = self.coverage and Clock.of(events, self.coverage)
+        schema = infer_schema(survey, purpose, self.reader.name, clock)
+        if (self._settings.cutoff or purpose.outcomes) and events.zone not in (None, UTC):
+            schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
+        return schema.updated(table=self.reader.layout)
 
 
-def _columns_of_names(schema: Schema | Purpose) -> set[str]:
-    """The inputs that no field of a model reads as a number or a time."""
-    names: set[str] = set()
-    others: set[str] = set()
-    for field in schema.fields if isinstance(schema, Schema) else ():
-        for column in field.columns:
-            is_name = column == field.name and isinstance(field.format, NameFormat | TextFormat)
-            (names if is_name else others).add(column)
-    return names - others
+def parsed_field(schema: Schema, grouping: Grouping) -> str | None:
+    """The input, if there is one, whose values are the events' times, and so are parsed already."""
+    for field in schema.fields:
+        is_same = [field.name] == grouping.event_columns and field.format == grouping.event_format
+        if is_same and field.is_time and field.depth == len(grouping.levels):
+            return field.name
+    return None
+
+
+def _check_names(schema: Schema, names: list[str]) -> None:
+    columns = [name for field in schema.fields for name in field.columns]
+    columns += [it.name for it in schema.targets.values() if it.has_column and not schema.outcomes]
+    for name in set(columns) - set(names):
+        raise HiernnError(
+            f"The model's schema has the field '{name}', but its data keys name only "
+            f"{abridge(names, 20)}. The schema is damaged, or is for other data."
+        )
+
+
+def with_overrides(schema: Schema, settings: ReadingSettings) -> Schema:
+    """With the formats that keys such as `data.decimal` override, and no target if none is read."""
+    targets = schema.targets.values() if settings.target or schema.outcomes else ()
+    outcomes = (
+        it.updated(names=it.names.with_keys(settings), numbers=it.numbers.with_keys(settings))
+        for it in schema.outcomes
+    )
+    return schema.updated(
+        fields=tuple(field.with_keys(settings) for field in schema.fields),
+        targets={target.name: target.with_keys(settings) for target in targets},
+        cutoffs=schema.cutoffs and schema.cutoffs.asking(outcomes),
+        cells=cells_with_keys(schema.cells, settings),
+        table=schema.table.with_keys(settings),
+    )
+
+
+def _in_zone(field: Field, zone: str | None) -> Field:
+    """Times are compared with cutoffs, so those that name no zone are read as the events' are."""
+    if isinstance(field.format, TimeFormat) and field.format.lacks_zone:
+        return field.updated(format=field.format.updated(zone=zone))
+    return field
 
 
 def _is_read_as_histories(
-    schema: Schema | Purpose, settings: ReadingSettings, assembly: Assembly
+    schema: Schema | Purpose, settings: ReadingSettings, reader: TableReader
 ) -> bool:
     """Whether each key's events are kept once, and not once for each of its cutoffs."""
     if isinstance(schema, Schema):
         return schema.cutoffs is not None
-    if not (settings.cutoff and assembly.labels):
+    if not (settings.cutoff and reader.labels):
         return bool(schema.outcomes)
     # What a label row says of each event, or an event says of the label, holds for one cutoff only.
-    targets = set(settings.targets)
-    lists = assembly.labels.lists - {name for name in targets if schema.kind_of(name) == "set"}
-    return not lists and bool(targets) and not targets & assembly.row_fields
+    targets, rows = set(settings.targets), reader.labels.rows
+    lists = {name for name in reader.labels.names if pa.types.is_list(rows[name].type)}
+    lists -= {name for name in targets if schema.kind_of(name) == "set"}
+    return not lists and bool(targets) and not targets & reader.row_fields
+
+
+def _without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
+    """For a forecast, whose groups may overlap in time, as sessions on two devices do.
+
+    If a group goes on after the next has begun, its late rows are from the forecast's future. As
+    inputs, they therefore join the group during which they happened. The targets stay as given.
+    """
+    block, log = nesting.block, nesting.log
+    times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
+    if times is None or not len(times.values):
+        return nesting
+    seconds, (groups, sizes, *deeper) = to_numpy(times.values), times.lengths
+    bounds = offsets_of(sizes)
+    for lengths in deeper:
+        bounds = offsets_of(lengths)[bounds]
+    own, samples = owners_of(bounds), owners_of(offsets_of(groups))
+    starts = paired(samples, np.minimum.reduceat(seconds, bounds[:-1]))
+    homes = np.maximum(own, np.searchsorted(starts, paired(samples[own], seconds)) - 1)
+    late = int(np.count_nonzero(homes != own))
+    if not late:
+        return nesting
+
+    fields = [
+        field for field in schema.fields if field.depth > 1 and field.name in nesting.rows.fields
+    ]
+    if obstacle := _obstacle(schema, nesting.rows):
+        log.warn(
+            "Groups overlap: some have rows that are later than the start of the next group, so "
+            f"forecasts see the future, and scores may be too high. {obstacle}, so the rows stay "
+            "where they are. Train on groups that are time buckets, such as data.levels=KEY,TIME:1h."
+        )
+        return nesting
+    if fields:
+        what = "rows overlap a later group, and are read as inputs of that one, so no forecast sees"
+        log.note(f"{what} the future", late)
+    order = np.lexsort((seconds, homes))
+    regrouped = groups, np.bincount(homes, minlength=len(sizes))
+    columns = dict(zip(block.schema.names, block.columns, strict=True))
+    for name in {name for field in fields for name in field.columns}:
+        column = Column.of(block, name, log)
+        # The origins move too, so that an error still names the right line.
+        for key, lists in ((name, column.values), (ORIGIN + name, column.origins)):
+            columns[key] = nest(lists.flatten().flatten().take(order), regrouped)
+    return replace(nesting, block=pa.record_batch(columns), as_given=block)
+
+
+def _obstacle(schema: Schema, rows: Rows) -> str:
+    """Why rows cannot move to another group, if they cannot."""
+    if not schema.table.moves_late_rows:
+        return "This model was trained that way"
+    if rows.depth > 2:
+        return "They lie in subgroups"
+    if any(known.depth > 1 and not known.field.is_time for known in schema.known_inputs):
+        return "data.known reads all the rows of the next group"
+    return ""

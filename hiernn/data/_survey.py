@@ -9,7 +9,6 @@ from itertools import permutations
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._alongside import is_small
 from hiernn.data._blocks import (
     Block,
     Column,
@@ -21,9 +20,10 @@ from hiernn.data._blocks import (
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._nesting import RowGroups, Rows, equality_codes
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.stats import ColumnStats
-from hiernn.data._tables.rows import RowGroups, Rows, equality_codes
+from hiernn.data._spool import is_small
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 

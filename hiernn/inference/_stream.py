@@ -3,36 +3,80 @@
 import json
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 
 from hiernn.data import (
     Arrays,
     Choices,
+    NextGroups,
+    Observed,
     Plain,
+    ReadLog,
     Record,
     Update,
+    Updates,
     as_batch,
+    log_notes,
     plain,
 )
 from hiernn.errors import HiernnError
 from hiernn.inference._model import finite
-from hiernn.inference._records import side_by_side
+from hiernn.inference._records import joined_results
 from hiernn.inference._trained import TrainedModel
+from hiernn.migrations import FORMAT_VERSION, earlier_fingerprint, upgrade_stream_state
 from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.ragged import Past, Plan, plan_levels
 
-# Raise this when an older release could not read a new state, and keep reading every older one.
-# Format 2 added the summaries and the next set's own history, so format 1 needs no migration.
-FORMAT_VERSION = 2
-
 _EVERY_LABEL = Choices()
-_NOTHING_KNOWN = "Only a model that was trained with data.known can be told of the next group."
 
 
-class _HasModel(Protocol):
-    _model: TrainedModel
+class _Array(Plain):
+    dtype: Literal["int32", "int64", "float32", "float64"]
+    shape: list[int]
+    values: list[int | float]
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> Self:
+        values = {"dtype": array.dtype.name, "shape": array.shape, "values": array.ravel().tolist()}
+        return cls.model_validate(values)
+
+    def restored(self) -> np.ndarray:
+        return np.array(self.values, self.dtype).reshape(self.shape)
+
+
+class _Group(Plain):
+    """The batch of one group, as plain data."""
+
+    fields: dict[str, _Array | tuple[_Array, _Array]]
+    offsets: list[_Array]
+    observed: list[_Array] = []
+
+    @classmethod
+    def of(cls, arrays: Arrays) -> Self:
+        fields = {
+            name: (_Array.of(own[0]), _Array.of(own[1]))
+            if isinstance(own, tuple)
+            else _Array.of(own)
+            for name, own in arrays.fields.items()
+        }
+        offsets, observed = (
+            list(map(_Array.of, own)) for own in (arrays.offsets, arrays.observed or ())
+        )
+        return cls(fields=fields, offsets=offsets, observed=observed)
+
+    def restored(self) -> Arrays:
+        fields = {
+            name: (own[0].restored(), own[1].restored())
+            if isinstance(own, tuple)
+            else own.restored()
+            for name, own in self.fields.items()
+        }
+        offsets = tuple(level.restored() for level in self.offsets)
+        observed = Observed(*(part.restored() for part in self.observed)) if self.observed else None
+        return Arrays(fields, offsets, ids=["the stream"], observed=observed)
 
 
 class _State(Plain):
@@ -42,6 +86,7 @@ class _State(Plain):
     clocks: dict[str, float]
     is_closed: bool
     carried: dict[str, list[Any]]
+    latest: _Group | None = None
 
 
 @lru_cache(maxsize=256)
@@ -59,21 +104,39 @@ def refuse_reasons(explain: int | None) -> None:
 
 
 class Stream:
-    """What `Predictor.stream` returns. An update never reads the earlier groups again."""
+    """What `Predictor.stream` returns. An update never reads the earlier groups again.
 
-    def __init__(self, predictor: _HasModel, sample: Mapping[str, object]) -> None:
-        self._model, network = predictor._model, predictor._model.network
-        has_crf = any(own.crf and own.target_depth == 1 for own in network._views().values())
+    With `data.known`, the model's step at a group also reads the group after it. So the latest group
+    waits outside the RNN's state, which then rests on what came and never on what was only announced.
+    """
+
+    def __init__(
+        self,
+        model: TrainedModel,
+        sample: Mapping[str, object],
+        state: Mapping[str, object] | None = None,
+        explain: int | None = None,
+    ) -> None:
+        refuse_reasons(explain)
+        model = getattr(model, "_model", model)  # LEGACY
+        self._model, network, schema = model, model.network, model.schema
+        has_crf = any(head.crf and head.depth == 1 for head in network.heads.values())
         if network.bridges[0].bidirectional or has_crf:
-            crf = " and model.head.crf=false" * has_crf
+            crf = " and model.head.crf=false" if has_crf else ""
             raise HiernnError(
                 f"This model looks at later groups, so it cannot stream. Train it with "
                 f"model.causal=true{crf}."
             )
+        self._updates = Updates(schema, settings := model.settings)
+        self._next_groups = NextGroups(schema, settings) if schema.known else None
+        self._log = ReadLog()
+        self._latest: Arrays | None = None
         self._sample: Record = {name: plain(value) for name, value in sample.items()}
         self._clocks: dict[str, float] = {}
         self._carried: Carried = {}
         self._is_closed = False  # A group shorter than `data.group_size` closes it.
+        if state is not None:
+            self.load_state_dict(state)
 
     @torch.inference_mode()
     def update(
@@ -93,33 +156,58 @@ class Stream:
             explain: it is refused, here and in the other methods.
         """
         refuse_reasons(explain)
+        if self._is_closed:
+            raise HiernnError(
+                "The last group was shorter than data.group_size, which only a sample's last can be."
+            )
+        log, carried = self._fresh_log(), self._carried
+        update = self._updates.encode(group, self._sample, self._clocks, at, log)
+        arrays = update.arrays
+        if self._model.schema.deepest_target and (groups := arrays.offsets[0][-1]) != 1:
+            raise HiernnError(f"An update takes one group, but this one is read as {groups}.")
+        if self._next_groups and self._latest:
+            _, carried = self._advance(self._next_groups.added_to(self._latest, arrays), carried)
         if known is not None:
-            raise HiernnError(_NOTHING_KNOWN)
-        update = self._encode(group, at)
-        results, carried = self._advance(update.arrays, self._carried)
-        self._accept(update, carried)
+            arrays = self._told(arrays, known, update.sample, update.clocks, log)
+        results, advanced = self._advance(arrays, carried)
+        self._accept(update, carried if self._next_groups else advanced, log)
         return results
 
     @torch.inference_mode()
     def predict(self, at: object, *, explain: int | None = None) -> dict[str, Any]:
         """The answer at a later time, if no event comes before then. The stream stays as it is."""
         refuse_reasons(explain)
-        arrays = self._model.updates.encode_wait(self._sample, self._clocks, at)
+        arrays = self._updates.encode_wait(self._sample, self._clocks, at, self._fresh_log())
         return self._advance(arrays, self._carried)[0]
 
+    @torch.inference_mode()
     def ask(self, known: object, *, explain: int | None = None) -> dict[str, Any]:
-        """For a model with `data.known`: the latest forecast again, for another next group."""
-        raise HiernnError(_NOTHING_KNOWN)
+        """With `data.known`: the latest forecast again, for another next group. Nothing changes."""
+        refuse_reasons(explain)
+        arrays = self._told(self._latest, known, self._sample, self._clocks, self._fresh_log())
+        return self._advance(arrays, self._carried)[0]
 
-    def _encode(self, group: object, at: object = None) -> Update:
-        if self._is_closed:
+    def _fresh_log(self) -> ReadLog:
+        """A group that is refused must not settle how later ones are read."""
+        return ReadLog([("The group", "")], formats=dict(self._log.formats))
+
+    def _told(
+        self,
+        arrays: Arrays | None,
+        known: object,
+        sample: Record,
+        clocks: dict[str, float],
+        log: ReadLog,
+    ) -> Arrays:
+        if self._next_groups is None:
             raise HiernnError(
-                "The last group was shorter than data.group_size, which only a sample's last can be."
+                "Only a model that was trained with data.known can be told of the next group."
             )
-        update = self._model.updates.encode(group, self._sample, self._clocks, at)
-        if self._model.schema.target_depth and (groups := update.arrays.offsets[0][-1]) != 1:
-            raise HiernnError(f"An update takes one group, but this one is read as {groups}.")
-        return update
+        if arrays is None:
+            raise HiernnError("A forecast follows a group, and this stream has had no update.")
+        return self._next_groups.added_to(
+            arrays, self._next_groups.encode(known, sample, clocks, log)
+        )
 
     def _advance(self, arrays: Arrays, carried: Carried) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
@@ -129,11 +217,14 @@ class Stream:
         logits, carried = advance(model.frozen, batch, carried)
         carried |= own_history | tally
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
-        for target, view in schema.views.items():
-            outputs = finite(model.decoded(logits[target], batch, model.frozen, target), arrays)
-            own, depth = view.target.results(outputs, _EVERY_LABEL), max(view.target_depth - 1, 0)
-            results[target] = {name: alone.nested(nodes, depth) for name, nodes in own.items()}
-        return {name: values[0] for name, values in side_by_side(results).items()}, carried
+        for name, target in schema.targets.items():
+            outputs = finite(
+                model.decoded(logits[name], batch, model.frozen, name * (len(schema.targets) > 1)),
+                arrays,
+            )
+            own, depth = target.results(outputs, _EVERY_LABEL), max(target.model_depth - 1, 0)
+            results[name] = {key: alone.nested(nodes, depth) for key, nodes in own.items()}
+        return {name: values[0] for name, values in joined_results(results).items()}, carried
 
     def _with_own_history(self, arrays: Arrays, carried: Carried) -> tuple[Arrays, Carried]:
         """For a next set, the repeats must take in the earlier groups too."""
@@ -151,8 +242,13 @@ class Stream:
         arrays, after = self._model.schema.summary_reader.continued(arrays, before)
         return arrays, {TALLY: list(map(torch.from_numpy, after))}
 
-    def _accept(self, update: Update, carried: Carried) -> None:
+    def _accept(self, update: Update, carried: Carried, log: ReadLog) -> None:
         schema = self._model.schema
+        self._latest = update.arrays if self._next_groups else None
+        self._log.formats = log.formats
+        if warnings := log.warnings().keys() - self._log.notes.keys():
+            self._log.notes.update(warnings)
+            log_notes("stream", dict.fromkeys(warnings, 1))
         self._sample, self._clocks, self._carried = update.sample, update.clocks, carried
         self._model.surprises.add(update.surprises)
         self._model.surprises.log_growth("streamed input")
@@ -169,26 +265,30 @@ class Stream:
             carried={
                 name: [part.tolist() for part in parts] for name, parts in self._carried.items()
             },
-        ).model_dump()
+            latest=self._latest and _Group.of(self._latest),
+        ).model_dump(mode="json")
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
-        version = state.get("format_version") if isinstance(state, Mapping) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise HiernnError(
-                f"The stream's state has format {version}, and this hiernn reads up to "
-                f"{FORMAT_VERSION}. Upgrade hiernn."
-            )
+        if not isinstance(state, Mapping) or (self._next_groups and "latest" not in state):
+            raise HiernnError("This is not the whole state of a stream of this model.")
+        upgraded = upgrade_stream_state(state)
         try:
-            saved = _State.model_validate(state)
-            carried = restore_carried(saved.carried)
+            saved = _State.model_validate(upgraded)
+            carried, latest = (
+                restore_carried(saved.carried),
+                saved.latest and saved.latest.restored(),
+            )
         except (ValueError, TypeError):
             raise HiernnError("This is not the whole state of a hiernn stream.") from None
-        if saved.model != self._model.fingerprint:
+        model = self._model
+        if saved.model != model.fingerprint and saved.model != earlier_fingerprint(
+            model.network.state_dict()
+        ):
             raise HiernnError("This stream's state was saved by another model.")
         if not self._has_its_tally(carried):
             raise HiernnError("The stream's state is damaged: its summaries do not fit the model.")
         self._sample, self._clocks = saved.sample | self._sample, saved.clocks
-        self._carried, self._is_closed = carried, saved.is_closed
+        self._carried, self._is_closed, self._latest = carried, saved.is_closed, latest
 
     def _has_its_tally(self, carried: Carried) -> bool:
         """A stream carries one from its first update on, if its model has summaries."""

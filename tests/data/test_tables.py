@@ -2,14 +2,20 @@
 
 import math
 import random
+import time
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from hiernn import HiernnError
+from hiernn.data._blocks import SAMPLE_ID
+from hiernn.data._spool import thread_map
+from hiernn.data._tables import grouping
 from tests.data.helpers import content, decoded, load, write_jsonl, write_text
 from tests.data.test_saved_tables import EVENTS, KEYS
 
@@ -218,8 +224,8 @@ def test_one_content_gives_the_same_batches_in_any_format_and_row_order(seed):
 
 
 def test_a_sample_may_span_the_sorts_blocks(monkeypatch):
-    monkeypatch.setattr("hiernn.data._tables.sorting._BLOCK_ROWS", 3)
-    monkeypatch.setattr("hiernn.data._tables.sorting._MOST_IN_MEMORY", 0)
+    for name, value in {"_BLOCK_ROWS": 3, "_PIECE_ROWS": 4, "_HELD_BYTES": 0}.items():
+        monkeypatch.setattr(grouping, name, value)
     rows = [
         {"id": index % 3 // 2, "x": f"e{index}", "day": -(index // 6), "slot": index % 2}
         for index in range(30)
@@ -249,3 +255,35 @@ def test_a_few_phrases_do_not_make_a_category_text():
 def test_an_input_with_no_values_is_refused():
     with pytest.raises(HiernnError, match="field 'b' has no values"):
         load(write_text("a.csv", "id,a,b\n1,x,\n1,y,NA\n"), levels="id", inputs=["a", "b"])
+
+
+@pytest.mark.parametrize("held", [0, 2**19, 2**40], ids=["on disk", "partly", "in memory"])
+def test_rows_come_in_whole_samples_and_keep_their_order(held, tmp_path, monkeypatch):
+    sizes = {"_BLOCK_ROWS": 7_000, "_PIECE_ROWS": 300, "_RUN_BYTES": 2**17, "_HELD_BYTES": held}
+    for name, value in sizes.items():
+        monkeypatch.setattr(grouping, name, value)
+    keys = (np.random.default_rng(0).zipf(1.5, 60_000) % 500).astype(str)
+    blocks = pa.table({SAMPLE_ID: keys, "row": np.arange(len(keys))}).to_batches(5_000)
+    blocks[-1] = blocks[-1].set_column(1, "row", blocks[-1]["row"].cast("double"))
+    rows, found = grouping.SortedRows(blocks, tmp_path), {}
+    for block in rows:
+        ids = rows.ids.take(block[grouping.SAMPLE_NUMBER]).to_pylist()
+        assert found.keys().isdisjoint(ids)
+        for key, row in zip(ids, block["row"].to_pylist(), strict=True):
+            found.setdefault(key, []).append(row)
+    assert rows.ids.to_pylist() == list(dict.fromkeys(keys))
+    assert found == {key: np.flatnonzero(keys == key).tolist() for key in set(keys)}
+
+
+def test_an_earlier_blocks_error_comes_before_one_in_making_a_later_block():
+    def blocks():
+        yield from (0, 1)
+        raise HiernnError("later")
+
+    def work(block):
+        time.sleep(0.05)
+        if block:
+            raise HiernnError("earlier")
+
+    with pytest.raises(HiernnError, match="earlier"):
+        list(thread_map(work, blocks()))

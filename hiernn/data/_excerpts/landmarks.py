@@ -8,7 +8,7 @@ from hiernn.data._blocks import EVENT_TIME, Column, descendants
 from hiernn.data._nesting import Nesting
 from hiernn.data._samples import TIMES, Part
 from hiernn.data._schema import Schema
-from hiernn.data._tables.keys import LevelKey
+from hiernn.data._tables.layout import LevelKey
 from hiernn.ragged import offsets_of
 
 ROW_TIMES = f"rows.{TIMES}"  # when each group of a long table begins

@@ -27,7 +27,7 @@ from hiernn.data._samples import (
 )
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
-from hiernn.data._tables.keys import LevelKey, ordering_columns
+from hiernn.data._tables.layout import LevelKey, ordering_columns
 
 # A sample's part is stored as its place here, or as -1 if it has none.
 PARTS = ("train", "val", "test")

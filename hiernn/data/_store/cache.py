@@ -18,11 +18,11 @@ from hiernn._files import as_path
 from hiernn._plugins import load_plugin
 from hiernn.data._data_settings import DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._infer import Purpose
+from hiernn.data._prepare import write_store
 from hiernn.data._read import identify, identify_file, list_files, locate
 from hiernn.data._schema import Schema
 from hiernn.data._store.files import LAYOUT_VERSION, Store, open_store
-from hiernn.data._store.prepare import write_store
-from hiernn.data._tables.event_sources import event_sources
+from hiernn.data._tables.events import event_sources
 from hiernn.data._tables.meds import meds_paths
 from hiernn.errors import HiernnError, abridge
 

@@ -1,189 +1,280 @@
-"""`data.events`: several tables of events, read as one long table.
+"""`data.events`: several tables of events, each parsed in its own way and merged into one long table."""
 
-A first pass learns how each table writes its times. The second gives all rows the same columns,
-with every time in the first column of `data.order_by`.
-"""
-
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import ORIGIN, Block, Column, nest
-from hiernn.data._data_settings import loosely
+from hiernn.data._blocks import ORIGIN, Block, Column, ReadLog, is_text, nest
+from hiernn.data._data_settings import Source, is_paths, loosely
+from hiernn.data._drift import shown
+from hiernn.data._parse.format import USUAL, without_missing
 from hiernn.data._parse.names import as_keys
+from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._read import Records, Request, find, require
-from hiernn.data._tables.empty_keys import with_keys
-from hiernn.data._tables.event_sources import TABLE, EventTable, event_sources, paired, table_names
-from hiernn.data._tables.keys import LevelKey, ordering_columns
-from hiernn.data._tables.layout import TableLayout
-from hiernn.data._tables.shared_names import SharedNames
-from hiernn.data._tables.shared_numbers import SharedNumbers
-from hiernn.data._tables.side_tables import open_side_table
-from hiernn.data._tables.spool import Spool
-from hiernn.data._tables.time_columns import TimeColumns, as_times
-from hiernn.errors import HiernnError
+from hiernn.data._read.files import uncompressed_name
+from hiernn.data._spool import Spool
+from hiernn.data._tables.grouping import TABLE_GROUP, single_column
+from hiernn.data._tables.joins import open_side_table, without_empty_keys
+from hiernn.data._tables.layout import EventTable, LevelKey, TableLayout, ordering_columns
+from hiernn.data._tables.times import TimeColumns
+from hiernn.errors import HiernnError, abridge
 
-_GROUP = "\N{SYMBOL FOR NULL}group."  # This is followed by an inner key's name.
+TABLE = "table"  # This field names the table that a row came from.
+
+_ENTRY = re.compile(r"(.+):([^:/\\]+)")
+_WILDCARD = re.compile(r"[*?\[].*")
+_MOST_NAMES = 200_000  # A table's column is compared with another's by about so many of its names.
+
+
+class EventSource(NamedTuple):
+    source: Source  # one path in a list, or a table in memory
+    name: str
+    time: str
+
+
+def event_sources(events: Source) -> list[EventSource]:
+    """`events` lists `PATH:TIME_COLUMN`, or maps `NAME:TIME_COLUMN` to a table in memory."""
+    if isinstance(events, Mapping) and not any(isinstance(t, str | Path) for t in events.values()):
+        return [EventSource(table, *_split(entry, "NAME")) for entry, table in events.items()]
+    if events is not None and not is_paths(events):
+        raise HiernnError(
+            "data.events is a list of PATH:TIME_COLUMN or, for tables in memory, a dict such as "
+            '{"visits:time": frame}.'
+        )
+    entries = (_split(entry, "PATH") for entry in events or ())
+    return [EventSource([path], _name(path), time) for path, time in entries]
+
+
+def _split(entry: str, first: str) -> tuple[str, str]:
+    if parts := _ENTRY.fullmatch(str(entry)):
+        return parts[1], parts[2]
+    raise HiernnError(
+        f"data.events has '{entry}', but each entry is {first}:TIME_COLUMN, as in {entry}:time."
+    )
+
+
+def _name(pattern: str) -> str:
+    """A file's stem or a folder's name. For a glob, it is what comes before the first wildcard."""
+    path = Path(_WILDCARD.sub("", pattern)).absolute()
+    return uncompressed_name(path).stem.rstrip("-_ ")
+
+
+def merged_rows(
+    rows: Block,
+    table: EventTable,
+    time: Column,
+    into: str,
+    names: Sequence[str],
+    layout: TableLayout,
+) -> tuple[dict[str, pa.Array], np.ndarray]:
+    """One table's rows in the columns that all tables share, with the times `into` one; and those seconds."""
+    seconds, present = layout.time_format(table.time_key).parse(time), rows.column_names
+    if table is not layout.events[0]:  # Only the first may have rows with no time, as MEDS does.
+        time.refuse(np.isnan(seconds), "is missing, so its row has no place in the order")
+    columns = {name: rows[name] if name in present else pa.nulls(len(rows)) for name in names}
+    for name in table.numbers.keys() & present:
+        cells = Column.of(rows, name, time.log).leaves()
+        numbers = pa.array(table.numbers[name].parse(cells), from_pandas=True)
+        columns[name] = nest(numbers, cells.lengths)
+    if TABLE in names:
+        columns[TABLE] = pa.repeat(table.name, len(rows))
+    return columns | {into: layout.time_format(into).typed(seconds), ORIGIN: rows[ORIGIN]}, seconds
 
 
 class EventTables:
-    """The source, and then the tables of `data.events`.
-
-    Attributes:
-        tables: what a schema keeps about each. It is complete once they have been read.
-        levels: the keys to group by. An inner key is replaced by one that keeps the tables apart.
-        takes_own_keys: rows are taken only for the keys that the source itself has.
-    """
+    """The source, and then the tables of `data.events`. `layout` is a model's, or empty in training."""
 
     def __init__(
-        self,
-        source: object,
-        records: Records,
-        trained: TableLayout | None,
-        times: TimeColumns,
-        request: Request,
+        self, source: Source, records: Records, layout: TableLayout, request: Request
     ) -> None:
-        settings, sources = request.settings, event_sources(request.settings.events)
-        self._request, self._times, self._journal = request, times, request.journal
-        levels, order = list(map(LevelKey.parse, settings.levels)), ordering_columns(settings)
-        if trained:
-            sources = paired(sources, trained.events[1:])
-        _check(levels, order, records)
+        self._request, self._settings, self._log = request, request.settings, request.log
+        others = event_sources(self._settings.events)
+        if layout.events:
+            others = _paired(others, layout.events[1:])
+        levels = list(map(LevelKey.parse, self._settings.levels))
+        _check(levels, order := ordering_columns(self._settings), records)
         self._key, self._time = levels[0].column, order[0]
         self._inner_keys = [key.column for key in levels[1:] if not key.count]
-        self.levels = levels[:1] + [
-            key if key.count else LevelKey(_GROUP + key.column) for key in levels[1:]
-        ]
-        self._records = [records]
-        for other in sources:
+        first = EventSource(source, _name(source[0]) if is_paths(source) else "data", self._time)
+        self._sources, self._records = [first, *others], [records]
+        for other in others:
             mentioned = replace(request, mentioned=[*request.mentioned, other.time])
             self._records.append(open_side_table(other.source, mentioned))
-        self._time_columns = [self._time, *(other.time for other in sources)]
         self.name = ", ".join(records.name for records in self._records)
-        self.takes_own_keys = trained.takes_own_keys if trained else settings.has_several_sources
-        self.tables = list(trained.events) if trained else []
-        if not trained:
-            names = table_names(source, sources)
-            self.tables = [
-                EventTable(name=name, time=time)
-                for name, time in zip(names, self._time_columns, strict=True)
-            ]
+        self.fields = _distinct(records.fields for records in self._records)
+        self.own_fields = _distinct(records.own_fields for records in self._records)
 
-    @property
-    def own_fields(self) -> list[str]:
-        names = (name for records in self._records for name in records.own_fields)
-        return _distinct([*names, TABLE])
+    def read(self, names: Sequence[str], layout: TableLayout) -> Iterator[Block]:
+        """The merged rows, by the formats that training chose."""
+        return self._merged(self._tables(names, layout)[1], names, layout)
 
-    @property
-    def fields(self) -> list[str]:
-        return _distinct([*(name for records in self._records for name in records.fields), TABLE])
+    def survey(
+        self, names: Sequence[str], layout: TableLayout, times: TimeColumns, scratch: Path | None
+    ) -> tuple[Iterator[Block], TableLayout]:
+        """For training: the merged rows, and the layout with the formats that they show."""
+        tables = [EventTable(name=source.name, time=source.time) for source in self._sources]
+        if twice := [one.name for one in tables if sum(one.name == it.name for it in tables) > 1]:
+            raise HiernnError(
+                f"Two event tables are named '{twice[0]}'. A table is named after its file or folder, "
+                "so rename one; or, if they are parts of one table, give them as one folder or glob."
+            )
+        layout = layout.updated(events=tables, takes_own_keys=self._settings.has_several_sources)
+        tables, blocks = self._tables(names, layout)
+        spools = [Spool(scratch) for _ in tables]
+        for table, own, spool in zip(tables, blocks, spools, strict=True):
+            for rows in map(spool.append, own):
+                times.survey(single_column(rows, table.time, self._log), table.time_key)
+        filled = [table.time_key for table, spool in zip(tables, spools, strict=True) if spool]
+        times.align(filled)
+        if filled:
+            times.formats[self._time] = times.format(filled[0])
+        tables = self._with_shared_columns(tables, spools)
+        layout = layout.updated(events=tuple(tables), times=dict(times.formats))
+        return self._merged(spools, names, layout), layout
 
-    def read(self, names: Sequence[str], scratch: Path) -> Iterator[Block]:
-        """Blocks of every table's rows, with a column for each of `names` and for each of `levels`."""
+    def _tables(
+        self, names: Sequence[str], layout: TableLayout
+    ) -> tuple[list[EventTable], list[Iterator[Block]]]:
+        """Each table with those of `names` that it has, and its rows, which are to be read in turn."""
         for name in names:
             require(name, self.fields, self.name)
-        spools, own_keys = [Spool(scratch) for _ in self.tables], set[str]()
-        numbers = SharedNumbers(self._request, is_trained=self._times.is_trained)
-        spellings = SharedNames(self._request)
-        shared = [name for name in names if self._is_shared(name)]
-        for index, spool in enumerate(spools):
-            for block in self._with_known_keys(index, self._rows(index, names), own_keys):
-                self._times.survey(self._time_column(index, block), self.tables[index].time_key)
-                numbers.survey(self.tables[index], block, shared)
-                if not self._times.is_trained:  # A trained model counts the names it does not know.
-                    spellings.survey(self.tables[index].name, block, shared)
-                spool.append(block)
-        spellings.warn()
-        self.tables = [table.updated(numbers=numbers.formats(table)) for table in self.tables]
-        filled = [index for index, spool in enumerate(spools) if spool.schemas]
-        self._times.align([self.tables[index].time_key for index in filled])
-        for index in filled:
-            for block in spools[index]:
-                yield self._unified(index, block, names, like=self.tables[filled[0]].time_key)
+        # A field that a model was trained on comes from the same tables as it did then.
+        settled = {self._key, self._time, TABLE}.union(*(table.fields for table in layout.events))
+        tables, blocks, own_keys = [], [], set[str]()
+        for table, source, records in zip(layout.events, self._sources, self._records, strict=True):
+            if TABLE in names and find(TABLE, records.own_fields):
+                raise HiernnError(
+                    f"{records.name} has a column '{TABLE}', but with data.events that field names "
+                    "each row's table. Rename the column."
+                )
+            new = {name for name in names if name not in settled and find(name, records.fields)}
+            fields = tuple(name for name in names if name in new or name in table.fields)
+            tables.append(table.updated(fields=fields))
+            blocks.append(self._rows(records, source.time, fields, own_keys, layout.takes_own_keys))
+        return tables, blocks
 
-    def _rows(self, index: int, names: Sequence[str]) -> Iterator[Block]:
-        """One table's blocks, with those of `names` that it has."""
-        records, time = self._records[index], self._time_columns[index]
-        if not records.own_fields:  # An empty list of dicts has no columns either.
-            return
-        if TABLE in names and find(TABLE, records.own_fields):
-            raise HiernnError(
-                f"{records.name} has a column '{TABLE}', but with data.events that field names "
-                "each row's table. Rename the column."
-            )
-        own = [name for name in names if self._has(index, name)]
-        fields = dict.fromkeys([*self.tables[index].fields, *own])
-        self.tables[index] = self.tables[index].updated(fields=tuple(fields))
-        keys = [self._key, *(key for key in self._inner_keys if key in own)]
-        for block in records.read([self._key, time, *own]):
-            yield with_keys(block, keys, self._request)
-
-    def _has(self, index: int, name: str) -> bool:
-        """A field that a model was trained on comes from the same tables as it did then."""
-        if name in (self._key, self._time, TABLE):
-            return False
-        if self._times.is_trained and any(name in table.fields for table in self.tables):
-            return name in self.tables[index].fields
-        return find(name, self._records[index].fields) is not None
-
-    def _is_shared(self, name: str) -> bool:
-        holders = sum(self._has(index, name) for index in range(len(self.tables)))
-        return holders > 1 and name not in self._inner_keys
-
-    def _with_known_keys(
-        self, index: int, blocks: Iterator[Block], own_keys: set[str]
+    def _rows(
+        self,
+        records: Records,
+        time: str,
+        fields: Sequence[str],
+        own_keys: set[str],
+        is_strict: bool,
     ) -> Iterator[Block]:
-        """The source's blocks fill `own_keys`. Other rows, if their key is not one, are counted."""
-        known, rows, strangers = pa.array(own_keys if index else [], pa.string()), 0, 0
-        for block in blocks:
-            keys = as_keys(Column.of(block, self._key, self._journal))
-            if index:
-                is_known = pc.is_in(keys, known)
-                rows, strangers = rows + len(block), strangers + is_known.false_count
-                block = block.filter(is_known) if self.takes_own_keys else block
+        """The source's rows fill `own_keys`. Other rows, if their key is not one, are counted."""
+        first, keys = self._records[0], [self._key, *(k for k in self._inner_keys if k in fields)]
+        known, rows, strangers = pa.array(own_keys, pa.string()), 0, 0
+        # An empty list of dicts has no columns either.
+        for given in records.read([self._key, time, *fields]) if records.own_fields else ():
+            block = without_empty_keys(given, keys, self._request)
+            ids = as_keys(single_column(block, self._key, self._log))
+            if records is first:
+                own_keys.update(ids.unique().to_pylist())
             else:
-                own_keys.update(keys.unique().to_pylist())
+                is_known = pc.is_in(ids, known)
+                rows, strangers = rows + len(block), strangers + is_known.false_count
+                block = block.filter(is_known) if is_strict else block
             if len(block):
                 yield block
-        name, source = self._records[index].name, self._records[0].name
-        outcome = "left out" if self.takes_own_keys else "in samples of their own"
-        self._journal.note(
-            f"rows of {name} whose '{self._key}' is not in {source}, {outcome}", strangers
+        outcome = "left out" if is_strict else "in samples of their own"
+        self._log.note(
+            f"rows of {records.name} whose '{self._key}' is not in {first.name}, {outcome}",
+            strangers,
         )
         if own_keys and strangers == rows > 0:
-            self._journal.warn(
-                f"No '{self._key}' of {name} is in {source}. Check that both write it the same way."
+            self._log.warn(
+                f"No '{self._key}' of {records.name} is in {first.name}. "
+                "Check that both write it the same way."
             )
 
-    def _time_column(self, index: int, block: Block) -> Column:
-        return Column.of(block, self._time_columns[index], self._journal)
+    def _merged(
+        self, blocks: Sequence[Iterable[Block]], names: Sequence[str], layout: TableLayout
+    ) -> Iterator[Block]:
+        for index, (table, source) in enumerate(zip(layout.events, self._sources, strict=True)):
+            for rows in blocks[index]:
+                time = single_column(rows, source.time, self._log)
+                columns, seconds = merged_rows(rows, table, time, self._time, names, layout)
+                columns[self._key] = as_keys(Column.of(rows, self._key, self._log))
+                for key in self._inner_keys:
+                    if key in rows.column_names and key != self._time:
+                        groups = as_keys(single_column(rows, key, self._log))
+                    else:  # The table's rows at one time then form a group.
+                        groups = pa.array(seconds).cast(pa.string())
+                    columns[TABLE_GROUP + key] = pc.binary_join_element_wise(
+                        str(index), groups, ":"
+                    )
+                yield pa.record_batch(columns)
 
-    def _unified(self, index: int, block: Block, names: Sequence[str], like: str) -> Block:
-        table, time = self.tables[index], self._time_column(index, block)
-        seconds = self._times.format(table.time_key).parse(time)
-        if index:  # The source's own rows are checked when they are sorted.
-            time.refuse(np.isnan(seconds), "is missing, so its row has no place in the order")
-        columns = {
-            name: block[name] if name in table.fields else pa.nulls(len(block)) for name in names
-        }
-        for name, writing in table.numbers.items():
-            cells = Column.of(block, name, self._journal).leaves()
-            columns[name] = nest(pa.array(writing.parse(cells), from_pandas=True), cells.lengths)
-        columns[self._key] = as_keys(Column.of(block, self._key, self._journal))
-        columns[self._time] = as_times(seconds, self._times.format(like))
-        if TABLE in names:
-            columns[TABLE] = pa.repeat(table.name, len(block))
-        for key in self._inner_keys:
-            if key in table.fields:
-                groups = as_keys(Column.of(block, key, self._journal))
-            else:  # The table's rows at one time then form a group.
-                groups = pa.array(seconds).cast(pa.string())
-            columns[_GROUP + key] = pc.binary_join_element_wise(str(index), groups, ":")
-        return pa.record_batch({**columns, ORIGIN: block[ORIGIN]})
+    def _with_shared_columns(
+        self, tables: list[EventTable], spools: list[Spool]
+    ) -> list[EventTable]:
+        """A field has one format, so numbers are parsed before the merge if a table writes commas."""
+        settings, numbers = self._settings, defaultdict[str, dict[str, object]](dict)
+        missing = tuple(settings.missing) or USUAL
+        for name in sorted({name for table in tables for name in table.fields}):
+            holders = {
+                t.name: rows for t, rows in zip(tables, spools, strict=True) if name in t.fields
+            }
+            if len(holders) < 2 or name in (*self._inner_keys, *settings.text):
+                continue
+            stats = {table: ColumnStats(name, settings, self._log) for table in holders}
+            spellings = {table: set[str]() for table in holders}
+            for table, spool in holders.items():
+                for cells in (Column.of(rows, name, self._log).leaves().values for rows in spool):
+                    stats[table].update(cells)
+                    if is_text(cells) and len(spellings[table]) < _MOST_NAMES:
+                        present = without_missing(cells, missing).drop_null()
+                        spellings[table].update(present.unique().to_pylist())
+            _warn_of_spellings(name, spellings, self._log)
+            if name not in settings.categorical and all(own.is_numeric for own in stats.values()):
+                formats = {table: own.number_format() for table, own in stats.items()}
+                if any(writing.decimal == "comma" for writing in formats.values()):
+                    for table, writing in formats.items():
+                        numbers[table][name] = writing
+        return [table.updated(numbers=numbers[table.name]) for table in tables]
+
+
+def _warn_of_spellings(column: str, by_table: Mapping[str, set[str]], log: ReadLog) -> None:
+    """Names are never merged, since codes may differ only in case or in a final period."""
+    earlier: dict[str, tuple[str, str]] = {}  # A table and its spelling, by folded name.
+    seen: set[str] = set()
+    for table, names in by_table.items():
+        new = {name: _folded(name) for name in sorted(names - seen)}
+        if alike := [name for name, folded in new.items() if folded in earlier]:
+            other, spelling = earlier[new[alike[0]]]
+            log.warn(
+                f"In '{column}', {table} has {shown(alike[0])} where {other} has "
+                f"{shown(spelling)} (names like this: {len(alike):,}). The model reads them "
+                "as different values. If they are one, spell them alike in both tables."
+            )
+        earlier = {folded: (table, name) for name, folded in new.items()} | earlier
+        seen |= names
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+
+
+def _paired(given: list[EventSource], trained: Sequence[EventTable]) -> list[EventSource]:
+    """The source for each of a model's tables: the one with its name, or else the next in order."""
+    if len(given) != len(trained):
+        example = ",".join(f"{table.name}.csv:{table.time}" for table in trained)
+        raise HiernnError(
+            f"This model also reads the event tables {abridge(table.name for table in trained)}. "
+            f"Give each of them, as in data.events={example}"
+        )
+    names = [source.name for source in given]
+    named = {table.name: names.index(table.name) for table in trained if table.name in names}
+    others = [source for place, source in enumerate(given) if place not in named.values()]
+    return [given[named[it.name]] if it.name in named else others.pop(0) for it in trained]
 
 
 def _check(levels: Sequence[LevelKey], order: Sequence[str], records: Records) -> None:
@@ -205,9 +296,10 @@ def _check(levels: Sequence[LevelKey], order: Sequence[str], records: Records) -
             )
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def _distinct(by_table: Iterable[Sequence[str]]) -> list[str]:
     """Tables may spell one column's name in different ways, and the first spelling stands for all."""
     spellings: dict[str, str] = {}
-    for name in names:
-        spellings.setdefault(loosely(name), name)
+    for names in (*by_table, [TABLE]):
+        for name in names:
+            spellings.setdefault(loosely(name), name)
     return list(spellings.values())

@@ -1,160 +1,214 @@
-"""A long table's rows, in any order, sorted and nested into samples.
+"""A long table's flat rows, in any order: parsing their times, sorting them, and nesting them."""
 
-Sorting brings each sample's rows together and into order, and may spill to disk. A block of whole
-samples is then grouped in memory, where that is much cheaper.
-"""
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._alongside import for_each, mapped
 from hiernn.data._blocks import (
     EVENT_TIME,
     ORIGIN,
+    RESERVED,
     ROW_RANK,
     SAMPLE_ID,
     Block,
     Column,
-    Journal,
-    file_numbers,
+    ReadLog,
+    common_schema,
+    concat,
+    first_equal,
     nest,
     to_numpy,
 )
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.dates import local_to_utc
 from hiernn.data._parse.names import as_keys
-from hiernn.data._tables.keys import LevelKey
-from hiernn.data._tables.side_tables import common_schema
-from hiernn.data._tables.sorting import by_sample, run_starts
-from hiernn.data._tables.spool import Spool
-from hiernn.data._tables.time_columns import TimeColumns
-from hiernn.data._tables.timing import Timing
-from hiernn.ragged import owners_of
+from hiernn.data._spool import Spool
+from hiernn.data._tables.layout import LevelKey, TableLayout, ordering_columns
+from hiernn.errors import HiernnError
+
+PARSED = f"{RESERVED}seconds."  # Before a column's name: its times, parsed.
+TABLE_GROUP = f"{RESERVED}group."  # Before an inner key's name: that key, within its event table.
+SAMPLE_NUMBER = f"{RESERVED}sample"  # It rises in the order of the samples' first rows.
+
+_RUN_BYTES = 64 << 20
+_HELD_BYTES = 256 << 20
+_PIECE_ROWS = 4_096
+_BLOCK_ROWS = 200_000
 
 
 class Grouping:
-    """Nests rows by their keys.
+    """Applies a layout to rows, whether they are a file's, a request's or a stream's.
 
-    Args:
-        levels: the keys, outermost first.
-        timing: has the columns that order rows, and gives each row its time.
-        by_file: samples are files, and two with one name in different folders are distinct.
+    Attributes:
+        timed: the columns that order rows or put them in buckets.
+        event_columns: those of them that give an event's time.
         fallbacks: for each ordering column that may have missing values, where those rows go.
     """
 
-    def __init__(
-        self,
-        levels: Sequence[LevelKey],
-        timing: Timing,
-        by_file: bool,
-        times: TimeColumns,
-        journal: Journal,
-        fallbacks: Mapping[str, float],
-    ) -> None:
-        self._levels, self._by_file = levels, by_file
-        self._timing, self._order = timing, timing.order
-        self._times, self._journal, self._fallbacks = times, journal, fallbacks
-        self._timed = list(
-            dict.fromkeys([*self._order, *(key.column for key in levels if key.count)])
+    def __init__(self, layout: TableLayout, settings: ReadingSettings) -> None:
+        self.layout, self.order = layout, ordering_columns(settings)
+        self.levels = list(map(LevelKey.parse, layout.levels))
+        buckets = [key.column for key in self.levels if key.count]
+        self.timed = list(dict.fromkeys([*self.order, *buckets]))
+        self.event_columns = layout.event_time.columns(self.order)
+        self.event_format = layout.time_format(self.event_columns[0] if self.order else "")
+        # A table of `data.events` may lack the columns that break ties. Its rows then come last.
+        self.fallbacks = dict.fromkeys(self.order[1:] if layout.events else (), np.inf)
+        # In MEDS a row with no time is a static fact, which comes before every event.
+        self.fallbacks |= dict.fromkeys(self.order[:1] if settings.meds else (), -np.inf)
+
+    def parsed(self, rows: Block, log: ReadLog) -> Block:
+        """With the seconds of each timed column that the rows have, and of the events."""
+        present, seconds = rows.column_names, {}
+        for name in (name for name in self.timed if name in present):
+            column = single_column(rows, name, log)
+            times = self.layout.time_format(name).parse(column)
+            if name in self.fallbacks:
+                times = np.where(np.isnan(times), self.fallbacks[name], times)
+            column.refuse(np.isnan(times), "is missing, so its row has no place in the order")
+            rows, seconds[name] = rows.append_column(PARSED + name, pa.array(times)), times
+        if not self.order or not seconds.keys() >= set(self.event_columns):
+            return rows
+        times, *clock = (seconds[name] for name in self.event_columns)
+        if clock:  # The sum is taken on the wall clock, because not every day is 24 hours long.
+            writing = self.event_format
+            times = local_to_utc(writing.wall_clock(times) + clock[0], writing.zone)
+        return rows.append_column(EVENT_TIME, pa.array(times))
+
+    def cutoff_key(self, name: str) -> str:
+        """Its name among the formats, since one of the events' columns may have the same."""
+        return f"labels:{name}" if name in self.order else name
+
+    def cutoffs(self, column: Column) -> np.ndarray:
+        """Their seconds. Cutoffs that training did not have are read as the events' times are."""
+        seconds = self.layout.times.get(self.cutoff_key(column.name), self.event_format).parse(
+            column
         )
-
-    def nest(self, rows: Iterable[Block], kept: Sequence[str], scratch: Path) -> Iterator[Block]:
-        """Blocks of samples in order of first appearance, with the fields `kept` and the samples' ids."""
-        spool = Spool(scratch)
-
-        def survey(block: Block) -> None:
-            for name in self._timed:
-                self._times.survey(self._scalars(block, name))
-            spool.append(block)
-
-        for_each(rows, survey)
-        if not spool.schemas:
-            return
-        if self._order:
-            self._timing.settle(lambda name: (self._seconds(block, name) for block in spool.peek()))
-        # Threads share the formats, so all of those are settled first.
-        formats = {name: self._times.format(name) for name in self._timed}
-        for key in self._levels:
-            if key.unit and formats[key.column].unit == "plain":
-                self._journal.note(f"column of plain numbers, '{key.column}', read as seconds")
-        schema = common_schema(spool.schemas, "The table")
-        types = pa.schema(
-            field for field in schema if field.name.removeprefix(ORIGIN) in ("", *kept)
-        )
-        order = [f"o{index}" for index in range(len(self._order))]
-        keyed = mapped(partial(self._keyed, types=types), spool)
-        for block in by_sample(keyed, order, spool.nbytes, scratch):
-            yield self._nest_sorted(block, types)
-
-    def _scalars(self, block: Block, name: str) -> Column:
-        column = Column.of(block, name, self._journal)
-        if pa.types.is_list(column.values.type):
-            column.fail(0, "holds lists, so it cannot group or order rows")
-        return column
-
-    def _keyed(self, block: Block, types: pa.Schema) -> Block:
-        """Rows with their sort keys, under names that are safe in SQL."""
-        times = {name: self._seconds(block, name) for name in self._timed}
-        columns = {
-            f"c{index}": block[field.name].cast(field.type) for index, field in enumerate(types)
-        }
-        columns |= {f"o{index}": times[name] for index, name in enumerate(self._order)}
-        if self._order:
-            columns["t"] = self._timing.events(times)
-        for index, level in enumerate(self._levels):
-            if level.count:
-                columns[f"k{index}"] = self._buckets(level, times[level.column])
-            elif level.column in self._fallbacks:
-                columns[f"k{index}"] = times[level.column]
-            else:
-                columns[f"k{index}"] = as_keys(self._scalars(block, level.column))
-        if self._by_file:
-            columns["id"], columns["k0"] = columns["k0"], file_numbers(to_numpy(block[ORIGIN]))
-        return pa.record_batch(columns)
-
-    def _buckets(self, level: LevelKey, seconds: np.ndarray) -> np.ndarray:
-        """Static rows, whose time is minus infinity, have a bucket of their own."""
-        is_static = np.isinf(seconds)
-        buckets = level.buckets(np.where(is_static, 0, seconds), self._times.format(level.column))
-        return np.where(is_static, seconds, buckets)
-
-    def _seconds(self, block: Block, name: str) -> np.ndarray:
-        column = self._scalars(block, name)
-        seconds = self._times.format(name).parse(column)
-        if name in self._fallbacks:
-            return np.where(np.isnan(seconds), self._fallbacks[name], seconds)
-        column.refuse(np.isnan(seconds), "is missing, so its row has no place in the order")
+        column.refuse(np.isnan(seconds), "is missing, but it is the cutoff")
         return seconds
 
-    def _nest_sorted(self, rows: Block, types: pa.Schema) -> Block:
-        starts = [run_starts(to_numpy(rows["sample"]))]
-        if self._order:
-            origins = rows[f"c{types.get_field_index(ORIGIN)}"]
-            self._timing.check_order(rows["t"], rows["sample"], origins)
-        rows = rows.append_column(ROW_RANK, pa.array(np.arange(len(rows), dtype=np.int32)))
-        for depth in range(1, len(self._levels)):
-            firsts = _first_of_kin(owners_of(starts[-1]), rows[f"k{depth}"])
-            order = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
-            rows = rows.take(order)
-            starts.append(run_starts(firsts[order]))
+    def nested(
+        self,
+        rows: Block,
+        samples: np.ndarray,
+        levels: Sequence[LevelKey],
+        names: Iterable[str],
+        log: ReadLog,
+    ) -> tuple[dict[str, pa.Array], np.ndarray]:
+        """Some columns of parsed rows as a list for each sample, grouped by the inner `levels`.
+
+        Also returns the samples' numbers, in order. `samples` has that of each row.
+        """
+        present = rows.column_names
+        keys = [to_numpy(rows[PARSED + name]) for name in self.order if PARSED + name in present]
+        by_time = np.lexsort([*reversed(keys), samples])  # Rows that tie keep their order.
+        samples = groups = samples[by_time]
+        if self.layout.event_time.place and EVENT_TIME in present:
+            self._check_order(rows.select([EVENT_TIME, ORIGIN]).take(by_time), samples, log)
+        starts, ranks = [_run_starts(samples)], np.arange(len(rows), dtype=np.int32)
+        for level in levels:
+            firsts = first_equal(groups, self._keys(rows, level, log).take(by_time[ranks]))
+            regrouped = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
+            ranks, groups = ranks[regrouped], firsts[regrouped]
+            starts.append(_run_starts(groups))
         lengths = [np.diff(np.searchsorted(inner, outer)) for outer, inner in pairwise(starts)]
         lengths.append(np.diff(starts[-1]))
-        columns = {
-            field.name: nest(rows[f"c{index}"].cast(field.type), lengths)
-            for index, field in enumerate(types)
-        }
-        if self._order:
-            columns[EVENT_TIME] = nest(rows["t"], lengths)
-            columns[ROW_RANK] = nest(rows[ROW_RANK], lengths)
-        ids = rows["id" if self._by_file else "k0"].take(starts[0][:-1])
-        return pa.record_batch({**columns, SAMPLE_ID: ids.cast(pa.string())})
+
+        wanted = {ORIGIN, EVENT_TIME, *names}
+        kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
+        kept = kept.take(by_time[ranks]).append_column(ROW_RANK, pa.array(ranks))
+        columns = {name: nest(kept[name], lengths) for name in kept.column_names}
+        return columns, samples[starts[0][:-1]]
+
+    def _keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
+        name = level.column
+        if level.count:
+            seconds = to_numpy(rows[PARSED + name])
+            is_static = np.isinf(seconds)  # Rows with no time have a bucket of their own.
+            buckets = level.buckets(np.where(is_static, 0, seconds), self.layout.time_format(name))
+            return pa.array(np.where(is_static, seconds, buckets))
+        if TABLE_GROUP + name in rows.column_names:
+            return rows[TABLE_GROUP + name]
+        if name in self.fallbacks:
+            return rows[PARSED + name]
+        return as_keys(single_column(rows, name, log))
+
+    def _check_order(self, rows: Block, samples: np.ndarray, log: ReadLog) -> None:
+        """What a cutoff sees must be the start of a history, so sorted rows may not go back in time."""
+        goes_back = (np.diff(to_numpy(rows[EVENT_TIME])) < 0) & (np.diff(samples) == 0)
+        for row in np.flatnonzero(goes_back)[:1]:
+            first, second = map(log.describe, rows[ORIGIN][row : row + 2].to_pylist())
+            time = self.event_columns[0]
+            raise HiernnError(
+                f"{second} comes after {first} by '{self.order[0]}', but its '{time}' is earlier. "
+                f"With cutoffs, rows go in time order, so put '{time}' first in data.order_by."
+            )
 
 
-def _first_of_kin(parents: np.ndarray, keys: pa.Array) -> np.ndarray:
-    """For each row, the first that has the same parent and the same key."""
-    codes = to_numpy(keys.dictionary_encode().indices)
-    _, firsts, kin = np.unique(parents * len(codes) + codes, return_index=True, return_inverse=True)
-    return firsts[kin]
+def single_column(rows: Block, name: str, log: ReadLog) -> Column:
+    column = Column.of(rows, name, log)
+    if pa.types.is_list(column.values.type):
+        column.fail(0, "holds lists, so it cannot group or order rows")
+    return column
+
+
+def _run_starts(groups: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and then where the last one ends."""
+    return np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [len(groups)]])
+
+
+class SortedRows:
+    """An external merge sort, which brings each sample's rows together in their own order.
+
+    Building it reads all the rows, and keeps them as runs that are each sorted by sample. Iterating
+    merges the runs into blocks of whole samples, which have `SAMPLE_NUMBER` in place of `SAMPLE_ID`.
+
+    Attributes:
+        ids: that of each sample, by its number.
+    """
+
+    def __init__(self, blocks: Iterable[Block], scratch: Path | None) -> None:
+        self.ids, self._sizes = pa.array([], pa.string()), np.zeros(0, np.int64)
+        self._pieces, self._schemas = Spool(scratch, _HELD_BYTES), set[pa.Schema]()
+        self._bounds: list[tuple[int, int]] = []  # each piece's first and last sample
+        run, size = [], 0
+        for block in blocks:
+            run.append(block)
+            if (size := size + block.nbytes) > _RUN_BYTES:
+                self._add(run)
+                size = 0
+        if run:
+            self._add(run)
+
+    def _add(self, run: list[Block]) -> None:
+        rows = concat(run, "The table")
+        run.clear()
+        keys = pa.chunked_array([self.ids, rows[SAMPLE_ID]]).dictionary_encode().chunks[-1]
+        self.ids, samples = keys.dictionary, to_numpy(keys.indices)
+        sizes = np.bincount(samples, minlength=len(self.ids))
+        sizes[: len(self._sizes)] += self._sizes
+        self._sizes = sizes
+        rows = rows.drop_columns([SAMPLE_ID]).append_column(SAMPLE_NUMBER, keys.indices)
+        self._schemas.add(rows.schema)
+        # With each place in the low bits, NumPy can use its much faster sort that is not stable.
+        order = np.sort(samples.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF
+        for places in np.split(order, range(_PIECE_ROWS, len(order), _PIECE_ROWS)):
+            self._pieces.append(rows.take(places))
+            self._bounds.append((samples[places[0]], samples[places[-1]]))
+
+    def __iter__(self) -> Iterator[Block]:
+        if not self._bounds:
+            return
+        schema, ends = common_schema(self._schemas, "The table"), self._sizes.cumsum()
+        cuts = np.searchsorted(ends, np.arange(0, ends[-1], _BLOCK_ROWS), "right")
+        firsts, lasts = np.array(self._bounds).T
+        for start, stop in pairwise(np.unique([*cuts, len(ends)])):
+            slices = []
+            for index in np.flatnonzero((lasts >= start) & (firsts < stop)):
+                piece = self._pieces[index]
+                piece = piece[slice(*to_numpy(piece[SAMPLE_NUMBER]).searchsorted([start, stop]))]
+                slices.append(piece if piece.schema == schema else piece.cast(schema))
+            yield pa.concat_batches(slices)

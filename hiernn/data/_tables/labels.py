@@ -1,127 +1,184 @@
 """`data.labels`: a table with a row per sample, or with `data.cutoff` a row per sample and time."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import CUTOFF, IS_ORPHAN, ORIGIN, SAMPLE_ID, Block
+from hiernn.data._blocks import (
+    CUTOFF,
+    CUTOFF_ROWS,
+    EVENT_TIME,
+    IS_ORPHAN,
+    ORIGIN,
+    SAMPLE_ID,
+    Block,
+    Column,
+    ReadLog,
+    descendants,
+    nest,
+    sum_within,
+    to_numpy,
+)
 from hiernn.data._parse.clock import limits_of
 from hiernn.data._parse.matching import KeyMatcher
-from hiernn.data._read import Records
-from hiernn.data._read.request import Request
-from hiernn.data._tables.cutoffs import events_before, with_cutoffs
-from hiernn.data._tables.empty_keys import with_keys
-from hiernn.data._tables.side_tables import KeyedTable, add_rows
-from hiernn.data._tables.timing import Timing
+from hiernn.data._read import Records, Request, find, require
+from hiernn.data._tables.joins import (
+    add_rows,
+    keyed_rows,
+    open_side_table,
+    without_empty_keys,
+    without_repeats,
+)
+from hiernn.errors import HiernnError, suggest
+from hiernn.ragged import offsets_of, ranges
 
 _BLOCK_BYTES = 16 << 20
 
 
-class Labels:
-    def __init__(
-        self,
-        records: Records,
-        key: str | None,
-        names: Sequence[str],
-        timing: Timing,
-        request: Request,
-        *,
-        is_loose: bool,
-    ) -> None:
-        self._journal, self._names = request.journal, names
-        keyed = partial(with_keys, keys=[key] if key else [], request=request)
-        self._table = KeyedTable(records, key, names, request.journal, keep=keyed)
-        self._timing, self._settings = timing, request.settings
-        self._is_predicting = not request.settings.target
-        self._cutoffs: np.ndarray | None = None
-        if cutoff := request.settings.cutoff:
-            timing.show_cutoffs(self._table.column(cutoff))
-        self._keys = KeyMatcher(list(self._table.rows_by_key), is_loose=is_loose)
+class LabelTable:
+    """A label table, read whole.
 
-    @property
-    def lists(self) -> set[str]:
-        """Its fields that hold lists."""
-        return {name for name in self._names if pa.types.is_list(self._table.rows[name].type)}
+    Args:
+        wanted: the fields to read, from this table or from the data.
+        id_field: the field that names the data's samples.
+
+    Attributes:
+        names: the fields that this table gives.
+    """
+
+    def __init__(self, wanted: Sequence[str], id_field: str | None, request: Request) -> None:
+        self._settings, self._log = settings, log = request.settings, request.log
+        table, key = open_side_table(settings.labels, request), settings.labels_key or id_field
+        self.names = [name for name in wanted if find(name, table.own_fields) and name != id_field]
+        if table.is_arrays and len(settings.targets) == len(table.own_fields) == 1:
+            self.names = settings.targets  # A lone array takes the name that it is asked for.
+            table = open_side_table(settings.labels, Request(settings, log, self.names))
+        elif settings.cutoff:
+            require(settings.cutoff, table.own_fields, table.name)
+            self.names = list(dict.fromkeys([*self.names, settings.cutoff]))
+        _check_key(key, table)
+        keys = [key] if key else []
+        blocks = (without_empty_keys(rows, keys, request) for rows in table.read(keys + self.names))
+        self.name, self.own_fields = table.name, table.own_fields
+        self.rows = keyed_rows(blocks, key, table.name, log)
 
     def attach(
-        self, samples: Iterable[Block], blank: Block, *, keeps_orphans: bool, shares_histories: bool
+        self,
+        samples: Iterable[Block],
+        cutoffs: np.ndarray | None,
+        blank: Block,
+        *,
+        keeps_orphans: bool,
+        as_histories: bool,
     ) -> Iterator[Block]:
         """A sample for each label row, and one with nulls for each sample that has no such row.
 
         Args:
+            cutoffs: the seconds of each row's cutoff.
             blank: a block with the samples' columns, in case there is no other.
             keeps_orphans: label rows that match no sample come last, as empty samples.
-            shares_histories: a block keeps one row for each history, which lists its label rows.
+            as_histories: a block keeps one row for each history, which lists its label rows.
         """
-        # The cutoffs are read on the events' clock, which is known once their first block is.
-        samples = iter(samples)
-        first = list(islice(samples, 1))
-        if self._settings.cutoff:
-            is_inclusive = self._settings.cutoff_inclusive
-            self._cutoffs = limits_of(self._timing.cutoffs(), is_inclusive=is_inclusive)
-        self._table.keep_one_row_per(self._cutoffs)
+        table, identity = self.rows, [SAMPLE_ID]
+        as_histories &= cutoffs is not None
+        if cutoffs is not None:
+            limits = limits_of(cutoffs, is_inclusive=self._settings.cutoff_inclusive)
+            table, identity = table.append_column(CUTOFF, pa.array(limits)), [SAMPLE_ID, CUTOFF]
+        table = without_repeats(table, identity, self.names, self.name, self._log)
+        keys = table[SAMPLE_ID].dictionary_encode()
+        places = {key: place for place, key in enumerate(keys.dictionary.to_pylist())}
+        matcher, is_orphan = KeyMatcher(list(places)), np.ones(len(places) + 1, bool)
+        # After the keys' own rows comes row -1, for the samples that have none. But a history with
+        # no cutoff has no place in time, so training must not see any of it.
+        keeps_strangers = not (as_histories and self._settings.target)
+        by_key = np.append(np.argsort(to_numpy(keys.indices), kind="stable"), -1)
+        counts = np.append(np.bincount(to_numpy(keys.indices)), int(keeps_strangers))
+        starts, join = offsets_of(counts)[:-1], self._listed if as_histories else self._copied
 
-        join = self._listed if shares_histories else self._copied
-        unmatched, name = dict(self._table.rows_by_key), self._table.name
-        # A history with no cutoff has no place in time, so training must not see any of it.
-        no_row = [] if shares_histories and not self._is_predicting else [-1]
-        for block in chain(first, samples):
-            keys = self._keys.matches(block[SAMPLE_ID].to_pylist())
-            strangers = sum(key not in self._table.rows_by_key for key in keys)
-            fate = "unlabelled" if no_row else "out"
-            self._journal.note(f"samples with no row in {name}, left {fate}", strangers)
-            for key in keys:
-                unmatched.pop(key, None)
-            matches = [self._table.rows_by_key.get(key, no_row) for key in keys]
-            yield from join(block, matches, are_orphans=False)
-            blank = block[:0]
+        for block in samples:
+            ids = matcher.matches(block[SAMPLE_ID].to_pylist())
+            found = np.array([places.get(key, -1) for key in ids], np.int64)
+            fate = "unlabelled" if keeps_strangers else "out"
+            self._log.note(f"samples with no row in {self.name}, left {fate}", (found < 0).sum())
+            is_orphan[found], blank = False, block[:0]
+            if len(rows := by_key[ranges(starts[found], counts[found])]):
+                yield from join(block, table, rows, counts[found], False)
 
-        self._keys.report(name, self._journal)
-        orphans = list(unmatched.values())
+        matcher.report(self.name, self._log)
+        found = np.flatnonzero(is_orphan[:-1])
+        rows = by_key[ranges(starts[found], counts[found])]
         if not keeps_orphans:
-            self._journal.note(
-                f"rows of {name} that belong to no sample here", sum(map(len, orphans))
-            )
-        elif orphans:
-            firsts = [rows[0] for rows in orphans]
-            empty = {field.name: pa.nulls(len(orphans), field.type) for field in blank.schema}
-            empty[SAMPLE_ID] = self._table.keys.take(firsts)
-            empty[ORIGIN] = self._table.column(ORIGIN).values.take(firsts)
-            yield from join(pa.record_batch(empty), orphans, are_orphans=True)
+            self._log.note(f"rows of {self.name} that belong to no sample here", len(rows))
+        elif len(rows):
+            empty = {field.name: pa.nulls(len(found), field.type) for field in blank.schema}
+            empty |= {name: table[name].take(by_key[starts[found]]) for name in (SAMPLE_ID, ORIGIN)}
+            yield from join(pa.record_batch(empty), table, rows, counts[found], True)
 
-    def _listed(self, block: Block, matches: list[list[int]], are_orphans: bool) -> Iterator[Block]:
-        rows, counts = _flat(matches)
-        if len(rows):
-            ids = block.select([SAMPLE_ID]).take(np.arange(len(block)).repeat(counts))
-            origins = self._table.rows[ORIGIN].take(rows.clip(0))
-            labelled = self._labelled(ids.append_column(ORIGIN, origins), rows, are_orphans)
-            yield with_cutoffs(block, labelled, counts)
+    def _listed(
+        self, block: Block, table: Block, rows: np.ndarray, counts: np.ndarray, are_orphans: bool
+    ) -> Iterator[Block]:
+        if not counts.all():
+            block, counts = block.filter(counts > 0), counts[counts > 0]
+        ids = block.select([SAMPLE_ID]).take(np.arange(len(block)).repeat(counts))
+        ids = ids.append_column(ORIGIN, table[ORIGIN].take(rows.clip(0)))
+        labelled = self._labelled(ids, table, rows, are_orphans)
+        last_cutoffs = np.maximum.reduceat(_limits(table, rows), offsets_of(counts)[:-1])
+        listed = nest(labelled.to_struct_array(), [counts])
+        yield events_before(block, last_cutoffs).append_column(CUTOFF_ROWS, listed)
 
-    def _copied(self, block: Block, matches: list[list[int]], are_orphans: bool) -> Iterator[Block]:
-        rows, counts = _flat(matches)
+    def _copied(
+        self, block: Block, table: Block, rows: np.ndarray, counts: np.ndarray, are_orphans: bool
+    ) -> Iterator[Block]:
         positions = np.arange(len(block)).repeat(counts)
         # Each cutoff has its own copy of the events, so a block may have to be cut up.
         parts = 1 + block.nbytes * len(rows) // len(block) // _BLOCK_BYTES
         for part in np.array_split(np.arange(len(rows)), min(parts, len(rows))):
             copies = block.take(positions[part])
-            if self._cutoffs is not None:
-                copies = events_before(copies, _limits(self._cutoffs, rows[part]))
-            yield self._labelled(copies, rows[part], are_orphans)
+            if self._settings.cutoff:
+                copies = events_before(copies, _limits(table, rows[part]))
+            yield self._labelled(copies, table, rows[part], are_orphans)
 
-    def _labelled(self, block: Block, rows: np.ndarray, are_orphans: bool) -> Block:
-        if self._cutoffs is not None:
-            block = block.append_column(CUTOFF, pa.array(_limits(self._cutoffs, rows)))
-        block = add_rows(block, self._table.rows, self._names, rows)
+    def _labelled(self, block: Block, table: Block, rows: np.ndarray, are_orphans: bool) -> Block:
+        if self._settings.cutoff:
+            block = block.append_column(CUTOFF, pa.array(_limits(table, rows)))
+        block = add_rows(block, table, self.names, rows)
         return block.append_column(IS_ORPHAN, pa.repeat(are_orphans, len(block)))
 
 
-def _limits(cutoffs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _check_key(key: str | None, table: Records) -> None:
+    if key is None and not table.is_arrays:
+        raise HiernnError(
+            "data.labels is joined on the field that names a sample: set data.id or data.levels."
+        )
+    if key is not None and not find(key, table.fields):
+        raise HiernnError(
+            f"{table.name} has no field '{key}' to join on. Name its key with data.labels_key. "
+            + suggest(key, table.own_fields)
+        )
+
+
+def _limits(table: Block, rows: np.ndarray) -> np.ndarray:
     """A sample with no label row sees all of its events."""
-    return np.where(rows < 0, np.inf, cutoffs[rows])
+    return np.where(rows < 0, np.inf, to_numpy(table[CUTOFF])[rows])
 
 
-def _flat(matches: list[list[int]]) -> tuple[np.ndarray, np.ndarray]:
-    return np.fromiter(chain.from_iterable(matches), np.int64), np.array(list(map(len, matches)))
+def events_before(block: Block, limits: np.ndarray) -> Block:
+    """Only the rows before each sample's limit, so that no later one is ever parsed or surveyed."""
+    times = Column.of(block, EVENT_TIME, ReadLog()).leaves()
+    if not times.depth:  # No sample here has any events.
+        return block
+    is_kept = to_numpy(times.values) < np.repeat(limits, descendants(times.lengths))
+    if is_kept.all() and all(level.all() for level in times.lengths):
+        return block
+    lengths = [sum_within(is_kept, times.lengths[-1])]
+    for level in reversed(times.lengths[:-1]):
+        is_left = lengths[0] > 0
+        lengths[:1] = [sum_within(is_left, level), lengths[0][is_left]]
+    columns = dict(zip(block.schema.names, block.columns, strict=True))
+    for name, rows in columns.items():
+        if pa.types.is_list(rows.type):  # Any other column has one value per sample.
+            for _ in lengths:
+                rows = rows.flatten()
+            columns[name] = nest(rows.filter(is_kept), lengths)
+    return pa.record_batch(columns)

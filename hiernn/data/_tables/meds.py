@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn._files import as_path
-from hiernn.data._blocks import Block, Column, Journal
+from hiernn.data._blocks import SAMPLE_ID, Block, Column, ReadLog
 from hiernn.data._data_settings import Source, is_paths
 from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request
-from hiernn.data._tables.side_tables import KeyedTable, open_side_table
+from hiernn.data._tables.joins import keyed_rows, open_side_table, without_repeats
 from hiernn.errors import HiernnError, abridge
 
 _SPLITS = "metadata/subject_splits.parquet"
@@ -70,26 +70,28 @@ class _SplitRecords(Records):
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         for block in super().read([*names, self._key]):
-            is_wanted = self._are_subjects(block, self._request.journal)
+            is_wanted = self._are_subjects(block, self._request.log)
             if is_wanted.true_count:
                 yield block.filter(is_wanted)
 
     def _has_subjects(self, shard: Path) -> bool:
         if shard.suffix != ".parquet":  # The standard's shards are exactly these files.
             return False
-        journal = Journal()
+        journal = ReadLog()
         blocks = Records([str(shard)], replace(self._request, journal=journal)).read([self._key])
         return any(self._are_subjects(block, journal).true_count for block in blocks)
 
-    def _are_subjects(self, block: Block, journal: Journal) -> pa.Array:
+    def _are_subjects(self, block: Block, journal: ReadLog) -> pa.Array:
         return pc.is_in(as_keys(Column.of(block, self._key, journal)), self._subjects)
 
 
 def _subjects(split: _Split, key: str, request: Request) -> pa.Array:
-    table = KeyedTable(open_side_table([split.subjects], request), key, ["split"], request.journal)
-    table.keep_one_row_per()  # This refuses a subject who is in two splits.
-    names = table.rows["split"]
-    subjects = table.keys.filter(pc.equal(names, split.name))
+    table, log = open_side_table([split.subjects], request), request.log
+    rows = keyed_rows(table.read([key, "split"]), key, table.name, log)
+    # This refuses a subject who is in two splits.
+    rows = without_repeats(rows, [SAMPLE_ID], ["split"], table.name, log)
+    names = rows["split"]
+    subjects = rows[SAMPLE_ID].filter(pc.equal(names, split.name))
     if not len(subjects):
         raise HiernnError(
             f"{split.subjects} has no split '{split.name}', only "

@@ -8,7 +8,6 @@ import numpy as np
 from hiernn.data._blocks import CUTOFF_ROWS, IS_ORPHAN, SAMPLE_ID, lengths_of, to_numpy
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._encode import Encoder
-from hiernn.data._excerpts.landmarks import row_times
 from hiernn.data._infer import Purpose
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import hash_names, hash_runs, mix
@@ -24,7 +23,7 @@ from hiernn.data._samples import (
     span_holders,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._source import SurveyedSource
+from hiernn.data._source import SampleSource
 from hiernn.data._splits.columns import GroupTimes, SplitColumn, split_column
 from hiernn.data._store.files import StoreWriter
 from hiernn.ragged import ranges
@@ -36,16 +35,16 @@ def write_store(
     source: Source, settings: ReadingSettings, schema: Schema | Purpose, folder: Path, scratch: Path
 ) -> None:
     """Fill the empty `folder`."""
-    surveyed = SurveyedSource(source, settings, schema, scratch)
-    writer, encoder = StoreWriter(folder), Encoder(surveyed.schema)
-    split_by, group_times = None, GroupTimes.find(surveyed.schema, settings)
+    samples = SampleSource(source, settings, schema, scratch)
+    writer, encoder = StoreWriter(folder), Encoder(samples.schema)
+    split_by, group_times = None, GroupTimes.find(samples.schema, settings)
     if settings.split_by:
-        is_format_1 = surveyed.schema.splits_as_format_1
-        split_by = split_column(settings.split_by, surveyed.survey, is_format_1=is_format_1)
-    for nesting in surveyed:
+        is_format_1 = samples.schema.splits_as_format_1
+        split_by = split_column(settings.split_by, samples.survey, is_format_1=is_format_1)
+    for nesting in samples:
         block, (columns, counts) = nesting.samples.block, encoder.columns(nesting)
         marks = {KEY: hash_names(block[SAMPLE_ID].to_pylist())}
-        if not surveyed.schema.outcome:  # A question about the future is split by time alone.
+        if not samples.schema.outcomes:  # A question about the future is split by time alone.
             marks |= _content_hashes(columns, counts, encoder)
         # A history's hashes are the same at each cutoff, and cover later events.
         if CUTOFFS in columns:
@@ -57,12 +56,9 @@ def write_store(
             marks[split_by.name] = _of_each_sample(split_by, nesting, settings)
         if group_times:
             columns |= group_times.read(nesting)
-        columns |= row_times(nesting, surveyed.schema)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
-    has_ids = surveyed.assembly.id_field is not None
-    writer.finish(
-        surveyed.schema, encoder.entries(), surveyed.journal.notes, has_ids, surveyed.coverage
-    )
+    has_ids = samples.reader.id_field is not None
+    writer.finish(samples.schema, encoder.entries(), samples.log.notes, has_ids, samples.coverage)
 
 
 def _of_each_sample(

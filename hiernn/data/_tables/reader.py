@@ -1,0 +1,303 @@
+"""The one way from a source's records to its samples: read, join, parse the times, sort, nest, label.
+
+Training stops once on the way, to choose the formats. Any later source only applies them.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._blocks import (
+    EVENT_TIME,
+    ORIGIN,
+    SAMPLE_ID,
+    UNTYPED,
+    Block,
+    Column,
+    ReadLog,
+    file_numbers,
+    to_numpy,
+)
+from hiernn.data._data_settings import ReadingSettings, Source
+from hiernn.data._parse.clock import Coverage
+from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.names import as_keys
+from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
+from hiernn.data._spool import Spool, for_each, thread_map
+from hiernn.data._tables.events import EventTables
+from hiernn.data._tables.grouping import SAMPLE_NUMBER, Grouping, SortedRows, single_column
+from hiernn.data._tables.joins import Join, read_lookups, without_empty_keys
+from hiernn.data._tables.labels import LabelTable
+from hiernn.data._tables.layout import LevelKey, TableLayout, ordering_columns
+from hiernn.data._tables.meds import open_meds
+from hiernn.data._tables.times import TimeColumns
+from hiernn.errors import HiernnError
+
+_LAST_MINUTE = DAY - 60  # A cutoff at 23:59 is a way to write the end of a day.
+
+
+class TableReader:
+    """Works out which table each field comes from, and then reads the samples.
+
+    Args:
+        names: the fields to read.
+        trained: a model's layout, unless this source is its training data.
+        scratch: the folder for what does not fit in memory, if not the system's.
+
+    Attributes:
+        layout: that of this source. In training, `samples` completes it.
+        row_fields: the fields that have a value for each row of a long table.
+        id_field: the field that names a sample, if there is one.
+        coverage: that of the events, if they meet cutoffs. `samples` finds it.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        settings: ReadingSettings,
+        names: Sequence[str],
+        trained: TableLayout | None,
+        log: ReadLog,
+        scratch: Path | None,
+    ) -> None:
+        self._settings, self._log, self._scratch = settings, log, scratch
+        self._times = None if trained else TimeColumns(settings, log)
+        layout, self.coverage = trained or TableLayout(), Coverage()
+        keys = [LevelKey.parse(entry).column for entry in settings.levels]
+        # With no target the samples are to be predicted for, and predictions name their groups.
+        fields = _distinct(*names, *(() if settings.target else keys[1:]), settings.id)
+        named = _distinct(*fields, *keys, *settings.order_by, settings.labels_key, settings.cutoff)
+        was_by_file = layout.levels == ("file",)
+        self._request = request = Request(settings, log, named, was_by_file=was_by_file)
+        self._records = records = (open_meds if settings.meds else Records)(source, request)
+        if settings.events and trained and not trained.events:
+            raise HiernnError("This model was trained on one table, so leave out data.events.")
+        has_events = settings.events or layout.events
+        self._table = EventTables(source, records, layout, request) if has_events else records
+        self.name = self._table.name
+
+        # If training read a folder with a table per sample, a lone table is one sample too.
+        is_folder = records.is_delimited and not records.is_one_file
+        implied = ["file"] if is_folder or (was_by_file and is_table_file(source)) else []
+        self.layout = layout.updated(levels=tuple(settings.levels or implied))
+        self.id_field = next(iter(keys or implied), settings.id)
+        if self.id_field is None and records.is_plain_text:
+            self.id_field = "file"
+        self._check()
+
+        self.labels = None
+        if settings.labels is not None:
+            self.labels = LabelTable(fields, self.id_field, request)
+            for name in set(self.labels.names) & set(fields) - set(settings.targets):
+                if find(name, self._table.own_fields):
+                    raise HiernnError(
+                        f"Both {self.name} and {self.labels.name} have a field '{name}'. Rename one."
+                    )
+            fields = [name for name in fields if name not in self.labels.names]
+        self._fields = fields
+        self._by_file = self.layout.levels[:1] == ("file",) and records.is_file_field("file")
+        of_files = {name for name in fields if self._by_file and records.is_file_field(name)}
+        self.row_fields = set(fields) - of_files if self.layout.levels else set()
+
+    def _check(self) -> None:
+        settings = self._settings
+        if settings.id not in (None, self.id_field):
+            raise HiernnError(
+                f"The samples are named by '{self.id_field}', the outermost level, so leave out data.id."
+            )
+        for key in self._records.unused_keys:
+            self._log.note(f"source that is not delimited text, so {key} does not apply")
+        if settings.order_by and not self.layout.levels:
+            raise HiernnError(
+                "data.order_by orders the rows within each sample, so it needs data.levels."
+            )
+        if settings.cutoff and not ordering_columns(settings):
+            raise HiernnError(
+                "data.cutoff needs the events' times: set data.levels and data.order_by."
+            )
+        if settings.levels and LevelKey.parse(settings.levels[0]).count:
+            raise HiernnError(
+                "The first of data.levels names the sample, so it cannot be a bucket."
+            )
+
+    @property
+    def grouping(self) -> Grouping:
+        return Grouping(self.layout, self._settings)
+
+    def samples(self, *, as_histories: bool) -> Iterator[Block]:
+        """Blocks with a row per sample. A long table is read and sorted before this returns.
+
+        `as_histories`: each key's events are kept once, and not once for each of its cutoffs.
+        """
+        settings, rows, cutoffs = self._settings, self._rows(), None
+        if self.layout.levels:
+            has_cutoffs = as_histories or bool(settings.cutoff)
+            if self._times:
+                rows = self._surveyed(rows, self._times, has_cutoffs=has_cutoffs)
+            blocks = self._nested(self._sorted(rows, has_cutoffs=has_cutoffs))
+            blocks = self._with_empty_files(blocks) if self._by_file else blocks
+        else:
+            blocks = self._named(rows)
+        if self.labels is None:
+            return blocks
+        if settings.cutoff:
+            cutoffs = self.grouping.cutoffs(
+                single_column(self.labels.rows, settings.cutoff, self._log)
+            )
+            self._warn_of_whole_days(cutoffs)
+        blank = pa.record_batch(dict.fromkeys([*self._fields, EVENT_TIME], pa.nulls(0)))
+        # A sample with no events is known only by its label, unless each sample has a file or a record.
+        keeps_orphans = bool(self.layout.levels) and not self._by_file and not settings.meds
+        return self.labels.attach(
+            blocks, cutoffs, blank, keeps_orphans=keeps_orphans, as_histories=as_histories
+        )
+
+    def _rows(self) -> Iterable[Block]:
+        """Flat rows, with the event tables merged and the lookups joined."""
+        table, grouping, request = self._table, self.grouping, self._request
+        keys = [key.column for key in grouping.levels]
+        wanted = _distinct(*self._fields, *(keys or [self.id_field]), *grouping.order)
+        if self._settings.join:
+            self.layout = self.layout.updated(lookups=read_lookups(table.fields, wanted, request))
+        join = Join(self.layout.lookups, wanted, table.fields)
+        if self.labels or self.layout.lookups:
+            others = [name for lookup in self.layout.lookups for name in lookup.names]
+            everywhere = _distinct(
+                *table.fields, *others, *(self.labels.own_fields if self.labels else ())
+            )
+            for name in join.inputs:
+                if not find(name.partition(".")[0], table.fields) and not find(name, table.fields):
+                    require(name, everywhere, f"{self.name}, with the tables joined to it,")
+
+        if not isinstance(table, EventTables):
+            # A bucket is no key, and neither is a time that static rows leave empty.
+            inner = [key.column for key in grouping.levels[1:] if not key.count]
+            keys = _distinct(
+                self.id_field, *(key for key in inner if key not in grouping.fallbacks)
+            )
+            joined = (join(block, self._log) for block in table.read(join.inputs))
+            return filter(len, (without_empty_keys(block, keys, request) for block in joined))
+        if self._times:
+            blocks, self.layout = table.survey(join.inputs, self.layout, self._times, self._scratch)
+        else:
+            blocks = table.read(join.inputs, self.layout)
+        return (join(block, self._log) for block in blocks)
+
+    def _surveyed(
+        self, rows: Iterable[Block], times: TimeColumns, *, has_cutoffs: bool
+    ) -> Iterable[Block]:
+        """The same rows, once the layout has the formats of their times and of the cutoffs."""
+        grouping, cutoff = self.grouping, None
+        if names := [name for name in grouping.timed if name not in times.formats]:
+            spool = Spool(self._scratch)
+
+            def survey(block: Block) -> None:
+                for name in names:
+                    times.survey(single_column(block, name, self._log), name)
+                spool.append(block)
+
+            for_each(rows, survey)
+            if not (rows := spool):
+                return ()
+        natures = [times.format(name).nature for name in grouping.timed]
+        for key in grouping.levels:
+            if key.unit and times.format(key.column).unit == "plain":
+                self._log.note(f"column of plain numbers, '{key.column}', read as seconds")
+        if self.labels and self._settings.cutoff:
+            cutoff = grouping.cutoff_key(self._settings.cutoff)
+            times.survey(single_column(self.labels.rows, self._settings.cutoff, self._log), cutoff)
+        if self.layout.events and natures[:2] == ["dates", "durations"]:
+            raise HiernnError(
+                f"With data.events, each table has its times in one column, so join "
+                f"'{grouping.order[0]}' and '{grouping.order[1]}' into one."
+            )
+        if has_cutoffs and grouping.order and not self.layout.events:
+            chosen = times.event_time(grouping.order, cutoff, rows)
+            self.layout = self.layout.updated(event_time=chosen)
+        if cutoff:
+            times.align([self.grouping.event_columns[0], cutoff])
+        self.layout = self.layout.updated(times=times.formats)
+        return rows
+
+    def _sorted(self, rows: Iterable[Block], *, has_cutoffs: bool) -> SortedRows:
+        grouping, log = self.grouping, self._log
+        inner = [key.column for key in grouping.levels[1:] if not key.count]
+        unused = {grouping.levels[0].column, *grouping.timed} - {*self._fields, *inner}
+
+        def parsed(block: Block) -> Block:
+            if self._by_file:  # Two files with one name in different folders are distinct.
+                ids = pa.array(file_numbers(to_numpy(block[ORIGIN]))).cast(pa.string())
+            else:
+                ids = as_keys(single_column(block, grouping.levels[0].column, log))
+            return grouping.parsed(block, log).drop_columns(unused).append_column(SAMPLE_ID, ids)
+
+        def covered(block: Block) -> Block:
+            if has_cutoffs and grouping.order:
+                times = to_numpy(block[EVENT_TIME])
+                self.coverage = self.coverage.including(times, grouping.event_format)
+            return block
+
+        return SortedRows(map(covered, thread_map(parsed, rows)), self._scratch)
+
+    def _nested(self, rows: SortedRows) -> Iterator[Block]:
+        grouping = self.grouping
+
+        def nested(block: Block) -> Block:
+            samples, levels = to_numpy(block[SAMPLE_NUMBER]), grouping.levels[1:]
+            columns, numbers = grouping.nested(block, samples, levels, self._fields, self._log)
+            return pa.record_batch(columns | {SAMPLE_ID: rows.ids.take(numbers)})
+
+        return thread_map(nested, rows)
+
+    def _named(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Samples are named by their id field, or else numbered from zero."""
+        done = 0
+        for block in blocks:
+            if self.id_field is None:
+                ids = pa.array(done + np.arange(len(block))).cast(pa.string())
+            else:
+                column = Column.of(block, self.id_field, self._log)
+                if pa.types.is_list(column.values.type):
+                    column.fail(0, "holds lists, but data.id has one value per sample")
+                ids = as_keys(column)
+            yield block.append_column(SAMPLE_ID, ids)
+            done += len(block)
+
+    def _with_empty_files(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """A sample for each file, even one with no rows. Its own fields get one value each."""
+        paths, done, block = self._records.paths, 0, None
+        places = {str(path): place for place, path in enumerate(paths)}
+        for block in blocks:
+            files = (self._log.files[int(number)][0] for number in block[SAMPLE_ID].to_pylist())
+            present = np.array([places[file] for file in files])
+            yield self._filled(block, present - done, paths[done : present[-1] + 1])
+            done = present[-1] + 1
+        if block is not None and done < len(paths):
+            yield self._filled(block[:0], np.zeros(0, np.int64), paths[done:])
+
+    def _filled(self, block: Block, places: np.ndarray, paths: Sequence[Path]) -> Block:
+        rows = np.full(len(paths), -1)
+        rows[places] = np.arange(len(block))
+        block, values = block.take(pa.array(rows, mask=rows < 0)), list(map(file_fields, paths))
+        columns = dict(zip(block.column_names, block.columns, strict=True))
+        for name in set(self._fields) - self.row_fields:
+            columns[name] = pa.array([value[name] for value in values], UNTYPED)
+        return pa.record_batch(columns | {SAMPLE_ID: [value["file"] for value in values]})
+
+    def _warn_of_whole_days(self, cutoffs: np.ndarray) -> None:
+        time, writing = self.grouping.event_columns[0], self.grouping.event_format
+        times_of_day = writing.wall_clock(cutoffs) % DAY
+        cuts_a_day = ((times_of_day > 0) & (times_of_day < _LAST_MINUTE)).any()
+        has_days = self.coverage.resolution >= DAY and np.isfinite(self.coverage.last)
+        if writing.nature == "dates" and has_days and cuts_a_day:
+            self._log.warn(
+                f"'{time}' holds whole days, but some cutoffs have a time of day, and so see "
+                "all of that day's events, even later ones. If another column has the time of day, "
+                f"written like 13:45, put it after '{time}' in data.order_by."
+            )
+
+
+def _distinct(*names: str | None) -> list[str]:
+    return list(dict.fromkeys(filter(None, names)))

@@ -1,0 +1,88 @@
+"""How training chooses the formats of the columns that order rows, bucket them or cut them off.
+
+Times from two columns can be compared only if they are on one clock: of one nature, in one zone.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from hiernn.data._blocks import Block, Column, ReadLog
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.dates import DAY, UTC
+from hiernn.data._parse.stats import ColumnStats
+from hiernn.data._parse.times import TimeFormat
+from hiernn.data._tables.grouping import single_column
+from hiernn.data._tables.layout import EventTime
+from hiernn.errors import HiernnError
+
+_SPELLED = {"dates": "dates", "durations": "durations or times of day", "numbers": "plain numbers"}
+
+
+class TimeColumns:
+    """Survey all of a column's values first, and then ask for its format."""
+
+    def __init__(self, settings: ReadingSettings, log: ReadLog) -> None:
+        self._settings, self._log = settings, log
+        self._stats: dict[str, ColumnStats] = {}
+        self.formats: dict[str, TimeFormat] = {}
+
+    def survey(self, column: Column, key: str) -> None:
+        """`key` names the format, since two tables' columns may have one name."""
+        stats = self._stats.setdefault(key, ColumnStats(key, self._settings, self._log))
+        stats.update(column.values)
+
+    def format(self, key: str) -> TimeFormat:
+        if key not in self.formats:
+            self.formats[key] = self._stats[key].time_format()
+        return self.formats[key]
+
+    def align(self, keys: Sequence[str]) -> None:
+        """Put some columns on one clock, or refuse them."""
+        natures = {key: nature for key in keys if (nature := self.format(key).nature)}
+        for (one, its), (other, theirs) in pairwise(natures.items()):
+            if its != theirs:
+                raise HiernnError(
+                    f"'{one}' holds {_SPELLED[its]} and '{other}' holds {_SPELLED[theirs]}, so their "
+                    "times cannot be compared. Write both the same way."
+                )
+        zones = {zone for key in keys for zone in self._zones(key)}
+        for key in (key for key in keys if zones - {UTC} and self.format(key).lacks_zone):
+            if len(zones) == 1:
+                self.formats[key] = self.format(key).updated(zone=min(zones))
+                outcome = f"so they are read in {min(zones)}, like those they are compared with"
+            else:
+                outcome = "and those they are compared with name several, so they are read in UTC"
+            self._log.warn(
+                f"The times in '{key}' name no zone, {outcome}. Set data.timezone to be sure."
+            )
+
+    def _zones(self, key: str) -> Iterable[str]:
+        """The merged times of several tables are not surveyed again."""
+        return (
+            self._stats[key].zones if key in self._stats else filter(None, [self.formats[key].zone])
+        )
+
+    def event_time(
+        self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block]
+    ) -> EventTime:
+        """The first column of the cutoffs' nature. With no label table, that is dates if there are any."""
+        natures = [self.format(name).nature for name in order]
+        wanted = self.format(cutoff).nature if cutoff else "dates"
+        place = natures.index(wanted) if wanted in natures else 0
+        has_clock = (
+            natures[place : place + 2] == ["dates", "durations"]
+            and not any((days % DAY).any() for days in self._readings(order[place], rows))
+            and all((hours <= DAY).all() for hours in self._readings(order[place + 1], rows))
+        )
+        chosen = EventTime(place=place, has_clock=has_clock)
+        if len(order) > 1:
+            columns = " and ".join(f"'{name}'" for name in chosen.columns(order))
+            self._log.note(f"time among data.order_by, in {columns}, that cutoffs are set against")
+        return chosen
+
+    def _readings(self, name: str, rows: Iterable[Block]) -> Iterator[np.ndarray]:
+        for block in rows:
+            seconds = self.format(name).parse(single_column(block, name, self._log))
+            yield self.format(name).wall_clock(seconds[np.isfinite(seconds)])

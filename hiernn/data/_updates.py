@@ -1,0 +1,316 @@
+"""A stream's updates. The new group's rows are merged, joined, ordered and encoded as a file's are."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._arrays import Arrays
+from hiernn.data._batcher import Batcher
+from hiernn.data._blocks import CUTOFF, EVENT_TIME, ORIGIN, Block, Column, ReadLog, concat, to_numpy
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._drift import Surprise
+from hiernn.data._encode import Encoder
+from hiernn.data._known_inputs import with_known
+from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
+from hiernn.data._parse.clock import Clock, just_after, limits_of
+from hiernn.data._read.records import to_arrow
+from hiernn.data._schema import Schema
+from hiernn.data._source import parsed_field, with_overrides
+from hiernn.data._stored import Held
+from hiernn.data._tables.events import TABLE, merged_rows
+from hiernn.data._tables.grouping import Grouping, single_column
+from hiernn.data._tables.joins import Join
+from hiernn.data._tables.layout import EventTable
+from hiernn.errors import HiernnError, abridge, suggest
+
+Record = dict[str, object]
+_Columns = dict[str, list[object]]
+
+_SINGLES = {str, int, float, type(None)}
+_FIRST_GROUP = np.zeros(1, np.int64)
+
+
+class Update(NamedTuple):
+    arrays: Arrays  # a batch of one sample, with the new group
+    sample: Record  # the fields that have one value per sample
+    clocks: dict[str, float]  # the latest time in each column of times
+    surprises: list[Surprise]  # what training did not prepare the model for
+
+
+class Updates:
+    """It keeps nothing between calls. The caller carries the sample's own fields and its clocks."""
+
+    def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
+        self._schema, self._settings = schema, settings
+        self._reading = reading = with_overrides(schema.with_targets([]), settings)
+        self._grouping = grouping = Grouping(reading.table, settings)
+        self._leader, self._time = schema.fields[schema.leader], parsed_field(reading, grouping)
+        self._depths = {name: field.depth for field in schema.fields for name in field.columns}
+        streamed = (field.columns for field in schema.fields if schema.depth_of(field))
+        self._streamed = list(dict.fromkeys(chain(*streamed)))
+        self._static = [name for name in self._depths if name not in self._streamed]
+        self._of_sample = [*self._static, *filter(None, [settings.cutoff])]
+        self._needed = [*self._streamed, *(grouping.event_columns if schema.is_single_pass else ())]
+        subgroups = [key.column for key in grouping.levels[2:]]
+        self._wanted = [*self._depths, *self._of_sample, *grouping.order, *subgroups]
+        # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
+        self._is_cut = not self._leader.depth or (schema.group_size and schema.unfolded_levels == 1)
+
+    def encode(
+        self, group: object, sample: Record, clocks: dict[str, float], at: object, log: ReadLog
+    ) -> Update:
+        columns, clocks, grouping = self._columns(plain(group)), dict(clocks), self._grouping
+        join = Join(grouping.layout.lookups, self._wanted, [*columns, *sample])
+        rows = join(self._rows(columns, sample, join.inputs, log), log)
+        present = rows.column_names
+        for name in self._needed:
+            if name not in present:
+                raise HiernnError(
+                    f"The group has no field '{name}'. It has: {abridge(columns, 20)}."
+                )
+        repeated = [name for name in self._of_sample if name in present and name not in sample]
+        sample = {name: rows[name][0].as_py() for name in repeated if len(rows)} | sample
+        rows = grouping.parsed(rows, log)
+        latest = self._latest(rows, clocks)
+        last_event = max([clocks.get(LATEST_EVENT, -np.inf), *latest.values()])
+        fields = [
+            *self._streamed,
+            *(name for name in repeated if name in self._static and len(rows)),
+        ]
+        nested, depth = self._nested(rows, fields, log)
+        block = pa.record_batch(self._own(sample, at, last_event, log) | nested)
+        layout = Rows(fields, depth, tuple(self._settings.missing))
+        nesting = Nesting(block, log, self._leader.name, layout, clocks)
+        if self._time and depth == len(grouping.levels) and nesting.has(EVENT_TIME):
+            nesting.reuse_event_times(self._time)
+        arrays, surprises = self._encoded(nesting)
+        return Update(arrays, sample, clocks | latest, surprises)
+
+    def encode_wait(
+        self, sample: Record, clocks: dict[str, float], at: object, log: ReadLog
+    ) -> Arrays:
+        """A batch of the sample with no new group, as of a time."""
+        own = self._own(sample, at, clocks.get(LATEST_EVENT, -np.inf), log)
+        block = pa.record_batch(own | dict.fromkeys(self._streamed, pa.array([[]])))
+        return self._encoded(Nesting(block, log, self._leader.name, Rows(), dict(clocks)))[0]
+
+    def _columns(self, group: object) -> _Columns:
+        """A group as the columns of its rows. The group of a nested record is one row."""
+        are_rows = isinstance(group, list) and all(isinstance(row, dict) for row in group)
+        if isinstance(group, list) and are_rows:
+            names = dict.fromkeys(chain(*group)) or self._needed
+            group = {name: [row.get(name) for row in group] for name in names}
+        elif not isinstance(group, dict):
+            if len(self._streamed) > 1:
+                fields = abridge(self._streamed, 20)
+                raise HiernnError(f"A group is a dict of {fields}, or a list of such rows.")
+            group = dict.fromkeys(self._streamed, group)
+        # The field `visits.codes` is the `codes` of a visit.
+        paths = (*self._streamed, *(lookup.key for lookup in self._schema.table.lookups))
+        inner = {path: group[name] for path in paths if (name := path.partition(".")[2]) in group}
+        given, levels = inner | group, len(self._grouping.levels)
+        listed = {
+            name: len(values)
+            for name, values in given.items()
+            if levels and isinstance(values, list)
+            if are_rows or levels > 1 or self._depths.get(name, 1) <= 1
+        }
+        sizes = {listed[name] for name in self._wanted if name in listed}
+        if len(sizes) > 1:
+            raise HiernnError(
+                f"The group's columns have different lengths: {abridge(sorted(sizes))}."
+            )
+        size = max(sizes, default=1)
+        return {name: it if listed.get(name) == size else [it] * size for name, it in given.items()}
+
+    def _rows(self, columns: _Columns, sample: Record, names: Sequence[str], log: ReadLog) -> Block:
+        size, layout = len(next(iter(columns.values()), [])), self._grouping.layout
+        keys = {it.key: [sample[it.key]] * size for it in layout.lookups if it.key in sample}
+        columns = keys | columns
+        if not layout.events or not size:
+            return _block({name: columns[name] for name in names if name in columns}, size, log)
+        tables = [self._table_of(columns, row) for row in range(size)]
+        # A field that these tables lack is missing. One that they have and the rows lack is an error.
+        lacking = {name for table in layout.events for name in table.fields}
+        lacking -= {name for table in tables for name in table.fields}
+        time, blocks = self._grouping.order[0], []
+        names = [name for name in names if name in (*columns, *lacking, TABLE)]
+        for table in layout.events:
+            if not (places := [row for row, own in enumerate(tables) if own is table]):
+                continue
+            # Rows that are merged already have every time in the first table's column.
+            if (own_time := table.time if table.time in columns else time) not in columns:
+                raise HiernnError(f"The rows of '{table.name}' need their time, '{table.time}'.")
+            others = {name for other in layout.events for name in other.fields} - {*table.fields}
+            own = [own_time, *(name for name in names if name in columns and name not in others)]
+            rows = _block(
+                {name: [columns[name][row] for row in places] for name in own}, len(places), log
+            )
+            merged, _ = merged_rows(
+                rows, table, single_column(rows, own_time, log), time, names, layout
+            )
+            blocks.append(pa.record_batch(merged))
+        return concat(blocks, "The group")
+
+    def _table_of(self, columns: _Columns, row: int) -> EventTable:
+        """The table that a row names; or else the only one whose time column it has."""
+        tables = {table.name: table for table in self._grouping.layout.events}
+        if TABLE in columns and (named := columns[TABLE][row]) is not None:
+            if named not in list(tables):
+                raise HiernnError(
+                    f"There is no event table '{named}'. {suggest(str(named), tables)}"
+                )
+            return tables[str(named)]
+        timed = [
+            it for it in tables.values() if it.time in columns and columns[it.time][row] is not None
+        ]
+        if len(timed) != 1:
+            raise HiernnError(
+                f"Give each row the field '{TABLE}', which is one of {abridge(tables)}."
+            )
+        return timed[0]
+
+    def _latest(self, rows: Block, clocks: dict[str, float]) -> dict[str, float]:
+        """The latest of a group's times, once they are known to come after those before them."""
+        if EVENT_TIME not in rows.column_names or not len(rows):
+            return {}
+        seconds, name = to_numpy(rows[EVENT_TIME]), " ".join(self._grouping.event_columns)
+        if seconds.min() < clocks.get(name, -np.inf):
+            raise HiernnError(f"The group's '{name}' is before the last group's.")
+        if not np.isfinite(latest := float(seconds.max())):  # Static rows have no time.
+            return {}
+        if self._schema.is_single_pass:
+            clocks.setdefault(FIRST_EVENT, float(seconds[np.isfinite(seconds)].min()))
+            clocks[LATEST_EVENT] = latest
+        return {name: latest}
+
+    def _nested(
+        self, rows: Block, names: list[str], log: ReadLog
+    ) -> tuple[dict[str, pa.Array], int]:
+        """The rows as one sample's, and how deep they then lie."""
+        levels = self._grouping.levels
+        if not levels:
+            depth = 0 if self._is_cut else 1
+            return {name: _enclosed(rows[name]) if depth else rows[name] for name in names}, depth
+        # Without the keys of subgroups, the rows' cells hold those as lists.
+        inner = levels[2:] if {key.column for key in levels[2:]} <= {*rows.column_names} else []
+        if len(rows):
+            samples = np.zeros(len(rows), np.int64)
+            columns, _ = self._grouping.nested(rows, samples, inner, names, log)
+        else:
+            columns = dict.fromkeys(names, pa.array([[]]))
+        if len(levels) == 1:
+            return columns, 1
+        return {name: _enclosed(group) for name, group in columns.items()}, 2 + len(inner)
+
+    def _own(self, sample: Record, at: object, latest: float, log: ReadLog) -> dict[str, pa.Array]:
+        """The sample's own columns, with any cutoff. `latest` is the last event's time."""
+        schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
+        # A model that reads a history in one pass can be told its cutoff at any update.
+        for name in self._static if schema.is_single_pass else self._of_sample:
+            if name not in sample:
+                raise HiernnError(
+                    f"The model needs the sample's '{name}': stream({{'{name}': ...}})."
+                )
+        own = _block({name: [sample[name]] for name in self._of_sample if name in sample}, 1, log)
+        columns = dict(zip(own.column_names, own.columns, strict=True))
+        if at is not None:
+            if not (schema.cutoffs and schema.is_single_pass):
+                raise HiernnError(
+                    "at is for a causal model that was trained with future.target or data.cutoff."
+                )
+            times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse([at], "at")
+        elif cutoff in sample:
+            times = grouping.cutoffs(single_column(own, cutoff, log))
+        elif schema.is_single_pass:
+            times = np.array([just_after(latest) if np.isfinite(latest) else np.inf])
+        else:
+            return columns
+        limits = limits_of(times, is_inclusive=self._settings.cutoff_inclusive)
+        if latest >= limits[0]:
+            raise HiernnError(
+                f"The stream's latest '{grouping.event_columns[0]}' is not before the cutoff. "
+                "A stream cannot answer for an earlier time; predict can, with at."
+            )
+        return columns | {CUTOFF: pa.array(limits)}
+
+    def _encoded(self, nesting: Nesting) -> tuple[Arrays, list[Surprise]]:
+        encoded = (encoder := Encoder(self._reading))(nesting)
+        dictionaries, surprises = encoder.entries(), []
+        for owner, field in zip(self._reading.owners, self._schema.fields, strict=True):
+            surprises += field.surprises(Held.of(owner, encoded.parts[owner], dictionaries))
+        return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"]), surprises
+
+
+class NextGroups:
+    """What a stream is told of its next group. It is read as the update of a model of only those fields."""
+
+    def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
+        self._inputs = schema.known_inputs
+        fields = tuple(known.field for known in self._inputs)
+        leader = max(fields, key=lambda field: (schema.depth_of(field), field.priority))
+        has_items = schema.depth_of(leader) == schema.levels
+        alone = schema.with_targets([]).updated(
+            fields=fields,
+            leader=fields.index(leader),
+            known=(),
+            summaries=None,
+            group_size=schema.group_size if has_items else None,
+        )
+        self._updates = Updates(alone, settings)
+        self._listed = {name for field in fields if field.depth > 1 for name in field.columns}
+
+    def encode(
+        self, known: object, sample: Record, clocks: dict[str, float], log: ReadLog
+    ) -> Arrays:
+        if isinstance(known := plain(known), dict):
+            # Where a group has several times or tokens, one may stand for a list of one.
+            lone = (
+                name for name in self._listed & known.keys() if not isinstance(known[name], list)
+            )
+            known |= {name: [known[name]] for name in lone}
+        try:
+            following = self._updates.encode(known, sample, clocks, None, log).arrays
+        except HiernnError as error:
+            raise HiernnError(f"Cannot read what is known of the next group. {error}") from None
+        if (groups := following.offsets[0][-1]) != 1:
+            raise HiernnError(f"`known` describes one group, but this is read as {groups}.")
+        return following
+
+    def added_to(self, arrays: Arrays, following: Arrays) -> Arrays:
+        """One group's batch, with the known fields of another's."""
+        return with_known(arrays, self._inputs, following, _FIRST_GROUP)
+
+
+def _block(columns: _Columns, size: int, log: ReadLog) -> Block:
+    origins = pa.array(np.zeros(size, np.int64))
+    arrays = {
+        name: to_arrow(it, Column(name, origins, origins, log)) for name, it in columns.items()
+    }
+    return pa.record_batch(arrays | {ORIGIN: origins})
+
+
+def _enclosed(values: pa.Array) -> pa.Array:
+    """One list of them all."""
+    return pa.ListArray.from_arrays(np.array([0, len(values)], np.int32), values)
+
+
+def plain(value: object) -> object:
+    """DataFrames as lists of rows, and arrays as lists."""
+    if isinstance(value, list | tuple):
+        return [part if type(part) in _SINGLES else plain(part) for part in value]
+    if isinstance(value, Mapping):
+        return {
+            name: part if type(part) in _SINGLES else plain(part) for name, part in value.items()
+        }
+    if hasattr(value, "columns"):
+        return pa.table(value).to_pylist()
+    if isinstance(value, np.ndarray | np.generic) and value.dtype == "datetime64[ns]":
+        value = value.astype("datetime64[us]")  # In nanoseconds, dates would become bare numbers.
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+Announcements = NextGroups  # LEGACY
