@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
     from hiernn.data._corpus import Corpus
+    from hiernn.data._cutoffs.future_settings import span_as_text
     from hiernn.data._datamodule import DataModule
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
@@ -68,6 +69,7 @@ __getattr__ = lazy_exports(
         "_blocks": ["ReadLog", "log_notes"],
         "_collate": ["collate"],
         "_corpus": ["Corpus"],
+        "_cutoffs.future_settings": ["span_as_text"],
         "_datamodule": ["DataModule"],
         "_loader": ["as_batch"],
         "_parse.format": ["USUAL"],

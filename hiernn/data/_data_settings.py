@@ -261,7 +261,7 @@ class DataSettings(ReadingSettings):
     folds: int | None = Field(default=None, ge=2)
     fold: NonNegativeInt = 0
 
-    min_count: PositiveInt = 1
+    min_count: PositiveInt = 1  # Token dropout trains the unknown token, so rare ones can stay.
     max_vocabulary: PositiveInt = 100_000
 
     sequence_length: PositiveInt | None = None
@@ -276,7 +276,7 @@ class DataSettings(ReadingSettings):
     chunk_megabytes: PositiveInt = 512
 
     pin_memory: bool | Literal["auto"] = "auto"
-    num_workers: NonNegativeInt = 0
+    num_workers: NonNegativeInt = 0  # Collation is vectorised, so workers seldom help.
     cache_dir: Annotated[str | None, BeforeValidator(lambda path: path and str(path))] = None
 
     @property

@@ -27,7 +27,12 @@ from hiernn.training._metrics import SpanF1, are_span_tags, class_reliability, s
 from hiernn.training._module import TrainingModule
 from hiernn.training._objectives import Objective, objectives_for, own_metrics
 from hiernn.training._saver import Saver
-from hiernn.training._settings import ModelSettings, OptimizerSettings
+from hiernn.training._settings import (
+    EarlyStoppingSettings,
+    ModelSettings,
+    OptimizerSettings,
+    TrainerSettings,
+)
 from hiernn.training._task_settings import TaskSettings
 from hiernn.training._tasks import TASKS, name_for, task_for
 from hiernn.training._tasks.base import Decoded, Scores, Task, target_of

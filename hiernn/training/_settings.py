@@ -1,17 +1,19 @@
-"""The `model.*` and `optimizer.*` keys. docs/configuration.md says what each one means."""
+"""The keys of the model, the optimiser and the trainer. docs/configuration.md explains each one."""
 
 from typing import Annotated, Literal, Self, get_args
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StrictInt,
     model_validator,
 )
 
-from hiernn._validation import Entries, Settings, Several, Share, is_positive
+from hiernn._validation import Entries, Settings, Several, Share, as_list, is_positive
 from hiernn.data import SummariesChoice
 from hiernn.errors import suggest
 from hiernn.nn import POOLS, Backend, Cell, PoolName
@@ -21,7 +23,7 @@ Part = Literal["inputs", "inner", "middle", "outer", "head"]
 
 class LevelSettings(Settings):
     # One of the built-in cells, or a user's module:Class.
-    cell: str = "lstm"
+    cell: str = "gru"
     hidden_size: PositiveInt = 128
     num_layers: PositiveInt = 1
     # None means bidirectional unless the level would then see what it is to predict.
@@ -29,6 +31,7 @@ class LevelSettings(Settings):
 
 
 class PoolSettings(Settings):
+    # A maximum gives every step a short path to the loss, so it learns faster than the last step.
     pool: Several[PoolName] = Field(default=["max"], min_length=1)
 
 
@@ -40,7 +43,7 @@ class HeadSettings(PoolSettings):
 
 class ModelSettings(Settings):
     embedding_size: PositiveInt = 128
-    number_size: NonNegativeInt = 0
+    number_size: NonNegativeInt = 8
     summaries: SummariesChoice = "auto"
     rnn_share: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = "auto"
     dropout: Share = 0.3
@@ -99,6 +102,7 @@ class OptimizerSettings(Settings):
     name: Literal["adamw", "rmsprop"] = "adamw"
     lr: PositiveFloat = 0.003
     weight_decay: NonNegativeFloat = 0.01
+    # A plateau needs no horizon, so a run can be extended and stay on its course.
     schedule: Literal["plateau", "cosine", "constant"] = "plateau"
     averaging: bool = True
     freeze: Several[Part] = []
@@ -118,4 +122,103 @@ class OptimizerSettings(Settings):
                     f"optimizer.rates takes entries such as inner:0.1, not '{entry}'. The parts are "
                     f"{', '.join(get_args(Part))}, and a share is above zero."
                 )
+        return self
+
+
+class EarlyStoppingSettings(Settings):
+    patience: PositiveInt | None = 4
+    min_delta: NonNegativeFloat = 0.001
+
+
+_LOGGERS = ("tensorboard", "csv")
+
+_PRECISION_NAMES = {"32": "32-true", "64": "64-true", "16": "16-mixed", "bf16": "bf16-mixed"}
+
+
+def _as_count(value: object) -> object:
+    """An environment variable is text, and "1" from one must mean one batch, not all of them."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+# A number of batches: an integer is a count, and a float is a share of them all.
+_Batches = Annotated[
+    Annotated[StrictInt, Field(ge=0)] | Annotated[float, Field(ge=0, le=1)] | None,
+    BeforeValidator(_as_count),
+]
+# As in Lightning, -1 means that there is no limit.
+_Limit = Annotated[int, Field(ge=-1)]
+_Precision = Annotated[
+    Literal["32-true", "64-true", "bf16-mixed", "16-mixed", "bf16-true"],
+    BeforeValidator(lambda name: _PRECISION_NAMES.get(str(name), name)),
+]
+
+
+def _as_clock(value: object) -> object:
+    """Lightning wants DD:HH:MM:SS. Shorter forms are allowed, down to plain seconds."""
+    parts = str(value).split(":")
+    if len(parts) > 4 or not all(part.isdecimal() for part in parts):
+        return value
+    units = zip(reversed(parts), (1, 60, 3_600, 86_400), strict=False)
+    minutes, seconds = divmod(sum(int(part) * unit for part, unit in units), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    return f"{days:02}:{hours:02}:{minutes:02}:{seconds:02}"
+
+
+_Clock = Annotated[str, Field(pattern=r"^\d+:\d+:\d+:\d+$")]
+
+
+def _as_loggers(value: object) -> list[str]:
+    """The loggers' names. As in Lightning, true means TensorBoard and false means none."""
+    names = [
+        {"true": "tensorboard", "false": ""}.get(str(name).lower(), str(name))
+        for name in as_list(value)
+    ]
+    for name in filter(None, names):
+        if name not in _LOGGERS and ":" not in name:
+            raise ValueError(
+                f"trainer.logger cannot be '{name}'. {suggest(name, [*_LOGGERS, 'module:Class'])}"
+            )
+    return list(filter(None, names))
+
+
+class TrainerSettings(Settings):
+    """Arguments of Lightning's Trainer, under their own names."""
+
+    accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto"
+    devices: PositiveInt | Literal["auto", -1] | list[NonNegativeInt] = 1
+    num_nodes: PositiveInt = 1
+    strategy: Literal["auto", "ddp"] = "auto"
+    precision: _Precision = "32-true"
+
+    max_epochs: _Limit = 30  # Early stopping usually comes first.
+    min_epochs: PositiveInt | None = None
+    max_steps: _Limit = -1
+    min_steps: PositiveInt | None = None
+    max_time: Annotated[_Clock | None, BeforeValidator(_as_clock)] = None
+    limit_train_batches: _Batches = None
+    limit_val_batches: _Batches = None
+    limit_test_batches: _Batches = None
+    val_check_interval: _Batches = None
+    check_val_every_n_epoch: PositiveInt | None = 1
+    num_sanity_val_steps: _Limit = 0
+    fast_dev_run: bool | NonNegativeInt = False
+
+    accumulate_grad_batches: PositiveInt = 1
+    gradient_clip_val: NonNegativeFloat | None = 1.0
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
+
+    logger: Annotated[list[str], BeforeValidator(_as_loggers)] = ["tensorboard"]
+    deterministic: bool | Literal["warn"] | None = None
+    benchmark: bool | None = None
+    detect_anomaly: bool = False
+    profiler: Literal["simple", "advanced", "pytorch"] | None = None
+    enable_progress_bar: bool = True
+    enable_model_summary: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in ("max_epochs", "max_steps", "limit_train_batches", "val_check_interval"):
+            if getattr(self, key) == 0:
+                raise ValueError(f"trainer.{key} cannot be 0.")
         return self

@@ -20,19 +20,25 @@ def config(*arguments):
     return config_from(arguments).config
 
 
-def test_conf_and_the_settings_classes_differ_only_in_the_defaults_that_changed():
-    """A key that is left out, as in an old config or in `TrainingModule`, means what it always did."""
-    new, old = (dict(flattened(settings.stored())) for settings in (config(), TrainConfig()))
-    cells = {f"model.{level}.cell": ("lstm", "gru") for level in ("inner", "middle", "outer")}
-    changed = {key: (old[key], new[key]) for key in new if new[key] != old[key]}
-    assert changed == cells | {"model.number_size": (0, 8)}
+def test_the_command_and_python_have_the_same_defaults():
+    assert config() == TrainConfig()
+    assert (config().model.outer.cell, config().model.number_size) == ("gru", 8)
+
+
+def test_a_users_file_may_build_on_a_choice_and_refer_to_a_default():
+    text = "defaults: [small]\ndropout: ${optimizer.weight_decay}\nbridge: {pool: last}\n"
+    write_text("conf/model/mine.yaml", text)
+    write_text("conf/task/mine.yaml", "defaults: [multiclass]\nclass_weights: {a: 2}\n")
+    found = config_from(["model=mine", "task=mine"], ConfigFiles("conf")).config
+    assert (found.model.embedding_size, found.model.dropout) == (64, 0.01)
+    assert (found.model.bridge.pool, found.task.class_weights) == (["last"], ["a:2"])
 
 
 @pytest.mark.parametrize(
     "path", sorted(CONF.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}={path.stem}"
 )
 def test_every_choice_of_every_group_sets_what_its_file_says(path):
-    group, written = path.parent.name, yaml.safe_load(path.read_text())
+    group, written = path.parent.name, yaml.safe_load(path.read_text()) or {}
     written.pop("defaults", None)
     is_global = "@package _global_" in path.read_text()
     expected = dict(flattened(written if is_global else {group: written}))

@@ -9,20 +9,21 @@ from hiernn._validation import Settings, Several, as_list
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._data_settings import OneOrSeveral
 from hiernn.data._parse.clock import UNITS, Duration, as_texts
-from hiernn.data._parse.dates import DAY
 from hiernn.data._samples import target_owner
 
 SPANS = ("horizon", "gap", "active", "every")
 
 
-def _span_as_text(span: object) -> object:
+def span_as_text(span: object) -> object:
+    """A `timedelta` as it would be typed, in the largest unit that divides it."""
     if not isinstance(span, datetime.timedelta):
         return span
-    seconds = span.total_seconds()
-    return f"{seconds}s" if seconds % DAY else f"{span.days}d"
+    seconds, sizes = span.total_seconds(), {"d": 86_400, "h": 3_600, "s": 1}
+    unit = next((unit for unit, size in sizes.items() if not seconds % size), "s")
+    return f"{seconds / sizes[unit]:.15g}{unit}"
 
 
-_Span = Annotated[str | None, BeforeValidator(_span_as_text)]
+_Span = Annotated[str | None, BeforeValidator(span_as_text)]
 _Times = Annotated[list[str], BeforeValidator(as_texts)]
 
 

@@ -18,7 +18,6 @@ from hiernn.data._parse.times import DIGITS, TimeFormat, shown_unit
 from hiernn.data._samples import (
     GROUP_ENDS,
     GROUP_STARTS,
-    SPLIT,
     SPLIT_GROUP,
     SPLIT_NUMBER,
     SPLIT_PART,
@@ -43,42 +42,36 @@ class SplitColumn(NamedTuple):
     read: Callable[[Nesting], np.ndarray]
 
 
-def split_column(name: str, survey: Survey, *, is_format_1: bool) -> SplitColumn:
-    evidence, settings = survey.evidence(name), survey.settings
-    spelling = NameFormat(missing=tuple(settings.missing))
-    groups = partial(_group_hashes, name, spelling)
-    has_times = evidence.has_exact_times if is_format_1 else evidence.is_time
-    is_time = has_times or name in (settings.cutoff, *settings.order_by, *settings.time)
-    if is_format_1:
-        times = evidence.adapt(TimeFormat(finds_epochs=False, finds_year_first=False))
-        return SplitColumn(SPLIT, partial(_latest, name, times) if is_time else groups)
-
-    meaning = settings.split_as or ("time" if is_time else _suggested_meaning(name, survey))
+def split_column(name: str, survey: Survey, *, is_format_1: bool = False) -> SplitColumn:
+    stats, spelling = survey.stats(name), NameFormat(missing=tuple(survey.settings.missing))
+    meaning = survey.settings.split_as or _suggested_meaning(name, survey)
     if meaning == "time":
-        return SplitColumn(SPLIT_TIME, partial(_latest, name, evidence.time_format()))
+        return SplitColumn(SPLIT_TIME, partial(_latest, name, stats.time_format()))
     if meaning == "numbers":
-        return SplitColumn(SPLIT_NUMBER, partial(_latest, name, evidence.adapt(NumberFormat())))
+        return SplitColumn(SPLIT_NUMBER, partial(_latest, name, stats.number_format()))
     if meaning == "parts":
         return SplitColumn(SPLIT_PART, partial(_parts, name, spelling))
-    return SplitColumn(SPLIT_GROUP, groups)
+    return SplitColumn(SPLIT_GROUP, partial(_group_hashes, name, spelling))
 
 
 def _suggested_meaning(name: str, survey: Survey) -> str:
-    """Of a column that does not hold dates. Plain "numbers" are judged later, when all are at hand."""
-    evidence, settings = survey.evidence(name), survey.settings
-    words = {str(value).strip().lower() for value in evidence.distinct}
+    """The first rule that holds decides. `are_times` judges "numbers" later, when all are at hand."""
+    stats, settings = survey.stats(name), survey.settings
+    if stats.is_time or name in (settings.cutoff, *settings.order_by, *settings.time):
+        return "time"
+    words = {str(value).strip().lower() for value in stats.distinct}
     named = {PART_SPELLINGS[word] for word in words if word in PART_SPELLINGS}
     # One such word among many others is a name like them, as "train" is among vehicles.
     if len(named) > 1 or (named and len(words) <= 2):
         return "parts"
     outermost = [LevelKey.parse(level).column for level in settings.levels[:1]]
-    has_only_numbers = evidence.numbers == evidence.texts and pa.bool_() not in evidence.types
-    if not has_only_numbers or evidence.padded or name in (settings.id, *outermost):
+    has_only_numbers = stats.numbers == stats.texts and pa.bool_() not in stats.types
+    if not has_only_numbers or stats.padded or name in (settings.id, *outermost):
         return "groups"
     if not survey.fields[name].steady_depth:
         return "numbers"
-    if evidence.time_format().unit == "plain" and name not in settings.calendar:
-        survey.journal.warn(
+    if stats.time_format().unit == "plain" and name not in settings.calendar:
+        survey.log.warn(
             f"The numbers in '{name}' change within a sample, so data.split_by takes them for "
             "times. Set data.split_as=time to confirm this."
         )
@@ -103,9 +96,9 @@ def look_like_dates(rising: np.ndarray) -> bool:
     return shown_unit(rising[:1]) == shown_unit(rising) != "plain"
 
 
-def _latest(name: str, writing: TimeFormat | NumberFormat, nesting: Nesting) -> np.ndarray:
+def _latest(name: str, writing: NumberFormat, nesting: Nesting) -> np.ndarray:
     """Each sample's largest value, or minus infinity if it has none."""
-    column = Column.of(nesting.block, name, nesting.journal).leaves()
+    column = Column.of(nesting.block, name, nesting.log).leaves()
     samples = np.arange(len(nesting.block))
     latest = np.full(len(samples), -np.inf)
     owners = samples.repeat(descendants(column.lengths)) if column.depth else samples
@@ -140,7 +133,7 @@ class GroupTimes:
     @classmethod
     def find(cls, schema: Schema, settings: ReadingSettings) -> Self | None:
         """The column that orders the rows, or else an input. Dates go before plain numbers."""
-        if not schema.is_forecast or schema.splits_as_format_1 or settings.cutoff:
+        if not schema.is_forecast or settings.cutoff:
             return None
         has_rows = schema.table.levels and schema.fields[schema.leader].depth
         ordering = ordering_columns(settings)[:1] if has_rows else []
@@ -155,7 +148,7 @@ class GroupTimes:
     def read(self, nesting: Nesting) -> dict[str, Part]:
         """Both are NaN for a group that has no time."""
         if self.depth is None:
-            column = Column.of(nesting.block, EVENT_TIME, nesting.journal).leaves()
+            column = Column.of(nesting.block, EVENT_TIME, nesting.log).leaves()
             seconds = to_numpy(column.values)
         else:
             column = nesting.values(self.name, self.depth)

@@ -9,10 +9,9 @@ from hiernn._files import as_path
 from hiernn.errors import HiernnError
 from hiernn.inference import Runs, read_members
 from hiernn.training import BEST, Checkpoint
-from hiernn.workflows._config.compose import TRAIN_TYPES
 from hiernn.workflows._config.overrides import as_arguments, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, SOURCE_KEYS, is_true, stored_config
-from hiernn.workflows._config.train_config import TrainConfig
+from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_report, is_scores
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.data import data_to_score, sources_in_memory

@@ -15,10 +15,9 @@ from hiernn._validation import Settings, Several, as_list, types_of, validated
 from hiernn.data import Choices, event_sources
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference import DEPTHS, Query, load, read_single, write_predictions
-from hiernn.workflows._config.compose import TRAIN_TYPES
 from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import SOURCE_KEYS
-from hiernn.workflows._config.train_config import Seed
+from hiernn.workflows._config.train_config import TRAIN_TYPES, Seed
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import check_replaceable, is_exported_model, is_predictions
 

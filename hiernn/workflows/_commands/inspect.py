@@ -12,15 +12,9 @@ from omegaconf import OmegaConf
 from hiernn._terminal import printable
 from hiernn.errors import HiernnError, suggest
 from hiernn.workflows._config.checks import check_trainable
-from hiernn.workflows._config.compose import (
-    TRAIN_TYPES,
-    ConfigFiles,
-    checked,
-    composing,
-    config_from,
-    run_hydra,
-)
+from hiernn.workflows._config.compose import ConfigFiles, checked, composing, config_from, run_hydra
 from hiernn.workflows._config.keywords import Overrides, given_in_python
+from hiernn.workflows._config.train_config import TRAIN_TYPES
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import config_yaml
 from hiernn.workflows._runs.data import prepared_data

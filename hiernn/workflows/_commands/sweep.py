@@ -17,10 +17,10 @@ from hiernn._files import as_path, is_url
 from hiernn.errors import HiernnError
 from hiernn.workflows._commands.search import Command, search
 from hiernn.workflows._config.checks import check_trainable
-from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, checked, composing, run_hydra
+from hiernn.workflows._config.compose import ConfigFiles, checked, composing, run_hydra
 from hiernn.workflows._config.keywords import Overrides, given_in_python
 from hiernn.workflows._config.overrides import key_of, parse, quote
-from hiernn.workflows._config.train_config import TrainConfig
+from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
 from hiernn.workflows._runs.folder import has_results

@@ -15,11 +15,11 @@ from hiernn.errors import HiernnError
 from hiernn.training import LAST, Checkpoint, read_checkpoint
 from hiernn.workflows._commands.search import Command, search
 from hiernn.workflows._config.checks import check_trainable
-from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, config_from
+from hiernn.workflows._config.compose import ConfigFiles, config_from
 from hiernn.workflows._config.keywords import Overrides, given_in_python
 from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, is_true, stored_config
-from hiernn.workflows._config.train_config import SOURCES, TrainConfig
+from hiernn.workflows._config.train_config import SOURCES, TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import (
     global_rank,

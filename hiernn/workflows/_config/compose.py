@@ -2,40 +2,34 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from importlib import resources
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import env_override
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
-from yaml import YAMLError, safe_load
+from yaml import YAMLError
 
 from hiernn._files import is_url
-from hiernn._validation import flattened, types_of, validated, with_values
+from hiernn._validation import as_list, flattened, validated, with_values
+from hiernn.data import ReadLog, Records, Request, find
 from hiernn.errors import HiernnError, suggest
-from hiernn.workflows._config.inheriting import inheriting
 from hiernn.workflows._config.overrides import for_hydra, key_of, quote
-from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._config.whole_target import with_whole_target
-
-TRAIN_TYPES = types_of(TrainConfig)
+from hiernn.workflows._config.stored import inheriting
+from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
 _OWN_CONFIGS = "hiernn.conf"
 _UNCHOSEN_TASK = "${oc.decode:multiclass}"  # This is the name in conf/task/default.yaml.
 _OWN_GROUPS = ("data", "model", "task", "trainer", "experiment")
-_DEFAULT_FILES = {
-    "": "train",
-    "data.": "data/default",
-    "model.": "model/base",
-    "task.": "task/multiclass",
-    "trainer.": "trainer/default",
-}
+# The keys of `data` that it takes to list the fields of the sources.
+_LISTING_KEYS = "train labels join root reader columns delimiter quoting encoding"
 
 
 class ConfigFiles(NamedTuple):
@@ -138,17 +132,39 @@ def checked(composed: DictConfig, values: Mapping[str, object] | None = None) ->
     if given.get("init"):
         typed = map(key_of, HydraConfig.get().overrides.task)
         given = inheriting(given, {*typed, *(values or {}), *_changed_keys(plain)})
-    return validated(TrainConfig, with_whole_target(given)).anchored()
+    return validated(TrainConfig, _with_whole_target(given)).anchored()
+
+
+@cache
+def _defaults() -> dict[str, object]:
+    """Those of `TrainConfig`, by dotted key. conf/train.yaml starts from them."""
+    # Hydra would refuse a file's mapping in place of a list, but not in place of null.
+    return {key: None if value == [] else value for key, value in flattened(TrainConfig().stored())}
 
 
 def _changed_keys(config: Mapping[str, Any]) -> Iterator[str]:
-    """Those whose value is not the one that conf/ gives by default."""
-    defaults: dict[str, object] = {}
-    for group, name in _DEFAULT_FILES.items():
-        text = resources.files(_OWN_CONFIGS).joinpath(f"{name}.yaml").read_text("utf-8")
-        defaults |= flattened(safe_load(text), group)
-    del defaults["task.name"]  # A config has this key only if someone chose it.
-    return (key for key, value in flattened(config) if defaults.get(key) != value)
+    for key, value in flattened(config):
+        # A config has task.name only if someone chose it.
+        if key == "task.name" or as_list(value) != as_list(_defaults().get(key)):
+            yield key
+
+
+def _with_whole_target(config: dict[str, Any]) -> dict[str, Any]:
+    """A comma divides targets, unless the data has a column such as `Price, USD` that they spell."""
+    data = config.get("data")
+    if not (isinstance(data, dict) and isinstance(names := data.get("target"), list)):
+        return config
+    joined = ",".join(map(str, names))
+    with suppress(HiernnError):  # A source that cannot be read is reported when it is needed.
+        keys = {key: data[key] for key in _LISTING_KEYS.split() if key in data}
+        settings = validated(TrainConfig, {"data": keys}).anchored().data
+        for source in (settings.train, settings.labels, *([path] for path in settings.join)):
+            fields = (
+                [] if source is None else Records(source, Request(settings, ReadLog(), [])).fields
+            )
+            if name := find(joined, fields) or find(f"[{joined}]", fields):
+                return with_values(config, {"data.target": name})
+    return config
 
 
 def run_hydra(
@@ -170,6 +186,7 @@ def _own_hydra() -> Iterator[None]:
     """Lets this work inside a user's own Hydra application, whose state is put back afterwards."""
     callers_hydra, callers_config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
     GlobalHydra.instance().hydra = None
+    ConfigStore.instance().store("hiernn_defaults", with_values({}, _defaults()))
     try:
         with _clear_errors():
             yield

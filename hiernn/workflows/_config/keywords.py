@@ -8,17 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiernn._files import is_url
-from hiernn.data import is_table
+from hiernn.data import is_table, span_as_text
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.overrides import as_arguments, as_typed, literal, takes_a_list
-from hiernn.workflows._config.search_settings import space_entries
-from hiernn.workflows._config.train_config import SOURCES
+from hiernn.workflows._config.train_config import SOURCES, space_entries
 
 # `KEY=VALUE` strings, or a dict whose keys are nested or dotted.
 Overrides = Sequence[str] | str | Mapping[str, Any]
 
 _SOURCE_KEYS = tuple(f"data.{key}" for key in (*SOURCES, "join"))
-_SPAN_UNITS = {"d": 86_400, "h": 3_600, "s": 1}
 
 
 class Given(NamedTuple):
@@ -37,7 +35,7 @@ def given_in_python(
 ) -> Given:
     """A keyword comes after the overrides, and so takes the place of one for the same key.
 
-    >>> from hiernn.workflows._config.compose import TRAIN_TYPES
+    >>> from hiernn.workflows._config.train_config import TRAIN_TYPES
     >>> given_in_python({"model": {"dropout": 0.1}}, {"inputs": ["a", "b"]}, TRAIN_TYPES).arguments
     ['model.dropout=0.1', "data.inputs=['a','b']"]
 
@@ -132,7 +130,7 @@ def _plain(key: str, value: Any) -> object:
     if isinstance(value, datetime.date):
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
-        return _span(value.total_seconds())
+        return span_as_text(value)
     if isinstance(value, Mapping):
         return [entry for name, own in value.items() for entry in _entries(key, name, own)]
     if (
@@ -142,11 +140,6 @@ def _plain(key: str, value: Any) -> object:
     ):
         return [_plain(key, one) for one in value]
     raise HiernnError(f"{key} cannot be a {type(value).__name__}. Give text, a number or a list.")
-
-
-def _span(seconds: float) -> str:
-    unit = next((unit for unit, size in _SPAN_UNITS.items() if not seconds % size), "s")
-    return f"{seconds / _SPAN_UNITS[unit]:.15g}{unit}"
 
 
 def _entries(key: str, name: object, value: object) -> list[str]:

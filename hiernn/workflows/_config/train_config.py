@@ -1,42 +1,78 @@
-"""The whole config of a training run. docs/configuration.md says what each key means."""
+"""The whole config of a training run, with every default. docs/configuration.md explains each key."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
-    NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
 from hiernn._files import is_url
-from hiernn._validation import Settings, as_list, validated, with_values
+from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
 from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
-from hiernn.errors import suggest
+from hiernn.errors import HiernnError, suggest
 from hiernn.training import (
     RANKING_METRICS,
     TASKS,
+    EarlyStoppingSettings,
     ModelSettings,
     OptimizerSettings,
     TaskSettings,
+    TrainerSettings,
     name_for,
 )
-from hiernn.workflows._config.search_settings import SearchSettings
-from hiernn.workflows._config.trainer_settings import TrainerSettings
+from hiernn.workflows._config.overrides import as_typed
 
 SOURCES = ("train", "val", "test", "labels", "events")
 
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class EarlyStoppingSettings(Settings):
-    patience: PositiveInt | None = 4
-    min_delta: NonNegativeFloat = 0.001
+def space_entries(space: object) -> list[str]:
+    """A space that is a mapping, in a config file or in Python, as the entries that one would type.
+
+    >>> space_entries({"optimizer": {"lr": (1e-4, 0.01, "log")}, "model.outer.cell": ["gru", "lstm"]})
+    ['optimizer.lr:0.0001..0.01:log', 'model.outer.cell:gru|lstm']
+    """
+    return list(_entries(space)) if isinstance(space, Mapping) else as_list(space)
+
+
+def _entries(space: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    for name, values in space.items():
+        key = f"{prefix}{name}"
+        if isinstance(values, Mapping):
+            yield from _entries(values, f"{key}.")
+        elif isinstance(values, tuple):
+            ends = [str(end) for end in values[:2] if isinstance(end, Real)]
+            if len(ends) < 2 or values[2:] not in ((), ("log",)):
+                raise HiernnError(
+                    f"In search.space, a tuple is a range, (LOW, HIGH) or (LOW, HIGH, 'log'), but "
+                    f"{key} has {values}. Choices are a list."
+                )
+            yield ":".join([key, "..".join(ends), *values[2:]])
+        elif isinstance(values, Iterable) and not isinstance(values, str):
+            yield f"{key}:{'|'.join(map(as_typed, values))}"
+        else:
+            yield f"{key}:{as_typed(values)}"
+
+
+class SearchSettings(Settings):
+    trials: PositiveInt | None = None
+    space: Annotated[list[str], BeforeValidator(space_entries)] = []
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.space and not self.trials:
+            raise ValueError("search.space needs search.trials, the number of settings to try.")
+        return self
 
 
 class TrainConfig(Settings):
@@ -88,21 +124,18 @@ class TrainConfig(Settings):
 
     @model_validator(mode="after")
     def _check_next_token(self) -> Self:
-        if self.task.name == "next_token":
-            backward = [
-                f"model.{name}.bidirectional=true"
-                for name in ("inner", "middle", "outer")
-                if getattr(self.model, name).bidirectional
-            ]
-            if backward or not self.model.causal:
-                setting = backward[0] if backward else "model.causal=false"
-                raise ValueError(
-                    f"With {setting}, task=next_token would see the token that it is to predict."
-                )
-            if self.data.target_shift:
-                raise ValueError(
-                    "task=next_token is shifted already, so leave out data.target_shift."
-                )
+        if self.task.name != "next_token":
+            return self
+        levels = (
+            name for name in ("inner", "middle", "outer") if getattr(self.model, name).bidirectional
+        )
+        if (level := next(levels, None)) or not self.model.causal:
+            setting = f"model.{level}.bidirectional=true" if level else "model.causal=false"
+            raise ValueError(
+                f"With {setting}, task=next_token would see the token that it is to predict."
+            )
+        if self.data.target_shift:
+            raise ValueError("task=next_token is shifted already, so leave out data.target_shift.")
         return self
 
     @model_validator(mode="after")
@@ -131,15 +164,11 @@ class TrainConfig(Settings):
             )
 
     @model_validator(mode="after")
-    def _check_cache(self) -> Self:
+    def _check_others(self) -> Self:
         if is_url(self.data.cache_dir or ""):
             raise ValueError(
                 f"data.cache_dir must be a local folder, not the URL {self.data.cache_dir}."
             )
-        return self
-
-    @model_validator(mode="after")
-    def _check_schedule(self) -> Self:
         is_endless = self.trainer.max_epochs == self.trainer.max_steps == -1
         if self.optimizer.schedule == "cosine" and is_endless:
             raise ValueError(
@@ -188,6 +217,11 @@ class TrainConfig(Settings):
         }
         return self._with_data(held).model_dump(mode="json")
 
+    def differences(self, stored: Mapping[str, Any]) -> dict[str, object]:
+        """The value of each key that a `stored` config has otherwise."""
+        theirs = dict(flattened(validated(TrainConfig, stored).stored()))
+        return {key: theirs[key] for key, value in flattened(self.stored()) if value != theirs[key]}
+
     def _path_sources(self) -> dict[str, list[str]]:
         sources = {key: getattr(self.data, key) for key in (*SOURCES, "join") if key != "events"}
         return {key: source for key, source in sources.items() if is_paths(source)}
@@ -200,6 +234,9 @@ class TrainConfig(Settings):
 
     def _with_data(self, changes: Mapping[str, object]) -> Self:
         return self.model_copy(update={"data": self.data.model_copy(update=changes)})
+
+
+TRAIN_TYPES = types_of(TrainConfig)
 
 
 def _tasks_of_questions(

@@ -28,7 +28,7 @@ from hiernn._files import replacing
 from hiernn._lightning import acting_as_rank
 from hiernn._signals import handling, interrupting_on_notice, stop_signals
 from hiernn.errors import HiernnError, Interrupted
-from hiernn.workflows._config.trainer_settings import TrainerSettings
+from hiernn.training import TrainerSettings
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import global_rank, is_launched_by_slurm, launched_ranks
 

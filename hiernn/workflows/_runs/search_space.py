@@ -10,10 +10,9 @@ from hiernn._validation import flattened
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.checks import idle_keys
-from hiernn.workflows._config.compose import TRAIN_TYPES
 from hiernn.workflows._config.overrides import as_typed, takes_fractions
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TrainConfig
+from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
 Value = int | float | str
 Point = dict[str, Value]  # A value for each key of a space.

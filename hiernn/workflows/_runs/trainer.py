@@ -17,9 +17,8 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from hiernn._plugins import load_plugin
 from hiernn.errors import HiernnError, Interrupted
-from hiernn.training import EpochProgress, History, Row
+from hiernn.training import EpochProgress, History, Row, TrainerSettings
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._config.trainer_settings import TrainerSettings
 from hiernn.workflows._runs.cluster import cluster_environment, global_rank, launched_ranks
 
 _NAMES_AN_ARGUMENT = re.compile(r"val_check_interval|devices=|num_nodes=")
