@@ -1,39 +1,34 @@
 """The trained model in a checkpoint: from a batch's arrays to its outputs."""
 
-import copy
-import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Self, cast
-
-import numpy as np
-import torch
-from torch import Tensor
-
 from hiernn import nn
 from hiernn._validation import validated
-from hiernn.data import (
-    Announcements,
-    Arrays,
-    Outputs,
-    ReadingSettings,
-    Surprises,
-    Updates,
-    as_batch,
-)
+from hiernn.data import Announcements
+from hiernn.data import Arrays
+from hiernn.data import KeyedBatch
+from hiernn.data import Outputs
+from hiernn.data import ReadingSettings
+from hiernn.data import Surprises
+from hiernn.data import Updates
+from hiernn.data import as_batch
 from hiernn.errors import HiernnError
-from hiernn.inference._model import finite, reading_keys
+from hiernn.inference._model import Model
+from hiernn.inference._model import Rows
+from hiernn.inference._model import finite
+from hiernn.inference._model import reading_keys
 from hiernn.ragged import Batch
-from hiernn.training import (
-    Checkpoint,
-    Decoded,
-    Scores,
-    SetRanking,
-    Task,
-    TaskSettings,
-    build_network,
-    objectives_for,
-)
+from hiernn.tasks import Predictions
+from hiernn.tasks import Task
+from hiernn.tasks import TaskSettings
+from hiernn.tasks import tasks_for
+from hiernn.training import Checkpoint
+from hiernn.training import build_network
+from torch import Tensor
+from typing import Self
+import hashlib
+import numpy as np
+import torch
 
 _KERNELS_RUN_ON = {"fused": "cpu", "triton": "cuda"}
 
@@ -71,128 +66,92 @@ def load_network(
 
 def tasks_of(checkpoint: Checkpoint) -> dict[str, Task]:
     """Each target's, with its calibration."""
-    objectives = objectives_for(checkpoint.schema, checkpoint.settings(TaskSettings, "task"))
-    for objective in objectives:
-        objective.task.calibration = checkpoint.calibrations.get(objective.name)
-    return {objective.name: objective.task for objective in objectives}
+    tasks = tasks_for(checkpoint.schema, checkpoint.settings(TaskSettings, "task"))
+    for name, task in tasks.items():
+        task.calibration = checkpoint.calibrations.get(name)
+    return tasks
 
 
-def on_host(decoded: Decoded) -> Outputs:
-    path, classes = (
-        None if part is None else part.cpu().numpy() for part in (decoded.path, decoded.classes)
-    )
-    return Outputs(decoded.values.cpu().numpy(), path, classes)
+class TrainedModel(Model):
+    """One network with its tasks. A predictor, its streams and a report all share it.
 
-
-class _LossAlone(Scores):
-    """On few samples, the other metrics would take longer than the network does."""
-
-    def add(self, name: str, *values: object) -> None:
-        if name in self:
-            super().add(name, *values)
-
-
-class TrainedModel:
-    """What a predictor, all of its streams and a report share.
-
-    Unless a method answers by target, it is for a model of one target, or for a `view` of one.
+    Attributes:
+        config, data_state: the checkpoint's.
     """
 
     def __init__(
         self, checkpoint: Checkpoint, trust_code: bool, device: str | torch.device = "cpu"
     ) -> None:
-        self.schema, self.network = checkpoint.schema, load_network(checkpoint, trust_code, device)
-        self.reading = reading_keys(checkpoint.config["data"], self.schema)
-        self.tasks = tasks_of(checkpoint)
-        self.surprises = Surprises()  # These are of all of its streams together.
+        self.network, self.tasks = load_network(checkpoint, trust_code, device), tasks_of(checkpoint)
+        self.config, self.data_state = checkpoint.config, checkpoint.data_state
+        reading = reading_keys(checkpoint.config["data"], checkpoint.schema)
+        super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)
 
-    @property
-    def task(self) -> Task:
-        (task,) = self.tasks.values()
-        return task
+    def trained(self, feature: str) -> Self:
+        return self
 
-    def view(self, target: str) -> Self:
-        """The model of just one of the targets, with the same weights. See `Schema.views`."""
-        if not target:
-            return self
-        view = copy.copy(self)
-        view.schema, view.network = self.schema.views[target], self.network._views()[target]
-        view.tasks = {"": self.tasks[target]}
-        return view
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        return self.outputs(batch.arrays, top_k, rows)
+
+    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
+        return self.embeddings(batch.arrays, depth)
 
     @torch.no_grad()
+    def logits(self, arrays: Arrays) -> tuple[dict[str, Tensor], Batch]:
+        """Each target's, and the batch as the network read it."""
+        batch = self._on_device(arrays)
+        return self.network.logits(batch), batch
+
     def outputs(
-        self, arrays: Arrays, top_k: int | None = None, rows: np.ndarray | None = None
-    ) -> Outputs:
-        """Those of all targets, or of some `rows`. Of a next set, only the `top_k` are computed."""
-        return self.outputs_by_target(arrays, top_k, {"": rows})[""]
-
-    @torch.no_grad()
-    def outputs_by_target(
-        self, arrays: Arrays, top_k: int | None, rows: Mapping[str, np.ndarray | None]
+        self, arrays: Arrays, top_k: int | None = None, rows: Rows | None = None
     ) -> dict[str, Outputs]:
-        batch, found = self._on_device(arrays), {}
-        for name, logits in nn.by_target(self.network(batch)).items():
-            task, own = self.tasks[name], rows[name]
-            if isinstance(task, SetRanking):
-                scores = cast(nn.SetScores, logits)
-                chosen = scores if own is None else scores[torch.from_numpy(own)]
-                found[name] = finite(on_host(task.ranked(chosen, top_k)), arrays)
-            else:
-                outputs = finite(self.decoded(logits, batch, self.network, name), arrays)
-                found[name] = outputs if own is None else outputs.of_targets(own)
-        return found
+        """Those of every target, or those of some `rows`. Of a next set, only the `top_k` are computed."""
+        logits, batch = self.logits(arrays)
+        return {
+            name: finite(self.decoded(name, logits[name], batch, top_k, own), arrays)
+            for name, own in (rows or dict.fromkeys(logits)).items()
+        }
 
     @torch.no_grad()
-    def set_scores(self, arrays: Arrays) -> nn.SetScores:
-        """Those of a model of the next set."""
-        return self.network(self._on_device(arrays))
-
-    @torch.no_grad()
-    def outputs_at(self, arrays: Arrays, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """For each of some targets, the probability of one class, or one of its numbers."""
-        if not isinstance(self.task, SetRanking):
-            return self.outputs(arrays).values[rows, outputs].astype(np.float64)
-        scores = self.set_scores(arrays)[torch.from_numpy(rows)]
-        classes = torch.from_numpy(outputs).to(scores.device)
-        return scores.at(classes[:, None])[:, 0].cpu().double().sigmoid().numpy()
-
-    @torch.no_grad()
-    def scores(
-        self,
-        batches: Iterable[Arrays],
-        *,
-        loss_alone: bool = False,
-        outputs: list[np.ndarray] | None = None,
-    ) -> dict[str, float]:
-        """The task's metrics, as an evaluation gives them.
-
-        Args:
-            outputs: if given, each batch's are added to it. Of a next set, it is the top probability.
-        """
-        if (device := next(self.network.parameters()).device).type == "mps":
-            raise HiernnError("The metrics need float64, which MPS lacks. Load with device='cpu'.")
-        scores = _LossAlone({}) if loss_alone else Scores(self.task.metrics())
-        scores.to(device).keep_local()
-        task = self.task.to(device)
-        for batch in map(task.scored, map(self._on_device, batches)):
-            logits = self.network(batch)
-            task.update(scores, logits, batch, self.network.crf)
-            if outputs is not None and isinstance(task, SetRanking):
-                outputs.append(on_host(task.ranked(logits, 1)).values)
-            elif outputs is not None:
-                outputs.append(self.decoded(logits, batch, self.network).values)
-        return scores.compute()
-
     def decoded(
-        self, logits: Tensor, batch: Batch, network: nn.HierarchicalRNN, target: str = ""
+        self,
+        target: str,
+        logits: Tensor,
+        batch: Batch,
+        top_k: int | None = None,
+        rows: np.ndarray | None = None,
     ) -> Outputs:
-        task = self.tasks[target].to(logits.device)
-        return on_host(task.decode(logits, batch, network._views()[target].crf))
+        return self.tasks[target].decode(logits, batch, self.network.heads[target].crf, top_k, rows)
+
+    @torch.no_grad()
+    def outputs_at(
+        self, arrays: Arrays, target: str, rows: np.ndarray, outputs: np.ndarray
+    ) -> np.ndarray:
+        """For each of some rows, the probability of one class, or one of its numbers."""
+        by_target, batch = self.logits(arrays)
+        if isinstance(logits := by_target[target], nn.SetScores):
+            scores = logits[torch.from_numpy(rows)]
+            classes = torch.from_numpy(outputs).to(scores.device)
+            return scores.at(classes[:, None])[:, 0].cpu().double().sigmoid().numpy()
+        values = finite(self.decoded(target, logits, batch, rows=rows), arrays).values
+        return values[np.arange(len(rows)), outputs].astype(np.float64)
+
+    @torch.no_grad()
+    def predictions(self, arrays: Arrays, target: str) -> Iterator[Predictions]:
+        """Those that an evaluation would score."""
+        logits, batch = self.logits(arrays)
+        crf = self.network.heads[target].crf
+        yield from self.tasks[target].predictions(logits[target], batch, crf)
 
     @torch.no_grad()
     def embeddings(self, arrays: Arrays, depth: int) -> np.ndarray:
         return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
+
+    @property
+    def settings(self) -> ReadingSettings:
+        """How training read its samples."""
+        # A cutoff is a column of a label table, for which a stream's own fields stand in.
+        return validated(ReadingSettings, self.reading | {"labels": ["the stream"]}, "data")
 
     @cached_property
     def updates(self) -> Updates:
@@ -202,11 +161,9 @@ class TrainedModel:
     def announcements(self) -> Announcements:
         return Announcements(self.schema, self.settings)
 
-    @property
-    def settings(self) -> ReadingSettings:
-        """How training read its samples."""
-        # A cutoff is a column of a label table, for which a stream's own fields stand in.
-        return validated(ReadingSettings, self.reading | {"labels": ["the stream"]}, "data")
+    @cached_property
+    def surprises(self) -> Surprises:
+        return Surprises()
 
     @cached_property
     def frozen(self) -> nn.HierarchicalRNN:

@@ -1,52 +1,58 @@
 """The LightningModule."""
 
+from collections.abc import Iterator
+from collections.abc import Mapping
+from hiernn._validation import validated
+from hiernn.data import Schema
+from hiernn.errors import HiernnError
+from hiernn.nn import CRF
+from hiernn.nn import Head
+from hiernn.nn import HierarchicalRNN
+from hiernn.ragged import Batch
+from hiernn.ragged import send
+from hiernn.tasks import Calibration
+from hiernn.tasks import Task
+from hiernn.tasks import TaskSettings
+from hiernn.tasks import tasks_for
+from hiernn.tasks import weighted_loss
+from hiernn.training._build import build_network
+from hiernn.training._build import by_share
+from hiernn.training._build import freeze
+from hiernn.training._build import rate_shares
+from hiernn.training._build import takes_crf
+from hiernn.training._build import use_pretrained
+from hiernn.training._checkpoints import stored_calibrations
+from hiernn.training._optimizer import LazyAdamW
+from hiernn.training._optimizer import clip_gradients
+from hiernn.training._optimizer import frozen_copy
+from hiernn.training._optimizer import large_tables
+from hiernn.training._optimizer import update_average
+from hiernn.training._scoring import ScoringModule
+from hiernn.training._settings import ModelSettings
+from hiernn.training._settings import OptimizerSettings
+from itertools import islice
+from lightning.pytorch.utilities import CombinedLoader
+from torch import Tensor
+from torch import distributed
+from torch.utils.data import DataLoader
+from typing import Any
 import logging
 import math
-from collections.abc import Mapping
-from typing import Any, cast
-
 import numpy as np
 import torch
-from lightning.pytorch import LightningModule
-from torch import Tensor, distributed
-
-from hiernn._validation import validated
-from hiernn.data import DataModule, Schema
-from hiernn.errors import HiernnError, abridge
-from hiernn.nn import HierarchicalRNN, by_target
-from hiernn.ragged import Batch, send
-from hiernn.training._blending import best_shares, losses_apart
-from hiernn.training._build import (
-    build_network,
-    by_share,
-    freeze,
-    is_tagged,
-    rate_shares,
-    use_pretrained,
-)
-from hiernn.training._calibration import Calibration
-from hiernn.training._checkpoints import stored_calibrations
-from hiernn.training._finite import FiniteGuard
-from hiernn.training._objectives import Objective, objectives_for, weighted_loss
-from hiernn.training._optimizer import (
-    LazyAdamW,
-    clip_gradients,
-    frozen_copy,
-    large_tables,
-    update_average,
-)
-from hiernn.training._periods import PeriodScores
-from hiernn.training._settings import ModelSettings, OptimizerSettings
-from hiernn.training._task_settings import TaskSettings
-from hiernn.training._tasks.base import Scores, Task
 
 _log = logging.getLogger(__name__)
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
+_RNN_SHARES = [eighths / 8 for eighths in range(9)]
+# Close cutoffs are nearly copies. So that they add little time, summaries learn from a draw of them.
+_MOST_CUTOFFS = 1024
 
 
-class TrainingModule(LightningModule):
+class TrainingModule(ScoringModule):
     """Trains and scores a `HierarchicalRNN` on the batches of a `hiernn.data.DataModule`.
+
+    A head with summaries has two halves. Each learns from its own loss, and validation blends them.
 
     Args:
         schema: the data module's.
@@ -69,17 +75,14 @@ class TrainingModule(LightningModule):
         vectors: Mapping[str, np.ndarray] | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__()
-        self._schema, self._seed = schema, seed
         task_settings = validated(TaskSettings, task or {}, "task")
         model_settings = validated(ModelSettings, model or {}, "model")
+        super().__init__(tasks_for(schema, task_settings))
         self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
-        self._monitor = task_settings.monitor
-        objectives = objectives_for(schema, task_settings)
-        for objective in objectives:
-            if not objective.name or is_tagged(objective.schema):
-                objective.settings.check_head(model_settings.head)
-        self._objectives = cast(list[Objective], torch.nn.ModuleList(objectives))
+        self._monitor, self._seed = task_settings.monitor, seed
+        for one in self.tasks.values():
+            if len(self.tasks) == 1 or takes_crf(one.target):
+                one.settings.check_head(model_settings.head)
         self.network = build_network(schema, model_settings)
         if model_settings.pretrained and not any(
             spec.embedding_size for spec in schema.field_specs
@@ -87,30 +90,22 @@ class TrainingModule(LightningModule):
             _log.warning("model.pretrained has no effect unless the DataModule is given it too.")
         use_pretrained(self.network, vectors or {}, is_frozen=model_settings.freeze_pretrained)
         freeze(self.network, self._optimizer.freeze)
-        views = self.network._views()
-        for objective in objectives:
-            _set_first_guess(views[objective.name], objective)
-        self._has_blend = any(view.summary_nets for view in views.values())
-        self._chooses_share = self._has_blend and model_settings.rnn_share == "auto"
+        for name, head in self.network.heads.items():
+            _set_first_guess(head, self.tasks[name], schema)
+        self._blended = [name for name, head in self.network.heads.items() if head.summary_nets]
+        self._chooses_share = bool(self._blended) and model_settings.rnn_share == "auto"
         self._is_share_stale = False  # The weights have changed since the share was chosen.
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
-        self.scores: dict[str, float] = {}
-        self._guard = FiniteGuard()
-        # The dict keeps the metrics out of the module tree, and so out of checkpoints.
-        self._evaluation: dict[str, tuple[Scores, PeriodScores]] = {}
-        self._warned_of: list[tuple[str, str, list[int]]] = []
-        self._epoch_loss = torch.zeros(len(objectives), 2)  # each target's sum, and its count
+        self._epoch_loss = torch.zeros(len(self.tasks), 2)  # each target's sum, and its count
         self._plateau_factor = 1.0
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits: from the averaged weights, if there are any, unless training."""
         return self._active(batch)
 
-    @property
-    def _task(self) -> Task:
-        """That of a model with one target."""
-        (objective,) = self._objectives
-        return objective.task
+    def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
+        logits = self._active.logits(batch)
+        return {name: (logits[name], head.crf) for name, head in self._active.heads.items()}
 
     @property
     def _active(self) -> HierarchicalRNN:
@@ -128,18 +123,11 @@ class TrainingModule(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         self._is_share_stale = self._chooses_share
-        logits = self.network._rnn_logits(batch) if self._has_blend else by_target(self(batch))
-        views, losses, tallies = self.network._views(), [], []
-        for objective in self._objectives:
-            name, task, own = objective.name, objective.task, objective.own(batch)
-            if views[name].summary_nets:
-                labelled = objective.schema.labelled
-                loss, shown, count = losses_apart(views[name], task, own, logits[name], labelled)
-            else:
-                loss, count = task.loss(logits[name], own, views[name].crf)
-                shown = loss.detach()
+        logits, losses, tallies = self.network.logits(batch, blend=False), [], []
+        for name, head in self.network.heads.items():
+            loss, shown, count = training_loss(head, self.tasks[name], batch, logits[name])
             self._guard.watch(loss, batch.ids, "The loss")
-            losses.append(objective.weight * loss)
+            losses.append(self.tasks[name].weight * loss)
             tallies.append(torch.stack([shown.float(), count.float()]))
         totals = torch.stack(tallies)
         if self.trainer.world_size > 1:
@@ -197,94 +185,39 @@ class TrainingModule(LightningModule):
     def _epoch_losses(self) -> dict[str, float]:
         """The mean `loss` of the epoch so far, and that of each of several targets."""
         means = (self._epoch_loss[:, 0] / self._epoch_loss[:, 1]).tolist()
-        own = {one.key("loss"): mean for one, mean in zip(self._objectives, means, strict=True)}
-        return {"loss": weighted_loss(self._objectives, own)} | own
+        own = {f"{one.prefix}loss": mean for one, mean in zip(self.tasks.values(), means, strict=True)}
+        return {"loss": weighted_loss(self.tasks.values(), own)} | own
 
     def on_validation_epoch_start(self) -> None:
         if self._is_share_stale:
-            shares = best_shares(self._active, self._objectives, self.trainer)
+            self._choose_shares()
+        super().on_validation_epoch_start()
+
+    def _choose_shares(self) -> None:
+        """Each blend gets the share of the RNN that has the least validation loss, over all ranks."""
+        totals = torch.zeros(len(self._blended), len(_RNN_SHARES), device=self.device)
+        for batch in self._validation_batches():
+            with self.trainer.precision_plugin.val_step_context():
+                rnn_logits = self._active.logits(batch, blend=False)
+                for own, name in zip(totals, self._blended, strict=True):
+                    head, task = self._active.heads[name], self.tasks[name]
+                    own += _losses_by_share(head, task, batch, rnn_logits[name])
+        if self.trainer.world_size > 1:
+            distributed.all_reduce(totals)
+        for name, own in zip(self._blended, totals.nan_to_num(torch.inf), strict=True):
             for network in filter(None, (self.network, self.average)):
-                for name, share in shares.items():
-                    network._views()[name].get_buffer("summary_nets.rnn_share").fill_(share)
-            self._is_share_stale = False
-        self._start_evaluation()
+                share = network.heads[name].get_buffer("summary_nets.rnn_share")
+                share.fill_(_RNN_SHARES[int(own.argmin())])
+        self._is_share_stale = False
 
-    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        outputs, views = self(batch), self._active._views()
-        for objective in self._objectives:
-            name, task = objective.name, objective.task
-            logits, scored = by_target(outputs)[name], task.scored(objective.own(batch))
-            self._guard.watch(logits.sum(), batch.ids, "The model's output")
-            scores, by_period = self._evaluation[name]
-            task.update(scores, logits, scored, views[name].crf)
-            by_period.update(logits, scored)
-        return {"logits": outputs}
-
-    def on_validation_epoch_end(self) -> None:
-        self._finish_evaluation("val")
-
-    def on_test_epoch_start(self) -> None:
-        self._start_evaluation()
-
-    def test_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
-        return self.validation_step(batch, batch_idx)
-
-    def on_test_epoch_end(self) -> None:
-        self._finish_evaluation("test")
-
-    def _start_evaluation(self) -> None:
-        self._evaluation = {
-            one.name: (Scores(one.task.metrics()).to(self.device), PeriodScores(one.task))
-            for one in self._objectives
-        }
-
-    def _finish_evaluation(self, split: str) -> None:
-        self._guard.check()
-        scores: dict[str, float] = {}
-        for objective in self._objectives:
-            own = self._scores_of(objective, split)
-            scores |= {objective.key(metric): value for metric, value in own.items()}
-        if self._schema.has_several_targets:
-            count = sum(scores[one.key("count")] for one in self._objectives)
-            scores = {"loss": weighted_loss(self._objectives, scores), **scores, "count": count}
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, DataModule) and (trained_on := data._overlap.counts.get(split)):
-            scores["trained_on"] = trained_on
-        self._report(split, scores)
-
-    def _scores_of(self, objective: Objective, split: str) -> dict[str, float]:
-        evaluation, by_period = self._evaluation.pop(objective.name)
-        scores = evaluation.compute()
-        count = scores.pop("count")
-        scores |= by_period.compute()
-        if count and not self.trainer.sanity_checking:
-            self._warn_of_absent_classes(objective, split, evaluation.absent_classes())
-        return scores | objective.task.derived(scores) | {"count": count}
-
-    def _warn_of_absent_classes(self, objective: Objective, split: str, absent: list[int]) -> None:
-        name, classes = objective.name, objective.schema.classes
-        if (
-            not absent
-            or (name, split, absent) in self._warned_of
-            or not self.trainer.is_global_zero
-        ):
-            return
-        self._warned_of.append((name, split, absent))
-        of_target = f" of '{name}'" * bool(name)
-        _log.warning(
-            f"The {split} data lacks {len(absent):,} of the {len(classes):,} classes{of_target}: "
-            f"{abridge(repr(classes[index]) for index in absent)}. Its macro F1 can be perfect "
-            "without them, and no AUROC or AUPRC covers them."
-        )
-
-    def _report(self, split: str, scores: Mapping[str, float]) -> None:
-        found = {
-            f"{split}/{name}": value for name, value in scores.items() if not math.isnan(value)
-        }
-        self.scores = {
-            key: value for key, value in self.scores.items() if not key.startswith(split)
-        } | found
-        self.log_dict({key: float(value) for key, value in found.items()})
+    def _validation_batches(self) -> Iterator[Batch]:
+        trainer = self.trainer
+        loader, count = CombinedLoader(trainer.val_dataloaders).flattened[0], trainer.num_val_batches[0]
+        for batch in islice(loader, None if count == float("inf") else int(count)):
+            yield trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch))
+        if isinstance(loader, DataLoader) and loader.persistent_workers:
+            # Such a loader has one iterator, which Lightning holds already. This rewinds it.
+            iter(loader)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._guard.check()
@@ -306,16 +239,45 @@ class TrainingModule(LightningModule):
         self._is_share_stale = self._chooses_share and "is_share_stale" in checkpoint["training"]
 
     def _use_calibrations(self, calibrations: Mapping[str, Calibration]) -> None:
-        for objective in self._objectives:
-            objective.task.calibration = calibrations.get(objective.name)
+        for name, task in self.tasks.items():
+            task.calibration = calibrations.get(name)
 
 
-def _set_first_guess(network: HierarchicalRNN, objective: Objective) -> None:
-    task, schema, nets = objective.task, objective.schema, network.summary_nets
-    if task.initial_bias is not None and isinstance(network.head, torch.nn.Linear):
-        network.head.bias.detach().copy_(task.initial_bias)
+def training_loss(
+    head: Head, task: Task, batch: Batch, rnn_logits: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss to learn from, the loss to show, and the number of targets that both are sums over."""
+    rnn_loss, count = task.loss(rnn_logits, batch, head.crf)
+    if not (nets := head.summary_nets):
+        return rnn_loss, rnn_loss.detach(), count
+    drawn, scored = None, batch
+    if batch._pasts and len(batch) > _MOST_CUTOFFS:
+        drawn = torch.randperm(len(batch), device=rnn_logits.device)[:_MOST_CUTOFFS]
+        rnn_logits = rnn_logits[drawn]
+        scored = task.with_labels(batch, batch.labels(task.name).values[drawn])
+    members = nets(batch, drawn)
+    summary_loss = torch.stack([task.loss(one, scored, head.crf)[0] for one in members]).mean()
+    with torch.no_grad():
+        blend_loss, scored_count = task.loss(nets.blend(members, rnn_logits), scored, head.crf)
+    scale = count / scored_count.clamp(min=1)
+    penalty = nets.penalty() * count / max(task.target.labelled, 1)
+    return rnn_loss + scale * summary_loss + penalty, scale * blend_loss, count
+
+
+def _losses_by_share(head: Head, task: Task, batch: Batch, rnn_logits: Tensor) -> Tensor:
+    nets = head.summary_nets
+    assert nets
+    members, scored = nets(batch), task.scored(batch)
+    blends = (nets.blend(members, rnn_logits, share) for share in _RNN_SHARES)
+    return torch.stack([task.loss(blend, scored, head.crf)[0] for blend in blends])
+
+
+def _set_first_guess(head: Head, task: Task, schema: Schema) -> None:
+    nets = head.summary_nets
+    if task.initial_bias is not None and isinstance(head.output, torch.nn.Linear):
+        head.output.bias.detach().copy_(task.initial_bias)
     if nets and (bias := task.usual_logits()) is not None:
         nets.bias.detach().copy_(bias)
-    if nets and schema.summaries and schema.target.name in schema.summaries.anchored:
-        later = schema.summaries.anchored[::-1].index(schema.target.name)
+    if nets and schema.summaries and task.name in schema.summaries.anchored:
+        later = schema.summaries.anchored[::-1].index(task.name)
         nets.anchor_weights[-1 - later] = task.has_log_logits

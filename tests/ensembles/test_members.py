@@ -15,7 +15,7 @@ from hiernn import HiernnError
 from hiernn.cli import main
 from tests.conftest import TINY, make_records
 from tests.data.helpers import write_jsonl
-from tests.ensembles.means import mean_table, table_of, trained
+from tests.ensembles.means import flat, mean_table, table_of, trained
 
 KEYS = ["data.inputs=x", "data.target=y", "data.id=id", "data.val_fraction=0"]
 
@@ -111,7 +111,6 @@ def test_what_takes_one_model_is_refused_by_name(runs, capsys):
         "export takes one model": ["export", "output=model.onnx"],
         "generate takes one model": ["generate"],
         "report is for one model": ["evaluate", test, "report=page.html"],
-        "scored on one device": ["evaluate", test, "trainer.accelerator=cpu", "trainer.devices=2"],
     }
     for message, command in commands.items():
         assert main([*command, joined(runs)]) == 1
@@ -134,6 +133,40 @@ def test_members_that_do_not_fit_are_refused_by_name(runs, tmp_path, settings, r
     odd = trained(tmp_path / "odd", [*KEYS, *settings], data=records)
     with pytest.raises(HiernnError, match=f"first.* and .*odd.* cannot form an ensemble: {cause}"):
         hiernn.load([runs[0], odd])
+
+
+def test_members_of_several_targets(tmp_path):
+    settings = [*KEYS, "data.target=y,long"]
+    runs = [
+        trained(tmp_path / str(size), [*settings, f"data.batch_size={size}"], data=records)
+        for size, records in [(5, FIRST), (3, SECOND)]
+    ]
+    model, scores = hiernn.load(runs), hiernn.evaluate(checkpoint=runs, test=NEW)
+    for name, labels in model.labels.items():
+        ours, *theirs = (
+            table_of([{"probabilities": one["probabilities"][name]} for one in records], labels)
+            for records in (each.predict(NEW) for each in (model, *model.members))
+        )
+        np.testing.assert_allclose(ours, np.mean(theirs, 0), atol=1e-6)
+        truth = flat([record[name] for record in NEW])
+        accuracy = accuracy_score(truth, np.take(labels, ours.argmax(1)))
+        assert scores[f"test/{name}/accuracy"] == pytest.approx(accuracy)
+
+
+def test_pretrained_members_give_embeddings(tmp_path):
+    settings = ["task=pretrain", "data.inputs=x", "data.val_fraction=0"]
+    runs = [trained(tmp_path / str(len(own)), settings, data=own) for own in (FIRST, SECOND)]
+    model = hiernn.load(runs)
+    expected = np.hstack([member.embed(NEW) for member in model.members])
+    np.testing.assert_allclose(model.embed(NEW), expected, atol=1e-6)
+    with pytest.raises(HiernnError, match="gives embeddings, and no predictions"):
+        hiernn.evaluate(checkpoint=runs, test=NEW)
+
+
+def test_it_is_scored_alike_on_two_ranks(runs):
+    keys = [f"data.test={write_jsonl('new.jsonl', NEW)}", "trainer.accelerator=cpu"]
+    alone = hiernn.evaluate(keys, checkpoint=runs)
+    assert hiernn.evaluate([*keys, "trainer.devices=2"], checkpoint=runs) == pytest.approx(alone, abs=1e-5)
 
 
 def test_a_sweeps_folder_is_its_finished_jobs(caplog):

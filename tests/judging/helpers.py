@@ -1,29 +1,49 @@
-"""Scored targets made by hand, and the judgement of a finished run."""
+"""Tasks and predictions made by hand, and the results of a finished run."""
 
 import numpy as np
 
-from hiernn.judging import Answers, Places, Scored
+from hiernn.data import TARGETS, Places, Schema
+from hiernn.data._fields.category import Category
+from hiernn.evaluation import Scored
+from hiernn.tasks import TASKS, Predictions, TaskSettings
 from hiernn.training import read_checkpoint, read_curves
 from hiernn.workflows._config.stored import stored_config
-from hiernn.workflows._runs.data import prepared_data
+from hiernn.workflows._runs.data import data_to_score
 from hiernn.workflows._runs.scoring import judge_again
 
 
-def scored(kind, truth, keys, model, rival=None, **more):
-    outputs, rows = model.values.shape[1], np.arange(len(truth))
-    places = Places(keys, rows, 0 * rows, 0 * rows, np.nan * rows, 0 * rows, rows)
-    return Scored(
-        kind, list(map(str, range(outputs))), outputs, truth, model, places, rival, **more
-    )
+def task_of(name, outputs, classes=None, facts=None, **keys):
+    """Class i was in training i + 1 times."""
+    if name == "regression":
+        own = {"centers": [100, -3][:outputs], "scales": [20, 0.5][:outputs]}
+    else:
+        classes = classes or [chr(ord("a") + place) for place in range(outputs)]
+        own = {"classes": classes, "class_counts": range(1, outputs + 1), "labelled": 10}
+    own = {"name": "y", "depth": 0, "format": {}, "outputs": outputs} | own | (facts or {})
+    target = TARGETS[TASKS[name].target_kind](**own)
+    schema = Schema(fields=(Category(name="x", depth=1, format={}),)).with_targets([target])
+    return TASKS[name](schema.targets["y"], TaskSettings(name=name, **keys), schema)
 
 
-def class_answers(probabilities, truth):
-    chosen = probabilities.argmax(1)
-    return Answers(probabilities, chosen, terms={"accuracy": 1.0 * (chosen == truth)})
+def table_of(task, truth, values, keys=None):
+    rows = np.arange(len(truth))
+    places = Places.of_samples(rows if keys is None else keys, rows, 0 * rows)
+    return task.with_values(Predictions(task.target.classes, places, truth), values)
+
+
+def scored(name, truth, keys, *values, **settings):
+    """`values` are the model's, and perhaps a rival's."""
+    task = task_of(name, values[0].shape[1], **settings)
+    return Scored(task, *(table_of(task, truth, own, keys) for own in values))
+
+
+def results_of(run):
+    checkpoint = read_checkpoint(run)
+    config = stored_config(checkpoint, {}, trust_code=False)
+    data = data_to_score(config, checkpoint, checkpoint.schema)
+    return judge_again(config, checkpoint, data, read_curves(run.path))
 
 
 def judgement_of(run):
-    checkpoint = read_checkpoint(run)
-    config = stored_config(checkpoint, {}, trust_code=False)
-    data = prepared_data(config, checkpoint.schema)
-    return judge_again(config, checkpoint, data, read_curves(run.path))
+    (judgement,) = results_of(run).judgements.values()
+    return judgement

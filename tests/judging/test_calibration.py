@@ -14,7 +14,7 @@ from sklearn import metrics
 import hiernn
 import hiernn.cli
 from hiernn import HiernnError
-from hiernn.judging._calibrating import fit_calibration
+from hiernn.evaluation._calibration import fit_calibration
 from hiernn.training import read_checkpoint
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
@@ -103,7 +103,7 @@ def test_brier_and_ece_are_those_of_the_predictions_and_calibration_lowers_them(
     assert found == pytest.approx(expected, abs=1e-6)
 
     plain = hiernn.train([*JOB, *files, "data.target=y", "task.calibrate=false"])
-    assert read_checkpoint(plain).calibration is None
+    assert not read_checkpoint(plain).calibrations
     assert plain.metrics["test/ece"] > 0.15 > 0.03 > run.metrics["test/ece"]
     assert plain.metrics["test/auroc"] == pytest.approx(run.metrics["test/auroc"])
     assert hiernn.train([f"resume={run.path}"]).metrics == run.metrics
@@ -122,7 +122,7 @@ def test_a_resumed_run_of_format_1_is_not_calibrated(monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format1", ".", dirs_exist_ok=True)
     monkeypatch.setattr("hiernn.workflows._runs.scoring.FEW_LABELS", 1)
     run = hiernn.train(["resume=run"])
-    assert read_checkpoint(run).calibration is None
+    assert not read_checkpoint(run).calibrations
     stored = json.loads(Path("expected.json").read_text())["metrics"]
     assert {key: run.metrics[key] for key in stored} == pytest.approx(stored, abs=1e-5)
 
@@ -144,7 +144,7 @@ def test_where_it_cannot_be_done_it_is_refused_before_training(job, keys, messag
 def test_a_damaged_calibration_is_refused(job, damage):
     path = hiernn.train([*job, "task.calibrate=true"]).best_checkpoint
     content = torch.load(path, weights_only=True)
-    content["hiernn"]["calibration"] |= damage
+    content["hiernn"]["calibrations"]["y"] |= damage
     torch.save(content, path)
     with pytest.raises(HiernnError, match=r"hiernn\.calibration"):
         hiernn.load(path)

@@ -8,10 +8,9 @@ import pytest
 from scipy import special
 from sklearn import metrics
 
-from hiernn.judging import Answers, estimates
-from hiernn.judging._kinds import KINDS
-from hiernn.judging._resampling import Resamples
-from tests.judging.helpers import class_answers, scored
+from hiernn.evaluation import estimates
+from hiernn.evaluation._bootstrap import resamples_of
+from tests.judging.helpers import scored
 
 _SIMULATIONS = 300
 
@@ -28,18 +27,13 @@ def customers(random, count):
 
 
 def of_numbers(keys, cause, ours, theirs):
-    return scored("number", cause[:, None], keys, Answers(ours[:, None]), Answers(theirs[:, None]))
+    return scored("regression", cause[:, None], keys, ours[:, None], theirs[:, None])
 
 
 def of_classes(keys, cause, ours, theirs):
     truth = (cause > 0).astype(int)
-    both = (class_answers(special.expit(each[:, None] * [-1, 1]), truth) for each in (ours, theirs))
-    return scored("class", truth, keys, *both)
-
-
-def figures(targets, answers, resamples):
-    with np.errstate(all="ignore"):
-        return KINDS[targets.kind].figures(targets, answers, resamples)
+    both = (special.expit(each[:, None] * [-1, 1]) for each in (ours, theirs))
+    return scored("multiclass", truth, keys, *both)
 
 
 def test_intervals_cover_the_truth_95_times_in_100_though_a_keys_targets_are_correlated():
@@ -62,7 +56,7 @@ def test_intervals_cover_the_truth_95_times_in_100_though_a_keys_targets_are_cor
         count("auroc difference", classes.difference["auroc"], areas[0] - areas[1])
         count("accuracy", classes.model["accuracy"], ((ours > 0) == (cause > 0)).mean())
         if simulation < _SIMULATIONS // 5:
-            by_row = replace(targets, places=targets.places._replace(keys=targets.places.units))
+            by_row = of_numbers(targets.places.units, *drawn[1:])
             count("by row", estimates(by_row, ["mae"]).model["mae"], errors[0])
     by_row = covered.pop("by row") / (_SIMULATIONS // 5)
     shares = {name: times / _SIMULATIONS for name, times in covered.items()}
@@ -75,11 +69,11 @@ def test_each_resample_of_classes_is_scored_as_scikit_learn_would():
     truth, keys = random.integers(3, size=120), random.integers(30, size=120)
     # Few distinct rows make ties.
     values = random.dirichlet(np.ones(3), 25)[random.integers(25, size=120)]
-    targets = scored("class", truth, keys, class_answers(values, truth))
-    resamples = Resamples.of_keys(keys)
-    found, marks = figures(targets, targets.model, resamples), np.eye(3)[truth]
+    targets = scored("multiclass", truth, keys, values)
+    resamples = resamples_of(keys)
+    found, marks = targets.task.metrics(targets.model, resamples), np.eye(3)[truth]
     for row in range(3):
-        weights = {"sample_weight": resamples.weights[row, resamples.blocks]}
+        weights = {"sample_weight": resamples.matrix[row, resamples.blocks]}
         chosen = targets.model.chosen
         expected = {
             "accuracy": metrics.accuracy_score(truth, chosen, **weights),
@@ -94,17 +88,17 @@ def test_each_resample_of_classes_is_scored_as_scikit_learn_would():
 
 def test_the_targets_of_a_key_are_drawn_together_however_many_keys_there_are():
     keys = np.random.default_rng(0).integers(3_000, size=10_000)
-    resamples = Resamples.of_keys(keys)
+    resamples = resamples_of(keys)
     assert len(set(zip(keys, resamples.blocks, strict=True))) == len(set(keys))
-    assert (resamples.weights.sum(1) == resamples.block_count).all()
+    assert (resamples.matrix.sum(1) == resamples.matrix.shape[1]).all()
 
 
 def test_with_many_targets_the_interval_of_auroc_is_as_wide_as_delongs():
     random = np.random.default_rng(2)
     truth = random.integers(2, size=8_000)
     scores = random.normal(3 * truth)
-    answers = class_answers(special.expit(scores[:, None] * [-1, 1]), truth)
-    _, low, high = estimates(scored("class", truth, np.arange(8_000), answers)).model["auroc"]
+    answers = special.expit(scores[:, None] * [-1, 1])
+    _, low, high = estimates(scored("multiclass", truth, np.arange(8_000), answers)).model["auroc"]
     negatives, positives = (np.sort(scores[truth == label]) for label in (0, 1))
     shares = (
         np.searchsorted(a, b) / len(a) for a, b in [(negatives, positives), (positives, negatives)]
@@ -115,7 +109,7 @@ def test_with_many_targets_the_interval_of_auroc_is_as_wide_as_delongs():
 
 def test_a_perfect_score_on_eight_labels_is_not_taken_for_certain():
     truth = np.array([0, 0, 0, 0, 0, 0, 1, 1])
-    part = estimates(scored("class", truth, np.arange(8), class_answers(np.eye(2)[truth], truth)))
+    part = estimates(scored("multiclass", truth, np.arange(8), np.eye(2)[truth]))
     assert part.model["accuracy"] == pytest.approx((1, 0.025 ** (1 / 8), 1))
     assert part.model["auroc"] == pytest.approx((1, 0.025 ** (1 / 2), 1))
 

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import hiernn
-from hiernn.judging import _contest, estimates
-from hiernn.judging._rivals import trees
+from hiernn.evaluation import _rivals, _trees, estimates
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
-from tests.judging.helpers import judgement_of
+from tests.judging.helpers import results_of
 
 BRIEF = [*TINY, "baseline=true", "trainer.max_steps=1", "data.id=id"]
 TREES, LINEAR = "boosted trees on summaries", "a linear model on TF-IDF"
@@ -99,14 +98,15 @@ CASES = [
 @pytest.mark.parametrize(("data", "more", "name", "metric", "least"), CASES)
 def test_a_rival_and_intervals_for_every_task(files, data, more, name, metric, least):
     run = hiernn.train([*files, *BRIEF, *(f"data.{key}" for key in data.split()), *more.split()])
-    judgement, scores = judgement_of(run), run.metrics
+    results, scores = results_of(run), run.metrics
+    (judgement,) = results.judgements.values()
     assert judgement.rival.name == name
     assert scores[f"baseline/test/{metric}"] >= least
     difference = scores[f"test/{metric}"] - scores[f"baseline/test/{metric}"]
     assert scores[f"difference/test/{metric}"] == pytest.approx(difference)
-    assert judgement.metrics().items() <= scores.items()
+    assert results.metrics == scores
 
-    # Judging's own figures, from the targets that it kept, are those of training's metrics.
+    # The whole table gives what its batches added up to.
     part = judgement.parts["test"]
     assert len(part.scored) == scores["test/count"]
     again = {key: found.value for key, found in estimates(part.scored).model.items()}
@@ -114,12 +114,10 @@ def test_a_rival_and_intervals_for_every_task(files, data, more, name, metric, l
     own = {
         key for key in own if not key.endswith(("_low", "_high", "count")) and "baseline" not in key
     }
-    if part.scored.kind == "next_set":
+    if part.scored.task.target.kind == "next_set":
         own = {key for key in own if key == "loss" or "@" in key}
-    # The loss of several numbers weighs the targets that lack some a little differently.
-    for key in own - ({"loss"} if "cost" in data else set()):
-        assert again[key] == pytest.approx(scores[f"test/{key}"], rel=1e-4, abs=1e-6), key
     for key in own:
+        assert again[key] == pytest.approx(scores[f"test/{key}"], rel=1e-6), key
         assert scores[f"test/{key}_low"] <= scores[f"test/{key}"] <= scores[f"test/{key}_high"], key
 
 
@@ -184,8 +182,8 @@ def test_plain_text_is_resampled_in_stretches():
 
 @pytest.fixture
 def fits(monkeypatch):
-    made, fit = [], _contest._answers
-    monkeypatch.setattr(_contest, "_answers", lambda *given: made.append(1) or fit(*given))
+    made, fit = [], _rivals._answers
+    monkeypatch.setattr(_rivals, "_answers", lambda *given: made.append(1) or fit(*given))
     return made
 
 
@@ -207,7 +205,7 @@ def test_it_is_fitted_once_for_each_data_and_split(files, fits):
 
 
 def test_past_its_limit_it_is_fitted_on_a_part_and_says_so(files, monkeypatch, caplog):
-    monkeypatch.setattr(trees, "_MOST_ITEMS", 480)
+    monkeypatch.setattr(_trees, "_MOST_ITEMS", 480)
     run = hiernn.train([*files, *BRIEF, "data.inputs=pulse", "data.target=is_high"])
     assert "the simple rival was fitted on a random 4" in caplog.text
     assert run.metrics["baseline/test/auroc"] > 0.9

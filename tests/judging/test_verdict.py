@@ -5,14 +5,10 @@ import pytest
 
 import hiernn
 import hiernn.cli
-from hiernn.judging import Answers, Ending, Limits, RivalNote, _kinds, judge
+from hiernn.evaluation import Ending, Limits, RivalNote, judge
 from tests.conftest import TINY, make_records
 from tests.future.events import JOB, QUESTION, make_events
 from tests.judging.helpers import judgement_of, scored
-
-
-class Numbers:
-    headlines = ("rmse",)
 
 
 @pytest.mark.parametrize(
@@ -28,12 +24,12 @@ class Numbers:
 )
 def test_the_verdict_follows_the_interval_of_the_difference(noise, keys, monitor, outcome):
     truth, ours, theirs = np.random.default_rng(0).normal(size=(3, 200, 1))
-    answers = Answers(truth + ours), Answers(truth + noise * theirs)
-    test = scored("number", truth, np.arange(200) % keys, *answers)
+    values = truth + ours, truth + noise * theirs
+    test = scored("regression", truth, np.arange(200) % keys, *values, monitor=monitor)
     squares = (ours**2).mean()
     scores = {"rmse": squares**0.5, "mae": np.abs(ours).mean(), "r2": 1 - squares / truth.var()}
     scores = {f"test/{name}": value for name, value in scores.items()}
-    verdict = judge(Numbers(), {"test": test}, scores, monitor, RivalNote("a guess")).verdict
+    verdict = judge(test.task, {"test": test}, scores, RivalNote("a guess")).verdict
     assert verdict.outcome == outcome
     assert verdict.metric == ("rmse" if monitor == "val/loss" else monitor.removeprefix("val/"))
     assert f"{outcome} " in verdict.in_words()
@@ -103,7 +99,7 @@ def test_the_cutoffs_of_a_customer_are_one_key_and_know_their_past():
 
 
 def test_of_a_large_split_only_whole_keys_are_kept(job, monkeypatch, caplog):
-    monkeypatch.setattr(_kinds.base, "MOST_TARGETS", 20)
+    monkeypatch.setattr("hiernn.tasks._task.MOST_KEPT_TARGETS", 20)
     run = hiernn.train([*job, "data.target=long", "baseline=true"])
     targets = judgement_of(run).parts["test"].scored
     assert 15 < len(targets) <= 20 < run.metrics["test/count"]

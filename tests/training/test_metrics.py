@@ -1,22 +1,37 @@
 """The metrics' own arithmetic, against scikit-learn and naive loops, on one rank and on three."""
 
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from threading import Barrier
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics
-from torch import distributed, multiprocessing
 
-from hiernn.training._metrics import ClassF1, RankingAreas, SetF1, SpanF1, are_span_tags, areas
+from hiernn.data import Places
+from hiernn.tasks import Curve, Predictions, Scorer, _areas, _scorer, are_span_tags
+from tests.judging.helpers import table_of, task_of
 
 TAGS = ["O", *(f"{place}-{kind}" for kind in ("PER", "LOC") for place in "BIESLU")]
 
 
-def floats(metric):
-    return {name: float(value) for name, value in metric.compute().items()}
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
+
+
+def scorer_of(task, *tables, **options):
+    scorer = Scorer(task, **options)
+    for table in tables:
+        scorer.add(table)
+    return scorer
+
+
+def among(scores, expected):
+    return {name: scores[name] for name in expected}
 
 
 def sklearn_areas(marks, scores):
@@ -27,55 +42,80 @@ def sklearn_areas(marks, scores):
     }
 
 
-def tied_scores(targets, classes):
-    return torch.randint(6, (targets, classes)) / 5
+def labelled(random, name, targets, classes):
+    """A task, and a table of tied scores. Two of its labels are ones that training never saw."""
+    task, scores = task_of(name, classes), random.integers(6, size=(targets, classes)) / 5
+    truth = random.integers(classes - 1, size=targets)
+    truth[:3] = classes, classes, classes + 1
+    marks = truth[:, None] == np.arange(classes + 2)
+    if name == "multilabel":
+        marks[:, 2:-3] |= random.random((targets, classes - 3)) < 0.2
+        marks[:, 3], truth = True, marks
+    table = table_of(task, truth, scores)
+    return task, replace(table, classes=[*table.classes, "new", "newer"])
 
 
-@pytest.mark.parametrize("are_exclusive", [True, False])
-def test_areas_with_ties_equal_scikit_learns(are_exclusive, monkeypatch):
-    monkeypatch.setattr(areas, "_SORTED_AT_ONCE", 200)
-    scores, labels = tied_scores(60, 40), torch.randint(40, (60,))
-    marks = labels[:, None] == torch.arange(40) if are_exclusive else torch.rand(60, 40) < 0.05
-    if not are_exclusive:
-        marks[:, 3] = True
-    metric = RankingAreas(40, are_exclusive=are_exclusive)
-    for part in (slice(7), slice(7, 7), slice(7, None)):
-        metric.update(scores[part], (labels if are_exclusive else marks)[part])
-    assert floats(metric) == pytest.approx(sklearn_areas(marks, scores))
+def sklearn_scores(table):
+    truth, chosen, scores = table.truth, table.chosen, table.values
+    if truth.ndim == 1:
+        marks = truth[:, None] == np.arange(len(table.classes))
+        areas = sklearn_areas(marks, np.pad(scores, [(0, 0), (0, 2)]))
+    else:
+        areas, chosen = sklearn_areas(truth[:, :-2], scores), np.pad(chosen, [(0, 0), (0, 2)])
+    used = np.union1d(*(one if one.ndim == 1 else one.nonzero()[1] for one in (truth, chosen)))
+    return areas | {
+        f"f1_{mean}": metrics.f1_score(truth, chosen, average=mean, labels=used)
+        for mean in ("macro", "weighted")
+    }
 
 
-def test_areas_that_would_take_too_much_memory_are_left_out_with_a_warning(monkeypatch, caplog):
-    monkeypatch.setattr(areas, "_MOST_SCORES", 100)
-    metric = RankingAreas(4, are_exclusive=True)
-    for _ in range(2):
-        metric.update(torch.rand(20, 4), torch.randint(4, (20,)))
-    assert metric.compute() == {}
+@pytest.mark.parametrize("name", ["multiclass", "multilabel"])
+def test_batches_and_periods_with_ties_equal_scikit_learn(name, random, monkeypatch):
+    monkeypatch.setattr(_areas, "_SCORES_AT_ONCE", 200)
+    task, table = labelled(random, name, 90, 40)
+    table = replace(table, places=table.places._replace(cutoffs=np.arange(90) % 2 * 7))
+    batches = table.where(slice(7)), table.where(slice(7, None))
+    for periods in ({}, {0: "first", 7: "second", 9: "empty"}):
+        scores = scorer_of(task, *batches, periods=periods).scores()
+        assert among(scores, expected := sklearn_scores(table)) == pytest.approx(expected)
+    expected = sklearn_scores(table.where(slice(1, None, 2))) | {"count": 45}
+    assert {key: scores[f"second/{key}"] for key in expected} == pytest.approx(expected)
+    assert "empty/count" not in scores
+
+
+def test_a_curve_is_scikit_learns(random):
+    scores, is_positive = random.integers(9, size=50) / 8, random.random(50) < 0.3
+    curve = Curve.of(scores, is_positive)
+    expected = metrics.roc_curve(is_positive, scores, drop_intermediate=False)
+    np.testing.assert_allclose([curve.false_alarm_rate, curve.recall, curve.thresholds], expected)
+
+
+def test_areas_that_would_take_too_much_memory_are_left_out(random, monkeypatch, caplog):
+    monkeypatch.setattr(_scorer, "_MOST_SCORES", 100)
+    task, table = labelled(random, "multiclass", 20, 4)
+    assert "auroc" not in scorer_of(task, table, table).scores()
     assert "AUROC and AUPRC are left out" in caplog.text
 
 
-def test_areas_make_no_copy_of_all_the_scores(monkeypatch):
-    monkeypatch.setattr(areas, "_SORTED_AT_ONCE", 50_000)
-    scores, metric = torch.rand(2000, 2000), RankingAreas(2000, are_exclusive=True)
-    for rows in torch.arange(2000).split(500):
-        metric.update(scores[rows], rows)
+def test_areas_make_no_copy_of_all_the_scores(random, monkeypatch):
+    monkeypatch.setattr(_areas, "_SCORES_AT_ONCE", 50_000)
+    scores, task = random.random((2000, 2000), np.float32), task_of("multiclass", 2000)
+    tables = (table_of(task, rows, scores[rows]) for rows in np.split(np.arange(2000), 4))
+    scorer = scorer_of(task, *tables)
     tracemalloc.start()
-    metric.compute()
+    scorer.scores()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < scores.nbytes / 4
 
 
-def test_f1_of_a_million_classes():
-    """A matrix of classes by classes would take terabytes."""
-    predicted, wanted = torch.randint(5, (2, 99)) * 200_000
-    wanted[:3] = torch.tensor([10**6, 10**6, 10**6 + 5])
-    metric = ClassF1(10**6)
-    metric.update(predicted, wanted)
-    expected = {
-        f"f1_{mean}": metrics.f1_score(wanted, predicted, average=mean)
-        for mean in ("macro", "weighted")
-    }
-    assert floats(metric) == pytest.approx(expected)
+def test_f1_of_very_many_classes(random):
+    """A matrix of classes by classes would take 80 GB."""
+    chosen, truth = random.integers(5, size=(2, 99)) * 20_000
+    task, rows = task_of("multiclass", 10**5, list(map(str, range(10**5)))), np.arange(99)
+    table = Predictions(task.target.classes, Places.of_samples(rows, rows, rows), truth, chosen=chosen)
+    expected = metrics.f1_score(truth, chosen, average="macro")
+    assert scorer_of(task, table).scores()["f1_macro"] == pytest.approx(expected)
 
 
 def naive_entities(sentences):
@@ -103,12 +143,13 @@ def naive_span_f1(predicted, wanted):
     }
 
 
-def span_update(predicted, wanted):
-    labels = (
-        torch.tensor([TAGS.index(tag) for tags in side for tag in tags], dtype=torch.int64)
-        for side in (predicted, wanted)
+def tagged(predicted, wanted):
+    chosen, truth = (
+        np.array([TAGS.index(tag) for tags in side for tag in tags]) for side in (predicted, wanted)
     )
-    return *labels, torch.tensor([index for index, tags in enumerate(wanted) for _ in tags])
+    sentences = np.array([index for index, tags in enumerate(wanted) for _ in tags])
+    places = Places.of_samples(sentences, sentences, sentences)._replace(sequences=sentences)
+    return Predictions(TAGS, places, truth, chosen=chosen)
 
 
 @settings(max_examples=150)
@@ -119,10 +160,9 @@ def test_span_f1_equals_a_comparison_of_sets_of_entities(data, scheme):
     predicted = [["I-PER"]] + [
         [data.draw(st.just(tag) | tags) for tag in sentence] for sentence in wanted[1:]
     ]
-    metric = SpanF1(TAGS)
-    for part in (slice(2), slice(2, None)):
-        metric.update(*span_update(predicted[part], wanted[part]))
-    assert floats(metric) == pytest.approx(naive_span_f1(predicted, wanted))
+    task = task_of("multiclass", len(TAGS), TAGS, {"depth": 1})
+    scores, expected = scorer_of(task, tagged(predicted, wanted)).scores(), naive_span_f1(predicted, wanted)
+    assert among(scores, expected) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -144,46 +184,26 @@ def test_which_classes_are_span_tags(classes, expected):
     assert are_span_tags(classes.split()) == expected
 
 
-def score_a_share(rank, store):
-    """The last rank has no samples, and only the first meets classes 6 and 7, which are unseen."""
-    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    distributed.init_process_group("gloo", f"file://{store}", world_size=3, rank=rank)
-    torch.manual_seed(0)
-    scores, labels = tied_scores(50, 6), torch.randint(5, (50,))
-    labels[:3] = torch.tensor([6, 6, 7])
-    predicted, marks = scores.argmax(1), torch.rand(50, 6) < 0.3
-    sentences = [[TAGS[tag] for tag in row] for row in torch.randint(3, (100, 4))]
-    guessed, tagged = sentences[:50], sentences[50:]
-    padded = np.pad(scores, ((0, 0), (0, 2)))
-    f1 = [
-        {f"f1_{mean}": metrics.f1_score(*pair, average=mean) for mean in means}
-        for pair, means in (
-            ((labels, predicted), ("macro", "weighted")),
-            ((marks, scores > 0.5), ("micro", "macro", "weighted")),
-        )
-    ]
-    checks = [
-        (
-            RankingAreas(6, are_exclusive=True),
-            (scores, labels),
-            sklearn_areas(labels[:, None] == torch.arange(8), padded),
-        ),
-        (RankingAreas(6, are_exclusive=False), (scores, marks), sklearn_areas(marks, scores)),
-        (ClassF1(6), (predicted, labels), f1[0]),
-        (SetF1(6), (scores > 0.5, marks), f1[1]),
-    ]
-    share = [slice(17), slice(17, None), None][rank]
-    for metric, values, expected in checks:
-        if share:
-            metric.update(*(value[share] for value in values))
-        assert floats(metric) == pytest.approx(expected)
-    assert checks[2][0].absent() == [5]
-    spans = SpanF1(TAGS)
-    if share:
-        spans.update(*span_update(guessed[share], tagged[share]))
-    assert floats(spans) == pytest.approx(naive_span_f1(guessed, tagged))
-    distributed.destroy_process_group()
+@pytest.mark.parametrize("name", ["multiclass", "multilabel"])
+def test_every_rank_gets_the_scores_of_the_whole_data(name, random):
+    """The last rank has no samples, and only the first meets the unseen classes."""
+    task, table = labelled(random, name, 50, 6)
+    shares, sent = [[table.where(slice(17))], [table.where(slice(17, None))], []], [None] * 3
+    barrier = Barrier(3, timeout=20)
 
+    def score(rank):
+        def gather(value):
+            barrier.wait()
+            sent[rank] = value
+            barrier.wait()
+            return list(sent)
 
-def test_every_rank_gets_the_scores_of_the_whole_data(tmp_path):
-    multiprocessing.start_processes(score_a_share, (tmp_path / "store",), 3, start_method="fork")
+        scorer = scorer_of(task, *shares[rank], kept_units=np.array([3, 40]))
+        return scorer.scores(gather), scorer.absent_classes, scorer.predictions(gather)
+
+    with ThreadPoolExecutor(3) as ranks:
+        for scores, absent, kept in ranks.map(score, range(3)):
+            assert among(scores, expected := sklearn_scores(table)) == pytest.approx(expected)
+            assert scores == pytest.approx(scorer_of(task, table).scores())
+            assert absent == ["f"]
+            assert kept.truth.tolist() == table.truth[[3, 40]].tolist()

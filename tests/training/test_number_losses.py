@@ -16,9 +16,7 @@ from hiernn.data import NumberLoss
 from hiernn.inference._onnx.export import LINKS
 from hiernn.inference._onnx.graph import Graph
 from hiernn.report._tasks import numbers
-from hiernn.training import TASKS, TaskSettings
-from hiernn.training._tasks.base import Scores
-from hiernn.training._tasks.number_losses import LOSSES
+from hiernn.tasks import Scorer, TaskSettings, tasks_for
 from tests.conftest import TINY
 from tests.data.helpers import load
 
@@ -29,6 +27,10 @@ SPEND = DRAW.lognormal(4, 1, 300) * (DRAW.random(300) < 0.4)
 def data_of(values, **settings):
     records = [{"x": list("abc"), "y": value} for value in np.asarray(values).tolist()]
     return load(records, inputs="x", target="y", target_kind="number", **settings)
+
+
+def task_for(data, loss):
+    return tasks_for(data.schema, TaskSettings(name="regression", loss=loss))["y"]
 
 
 def customers(count, seed):
@@ -76,17 +78,18 @@ def test_the_training_values_choose_the_loss(values, loss):
 def test_a_deviance_equals_that_of_scikit_learn(loss, power):
     data = data_of([*SPEND.tolist(), None], batch_size=999)
     (batch,) = data.train_dataloader()
-    task = TASKS["regression"](data.schema, TaskSettings(name="regression", loss=loss))
+    task = task_for(data, loss)
     logits = torch.randn(len(batch), 1, generator=torch.Generator().manual_seed(0))
     actual = np.append(SPEND, np.nan)[list(map(int, batch.ids))]
-    predicted = task.decode(logits, batch, None).values[:, 0].numpy()[~np.isnan(actual)]
+    predicted = task.decode(logits, batch, None).values[:, 0][~np.isnan(actual)]
     actual, mean = actual[~np.isnan(actual)], SPEND.mean()
 
     deviance = metrics.mean_tweedie_deviance(actual / mean, predicted / mean, power=power)
     total, count = task.loss(logits, batch, None)
     assert float(total / count) == pytest.approx(deviance, rel=1e-5)
-    task.update(scores := Scores(task.metrics()), logits, batch, None)
-    assert scores.compute() == pytest.approx(
+    scorer = Scorer(task)
+    scorer.add(*task.predictions(logits, batch, None))
+    assert scorer.scores() == pytest.approx(
         {
             "loss": deviance,
             "mae": metrics.mean_absolute_error(actual, predicted),
@@ -100,8 +103,8 @@ def test_a_deviance_equals_that_of_scikit_learn(loss, power):
 
 @pytest.mark.parametrize("loss", get_args(NumberLoss))
 def test_only_squared_error_predicts_below_zero_in_torch_and_in_onnx(loss):
-    target, logits = data_of(SPEND).schema.target, np.linspace(-30, 5, 9)[:, None]
-    expected = LOSSES[loss](target).in_units(torch.from_numpy(logits)).numpy()
+    task, logits = task_for(data_of(SPEND), loss), np.linspace(-30, 5, 9)[:, None]
+    target, expected = task.target, task.decode(torch.from_numpy(logits), None, None).values
     assert (expected.min() < 0) == (loss == "squared")
 
     graph = Graph()
@@ -149,7 +152,7 @@ def test_a_loss_holds_in_every_use(loss, monkeypatch):
 )
 def test_a_loss_that_the_values_rule_out(values, loss, message):
     with pytest.raises(HiernnError, match=message):
-        TASKS["regression"](data_of(values).schema, TaskSettings(name="regression", loss=loss))
+        task_for(data_of(values), loss)
 
 
 def test_negative_values_that_training_lacked_are_counted(caplog):

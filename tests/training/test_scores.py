@@ -1,7 +1,6 @@
 """Each task's loss and metrics, against scikit-learn and naive loops."""
 
 from collections import Counter
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -12,41 +11,22 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from hiernn import Batch, HiernnError
-from hiernn.data import Schema, Target
-from hiernn.data._fields.category import Category
-from hiernn.data._targets.several import Label
-from hiernn.training._task_settings import TaskSettings
-from hiernn.training._tasks import TASKS
-from hiernn.training._tasks.base import Scores
-from hiernn.training._tasks.forecast import Ranking, dense_hits
-
-
-def task_of(name, outputs, **keys):
-    facts = {
-        "classes": list("abcdef"[:outputs]),
-        "class_counts": range(1, outputs + 1),
-        "labelled": 10,
-    }
-    if name == "regression":
-        facts = {"classes": [], "centers": [100, -3], "scales": [20, 0.5]}
-    target = Target if name == "regression" else partial(Label, name="", depth=0, format={})
-    fields = (Category(name="x", depth=1, format={}),)
-    return TASKS[name](
-        Schema(fields=fields, target=target(outputs=outputs, **facts)),
-        TaskSettings(name=name, **keys),
-    )
+from hiernn.ragged import Labels
+from hiernn.tasks import Scorer
+from tests.judging.helpers import task_of
 
 
 def batch_of(target):
-    return Batch({}, (torch.arange(len(target) + 1),), target)
+    return Batch({}, (torch.arange(len(target) + 1),), target, unseen_labels=["new", "newer"])
 
 
 def scored(name, logits, target, cut=0):
     task = task_of(name, logits.shape[1])
-    scores = Scores(task.metrics())
+    scorer = Scorer(task)
     for part in (slice(cut), slice(cut, None)):
-        task.update(scores, logits[part], batch_of(target[part]), None)
-    return scores.compute()
+        for table in task.predictions(logits[part], batch_of(target[part]), None):
+            scorer.add(table)
+    return scorer.scores()
 
 
 def calibration_error(chances, outcomes):
@@ -128,8 +108,10 @@ def test_regression():
 def test_recall_and_its_baseline():
     offsets, popularity = [0, 4, 4, 9], [5, 9, 1, 7, 3, 2]
     logits, (wanted, seen) = torch.randn(9, 6), torch.rand(2, 9, 6) < 0.3
-    recall = Ranking([2, 50])
-    recall.update(*dense_hits(logits, wanted, seen, torch.tensor(offsets), popularity, 50))
+    facts = {"depth": 1, "shift": True, "class_counts": popularity}
+    scorer = Scorer(task := task_of("multilabel", 6, facts=facts, recall_at=[2, 50]))
+    batch = Batch({}, (torch.tensor(offsets),), targets={"y": Labels(1.0 * wanted, 1.0 * seen)})
+    scorer.add(*task.predictions(logits, batch, None))
     own, repeated = [], []
     for start, end in pairwise(offsets):
         history = Counter()
@@ -145,7 +127,7 @@ def test_recall_and_its_baseline():
         "recall@50": 1,
         "baseline_recall@50": 1,
     }
-    assert {key: float(recall.compute()[key]) for key in expected} == pytest.approx(expected)
+    assert {key: scorer.scores()[key] for key in expected} == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

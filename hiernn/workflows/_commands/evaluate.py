@@ -7,7 +7,7 @@ from pathlib import Path
 
 from hiernn._files import as_path
 from hiernn.errors import HiernnError
-from hiernn.inference import Runs, read_members
+from hiernn.inference import Runs, TrainedModel, read_members
 from hiernn.training import BEST, Checkpoint
 from hiernn.workflows._config.overrides import as_arguments, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, SOURCE_KEYS, is_true, stored_config
@@ -19,7 +19,7 @@ from hiernn.workflows._runs.ensemble import Member, ensemble_scoring
 from hiernn.workflows._runs.folder import METRICS, REPORT, write_metrics
 from hiernn.workflows._runs.pages import write_evaluation_report
 from hiernn.workflows._runs.ranks import local_ranks, on_ranks
-from hiernn.workflows._runs.scoring import Scoring, restored, with_intervals
+from hiernn.workflows._runs.scoring import Scoring, restored
 from hiernn.workflows._runs.trainer import lightning_errors
 
 _log = logging.getLogger(__name__)
@@ -79,8 +79,8 @@ def evaluate(
     checkpoints, trust_code = read_members(source), is_true(changes.pop("trust_code", False))
     members = [Member(saved, _config(saved, changes, trust_code)) for saved in checkpoints]
     config = members[0].config
-    if len(members) > 1:
-        _check_for_ensemble(config, page_name)
+    if page_name and len(members) > 1:
+        raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
     output = _checked_output(output_name, config) if output_name else None
     page = _checked_page(page_name, config) if page_name else None
     metrics = on_ranks(partial(_score, members, page), config.trainer)
@@ -102,13 +102,6 @@ def _config(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) ->
     elif stored.get("train") and not stored.get("folds") and "test" not in saved.fingerprints:
         raise HiernnError("This run had no test data, so give some: data.test=PATH.")
     return stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
-
-
-def _check_for_ensemble(config: TrainConfig, page_name: object) -> None:
-    if page_name:
-        raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
-    if local_ranks(config.trainer) * config.trainer.num_nodes > 1:
-        raise HiernnError("An ensemble is scored on one device, so leave out trainer.devices.")
 
 
 def _checked_output(name: str, config: TrainConfig) -> Path:
@@ -138,7 +131,7 @@ def _scoring(members: Sequence[Member]) -> Scoring:
         return ensemble_scoring(members)
     ((checkpoint, config),) = members
     data = data_to_score(config, checkpoint, checkpoint.schema)
-    data._overlap.recall(checkpoint.data_state, ["test"])
+    data.leakage.recall(checkpoint.data_state, ["test"])
     return restored(config, checkpoint, data)
 
 
@@ -147,15 +140,12 @@ def _score(members: Sequence[Member], page: Path | None) -> dict[str, float]:
     data = scoring.data
     if config.future.target:
         _log.info(data.describe())
-    with lightning_errors():
-        if scoring.has("test"):
-            scoring.score("test")
+    if scoring.has("test"):
+        scoring.score("test")
     if not scoring.scores.get("test/count"):
-        raise HiernnError(
-            f"Nothing was scored: the test data has no labels in '{checkpoint.schema.target.name}'."
-        )
-    judgement = scoring.judged(has_rival=False)
-    metrics = with_intervals(scoring.scores, judgement)
+        targets = ",".join(checkpoint.schema.targets)
+        raise HiernnError(f"Nothing was scored: the test data has no labels in '{targets}'.")
+    results = scoring.results(has_rival=False)
     if page and global_rank() == 0:
-        write_evaluation_report(page, config, checkpoint, data, judgement, metrics)
-    return metrics
+        write_evaluation_report(page, config, TrainedModel(checkpoint, True), data, results)
+    return results.metrics

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.data import DataModule, Schema, is_paths
+from hiernn.data import DataModule, Dataset, Schema, is_paths
 from hiernn.errors import HiernnError
-from hiernn.inference import Committee, Supply, TrainedModel
+from hiernn.inference import EnsembleModel
+from hiernn.nn import CRF
 from hiernn.ragged import Batch
-from hiernn.training import Checkpoint, TrainingModule
+from hiernn.training import Checkpoint, ScoringModule
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.data import data_to_score
@@ -33,47 +33,38 @@ def ensemble_scoring(members: Sequence[Member]) -> Scoring:
     # The data of the member that trained last warns if a test cutoff lies within its training.
     members = sorted(members, key=_last_training_cutoff, reverse=True)
     checkpoints = [replace(saved, config=config.stored()) for saved, config in members]
-    committee, (first, config) = Committee(checkpoints), members[0]
+    ensemble, (first, config) = EnsembleModel(checkpoints, trust_code=True), members[0]
     _check_same_test(members)
-    data = data_to_score(config, first, committee.schema)
+    data = data_to_score(config, first, ensemble.schema)
     own_data = [_member_data(member, members[0]) for member in members]
-    if count := data._overlap.unite("test", [own._overlap for own in own_data]):
+    if count := data.leakage.unite("test", [own.leakage for own in own_data]):
         _log.warning(
             f"test has {count:,} samples that a member of the ensemble trains on, or copies of "
             "them, by id or by inputs. Its scores may be too high."
         )
-    with torch.random.fork_rng(devices=[]):
-        module = _Mean(committee, checkpoints, own_data)
-    return Scoring(config, build_trainer(config.trainer), module, data)
+    datasets = [own.datasets["test"] for own in own_data]
+    for member, dataset in zip(checkpoints, datasets, strict=True):
+        if len(dataset) != len(datasets[0]):
+            raise HiernnError(f"{first.path} and {member.path} find different test samples.")
+    return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, datasets), data)
 
 
-class _Mean(TrainingModule):
-    """Its batches give only the labels. Each member reads the same samples from its own data.
+class _Ensemble(ScoringModule):
+    """Its batches give only the labels. Each member reads the same units of its own dataset."""
 
-    It never calls the `network` that every training module has.
-    """
-
-    def __init__(
-        self, committee: Committee, members: Sequence[Checkpoint], data: Sequence[DataModule]
-    ) -> None:
-        super().__init__(committee.schema, task=committee.settings.model_dump())
-        self._committee, self._objectives[0].task = committee, committee.task
-        models = [TrainedModel(member, trust_code=True) for member in members]
+    def __init__(self, ensemble: EnsembleModel, datasets: Sequence[Dataset]) -> None:
+        super().__init__(ensemble.tasks)
+        self._ensemble, self._datasets = ensemble, datasets
         # As submodules, they follow the trainer's device and precision.
-        self.members = torch.nn.ModuleList(model.network for model in models)
-        epochs = [own._corpus.epoch("test", 0, 0, 1) for own in data]
-        self._supplies = [
-            Supply(str(member.path), model, map(epoch.__getitem__, range(len(epoch))))
-            for member, model, epoch in zip(members, models, epochs, strict=True)
-        ]
+        self.networks = torch.nn.ModuleList(member.network for member in ensemble.members)
 
-    def forward(self, batch: Batch) -> Tensor:
-        depth, bounds = self._schema.target_depth, np.arange(len(batch) + 1)
-        for offsets in batch.offsets[:depth]:
-            bounds = offsets.numpy()[bounds]
-        counts = {depth: np.diff(bounds)} if depth else {}
-        logits = self._committee.logits([one.take(batch.ids, counts) for one in self._supplies])
-        return logits.to(self.device) if isinstance(logits, Tensor) else logits  # type: ignore[return-value]
+    def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
+        units = batch._places.units[batch._places.samples == 0]
+        by_target = self._ensemble.logits([own.select(units).batch() for own in self._datasets])
+        return {
+            name: (logits.to(self.device) if isinstance(logits, Tensor) else logits, None)
+            for name, logits in by_target.items()
+        }
 
 
 def _last_training_cutoff(member: Member) -> float:
@@ -105,7 +96,7 @@ def _member_data(member: Member, first: Member) -> DataModule:
     # A member with the first one's inputs would only repeat the warnings of the ensemble's data.
     with console(is_silent=config.data.inputs == first.config.data.inputs):
         data = data_to_score(config, checkpoint, _asked_like(checkpoint.schema, first))
-        data._overlap.recall(checkpoint.data_state, ["test"])
+        data.leakage.recall(checkpoint.data_state, ["test"])
     return data
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -12,28 +12,9 @@ from lightning.pytorch.callbacks import ProgressBar
 
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
-from hiernn.judging import (
-    FEW_LABELS,
-    Collector,
-    Ending,
-    Judgement,
-    Limits,
-    RivalNote,
-    Scored,
-    calibration_of,
-    judge,
-    kind_for,
-    with_rival,
-)
-from hiernn.training import (
-    Checkpoint,
-    Objective,
-    Row,
-    TrainingModule,
-    add_calibration,
-    is_causal,
-    own_metrics,
-)
+from hiernn.evaluation import FEW_LABELS, Ending, Judgement, Limits, Results, RivalNote, Scored, calibration_of, fit_rival, judge
+from hiernn.tasks import Calibration, Predictions, Task
+from hiernn.training import Checkpoint, Row, ScoringModule, TrainingModule, add_calibrations, is_causal
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
 
@@ -45,31 +26,29 @@ _MOST_CALIBRATED_CLASSES = 1_000
 
 @dataclass
 class Scoring:
-    """Every rank makes the passes. Only the first keeps their targets, and so only it can judge.
-
-    It takes the trainer over: of its callbacks, only a progress bar goes on.
+    """Every rank makes the passes. It takes the trainer over, and keeps only its progress bar.
 
     Attributes:
-        splits: by the name of each of the model's objectives, and then by split.
+        predictions: by target, and then by split.
     """
 
     config: TrainConfig
     trainer: Trainer
-    module: TrainingModule
+    module: ScoringModule
     data: DataModule
     scores: dict[str, float] = field(default_factory=dict)
-    splits: defaultdict[str, dict[str, Scored]] = field(default_factory=lambda: defaultdict(dict))
+    predictions: dict[str, dict[str, Predictions]] = field(default_factory=lambda: defaultdict(dict))
     received_sigterm: bool = False
 
     def has(self, split: str) -> bool:
         trainer = self.trainer
         limit = trainer.limit_val_batches if split == "val" else trainer.limit_test_batches
-        return split in self.data._corpus.splits and bool(limit)
+        return split in self.data.datasets and bool(limit)
 
     def check_can_calibrate(self) -> None:
         if self.config.task.calibrate is not True:
             return
-        if not any(one.task.can_calibrate for one in self.module._objectives):
+        if not any(task.can_calibrate for task in self.module.tasks.values()):
             raise HiernnError(
                 "task.calibrate=true is for the probabilities of classes. It does not apply to "
                 "regression, the next token or the next set."
@@ -80,62 +59,78 @@ class Scoring:
             )
 
     def score(self, split: str) -> None:
-        trainer, module = self.trainer, self.module
-        judged = () if self.data.schema.is_pretraining else module._objectives
-        collectors = {one.name: Collector(module, self.data, split, one) for one in judged}
-        bars = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
-        trainer.callbacks = [*bars, *collectors.values()]  # type: ignore[attr-defined]
+        trainer, module, dataset = self.trainer, self.module, self.data.datasets[split]
+        if not self.data.schema.is_pretraining:  # Pretraining has no answers to judge.
+            module._kept_units = {
+                name: dataset.sample(task.most_kept, depth=task.target.model_depth).units
+                for name, task in module.tasks.items()
+            }
+        trainer.callbacks = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
         run = trainer.validate if split == "val" else trainer.test
-        run(module, datamodule=self.data, verbose=False)
+        with lightning_errors():
+            run(module, datamodule=self.data, verbose=False)
         # Lightning only takes note of a SIGTERM that comes during a pass, and forgets it at the next.
         self.received_sigterm |= trainer.received_sigterm
-        self.scores |= {
-            key: one for key, one in module.scores.items() if key.startswith(f"{split}/")
-        }
-        for name, collector in collectors.items():
-            if scored := collector.scored(trainer):
-                self.splits[name][split] = scored
+        self.scores |= {key: one for key, one in module.scores.items() if key.startswith(split)}
+        for name, table in module._kept.items():
+            if table:
+                self.predictions[name][split] = table
 
-    def calibrate(self, checkpoint: Path) -> None:
-        """If that is wanted: fit to the validation just scored, store the result, and score it again."""
-        wanting = list(filter(self._wants_calibration, self.module._objectives))
-        for objective in wanting:
-            name, calibration = objective.name, None
-            if val := self.splits[name].get("val"):
-                calibration = calibration_of(val, objective.task)
-                add_calibration(checkpoint, calibration, name)
-                what = f"The probabilities of '{name}'" if name else "Probabilities"
-                _log.info("%s are calibrated on the validation data (task.calibrate).", what)
-            objective.task.calibration = self.trainer.strategy.broadcast(calibration)
-        if wanting:
+    def score_best(self, best: Checkpoint | None) -> Checkpoint | None:
+        """Load a run's best weights, calibrate them if that is wanted, and score them.
+
+        Only the first rank gives the checkpoint, since other machines may not see its folder. That
+        rank gets it back with the calibrations, which its file then has too.
+        """
+        module, broadcast = self.module, self.trainer.strategy.broadcast
+        assert isinstance(module, TrainingModule)
+        _load(module, *broadcast((best.weights, best.path) if best else None))
+        for name, head in module.network.heads.items():
+            if nets := head.summary_nets:
+                blend = f"The blend of '{name}'" if len(module.tasks) > 1 else "The blend"
+                share = float(nets.rnn_share)
+                _log.info(f"{blend} is {share:.1%} RNN, and the rest summaries (model.rnn_share).")
+        if self.has("val"):
             self.score("val")
+            if calibrations := broadcast(self._calibrations() if best else {}):
+                module._use_calibrations(calibrations)
+                if best:
+                    add_calibrations(best.path, calibrations)
+                    best = replace(best, calibrations=calibrations)
+                self.score("val")
+        if self.has("test"):
+            self.score("test")
+        return best
 
-    def _wants_calibration(self, objective: Objective) -> bool:
-        if (wanted := self.config.task.calibrate) == "auto":
-            # A run that hiernn 0.1 began ends as it would have then.
-            is_new = not objective.schema.splits_as_format_1
-            has_labels = self.scores[f"val/{objective.key('count')}"] >= FEW_LABELS
-            wanted = is_new and has_labels and objective.schema.outputs <= _MOST_CALIBRATED_CLASSES
-        return wanted and objective.task.can_calibrate
+    def _calibrations(self) -> dict[str, Calibration]:
+        calibrations = {}
+        for name, task in self.module.tasks.items():
+            if (is_wanted := self.config.task.calibrate) == "auto":
+                has_labels = self.scores[f"val/{task.prefix}count"] >= FEW_LABELS
+                is_wanted = has_labels and task.target.outputs <= _MOST_CALIBRATED_CLASSES
+            if is_wanted and task.can_calibrate and (val := self.predictions[name].get("val")):
+                calibrations[name] = calibration_of(val, task)
+                what = f"The probabilities of '{name}'" if task.prefix else "Probabilities"
+                _log.info("%s are calibrated on the validation data (task.calibrate).", what)
+        return calibrations
 
-    def judged(self, curves: Sequence[Row] = (), *, has_rival: bool) -> Judgement:
-        ending = ending_of(self.config, curves)
-        if self.data.schema.is_pretraining:  # It has no answers to compare with a rival's.
-            return Judgement({}, "loss", ending=ending)
-        each = {one.name: self._judged(one, ending, has_rival) for one in self.module._objectives}
-        return Judgement.of_targets(each, ending)
+    def results(self, curves: Sequence[Row] = (), *, has_rival: bool) -> Results:
+        judgements = {name: self._judged(task, has_rival) for name, task in self.module.tasks.items()}
+        return Results(self.scores, judgements, ending_of(self.config, curves))
 
-    def _judged(self, objective: Objective, ending: Ending | None, has_rival: bool) -> Judgement:
-        config, splits, note = self.config, self.splits[objective.name], None
-        kind = kind_for(objective.schema, objective.task)
-        if has_rival and splits and config.trainer.fast_dev_run:
+    def _judged(self, task: Task, has_rival: bool) -> Judgement:
+        tables, note = self.predictions[task.name], None
+        rivals: dict[str, Predictions] = {}
+        if has_rival and tables and self.config.trainer.fast_dev_run:
             note = RivalNote.skipped("trainer.fast_dev_run is set")
-        elif has_rival and splits:
-            sees_later = not is_causal(config.model, self.data.schema)
-            corpus = self.data._corpus.view(objective.name)
-            splits, note = with_rival(splits, corpus, kind, sees_later=sees_later)
-        scores = own_metrics(self.scores, objective.name)
-        return judge(kind, splits, scores, objective.settings.monitor, note, ending)
+        elif has_rival and tables:
+            sees_later = not is_causal(self.config.model, self.data.schema)
+            rivals, note = fit_rival(self.data, task, tables, sees_later=sees_later)
+        splits = {}
+        for split, table in tables.items():
+            share = len(table) / self.scores[f"{split}/{task.prefix}count"]
+            splits[split] = Scored(task, table, rivals.get(split), share)
+        return judge(task, splits, self.scores, note)
 
 
 def build_module(config: TrainConfig, data: DataModule) -> TrainingModule:
@@ -150,27 +145,28 @@ def restored(config: TrainConfig, checkpoint: Checkpoint, data: DataModule) -> S
     # Loading would otherwise round weights that were trained in float64.
     if config.trainer.precision == "64-true":
         module.double()
-    try:
-        module.load_state_dict(checkpoint.weights)
-    except RuntimeError:
-        raise HiernnError(
-            f"The weights in {checkpoint.path} do not fit the model that it describes."
-        ) from None
+    _load(module, checkpoint.weights, checkpoint.path)
     module._use_calibrations(checkpoint.calibrations)
     return Scoring(config, build_trainer(config.trainer), module, data)
 
 
+def _load(module: TrainingModule, weights: Mapping[str, torch.Tensor], path: Path) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError:
+        raise HiernnError(f"The weights in {path} do not fit the model that it describes.") from None
+
+
 def judge_again(
     config: TrainConfig, checkpoint: Checkpoint, data: DataModule, curves: Sequence[Row]
-) -> Judgement:
+) -> Results:
     """Of a run that has ended. It scores on one device, and the rival comes from the cache."""
     one_device = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
     trainer = config.trainer.model_copy(update=one_device)
     scoring = restored(config.model_copy(update={"trainer": trainer}), checkpoint, data)
-    with lightning_errors():
-        for split in filter(scoring.has, ("val", "test")):
-            scoring.score(split)
-    return scoring.judged(curves, has_rival=config.baseline)
+    for split in filter(scoring.has, ("val", "test")):
+        scoring.score(split)
+    return scoring.results(curves, has_rival=config.baseline)
 
 
 def ending_of(config: TrainConfig, curves: Sequence[Row]) -> Ending | None:
@@ -187,13 +183,8 @@ def ending_of(config: TrainConfig, curves: Sequence[Row]) -> Ending | None:
     return Ending.of(curves, limits)
 
 
-def with_intervals(scores: Mapping[str, float], judgement: Judgement) -> dict[str, float]:
-    """The model's own scores come first, and keep their values."""
-    return {**scores, **judgement.metrics(), **scores}
-
-
-def announce(judgement: Judgement) -> None:
-    for warning in judgement.warnings:
+def announce(results: Results) -> None:
+    for warning in results.warnings:
         _log.warning("%s", warning)
-    for paragraph in judgement.in_words():
+    for paragraph in results.in_words():
         _log.info("%s", paragraph)

@@ -1,0 +1,10 @@
+"""Whether to trust a model: the simple rival, intervals, calibration and the verdict.
+
+Nothing here is public. These names are for the layers above.
+"""
+
+from hiernn.evaluation._bootstrap import Estimate, Part, Scored, estimates
+from hiernn.evaluation._calibration import calibration_of
+from hiernn.evaluation._ending import Ending, Limits
+from hiernn.evaluation._rivals import fit_rival
+from hiernn.evaluation._verdict import FEW_LABELS, Judgement, Results, RivalNote, Verdict, judge

@@ -1,0 +1,169 @@
+"""Each metric with its 95% interval, from resamples of whole keys."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from hiernn.data import Places
+from hiernn.tasks import MANY_WEIGHTINGS, Predictions, Task, Weights, members_of
+
+# More keys than this are dealt into so many blocks. Those are as independent as the keys are.
+_MOST_BLOCKS = 512
+_TAIL = 0.025
+
+_UNBOUNDED = ("loss", "mae", "rmse", "bits_per_token", "perplexity")
+_RANGES = {**dict.fromkeys(_UNBOUNDED, (0, math.inf)), "brier": (0, 2), "r2": (-math.inf, 1)}
+_SHARE = (0, 1)
+_BY_CLASS = ("auroc", "auprc", "f1_macro")
+
+
+class Estimate(NamedTuple):
+    """A figure and its 95% interval. There is no interval if all of the targets have one key."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def in_words(self, *, is_signed: bool = False) -> str:
+        style = "+" * is_signed + (",.1f" if abs(self.value) >= 100 else ",.3f")
+        if self.low is None or self.high is None:
+            return f"{self.value:{style}}"
+        return f"{self.value:{style}} ({self.low:{style}} to {self.high:{style}})"
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What the model and its rival predict for the same targets of one split.
+
+    Attributes:
+        share: how much of the split's labelled targets these are. Of a very large split, they are
+            those of a fixed random part of its keys.
+    """
+
+    task: Task
+    model: Predictions
+    rival: Predictions | None = None
+    share: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.model)
+
+    @property
+    def truth(self) -> np.ndarray:
+        return self.model.truth
+
+    @property
+    def places(self) -> Places:
+        return self.model.places
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.model.classes
+
+    @property
+    def outputs(self) -> int:
+        return self.task.target.outputs
+
+    def where(self, rows: np.ndarray) -> Self:
+        rival = self.rival and self.rival.where(rows)
+        return replace(self, model=self.model.where(rows), rival=rival)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The metrics of one split, by their bare names. A difference is the model's minus the rival's."""
+
+    scored: Scored
+    model: dict[str, Estimate]
+    rival: dict[str, Estimate]
+    difference: dict[str, Estimate]
+
+
+def estimates(
+    scored: Scored, names: Collection[str] | None = None, scores: Mapping[str, float] | None = None
+) -> Part:
+    """A metric that is undefined on these targets is left out.
+
+    Args:
+        names: the metrics that are wanted; by default all.
+        scores: the model's figures on the whole split, if they are known.
+    """
+    part = Part(scored, {}, {}, {})
+    if not len(scored):
+        return part
+    resamples = resamples_of(scored.places.keys)
+
+    def figures(table: Predictions) -> dict[str, tuple[float, np.ndarray]]:
+        """Each metric on the targets as they are, and in each resample."""
+        table = replace(table, baseline=None)  # A forecast's simple rule gets no intervals.
+        resampled = scored.task.metrics(table, resamples, names)
+        return {
+            name: (float(value), resampled[name])
+            for name, (value,) in scored.task.metrics(table, None, resampled).items()
+            if np.isfinite(value) and (names is None or name in names)
+        }
+
+    theirs = figures(scored.rival) if scored.rival else {}
+    for name, (value, resampled) in figures(scored.model).items():
+        whole, share = (scores[name], scored.share) if scores else (value, 1)
+        part.model[name] = _bounded(name, _interval(whole, resampled, resamples, share), scored)
+        if name in theirs:
+            part.rival[name] = _bounded(name, _interval(*theirs[name], resamples), scored)
+            with np.errstate(invalid="ignore"):
+                paired = resampled - theirs[name][1]
+            difference = (whole if share == 1 else value) - theirs[name][0]
+            part.difference[name] = _interval(difference, paired, resamples)
+    return part
+
+
+def resamples_of(keys: np.ndarray) -> Weights:
+    """Each resample draws as many blocks of keys as there are. The draws are always the same."""
+    distinct, numbers = np.unique(keys, return_inverse=True)
+    count, random = min(len(distinct), _MOST_BLOCKS), np.random.default_rng(0)
+    blocks = random.permutation(len(distinct))[numbers] % count
+    draws = random.integers(count, size=(MANY_WEIGHTINGS, count))
+    draws += count * np.arange(len(draws))[:, None]
+    times_drawn = np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape)
+    return Weights(blocks, times_drawn.astype(np.float64))
+
+
+def _interval(
+    value: float, resampled: np.ndarray, resamples: Weights, share: float = 1
+) -> Estimate:
+    """That around `value`. The resampled targets are only a `share` of those that it comes from."""
+    count, resampled = resamples.matrix.shape[1], resampled[np.isfinite(resampled)]
+    if count < 2 or not len(resampled):
+        return Estimate(value)
+    # Plain percentiles are too narrow when there are few keys. This is Hesterberg's correction.
+    tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
+    low, middle, high = np.quantile(resampled, [tail, 0.5, 1 - tail]).tolist()
+    # Resampling biases some metrics, such as ece. So only the spread is taken from it.
+    narrowing = math.sqrt(share)
+    return Estimate(value, value + (low - middle) * narrowing, value + (high - middle) * narrowing)
+
+
+def _bounded(name: str, estimate: Estimate, scored: Scored) -> Estimate:
+    value, low, high = estimate
+    if low is None or high is None:
+        return estimate
+    least, most = _RANGES.get(name, _SHARE)
+    if (least, most) == _SHARE and name != "ece" and low == high and value in _SHARE:
+        # Every resample of a perfect score is perfect too. In place of that, this is the exact
+        # bound on a rate that never failed in so many trials.
+        bound = _TAIL ** (1 / _trials(name, scored))
+        low, high = (bound, 1) if value else (0, 1 - bound)
+    return Estimate(value, float(max(low, least)), float(min(high, max(most, value))))
+
+
+def _trials(name: str, scored: Scored) -> int:
+    """The keys; or for an average over classes, the keys that have the rarest class."""
+    keys = scored.places.keys
+    if name not in _BY_CLASS:
+        return len(np.unique(keys))
+    rows, classes = members_of(scored.truth)
+    pairs = np.unique([classes, keys[rows]], axis=1)
+    return int(np.unique(pairs[0], return_counts=True)[1].min(initial=len(keys)))

@@ -1,0 +1,137 @@
+"""The simple rival: what a practitioner would try first. It is fitted once for each data set and split."""
+
+import logging
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from threadpoolctl import threadpool_limits
+
+from hiernn._files import replacing
+from hiernn.data import DataModule, Dataset, Target
+from hiernn.errors import HiernnError
+from hiernn.evaluation._estimator import Rival
+from hiernn.evaluation._ngrams import NGrams
+from hiernn.evaluation._verdict import RivalNote
+from hiernn.tasks import FEW_CLASSES, Predictions, Task
+
+_log = logging.getLogger(__name__)
+
+_VERSION = 3  # Raise this when a rival's answers change, so that those in the cache are not used.
+_MOST_OUTPUTS = 1_000  # Trees and linear models fit a model for each.
+
+# The `share` of the training targets that a rival learned from; and for each split, named as in
+# `test/values`, the `ids` of its targets and the rival's columns of `Predictions`.
+_Answers = dict[str, np.ndarray]
+
+
+def fit_rival(
+    data: DataModule, task: Task, tables: Mapping[str, Predictions], *, sees_later: bool
+) -> tuple[dict[str, Predictions], RivalNote]:
+    """The rival's predictions for the targets of each split's table. There are none if it is skipped.
+
+    Args:
+        sees_later: whether the model reads ahead.
+    """
+    target = task.target
+    tables = {
+        split: replace(table, values=None, chosen=None, ranked=None, losses=None)
+        for split, table in tables.items()
+    }
+    if target.kind == "next_set":
+        favourites = {split: replace(one, ranked=one.baseline) for split, one in tables.items()}
+        return favourites, RivalNote("a ranking by own favourites")
+    if not (chosen := _rival_for(target, data)):
+        return {}, RivalNote.skipped(f"the target has over {_MOST_OUTPUTS:,} outputs")
+
+    sees_later &= target.model_depth > 0
+    rival = chosen(data.datasets, task, sees_later=sees_later)
+    parts = {
+        split: dataset.sample(task.most_kept, depth=target.model_depth)
+        for split, dataset in data.datasets.items()
+        if split != "train"
+    }
+    sizes = {split: int(part.costs.sum()) for split, part in parts.items()}
+    path = data.cache_path("rival", [_VERSION, target.name, rival.name, sees_later, task.ks, sizes])
+    answers = _cached(path, lambda: _answers(rival, parts))
+    if not (share := float(answers["share"])):
+        return {}, RivalNote.skipped("the part of the data that it reads has no labels")
+    remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
+    answered = {split: _answered(table, answers, split, task) for split, table in tables.items()}
+    return answered, RivalNote(rival.name, remark if share < 1 else "")
+
+
+def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
+    """Those that need scikit-learn import it only once they are chosen."""
+    schema, is_wide = data.schema, target.outputs > FEW_CLASSES
+    if schema.predicts_next or (target.kind == "class" and target.shift and is_wide):
+        return NGrams
+    if target.outputs > _MOST_OUTPUTS:
+        return None
+
+    from hiernn.evaluation._linear import Linear  # noqa: PLC0415
+    from hiernn.evaluation._trees import Trees, TreesOnVectors  # noqa: PLC0415
+
+    forms = {spec.kind for spec in schema.field_specs if spec.depth}
+    is_text = schema.fields[schema.leader].added_levels > 0
+    is_only_tokens = forms <= {"token", "bag"} and not (target.shift or schema.cutoffs)
+    if is_text or is_only_tokens or is_wide:
+        return Linear
+    are_whole_samples = not (target.model_depth or schema.cutoffs)
+    return TreesOnVectors if forms == {"vector"} and are_whole_samples and _have_one_shape(data) else Trees
+
+
+def _have_one_shape(data: DataModule) -> bool:
+    """Whether all samples have the same numbers of groups and items."""
+    for depth in range(1, data.schema.levels + 1):
+        sizes = np.concatenate([dataset.sizes(depth) for dataset in data.datasets.values()])
+        if not sizes[0] or (sizes != sizes[0]).any():
+            return False
+    return True
+
+
+def _cached(path: Path | None, compute: Callable[[], _Answers]) -> _Answers:
+    """A cache that is damaged or cannot be written only costs time."""
+    if path is None:
+        return compute()
+    file = path.with_suffix(".npz")
+    with ExitStack() as stack:
+        with suppress(OSError):  # Jobs that run side by side wait here for the first one's fit.
+            stack.enter_context(FileLock(path.with_suffix(".lock")))
+        damage = OSError, EOFError, ValueError, zipfile.BadZipFile
+        with suppress(*damage), np.load(file, allow_pickle=False) as stored:
+            return dict(stored)
+        found = compute()
+        with suppress(HiernnError), replacing(file) as target:
+            np.savez(target, allow_pickle=False, **found)
+        return found
+
+
+def _answers(rival: Rival, parts: Mapping[str, Dataset]) -> _Answers:
+    _log.info("Fitting the simple rival: %s (baseline=false skips it)", rival.name)
+    pieces = defaultdict(list)
+    # One thread gives the same figures on any number of cores, and never waits for a busy one.
+    with threadpool_limits(1):
+        share = rival.fit()
+        for split, part in parts.items() if share else ():
+            for arrays, rows, places in rival.batches(part):
+                columns = rival.answer(arrays, rows) | {"ids": places.ids} if len(rows) else {}
+                for name, column in columns.items():
+                    pieces[f"{split}/{name}"].append(column)
+    return {"share": np.array(share)} | {key: np.concatenate(own) for key, own in pieces.items()}
+
+
+def _answered(table: Predictions, answers: _Answers, split: str, task: Task) -> Predictions:
+    rows = np.searchsorted(answers[f"{split}/ids"], table.places.ids)
+    columns: dict[str, Any] = {
+        name: answers[f"{split}/{name}"][rows]
+        for name in ("values", "chosen", "ranked", "losses")
+        if f"{split}/{name}" in answers
+    }
+    return task.with_values(table, **columns) if "values" in columns else replace(table, **columns)

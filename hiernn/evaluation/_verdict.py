@@ -1,0 +1,193 @@
+"""What a run ends with: each target's metrics with their intervals, and a verdict in words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from hiernn.evaluation._bootstrap import Estimate, Part, Scored, estimates
+from hiernn.evaluation._ending import Ending
+from hiernn.tasks import Task, is_minimized
+
+FEW_LABELS = 100  # With fewer validation labels, a run warns, and by default does not calibrate.
+_FEW_OF_A_CLASS = 10
+_FEW_KEYS = 10  # An interval from fewer is too rough to decide by.
+
+Outcome = Literal["better", "worse", "too close"]
+
+_SPLIT_NAMES = {"val": "validation", "test": "test"}
+_HEADLINES: dict[Outcome, str] = {
+    "better": "The model is better than the simple rival.",
+    "worse": "The model is worse than the simple rival.",
+    "too close": "The model and the simple rival are too close to tell apart.",
+}
+
+
+@dataclass(frozen=True)
+class RivalNote:
+    """`remark` is a sentence or two, if the rival was skipped or was fitted on a part of the data."""
+
+    name: str
+    remark: str = ""
+    is_skipped: bool = False
+
+    @classmethod
+    def skipped(cls, reason: str) -> Self:
+        return cls("", f"The simple rival was skipped, because {reason}.", is_skipped=True)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`caveat` is a sentence on what weakens the comparison, if anything does."""
+
+    split: str
+    metric: str
+    outcome: Outcome
+    model: Estimate
+    rival: Estimate
+    difference: Estimate
+    rival_name: str
+    caveat: str = ""
+
+    @property
+    def headline(self) -> str:
+        return _HEADLINES[self.outcome]
+
+    def in_words(self) -> str:
+        figures = (
+            f"Its {_SPLIT_NAMES[self.split]} {self.metric} is {self.model.in_words()}, against "
+            f"{self.rival.in_words()} for {self.rival_name}. The difference is "
+            f"{self.difference.in_words(is_signed=True)}."
+        )
+        brackets = "" if self.difference.low is None else "Brackets give 95% intervals."
+        return " ".join(filter(None, [self.headline, figures, brackets, self.caveat]))
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """Of one target.
+
+    Attributes:
+        parts: those of "val" and "test" that have labelled targets.
+        metric: the one that sums up the task, and that the verdict rests on.
+        rival: None if no rival was asked for.
+    """
+
+    parts: dict[str, Part]
+    metric: str
+    rival: RivalNote | None = None
+    verdict: Verdict | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def main(self) -> Part | None:
+        return self.parts.get("test") or self.parts.get("val")
+
+
+@dataclass(frozen=True)
+class Results:
+    """Of a run, or of one evaluation.
+
+    Attributes:
+        scores: the model's own, by names such as `test/auroc`.
+        judgements: by target.
+    """
+
+    scores: Mapping[str, float]
+    judgements: Mapping[str, Judgement]
+    ending: Ending | None = None
+
+    @cached_property
+    def metrics(self) -> dict[str, float]:
+        """What metrics.json holds: the scores, the rival's, their differences, and all intervals."""
+        found = dict(self.scores)
+        parts = (pair for judgement in self.judgements.values() for pair in judgement.parts.items())
+        for split, part in parts:
+            sides = {"": part.model, "baseline/": part.rival, "difference/": part.difference}
+            for side, own in sides.items():
+                for name, (value, low, high) in own.items():
+                    found[key := f"{side}{split}/{part.scored.task.prefix}{name}"] = value
+                    if low is not None and high is not None:
+                        found |= {f"{key}_low": low, f"{key}_high": high}
+        return found
+
+    @property
+    def headline(self) -> str:
+        """The verdict in a sentence, or in a line for each target. It is empty if there is none."""
+        named = self._named().items()
+        return "\n".join(name + own.verdict.headline for name, own in named if own.verdict)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [name + text for name, own in self._named().items() for text in own.warnings]
+
+    def in_words(self) -> list[str]:
+        """The paragraphs that a run ends with, but for the `warnings`. The verdict is the last."""
+        paragraphs = [self.ending.in_words()] if self.ending else []
+        for name, own in self._named().items():
+            texts = own.rival and own.rival.remark, own.verdict and own.verdict.in_words()
+            paragraphs += [name + text for text in texts if text]
+        return paragraphs
+
+    def _named(self) -> dict[str, Judgement]:
+        """By what a sentence about the target begins with."""
+        are_several = len(self.judgements) > 1
+        return {f"{name}: " if are_several else "": own for name, own in self.judgements.items()}
+
+
+def judge(
+    task: Task,
+    splits: Mapping[str, Scored],
+    scores: Mapping[str, float],
+    rival: RivalNote | None = None,
+) -> Judgement:
+    """`scores` are the model's own on the whole splits, by names such as `test/auroc`."""
+    parts = {}
+    for split, scored in splits.items():
+        own = {key.removeprefix(f"{split}/{task.prefix}"): value for key, value in scores.items()}
+        parts[split] = estimates(scored, own, own)
+    split = "test" if "test" in parts else "val"
+    # A loss means little to a reader, so only another monitored metric comes before the usual ones.
+    choices = [*{task.settings.monitor.removeprefix("val/")} - {"loss"}, *task.headlines, "loss"]
+    at_hand = (parts[split].difference or parts[split].model) if parts else {}
+    metric = next((name for name in choices if name in at_hand), choices[0])
+    verdict = None
+    if rival and parts and metric in parts[split].difference:
+        verdict = _verdict(split, parts[split], metric, rival)
+    warnings = _of_few_labels(splits["val"]) if "val" in splits else []
+    return Judgement(parts, metric, rival, verdict, warnings)
+
+
+def _verdict(split: str, part: Part, metric: str, rival: RivalNote) -> Verdict:
+    _, low, high = difference = part.difference[metric]
+    keys, caveats = len(np.unique(part.scored.places.keys)), []
+    outcome: Outcome = "too close"
+    if keys < _FEW_KEYS or low is None or high is None:
+        caveats.append(f"It takes {_FEW_KEYS} outermost keys to tell, and this split has {keys}.")
+    elif low > 0 or high < 0:
+        outcome = "better" if (high < 0) == is_minimized(metric) else "worse"
+    if part.scored.share < 1:
+        caveats.append(
+            f"They are compared on {len(part.scored):,} of the targets, drawn at random."
+        )
+    if split == "val":
+        caveats.append("Validation data also tuned both, so give test data for a fair figure.")
+    figures = part.model[metric], part.rival[metric], difference
+    return Verdict(split, metric, outcome, *figures, rival.name, " ".join(caveats))
+
+
+def _of_few_labels(val: Scored) -> list[str]:
+    count, advice = len(val), "Its scores, and the choice of the epoch, may be luck."
+    if val.share < 1:
+        return []
+    if count < FEW_LABELS:
+        labels = "1 label" if count == 1 else f"{count} labels"
+        return [f"The validation data has only {labels}. {advice}"]
+    if val.task.is_binary:
+        counts = np.bincount(val.truth, minlength=2)[:2]
+        if counts.min() < _FEW_OF_A_CLASS:
+            rare = val.model.classes[counts.argmin()]
+            return [f"The validation data has only {counts.min()} labels of {rare!r}. {advice}"]
+    return []

@@ -1,0 +1,281 @@
+"""Several trained models that answer as one, with the mean of their answers.
+
+Each member reads the source with its own formats and vocabularies. The samples come in one order,
+but a member with other inputs cuts them into batches at other places.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hiernn.data import Arrays, KeyedBatch, Outputs, Schema, Target, as_batch
+from hiernn.errors import HiernnError
+from hiernn.inference._members import check_agreement
+from hiernn.inference._model import Model, Query, Rows, finite
+from hiernn.inference._trained import TrainedModel
+from hiernn.nn import BLOCK_TARGETS, ScoredRepeats, SetScores
+from hiernn.tasks import Calibration, Task
+from hiernn.training import Checkpoint
+
+
+class EnsembleModel(Model):
+    """A member gives a class that it never saw a probability of zero.
+
+    Its schema is the first member's, but with the classes of all.
+    """
+
+    def __init__(
+        self, checkpoints: Sequence[Checkpoint], trust_code: bool, device: str = "cpu"
+    ) -> None:
+        check_agreement(checkpoints)
+        self.members = [TrainedModel(one, trust_code, device) for one in checkpoints]
+        first = self.members[0]
+        own = {name: [member.tasks[name] for member in self.members] for name in first.tasks}
+        schema = first.schema.with_targets(map(_joint_target, own.values()))
+        self.tasks = {name: _joint_task(tasks, schema) for name, tasks in own.items()}
+        # For each target and member, the ensemble's place of each of the member's outputs.
+        self._columns = {
+            name: [_columns(task.target, schema.targets[name]) for task in tasks]
+            for name, tasks in own.items()
+        }
+        super().__init__(first.name, schema, first.reading, trust_code)
+
+    def trained(self, feature: str) -> NoReturn:
+        raise HiernnError(
+            f"{feature} is for one model, not an ensemble. Use one of its runs, which in Python "
+            "are in `members`."
+        )
+
+    def batches(self, query: Query) -> Iterator[KeyedBatch]:
+        first, *others = self.members
+        readers = []
+        for member in others:
+            # A member with the first one's inputs would only repeat its warnings.
+            is_quiet = query.is_quiet or member.reading["inputs"] == first.reading["inputs"]
+            batches = member.batches(query._replace(is_quiet=is_quiet))
+            readers.append(_Reader(member, (batch.arrays for batch in batches)))
+        for batch in first.batches(query):
+            everyone = [_Reader(first, [batch.arrays]), *readers]
+            pieces = self._lined_up(everyone, batch.arrays, of_groups=query.of_groups)
+            yield _JointBatch(**vars(batch), pieces=pieces)
+        for reader in readers:
+            reader.check_is_spent()
+
+    @torch.no_grad()
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        assert isinstance(batch, _JointBatch)
+        tensors = batch.pieces[0][0].batch.logits()[1]
+        return {
+            name: self.tasks[name].decode(self._mean(batch.pieces, name), tensors, None, top_k, own)
+            for name, own in rows.items()
+        }
+
+    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
+        """The members' embeddings, end to end."""
+        assert isinstance(batch, _JointBatch)
+        return np.hstack([np.vstack([one.embeddings(depth) for one in own]) for own in batch.pieces])
+
+    def logits(self, batches: Sequence[Arrays]) -> dict[str, Any]:
+        """From each member's own batch of the same samples."""
+        readers = [_Reader(one, [own]) for one, own in zip(self.members, batches, strict=True)]
+        pieces = self._lined_up(readers, batches[0])
+        return {name: self._mean(pieces, name) for name in self.tasks}
+
+    def _lined_up(
+        self, readers: Sequence["_Reader"], arrays: Arrays, *, of_groups: bool = False
+    ) -> "list[list[_Piece]]":
+        depths = {target.model_depth for target in self.schema.targets.values()} | {int(of_groups)}
+        return [reader.take(arrays, depths - {0}) for reader in readers]
+
+    def _mean(self, pieces: "list[list[_Piece]]", name: str) -> Any:
+        """The logits that a single network would give, if its answers were the members' mean."""
+        task, columns = self.tasks[name], self._columns[name]
+        answers = [[piece.answers(name) for piece in own] for own in pieces]
+        if task.target.is_sampled:
+            first = answers[0][0]
+            queries = torch.cat([scores.queries for scores in answers[0]]).float()
+            members = list(zip(answers, columns, strict=True))
+            rows = torch.arange(len(queries))
+            return _MeanScores(first.head, queries, rows, first.history, members, task)
+        values = [torch.from_numpy(np.concatenate(own)) for own in answers]
+        total = torch.zeros(len(values[0]), task.target.outputs, dtype=torch.float64)
+        for own, places in zip(values, columns, strict=True):
+            total[:, places] += own
+        return task.logits_of((total / len(values)).to(values[0].dtype))
+
+
+def _joint_target(tasks: Sequence[Task]) -> Target:
+    """Its classes are in the order that training gives them, and its counts are the members' mean."""
+    targets, counts = [task.target for task in tasks], Counter[str]()
+    first = targets[0]
+    if not first.classes:
+        return first
+    for target in targets:
+        counts.update(dict(zip(target.classes, target.class_counts, strict=True)))
+    classes = first.classes
+    if len(counts) > len(classes):
+        are_integers = all(re.fullmatch(r"-?[0-9]+", name) for name in counts)
+        classes = sorted(counts, key=int) if are_integers else sorted(counts)
+    return first.updated(
+        classes=classes,
+        outputs=len(classes),
+        class_counts=[-(-counts[name] // len(targets)) for name in classes],
+        labelled=-(-sum(target.labelled for target in targets) // len(targets)),
+        lookalikes=[name for name in getattr(first, "lookalikes", ()) if name not in counts],
+    )
+
+
+def _joint_task(tasks: Sequence[Task], schema: Schema) -> Task:
+    """The first member's, without any choice on which the others differ."""
+    first, changes = tasks[0], dict[str, object]()
+    if len({task.settings.loss_for(task.target) for task in tasks}) > 1:
+        changes["loss"] = "squared"
+    # The probabilities of a model that is not calibrated have the weights in them already.
+    weights = first.settings.class_weights
+    if not all(task.calibration and task.settings.class_weights == weights for task in tasks):
+        changes["class_weights"] = []
+    settings = first.settings.model_copy(update=changes)
+    joint = type(first)(schema.targets[first.name], settings, schema, first.weight)
+    if settings.class_weights:  # The mean is calibrated already. This lets the weights choose.
+        joint.calibration = Calibration(scale=1, shifts=[0] * joint.target.outputs)
+    return joint
+
+
+def _columns(own: Target, joint: Target) -> Tensor:
+    places = {name: place for place, name in enumerate(joint.classes)}
+    return torch.tensor([places[name] for name in own.classes] or range(own.outputs))
+
+
+class _MemberBatch:
+    """The network reads it once, however many pieces it is cut into."""
+
+    def __init__(self, model: TrainedModel, arrays: Arrays) -> None:
+        self.model, self.arrays = model, arrays
+        self.logits = cache(partial(model.logits, arrays))
+        self.embeddings = cache(partial(model.embeddings, arrays))
+
+
+class _Piece(NamedTuple):
+    """Some consecutive samples of a member's batch."""
+
+    batch: _MemberBatch
+    start: int
+    stop: int
+
+    def answers(self, name: str) -> Any:
+        """A target's probabilities or numbers; or of a next set, its `SetScores`."""
+        model, (logits, batch) = self.batch.model, self.batch.logits()
+        target = model.tasks[name].target
+        nodes = self._nodes(target.model_depth)
+        if target.is_sampled:
+            return logits[name][torch.from_numpy(nodes)]
+        return finite(model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays).values
+
+    def embeddings(self, depth: int) -> np.ndarray:
+        return self.batch.embeddings(depth)[self._nodes(depth)]
+
+    def _nodes(self, depth: int) -> np.ndarray:
+        bounds = self.batch.arrays.bounds(depth) if depth else range(self.stop + 1)
+        return np.arange(bounds[self.start], bounds[self.stop])
+
+
+@dataclass(frozen=True)
+class _JointBatch(KeyedBatch):
+    pieces: list[list[_Piece]]  # For each member, those that hold the batch's samples.
+
+
+class _Reader:
+    """One member's batches, handed out in the sizes of the first member's."""
+
+    def __init__(self, model: TrainedModel, batches: Iterable[Arrays]) -> None:
+        self._model, self._batches = model, iter(batches)
+        self._rest: _Piece | None = None
+
+    def take(self, wanted: Arrays, depths: Iterable[int]) -> list[_Piece]:
+        """The next samples. They must be those that are `wanted`, with as many nodes at `depths`."""
+        pieces, done = [], 0
+        while done < len(wanted.ids):
+            batch, start, stop = self._rest or self._next(wanted.ids[done])
+            end = min(stop, start + len(wanted.ids) - done)
+            ids = wanted.ids[done : done + end - start]
+            for found, name in zip(batch.arrays.ids[start:end], ids, strict=True):
+                if found != name:
+                    raise self._misfit(f"it has the sample '{found}' in the place of '{name}'")
+            for depth in depths:
+                own = np.diff(batch.arrays.bounds(depth))[start:end]
+                counts = np.diff(wanted.bounds(depth))[done : done + len(ids)]
+                for at in np.flatnonzero(own != counts)[:1]:
+                    nodes = f"{own[at]} {self._model.schema.node_name(depth)}s"
+                    raise self._misfit(f"it finds {nodes} in the sample '{ids[at]}', not {counts[at]}")
+            pieces.append(_Piece(batch, start, end))
+            self._rest = _Piece(batch, end, stop) if end < stop else None
+            done += len(ids)
+        return pieces
+
+    def check_is_spent(self) -> None:
+        if self._rest or next(self._batches, None):
+            raise self._misfit("it finds more samples")
+
+    def _next(self, wanted: str) -> _Piece:
+        if (arrays := next(self._batches, None)) is None:
+            raise self._misfit(f"it has no sample '{wanted}'")
+        return _Piece(_MemberBatch(self._model, arrays), 0, len(arrays.ids))
+
+    def _misfit(self, reason: str) -> HiernnError:
+        return HiernnError(
+            f"{self._model.name} does not read the data as the ensemble's first member does: {reason}."
+        )
+
+
+@dataclass(frozen=True)
+class _MeanScores(SetScores):
+    """The mean of the members' scores for a next set, computed a few targets at a time.
+
+    No class is a repeat here, since each member has scored its own repeats.
+
+    Attributes:
+        members: for each, the scores of its pieces, and the ensemble's place of each of its classes.
+    """
+
+    members: Sequence[tuple[Sequence[SetScores], Tensor]]
+    task: Task
+
+    @property
+    def outputs(self) -> int:
+        return self.task.target.outputs
+
+    @cached_property
+    def repeats(self) -> ScoredRepeats:
+        none = self.rows[:0].to(self.device)
+        return ScoredRepeats(none, none, self.queries[:0, 0])
+
+    def of_pairs(self, targets: Tensor, classes: Tensor) -> Tensor:
+        return self._logits[targets, classes]
+
+    def as_new(self, classes: Tensor) -> Tensor:
+        return self._logits[:, classes]
+
+    def blocks(self) -> Iterator[tuple[slice, int, Tensor]]:
+        for start in range(0, len(self), BLOCK_TARGETS):
+            rows = slice(start, start + BLOCK_TARGETS)
+            yield rows, 0, (self if len(self) <= BLOCK_TARGETS else self[rows])._logits
+
+    @cached_property
+    def _logits(self) -> Tensor:
+        total = self.queries.new_zeros(len(self), self.outputs)
+        for pieces, columns in self.members:
+            start = 0
+            for piece in pieces:
+                (places,) = ((self.rows >= start) & (self.rows < start + len(piece))).nonzero().T
+                for own, first, logits in piece[self.rows[places] - start].blocks():
+                    cells = places[own, None], columns[first : first + logits.shape[1]]
+                    total[tuple(map(self.sent, cells))] += logits.float().sigmoid()
+                start += len(piece)
+        return self.task.logits_of(total / len(self.members))

@@ -1,1 +1,0 @@
-"""Several trained models that answer as one, with the mean of their answers."""

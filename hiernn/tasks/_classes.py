@@ -1,0 +1,221 @@
+"""What the tasks with classes share, and the task of one class for each target."""
+
+import math
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiernn.data import Outputs, Schema, Target
+from hiernn.errors import HiernnError, abridge, suggest
+from hiernn.nn import CRF
+from hiernn.ragged import UNLABELLED, Batch
+from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric, Reliability, chance_of_truth
+from hiernn.tasks._predictions import Predictions
+from hiernn.tasks._ranking import BaselineRecall, Ranking, Seen
+from hiernn.tasks._settings import TaskSettings
+from hiernn.tasks._spans import Spans, are_span_tags
+from hiernn.tasks._task import Task, to_numpy, widened
+
+FEW_CLASSES = 30  # A forecast among more classes than this is a ranking, and is judged as one.
+
+
+class Classification(Task):
+    """Its outputs are probabilities. They can be calibrated, weighed and, in a forecast, ranked."""
+
+    can_calibrate: ClassVar[bool] = True
+
+    @abstractmethod
+    def _choose(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """`Predictions.chosen`, given probabilities that are free of the class `weights`."""
+
+    @abstractmethod
+    def _chances(self, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """(targets, outcomes): the probabilities of what came true. It is NaN if that has no loss."""
+
+    def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
+        values, chosen, _ = outputs
+        chosen = self._choose(values, None) if chosen is None else chosen
+        ranked = torch.from_numpy(values).topk(self.ranks)[1].numpy() if self.ranks else None
+        return replace(table, values=values, chosen=chosen, ranked=ranked)
+
+    def with_values(self, table: Predictions, values: np.ndarray) -> Predictions:
+        """Class weights say what a mistake costs, so they sway a rival's choices as the model's."""
+        table = self.with_outputs(table, Outputs(values, self._weighed(values)))
+        return replace(table, losses=self.losses_of(values, table.truth))
+
+    def losses_of(self, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """A probability that was rounded to zero counts as the smallest float."""
+        return -np.log(self._chances(values, truth).clip(min=np.finfo(np.float32).tiny)).sum(1)
+
+    @property
+    def ranks(self) -> int:
+        """How many classes `Predictions.ranked` has for each target."""
+        return min(max(self.ks, default=0), self.target.outputs)
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        logits = widened(logits)
+        if self.calibration is None:
+            return logits
+        return logits * self.calibration.scale + logits.new_tensor(self.calibration.shifts)
+
+    def _outputs(self, probabilities: Tensor) -> Outputs:
+        """Only calibration takes the class weights out of the probabilities."""
+        values = to_numpy(probabilities)
+        return Outputs(values, self._weighed(values) if self.calibration else None)
+
+    def _weighed(self, values: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self._choose(values, to_numpy(self.weights))
+
+    def unanswered(self, batch: Batch, rows: np.ndarray) -> Predictions:
+        table = super().unanswered(batch, rows)
+        if not self.target.is_ranked or not self.ranks:
+            return table
+        seen = self._seen(batch, rows, len(table.classes))
+        favourites = seen.favourites(len(rows), *self._popular, self.ranks)
+        return replace(table, is_repeat=seen.repeats_in(table.truth), baseline=favourites)
+
+    def _seen(self, batch: Batch, rows: np.ndarray, classes: int) -> Seen:
+        own = to_numpy(batch.labels(self.name).unshifted)
+        marks = own == 1 if own.ndim > 1 else own[:, None] == np.arange(classes)
+        return Seen.in_groups(marks, batch.offsets[0].numpy(), rows)
+
+    @cached_property
+    def _popular(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classes, the most frequent in training first; and each one's place among those."""
+        order = np.argsort(-np.array(self.target.class_counts), kind="stable")
+        return order, np.argsort(order)
+
+    def _ranking_metrics(self) -> list[Metric]:
+        return [Ranking(self.ks), BaselineRecall(self.ks)] if self.ks else []
+
+    def _recalls(self) -> list[str]:
+        """Recall at 10 is the usual one."""
+        return [f"recall@{k}" for k in sorted(self.ks, key=lambda k: (k != 10, -k))]
+
+    def _given_weights(self, balanced: Tensor) -> Tensor | None:
+        """Each entry is `label:weight`, and other classes weigh 1; or there is a number for each class."""
+        entries, classes = self.settings.class_weights, self.target.classes
+        if entries in ([], ["balanced"]):
+            return balanced if entries else None
+        if not all(":" in entry for entry in entries):
+            weights = list(map(_weight, entries))
+            if len(weights) != len(classes):
+                raise HiernnError(
+                    f"task.class_weights has {len(weights)} numbers for the {len(classes)} classes "
+                    f"{abridge(classes)}."
+                )
+            return torch.tensor(weights)
+        weights = [1.0] * len(classes)
+        for name, weight in (entry.rsplit(":", 1) for entry in entries):
+            if (place := self.target.class_named(name)) is None:
+                raise HiernnError(
+                    f"task.class_weights: there is no class '{name}'. {suggest(name, classes)}"
+                )
+            weights[place] = _weight(weight)
+        return torch.tensor(weights)
+
+
+def _weight(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise HiernnError(
+        f"task.class_weights cannot hold '{text}'. It is balanced, positive numbers, or a list "
+        f"such as rare:5,common:1."
+    )
+
+
+class ClassTask(Classification):
+    """A softmax over exclusive classes, or a CRF over sequences of them.
+
+    A label that training never saw counts as a mistake, and its infinite loss is left out.
+    """
+
+    target_kind = "class"
+    monitorable = ("loss", "accuracy", "f1_macro", "f1_weighted", "auroc", "auprc", "span_f1")
+
+    def __init__(
+        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
+    ) -> None:
+        super().__init__(target, settings, schema, weight)
+        counts = torch.tensor(target.class_counts)
+        if (weights := self._given_weights(1 / counts)) is not None:
+            # This scales them so that the average training target weighs 1.
+            self.weights = weights * counts.sum() / (weights * counts).sum()
+        self._has_spans = target.model_depth > 0 and are_span_tags(target.classes)
+        if settings.monitor == "val/span_f1" and not self._has_spans:
+            raise HiernnError(
+                "task.monitor=val/span_f1 needs a tag such as B-PER, I-PER or O for each group or "
+                f"item. Here each {schema.node_name(target.model_depth)} has one of "
+                f"{abridge(target.classes)}."
+            )
+
+    def usual_logits(self) -> Tensor:
+        counts = torch.tensor(self.target.class_counts).clamp(min=1)
+        return (counts * (1 if self.weights is None else self.weights)).float().log().log_softmax(0)
+
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        logits, labels = widened(logits), batch.labels(self.name).values
+        if crf:
+            total = crf.loss(logits, batch, labels)
+        else:
+            weights = None if self.weights is None else self.weights.to(logits.dtype)
+            smoothing = self.settings.label_smoothing
+            total = functional.cross_entropy(
+                logits, labels, weights, reduction="sum", label_smoothing=smoothing
+            )
+        return total, (labels != UNLABELLED).sum()
+
+    def decode(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        crf: CRF | None,
+        top_k: int | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Outputs:
+        wanted = slice(None) if rows is None else rows
+        if not crf:
+            return self._outputs(self._calibrated(logits[wanted]).softmax(1))
+        marginals = crf.marginals(logits, batch)[wanted]
+        if self.calibration:
+            marginals = self._calibrated(marginals.log()).softmax(1)
+        return Outputs(to_numpy(marginals), to_numpy(crf.viterbi(logits, batch)[wanted]))
+
+    def logits_of(self, values: Tensor) -> Tensor:
+        return values.clamp(min=torch.finfo(values.dtype).tiny).log()
+
+    @property
+    def headlines(self) -> list[str]:
+        if self.is_binary:
+            return ["span_f1", "auroc", "accuracy"]
+        recalls = self._recalls() if self.target.outputs > FEW_CLASSES else []
+        return ["span_f1", *recalls, "accuracy"]
+
+    def _metrics(self) -> list[Metric]:
+        spans = [Spans()] if self._has_spans else []
+        choices = Accuracy(), F1(are_exclusive=True), *spans
+        return [Loss(), *choices, Reliability(), *self._ranking_metrics()]
+
+    def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
+        labels = batch.labels(self.name).values
+        known = labels.masked_fill(labels >= logits.shape[1], UNLABELLED)
+        if crf:
+            losses = crf.shared_losses(logits, batch, known)
+        else:
+            losses = functional.cross_entropy(self._calibrated(logits), known, reduction="none")
+        return losses.masked_fill(known == UNLABELLED, torch.nan)[rows]
+
+    def _choose(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        return (values if weights is None else values * weights).argmax(1)
+
+    def _chances(self, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.where(truth < values.shape[1], chance_of_truth(values, truth), np.nan)[:, None]

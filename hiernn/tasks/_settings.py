@@ -1,0 +1,160 @@
+"""The `task.*` keys."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    PositiveInt,
+    model_validator,
+)
+
+from hiernn._validation import Entries, Settings, Several, Share, is_positive, validated
+from hiernn.data import NumberLoss, Target
+from hiernn.errors import HiernnError, suggest
+
+_USUAL_KS = (1, 5, 10, 20)
+_Monitor = Annotated[
+    str, AfterValidator(lambda key: key if re.match("(train|val|test)/", key) else f"val/{key}")
+]
+# Of several targets, these keys are for those that have one of these tasks.
+_SERVED = {
+    "loss": ("regression",),
+    "class_weights": ("multiclass", "multilabel"),
+    "label_smoothing": ("multiclass", "multilabel"),
+}
+_OF_SEVERAL = ("multiclass", "multilabel", "regression")
+
+
+def _by_target(entries: list[str], key: str, example: str) -> dict[str, str]:
+    """A target's name may have a colon of its own, as `sum:amount` does."""
+    found = {}
+    for entry in entries:
+        name, _, value = entry.rpartition(":")
+        if not name:
+            raise HiernnError(f"{key} takes entries such as {example}, not '{entry}'.")
+        if name in found:
+            raise HiernnError(f"{key} names '{name}' twice.")
+        found[name] = value.strip()
+    return found
+
+
+class TaskSettings(Settings):
+    name: Literal["multiclass", "multilabel", "regression", "next_token", "pretrain"] = "multiclass"
+    monitor: _Monitor = "val/loss"
+    class_weights: Entries = []
+    label_smoothing: Share = 0
+    calibrate: Literal["auto"] | bool = "auto"
+    loss: Literal["auto", NumberLoss] = "auto"
+    recall_at: Several[PositiveInt] | None = None
+    score: Literal["all", "last"] = "all"
+    of: Entries = []
+    weights: Entries = []
+
+    @property
+    def own_tasks(self) -> dict[str, str]:
+        tasks = _by_target(self.of, "task.of", "spend:regression")
+        for name, task in tasks.items():
+            if task not in _OF_SEVERAL:
+                raise HiernnError(
+                    f"task.of cannot give '{name}' the task '{task}'. {suggest(task, _OF_SEVERAL)}"
+                )
+        return tasks
+
+    @property
+    def own_weights(self) -> dict[str, float]:
+        weights = _by_target(self.weights, "task.weights", "spend:0.5")
+        for name, text in weights.items():
+            if not is_positive(text):
+                raise HiernnError(
+                    f"task.weights gives '{name}' the weight '{text}'. It must be a number above zero."
+                )
+        return {name: float(text) for name, text in weights.items()}
+
+    def for_targets(self, tasks: Mapping[str, str]) -> "dict[str, TaskSettings]":
+        """Each target's settings, as they would be if it were the only one.
+
+        Args:
+            tasks: the task of each target, unless `of` gives it another.
+        """
+        for key, named in (("of", self.own_tasks), ("weights", self.own_weights)):
+            for name in (name for name in named if name not in tasks):
+                raise HiernnError(
+                    f"task.{key} names '{name}', which is not a target. {suggest(name, tasks)}"
+                )
+        tasks = {**tasks, **self.own_tasks}
+        if len(tasks) > 1:
+            self._check_several(tasks)
+        elif self.weights:
+            raise HiernnError("task.weights is for a model of several targets, and this has one.")
+        each = {}
+        for name, task in tasks.items():
+            values = self.model_dump(exclude={"of", "weights"}) | {"name": task}
+            if len(tasks) > 1:
+                values = {
+                    key: one for key, one in values.items() if task in _SERVED.get(key, _OF_SEVERAL)
+                }
+                monitored, metric = self.monitored
+                values["monitor"] = metric if monitored == name else "loss"
+            each[name] = validated(TaskSettings, values, "task")
+        return each
+
+    @property
+    def monitored(self) -> tuple[str, str]:
+        """The name of the target that `monitor` is of, if it names one, and the metric."""
+        target, _, metric = self.monitor.removeprefix("val/").rpartition("/")
+        return target, metric
+
+    def _check_several(self, tasks: Mapping[str, str]) -> None:
+        for task in tasks.values():
+            if task not in _OF_SEVERAL:
+                raise HiernnError(f"task={task} cannot be the task of one of several targets.")
+        for key, served in _SERVED.items():
+            takers = [name for name, task in tasks.items() if task in served]
+            if getattr(self, key) != TaskSettings.model_fields[key].default and not takers:
+                raise HiernnError(f"task.{key} is for {' or '.join(served)}, which no target has.")
+            if (
+                key == "class_weights"
+                and len(takers) > 1
+                and self.class_weights not in ([], ["balanced"])
+            ):
+                raise HiernnError(
+                    f"Both '{takers[0]}' and '{takers[1]}' have classes, so task.class_weights can "
+                    "only be balanced."
+                )
+        if self.monitor != "val/loss" and self.monitored[0] not in tasks:
+            raise HiernnError(
+                f"With several targets, task.monitor cannot be '{self.monitor}'. It is val/loss, or "
+                f"a metric of one target, as in val/{next(iter(tasks))}/loss."
+            )
+
+    def check_head(self, head: Any) -> None:
+        if head.crf and (self.name != "multiclass" or self.class_weights or self.label_smoothing):
+            raise HiernnError(
+                "model.head.crf needs task=multiclass, with no class weights or label smoothing."
+            )
+
+    def recall_ks(self, classes: float = math.inf) -> list[int]:
+        """Each k of a forecast's recall. By default, a k that would take in every class is left out."""
+        if self.recall_at is not None:
+            return self.recall_at
+        monitored = re.fullmatch(r"val/\w+@([1-9][0-9]*)", self.monitor)
+        usual = {k for k in _USUAL_KS if k == 1 or k < classes}
+        return sorted(usual | {int(monitored[1])} if monitored else usual)
+
+    def loss_for(self, target: Target) -> NumberLoss:
+        return target.usual_loss if self.loss == "auto" else self.loss
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.of:  # `for_targets` checks these keys against each target's own task.
+            return self
+        if self.loss != "auto" and self.name != "regression":
+            raise ValueError(f"task.loss is for task=regression, not task={self.name}.")
+        if self.class_weights and self.name in ("regression", "next_token", "pretrain"):
+            raise ValueError(f"task.class_weights does not apply to task={self.name}.")
+        if self.label_smoothing and self.name in ("regression", "pretrain"):
+            raise ValueError(f"task.label_smoothing does not apply to task={self.name}.")
+        return self

@@ -1,0 +1,208 @@
+"""What a task is: all that training and evaluation must know of one kind of target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import FiniteFloat, PositiveFloat
+from torch import Tensor, nn
+
+from hiernn.data import Outputs, Places, Plain, Schema, Target
+from hiernn.nn import CRF
+from hiernn.ragged import UNLABELLED, Batch, on_host, owners_of
+from hiernn.tasks._areas import AREAS, ClassScores, areas
+from hiernn.tasks._metrics import Metric
+from hiernn.tasks._predictions import Figures, Predictions, Weights
+from hiernn.tasks._settings import TaskSettings
+
+# Of a very large split, at most so many targets are kept, and so many numbers of their answers.
+MOST_KEPT_TARGETS, _MOST_KEPT_NUMBERS = 500_000, 5_000_000
+
+
+class Calibration(Plain):
+    """Each logit is multiplied by `scale`, and then its class's shift is added."""
+
+    scale: PositiveFloat
+    shifts: list[FiniteFloat]
+
+
+class Task(nn.Module, ABC):
+    """A module only so that its constants follow the model to its device.
+
+    Attributes:
+        settings: the `task.*` keys, as they would be if the model had no other target.
+        weight: that of its loss among those of several targets.
+        prefix: what the names of its metrics begin with: `spend/` of several targets, and else "".
+        ks: each k at which a forecast's ranking is scored.
+        weights: those of the classes, in the loss.
+        calibration: evaluation and prediction apply it.
+        initial_bias: that of the head, if zero is far from the answer.
+        has_log_logits: a logit is the logarithm of a multiple of the target's mean.
+    """
+
+    target_kind: ClassVar[str]
+    monitorable: ClassVar[tuple[str, ...]]
+    can_calibrate: ClassVar[bool] = False
+
+    weights: Tensor | None
+
+    def __init__(
+        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
+    ) -> None:
+        super().__init__()
+        self.name, self.target, self.settings, self.weight = target.name, target, settings, weight
+        self.prefix = schema.prefix(target.name)
+        self.ks = settings.recall_ks(target.outputs) if target.is_ranked else []
+        self.register_buffer("weights", None, persistent=False)
+        self.calibration: Calibration | None = None
+        self.initial_bias: Tensor | None = None
+        self.has_log_logits = False
+        self._classes = target.classes
+        # `data.group_size` cuts a sequence at any place, so its groups do not count as sequences.
+        self._is_folded = bool(schema.group_size) and target.model_depth == schema.levels
+
+    @abstractmethod
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        """The training loss summed over the labelled targets, and their number."""
+
+    @abstractmethod
+    def decode(
+        self,
+        logits: Tensor,
+        batch: Batch,
+        crf: CRF | None,
+        top_k: int | None = None,
+        rows: np.ndarray | None = None,
+    ) -> Outputs:
+        """Those of all targets, or of some `rows`. They may leave out all but the `top_k` classes."""
+
+    @abstractmethod
+    def logits_of(self, values: Tensor) -> Tensor:
+        """The logits that `decode` turns into these values, with no CRF and no calibration."""
+
+    @abstractmethod
+    def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
+        """`Predictions.losses`: calibrated, and with no weights or smoothing."""
+
+    @abstractmethod
+    def _metrics(self) -> list[Metric]: ...
+
+    @property
+    @abstractmethod
+    def headlines(self) -> list[str]:
+        """The metrics that could sum up the task, the most telling first."""
+
+    def usual_logits(self) -> Tensor | None:
+        """Those of a model that knows only the training labels, if they are not zero."""
+        return self.initial_bias
+
+    def with_labels(self, batch: Batch, values: Tensor) -> Batch:
+        """The batch with other labels of this target, and with none of any other."""
+        labels = batch.labels(self.name)._replace(values=values)
+        return replace(batch, targets={self.name: labels})
+
+    def scored(self, batch: Batch) -> Batch:
+        """The batch as an evaluation takes it: with `task.score=last`, a sample has one label left."""
+        if self.settings.score != "last" or not self.target.model_depth:
+            return batch
+        rows, bounds = self.labelled_rows(batch), batch.offsets[0]
+        for offsets in batch.offsets[1 : self.target.model_depth]:
+            bounds = offsets[bounds]
+        earlier = rows[:-1][np.diff(owners_of(bounds.numpy())[rows]) == 0]
+        values = batch.labels(self.name).values.clone()
+        values[earlier] = torch.nan if values.is_floating_point() else UNLABELLED
+        return self.with_labels(batch, values)
+
+    def predictions(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Iterator[Predictions]:
+        """The model's, for the targets that an evaluation scores. There may be several tables, or none."""
+        batch = self.scored(batch)
+        for rows in self._blocks(self.labelled_rows(batch)):
+            table = self.unanswered(batch, rows)
+            losses = to_numpy(self._losses(logits, batch, crf, rows))
+            yield replace(self._answered(table, logits, batch, crf, rows), losses=losses)
+
+    def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
+        """With `values`, and with the other answers that follow from those."""
+        return replace(table, values=outputs.values)
+
+    def with_values(self, table: Predictions, values: np.ndarray) -> Predictions:
+        """The same for a rival, which has no logits and has not learned any class weights."""
+        return self.with_outputs(table, Outputs(values))
+
+    def kept(self, table: Predictions) -> Predictions:
+        """What the bootstrap and the report get of a table."""
+        return table
+
+    @property
+    def most_kept(self) -> int:
+        """How many targets they get at most."""
+        return min(MOST_KEPT_TARGETS, max(1, _MOST_KEPT_NUMBERS // max(1, self.target.outputs)))
+
+    def metrics(
+        self,
+        table: Predictions,
+        weights: Weights | None = None,
+        names: Collection[str] | None = None,
+    ) -> Figures:
+        """Each metric that `table` allows, or at least those among `names`. An undefined one is NaN."""
+        weights, found = weights or Weights.equal(len(table)), {}
+        for metric in self.summed_metrics(names):
+            if metric.column in table.columns:
+                found |= metric.named(metric.totals(table, weights))
+        if table.values is not None and self.has_areas(names):
+            parts = [ClassScores.of(table, weights)]
+            found |= areas(parts, weights.matrix, is_binary=self.is_binary)
+        return found
+
+    def summed_metrics(self, names: Collection[str] | None) -> list[Metric]:
+        return [one for one in self._metrics() if names is None or set(names) & set(one.names)]
+
+    def has_areas(self, names: Collection[str] | None) -> bool:
+        return bool(self.target.classes) and (names is None or bool(set(names) & set(AREAS)))
+
+    @property
+    def is_binary(self) -> bool:
+        return self.target.kind == "class" and self.target.outputs == 2
+
+    def labelled_rows(self, batch: Batch) -> np.ndarray:
+        return np.flatnonzero(self.target.has_label(to_numpy(batch.labels(self.name).values)))
+
+    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows of each table that a batch gives."""
+        return [rows] if len(rows) else []
+
+    def unanswered(self, batch: Batch, rows: np.ndarray) -> Predictions:
+        """The table of some labelled `rows`, with no answers yet."""
+        labels, offsets = batch.labels(self.name), [level.numpy() for level in batch.offsets]
+        samples = batch._places or unknown_places(len(batch))
+        places = samples.at(offsets, self.target.model_depth, is_folded=self._is_folded)
+        classes = [*self._classes, *labels.unseen] if labels.unseen else self._classes
+        return Predictions(classes, places.where(rows), self.truth_of(to_numpy(labels.values)[rows]))
+
+    def truth_of(self, labels: np.ndarray) -> np.ndarray:
+        """From some of a batch's labels, `Predictions.truth`."""
+        return labels
+
+    def _answered(
+        self, table: Predictions, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray
+    ) -> Predictions:
+        return self.with_outputs(table, self.decode(logits, batch, crf, rows=rows))
+
+
+def widened(logits: Tensor) -> Tensor:
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+
+def to_numpy(values: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, so half precision is widened."""
+    values = on_host(values).detach()
+    return (widened(values) if values.is_floating_point() else values).numpy()
+
+
+def unknown_places(samples: int) -> Places:
+    """Those of a batch that a user built. Each sample is a key of its own."""
+    each = np.arange(samples)
+    return Places.of_samples(each, each, np.zeros_like(each))
