@@ -1,30 +1,113 @@
-"""What a page is made of. Each class is plain data, which the macro of its `kind` draws.
+"""What a page is made of. Each figure is plain data, which the macro of its class's name draws.
 
 The browser lays the charts out, so their text has the same size on any screen. All text, the
 user's and ours, passes through the templates' escaping.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hiernn.report._axes import Axis
+from hiernn.report._wording import fixed, term_for
+
+TEMPLATES = Environment(
+    loader=PackageLoader("hiernn.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+_LINE_CELLS = 300  # A line keeps one point in each cell of a grid with so many to a side.
+_MOST_STEPS = 5  # Any more labels on an axis would touch on a phone.
+_SUFFIXES = {10**12: "T", 10**9: "B", 10**6: "M", 10**3: "k"}
 
 Values = Sequence[float] | np.ndarray
 
-HUES = 6  # The style sheet has so many.
-_LINE_CELLS = 300  # A line keeps one point in each cell of a grid with so many to a side.
-
-
-def hue(place: int) -> str:
-    """The colour of one of several series that are alike. Past the first few they are all grey."""
-    return f"hue-{place}" if place < HUES else "faint"
-
 
 @dataclass(frozen=True)
-class Series:
+class Axis:
+    """It runs from its first tick to its last.
+
+    Attributes:
+        knee: if set, the scale is logarithmic above this value, and nearly linear below it.
+    """
+
+    title: str
+    ticks: Sequence[float]
+    labels: Sequence[str]
+    knee: float | None = None
+
+    @classmethod
+    def around(
+        cls, values: Iterable[float], title: str = "", *, is_share: bool = False, finest: float = 0
+    ) -> Self:
+        """The shortest axis with round ticks that holds the values. No step is below `finest`.
+
+        >>> Axis.around([0.61, 0.74]).labels
+        ['0.60', '0.65', '0.70', '0.75']
+        >>> Axis.around([0, 23_000]).labels
+        ['0', '5k', '10k', '15k', '20k', '25k']
+        """
+        finite = [value for value in values if math.isfinite(value)] or [0]
+        low, high = min(finite), max(finite)
+        size = max(abs(low), abs(high)) or 1
+        # Values that are all but equal get an axis that is short, and yet has distinct labels.
+        extent = max(high - low, size / 1000) if high > low else size
+        power = 10.0 ** math.floor(math.log10(max(extent / _MOST_STEPS, finest)))
+        for step in (power * factor for factor in (1, 2, 5, 10, 20)):
+            # Rounding keeps 0.3 / 0.1 from falling just short of 3.
+            first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
+            if last - first <= _MOST_STEPS:
+                break
+        ticks = [step * index for index in range(first, max(last, first + 1) + 1)]
+        if is_share:
+            return cls(title, ticks, [_label(100 * tick, 100 * step) + "%" for tick in ticks])
+        return cls(title, ticks, [_label(tick, step) for tick in ticks])
+
+    @classmethod
+    def of_shares(cls, title: str) -> Self:
+        return cls.around([0, 1], title, is_share=True)
+
+    @classmethod
+    def logarithmic(cls, highest: float, title: str) -> Self:
+        """Zero, and then up to five powers of ten that reach `highest`.
+
+        >>> Axis.logarithmic(4_000, "").labels
+        ['0', '1', '10', '100', '1k', '10k']
+        """
+        top = math.ceil(math.log10(highest))
+        powers = [10.0**power for power in range(top - _MOST_STEPS + 1, top + 1)]
+        labels = ["0", *(_label(power, power) for power in powers)]
+        return cls(title, [0, *powers], labels, knee=powers[0] / 5)
+
+    def places(self, values: Values) -> np.ndarray:
+        """How far along the axis each value lies, in percent."""
+        points = np.append([self.ticks[0], self.ticks[-1]], values)
+        if self.knee:
+            points = np.arcsinh(points / self.knee)
+        return 100 * (points[2:] - points[0]) / (points[1] - points[0])
+
+    def place(self, value: float) -> float:
+        return round(float(self.places([value])[0]), 2)
+
+
+def _label(tick: float, step: float) -> str:
+    if not tick:
+        return "0"
+    if not 1e-5 <= step < 1e15:
+        return f"{tick:.6g}"
+    for size, suffix in _SUFFIXES.items():
+        if step >= size:
+            return fixed(tick / size, 0) + suffix
+    return fixed(tick, max(0, -math.floor(math.log10(step) + 1e-9)))
+
+
+class Series(NamedTuple):
     """`colour` is a class of the style sheet: model, rival, guide, faint, or a numbered hue."""
 
     name: str
@@ -34,14 +117,41 @@ class Series:
     shape: Literal["line", "dots", "dotted line"] = "line"
 
 
+class Cell(NamedTuple):
+    """A text that has a quieter second line."""
+
+    text: str
+    detail: str = ""
+
+
+class Dot(NamedTuple):
+    """An estimate, with its interval if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+    colour: str = "model"
+
+
+class Row(NamedTuple):
+    """One line of an `IntervalPlot`."""
+
+    name: str
+    detail: str
+    dots: Sequence[Dot]
+    texts: Sequence[str]
+
+
 @dataclass(frozen=True)
-class Chart:
-    """Lines or dots on two axes. `mark` is a labelled place on the x axis."""
-
-    kind: ClassVar[str] = "chart"
-
+class Figure:
     title: str
     note: str
+
+
+@dataclass(frozen=True)
+class Chart(Figure):
+    """Lines or dots on two axes. `mark` is a labelled place on the x axis."""
+
     x: Axis
     y: Axis
     series: Sequence[Series]
@@ -58,70 +168,28 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class Cell:
-    """A text that has a quieter second line."""
+class IntervalPlot(Figure):
+    """Estimates on one shared axis. `columns` says whose each row's texts are: model, or rival."""
 
-    text: str
-    detail: str = ""
-
-
-class Dot(NamedTuple):
-    """An estimate, with its interval if it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    colour: str = "model"
-
-
-class Rung(NamedTuple):
-    name: str
-    detail: str
-    dots: Sequence[Dot]
-    texts: Sequence[str | Cell]
-
-
-@dataclass(frozen=True)
-class Ladder:
-    """Rows of estimates on one shared axis. `columns` are the headings of each row's texts."""
-
-    kind: ClassVar[str] = "ladder"
-
-    title: str
-    note: str
-    rungs: Sequence[Rung]
-    columns: Sequence[tuple[str, str]] = ()  # each with its colour
+    rows: Sequence[Row]
+    columns: Sequence[str] = ()
     is_share: bool = False
 
     @property
     def axis(self) -> Axis:
-        ends = (end for rung in self.rungs for each in rung.dots for end in each[:3])
+        ends = (end for row in self.rows for dot in row.dots for end in dot[:3])
         return Axis.around([end for end in ends if end is not None], is_share=self.is_share)
 
 
-class Bar(NamedTuple):
-    name: str
-    length: float  # from 0 to 1
-    text: str
+@dataclass(frozen=True)
+class Bars(Figure):
+    bars: Sequence[tuple[str, float, str]]  # each one's name, its length from 0 to 1, and its text
 
 
 @dataclass(frozen=True)
-class Bars:
-    kind: ClassVar[str] = "bars"
-
-    title: str
-    note: str
-    bars: Sequence[Bar]
-
-
-@dataclass(frozen=True)
-class Table:
+class Table(Figure):
     """The first `text_columns` hold words, and the others figures. Rows past `most_shown` are folded."""
 
-    kind: ClassVar[str] = "table"
-
-    title: str
-    note: str
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     text_columns: int = 1
@@ -129,22 +197,35 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Matrix:
+class Matrix(Figure):
     """For each actual class, the `counts` of what was predicted."""
 
-    kind: ClassVar[str] = "matrix"
-
-    title: str
-    note: str
     names: Sequence[str]
     counts: Sequence[Sequence[int]]
 
 
-Figure = Chart | Ladder | Bars | Table | Matrix
+class Section(NamedTuple):
+    """A page leaves out a section that has no figures."""
 
-
-@dataclass(frozen=True)
-class Section:
     title: str
     lead: str
-    figures: Sequence[Figure] = field(default_factory=list)
+    figures: Sequence[Figure]
+
+
+class Banner(NamedTuple):
+    """`tone` colours it. It is a verdict's outcome, or empty."""
+
+    headline: str
+    text: str
+    warnings: Sequence[str] = ()
+    tone: str = ""
+
+
+def interval_in(metrics: Mapping[str, float], key: str) -> tuple[float | None, float | None]:
+    """The ends of a score's interval, by the keys of metrics.json."""
+    return metrics.get(f"{key}_low"), metrics.get(f"{key}_high")
+
+
+def score_cell(metrics: Mapping[str, float], key: str) -> Cell:
+    term = term_for(key)
+    return Cell(term.spell(metrics.get(key)), term.spell_range(*interval_in(metrics, key)))

@@ -1,21 +1,30 @@
-"""A sweep's settings side by side, each named by what differs between them."""
+"""The page of a sweep or a search, with its settings side by side; and its notebook cell."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
-from hiernn.report._evidence import SPLIT_NAMES
-from hiernn.report._figures import HUES, Dot, Ladder, Rung, Section, Table, hue
-from hiernn.report._glossary import term_for
-from hiernn.report._learning import curve, over_epochs
-from hiernn.report._overview import Banner
-from hiernn.report._wording import counted, listed, sentence, visible
-from hiernn.training import Row
+from hiernn.report._figures import (
+    TEMPLATES,
+    Banner,
+    Cell,
+    Dot,
+    IntervalPlot,
+    Row,
+    Section,
+    Table,
+    interval_in,
+)
+from hiernn.report._learning import HUES, CurveRows, compared_runs, throughput
+from hiernn.report._wording import SPLIT_NAMES, counted, listed, sentence, term_for, visible
 
 # A loss means little to a reader, so the first of these that the jobs have is shown beside it.
 _PLAINER = ("span_f1", "ndcg@10", "f1_micro", "auroc", "rmse", "accuracy")
+_MOST_RANKED_TRIALS = 8
+
+_Mean = Mapping[
+    str, Any
+]  # a row of the leaderboard: the keys that were swept, and then mean scores
 
 
 class Job(NamedTuple):
@@ -23,151 +32,187 @@ class Job(NamedTuple):
     Attributes:
         folder: within the sweep's.
         settings: the value of each key that differs between the jobs.
-        rank: the place of the leaderboard's row whose best job this is, if any.
         is_pruned: None unless it is a trial of a search.
     """
 
     folder: str
     settings: Mapping[str, str]
     metrics: Mapping[str, float]
-    curves: Sequence[Row]
+    curves: CurveRows
     error: str | None
-    rank: int | None
-    is_pruned: bool | None = None
+    is_pruned: bool | None
 
     @property
     def name(self) -> str:
+        """A search's trials differ in too many keys to be named by them."""
         if self.is_pruned is not None:
             return f"trial {visible(self.folder)}"
-        return name_of(self.settings) or f"job {self.folder}"
+        return _name_of(self.settings) or f"job {self.folder}"
 
 
-class Setting(NamedTuple):
-    """A row of the leaderboard, which has the means of some repeats, and the best of those."""
-
-    row: Mapping[str, Any]
-    best: Job
-
-    @property
-    def name(self) -> str:
-        """A row begins with the keys that were swept."""
-        if self.best.is_pruned is not None:
-            return self.best.name
-        swept = takewhile(lambda key: key != "runs", self.row)
-        return name_of({key: self.row[key] for key in swept}) or "All jobs"
-
-    def dot(self, key: str) -> Dot:
-        """Its band is a standard deviation each way over the repeats, or else the one job's interval."""
-        mean, spread = self.row[key], self.row.get(f"{key}_std")
-        if spread is None:
-            scores = self.best.metrics
-            return Dot(mean, scores.get(f"{key}_low"), scores.get(f"{key}_high"))
-        return Dot(mean, mean - spread, mean + spread)
+def sweep_page(
+    name: str, monitor: str, ranking: Sequence[tuple[_Mean, Job]], jobs: Sequence[Job]
+) -> str:
+    """`ranking` has the leaderboard's rows, best first, each with the best of its jobs."""
+    sweep = _Sweep(monitor, ranking, jobs)
+    return TEMPLATES.get_template("sweep.html").render(
+        title=f"{'Search' if sweep.is_search else 'Sweep'} {name}",
+        chapters=[sweep],
+        jobs=sweep.job_table(),
+        throughput=throughput(sweep.curves),
+        failures=sweep.failures,
+    )
 
 
-def name_of(settings: Mapping[str, str]) -> str:
+class _Sweep:
+    """The one chapter of the page. The template reads the public attributes."""
+
+    def __init__(
+        self, monitor: str, ranking: Sequence[tuple[_Mean, Job]], jobs: Sequence[Job]
+    ) -> None:
+        self._monitor, self._ranking, self._jobs = monitor, ranking, jobs
+        self._heading = f"Validation {term_for(monitor).in_sentence}"
+        self._has_repeats = any(mean["runs"] > 1 for mean, _ in ranking)
+        self.is_search = all(job.is_pruned is not None for job in jobs)
+        self.failures = [job for job in jobs if job.error]
+        # The curves of each setting's best job; or of every job, if all are repeats of one setting.
+        drawn = jobs if len(ranking) == 1 else [job for _, job in ranking]
+        self.curves = {job.name: job.curves for job in drawn if not job.error}
+
+        self.question = f"Which {'trial' if self.is_search else 'setting'} scores best?"
+        self.about, self.banner = self._about(), self._banner()
+        self.overview = list(map(self._plot, self._ranked_by()))
+        self.sections = [self._trials(), self._learning()] if self.is_search else [self._learning()]
+
+    def job_table(self) -> Table:
+        rows = [[job.name, visible(job.folder), self._score(job)] for job in self._jobs]
+        return Table("", "", ["Job", "Folder", self._heading], rows, 2, most_shown=len(rows))
+
+    def _score(self, job: Job) -> str:
+        return (
+            "failed" if job.error else term_for(self._monitor).spell(job.metrics.get(self._monitor))
+        )
+
+    def _name(self, mean: _Mean, job: Job) -> str:
+        return job.name if self.is_search else _name_of(_swept(mean)) or "All jobs"
+
+    def _about(self) -> str:
+        jobs = self._jobs
+        if self.is_search:
+            text = f"A search of {counted(len(jobs), 'trial')}, chosen by validation data alone."
+            if pruned := sum(bool(job.is_pruned) for job in jobs):
+                text += f" It pruned {pruned:,}, which trailed most others early on."
+            return text
+        keys, text = listed(list(map(visible, jobs[0].settings))), counted(len(jobs), "job")
+        text += f", which differ in {keys}." if keys else "."
+        if self._has_repeats:
+            text += " Jobs that differ only in seed or fold are repeats of one setting."
+        return text
+
+    def _banner(self) -> Banner:
+        key, term, failed = self._monitor, term_for(self._monitor), len(self.failures)
+        warnings = [f"{counted(failed, 'job')} failed. See the end of the page."] if failed else []
+        if not (scored := [(mean, job) for mean, job in self._ranking if key in mean]):
+            return Banner("No ranking", "No job has a score on validation data.", warnings)
+        value, low, high, _ = _dot(*scored[0], key)
+        text = f"Its validation {term.in_sentence} is {term.spell(value)}."
+        if len(scored) == 1:
+            return Banner("There is only one setting", text, warnings)
+        second = scored[1][0][key]
+        text += f" Next is {self._name(*scored[1])}, with {term.spell(second)}."
+        if low is not None and high is not None and low <= second <= high:
+            text += " That is within the band of the best, so their order may be luck."
+        if self.is_search:
+            text = (
+                f"It has {_name_of(scored[0][1].settings)}. {text} The best of many validation "
+                "scores is too hopeful, so judge this trial by test data."
+            )
+        return Banner(f"Best: {self._name(*scored[0])}", text, warnings)
+
+    def _ranked_by(self) -> list[str]:
+        """The monitored metric, and then one on the test data if there is any."""
+        monitored = self._monitor.removeprefix("val/")
+        names = [*_PLAINER, monitored] if monitored == "loss" else [monitored]
+        present = {key for mean, _ in self._ranking for key in mean}
+        keys = (f"{split}/{name}" for split in ("test", "val") for name in names)
+        second = next((key for key in keys if key in present), "")
+        return [key for key in dict.fromkeys([self._monitor, second]) if key in present]
+
+    def _plot(self, key: str) -> IntervalPlot:
+        term, rows = term_for(key), []
+        has_rival = any(f"baseline/{key}" in mean for mean, _ in self._ranking)
+        sides = ["model", "rival"] if has_rival else ["model"]
+        for mean, job in ((mean, job) for mean, job in self._ranking if key in mean):
+            rival = mean.get(f"baseline/{key}")
+            dots = [_dot(mean, job, key)] + ([] if rival is None else [Dot(rival, colour="rival")])
+            texts = [term.spell(mean[key]), term.spell(rival)][: len(sides)]
+            detail = f"mean of {mean['runs']} jobs" if mean["runs"] > 1 else ""
+            rows.append(Row(self._name(mean, job), detail, dots, texts))
+        note = sentence(term.meaning)
+        if self._has_repeats:
+            note += " The band of a mean is one standard deviation each way."
+        elif any(row.dots[0].low is not None for row in rows):
+            note += " A band is a 95% interval."
+        title = f"{term.name} on the {SPLIT_NAMES[key.partition('/')[0]]} data"
+        shown = rows[:_MOST_RANKED_TRIALS] if self.is_search else rows
+        return IntervalPlot(title, note, shown, sides, term.is_share)
+
+    def _trials(self) -> Section:
+        keys, rows = list(self._jobs[0].settings), []
+        for job in [*(job for _, job in self._ranking), *self.failures]:
+            outcome = "failed" if job.error else "pruned" if job.is_pruned else "complete"
+            values = (visible(job.settings[key]) for key in keys)
+            rows.append([job.name, outcome, self._score(job), *values])
+        # The spaces let a long key break across lines.
+        names = [
+            visible(key).removeprefix("model.").replace(".", " ").replace("_", " ") for key in keys
+        ]
+        table = Table("", "", ["Trial", "Outcome", self._heading, *names], rows, text_columns=2)
+        return Section("What each trial tried", "The best is first.", [table])
+
+    def _learning(self) -> Section:
+        charts = compared_runs(self._monitor, "On the validation data.", self.curves)
+        charts += compared_runs("train/loss", "On the training data.", self.curves)
+        lead = ""
+        if self._has_repeats and len(self._ranking) > 1:
+            lead += "Each line is a setting's best job. "
+        if len(self.curves) > HUES:
+            lead += f"The first {HUES} are named, and the others are grey."
+        return Section("How training went", lead, charts)
+
+
+def _dot(mean: _Mean, job: Job, key: str) -> Dot:
+    """Its band is a standard deviation each way over the repeats, or else the one job's interval."""
+    if (spread := mean.get(f"{key}_std")) is None:
+        return Dot(mean[key], *interval_in(job.metrics, key))
+    return Dot(mean[key], mean[key] - spread, mean[key] + spread)
+
+
+def _swept(mean: _Mean) -> dict[str, str]:
+    return {key: mean[key] for key in takewhile(lambda key: key != "runs", mean)}
+
+
+def _name_of(settings: Mapping[str, str]) -> str:
     """
-    >>> name_of({"model": "small", "optimizer.lr": ""})
+    >>> _name_of({"model": "small", "optimizer.lr": ""})
     'model=small, optimizer.lr not set'
     """
     names = (f"{key}={value}" if value else f"{key} not set" for key, value in settings.items())
     return ", ".join(map(visible, names))
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """`rows` are the leaderboard's, best first."""
-
-    question: ClassVar[str] = "Which setting scores best?"
-
-    monitor: str
-    rows: Sequence[Mapping[str, Any]]
-    jobs: Sequence[Job]
-
-    @cached_property
-    def settings(self) -> list[Setting]:
-        by_rank = {job.rank: job for job in self.jobs}
-        return [Setting(row, by_rank[rank]) for rank, row in enumerate(self.rows)]
-
-    @cached_property
-    def curves(self) -> dict[str, Sequence[Row]]:
-        """Those of each setting's best job; or of every job, if all are repeats of one setting."""
-        if len(self.rows) == 1:
-            return {job.name: job.curves for job in self.jobs if not job.error}
-        return {setting.best.name: setting.best.curves for setting in self.settings}
-
-    @property
-    def _has_repeats(self) -> bool:
-        return any(row["runs"] > 1 for row in self.rows)
-
-    def about(self) -> str:
-        keys = [visible(key) for key in self.jobs[0].settings]
-        text = counted(len(self.jobs), "job") + f", which differ in {listed(keys)}" * bool(keys)
-        repeats = " Jobs that differ only in seed or fold are repeats of one setting."
-        return f"{text}." + repeats * self._has_repeats
-
-    def banner(self) -> Banner:
-        warnings = []
-        if failed := sum(bool(job.error) for job in self.jobs):
-            warnings.append(f"{counted(failed, 'job')} failed. See the end of the page.")
-        scored = [setting for setting in self.settings if self.monitor in setting.row]
-        if not scored:
-            return Banner("No ranking", "No job has a score on validation data.", warnings)
-        term, (best, *others) = term_for(self.monitor), scored
-        mean, low, high, _ = best.dot(self.monitor)
-        text = f"Its validation {term.in_sentence} is {term.spell(mean)}."
-        if not others:
-            return Banner("There is only one setting", text, warnings)
-        second = others[0].row[self.monitor]
-        text += f" Next is {others[0].name}, with {term.spell(second)}."
-        if low is not None and high is not None and low <= second <= high:
-            text += " That is within the band of the best, so their order may be luck."
-        return Banner(f"Best: {best.name}", text, warnings)
-
-    def rankings(self) -> list[Ladder]:
-        """By the monitored metric, and then on the test data if there is any."""
-        monitored = self.monitor.removeprefix("val/")
-        names = [*_PLAINER, monitored] if monitored == "loss" else [monitored]
-        choices = (f"{split}/{name}" for split in ("test", "val") for name in names)
-        present = {key for row in self.rows for key in row}
-        second = next((key for key in choices if key in present), "")
-        return [
-            self._ranking(key) for key in dict.fromkeys([self.monitor, second]) if key in present
-        ]
-
-    def sections(self) -> list[Section]:
-        charts = []
-        for key, split in ((self.monitor, "validation"), ("train/loss", "training")):
-            lines = [
-                curve(rows, key, name if place < HUES else "", hue(place))
-                for place, (name, rows) in enumerate(self.curves.items())
-            ]
-            charts += over_epochs(key, f"On the {split} data.", lines)
-        lead = "Each line is a setting's best job. " * (self._has_repeats and len(self.rows) > 1)
-        lead += f"The first {HUES} are named, and the others are grey." * (len(self.curves) > HUES)
-        return [Section("How training went", lead, charts)]
-
-    def job_table(self) -> Table:
-        term, rows = term_for(self.monitor), []
-        for job in self.jobs:
-            score = "failed" if job.error else term.spell(job.metrics.get(self.monitor))
-            rows.append([job.name, visible(job.folder), score])
-        columns = ["Job", "Folder", f"Validation {term.in_sentence}"]
-        return Table("", "", columns, rows, text_columns=2, most_shown=len(rows))
-
-    def _ranking(self, key: str) -> Ladder:
-        term, rungs = term_for(key), []
-        has_rival = any(f"baseline/{key}" in row for row in self.rows)
-        for setting in (setting for setting in self.settings if key in setting.row):
-            rival, runs = setting.row.get(f"baseline/{key}"), setting.row["runs"]
-            dots = [setting.dot(key)] + ([] if rival is None else [Dot(rival, colour="rival")])
-            texts = [term.spell(setting.row[key])] + [term.spell(rival)] * has_rival
-            rungs.append(Rung(setting.name, f"mean of {runs} jobs" * (runs > 1), dots, texts))
-        note = sentence(term.meaning)
-        if self._has_repeats:
-            note += " The band of a mean is one standard deviation each way."
-        elif any(rung.dots[0].low is not None for rung in rungs):
-            note += " A band is a 95% interval."
-        title = f"{term.name} on the {SPLIT_NAMES[key.partition('/')[0]]} data"
-        columns = [("Model", "model")] + [("Rival", "rival")] * has_rival
-        return Ladder(title, note, rungs, columns, term.is_share)
+def sweep_cell(folder: str, means: Sequence[_Mean], failures: int) -> str:
+    """For a notebook. `means` are the leaderboard's rows, best first."""
+    first, rows = means[0] if means else {}, []
+    monitor = [key for key in first if key.startswith("val/")][:1]
+    for mean in means:
+        row: list[str | Cell] = [value and visible(value) for value in _swept(mean).values()]
+        for key in monitor:
+            term, spread = term_for(key), mean.get(f"{key}_std")
+            detail = "" if spread is None else f"\N{PLUS-MINUS SIGN} {term.spell(spread)}"
+            row.append(Cell(term.spell(mean.get(key)), detail))
+        rows.append([*row, "pruned" if mean.get("pruned") else counted(mean["runs"], "run")])
+    columns = [*_swept(first), *(f"Validation {term_for(key).in_sentence}" for key in monitor), ""]
+    remark = f"{counted(failures, 'job')} failed: see its attribute failures." if failures else ""
+    table = Table(f"Sweep {folder}", "The best is first.", columns, rows)
+    return TEMPLATES.get_template("cell.html").render(figure=table, remark=remark)

@@ -10,10 +10,10 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import hiernn
-from hiernn.data import DataModule, excerpt_of, shuffles_of
+from hiernn.data import DataModule, EditableSamples, shuffles_of
 from hiernn.errors import HiernnError
 from hiernn.inference import Importance, read_importance, write_importance
-from hiernn.inference._importance import measure
+from hiernn.inference._explain import importance
 from tests.conftest import make_records
 from tests.data.helpers import write_jsonl
 from tests.future.events import INPUTS, TABLE, make_events
@@ -77,15 +77,15 @@ def test_what_cannot_be_measured_is_refused(complaints):
 
 
 def test_the_work_is_bounded(complaints, monkeypatch):
-    monkeypatch.setattr(measure, "_WORK", 1.5e8)
+    monkeypatch.setattr(importance, "_WORK", 1.5e8)
     first, *_ = hiernn.load(complaints).importance()
     assert 8 < first["samples"] < complaints.metrics["val/count"]
     assert first["spread"] is None
 
 
 def test_of_many_rows_the_largest_are_measured_again_on_more_samples(ward, monkeypatch):
-    monkeypatch.setattr(measure, "_WORK", 2e8)
-    monkeypatch.setattr(measure, "_CONFIRMED", 2)
+    monkeypatch.setattr(importance, "_WORK", 2e8)
+    monkeypatch.setattr(importance, "_CONFIRMED", 2)
     rows = sorted(hiernn.load(ward).importance(), key=lambda row: row["samples"])
     sizes = [row["samples"] for row in rows]
     assert sizes[0] == sizes[3] < sizes[4] == sizes[5]
@@ -135,28 +135,27 @@ def test_names_stay_text_in_a_spreadsheet():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_shuffle_changes_its_own_input_and_no_other(seed):
-    """Visits overlap and span the cutoff here, which the excerpt must follow as the split does."""
+    """Visits overlap and span the cutoff here, which an edit must follow as the split does."""
     future = {"target": "count", "horizon": 6}
     events = make_events(seed, customers=20)
     data = DataModule(train=events, inputs=INPUTS, future=future, target_kind="number", **TABLE)
-    split, schema = data._corpus.splits["train"], data.schema
-    units = np.arange(len(split.units))
-    excerpt = excerpt_of(split, schema, data._settings, units)
-    expected = split.arrays(units, excerpt.batcher)
+    dataset, schema, (target,) = data.datasets["train"], data.schema, data.schema.targets.keys()
+    samples, expected = EditableSamples.load(dataset, target, data.settings), dataset.batch()
     titles = [field.title for field in schema.fields]
 
-    def changed(arrays):
+    def changed(edited):
+        arrays = edited.as_dataset().batch()
         np.testing.assert_equal(
-            (arrays.offsets, arrays.target), (expected.offsets, expected.target)
+            (arrays.offsets, arrays.targets), (expected.offsets, expected.targets)
         )
         return {name for name in titles if (arrays.fields[name] != expected.fields[name]).any()}
 
-    assert not changed(excerpt.arrays())
-    assert not changed(excerpt.with_new_gaps().arrays())
-    for shuffle in shuffles_of(excerpt):
-        derived = {excerpt.elapsed.name} if shuffle.input == "time" else set()
-        arrays = shuffle.apply(excerpt, np.random.default_rng(seed)).arrays()
-        assert changed(arrays) == {shuffle.input} | derived
+    assert not changed(samples)
+    assert not changed(samples.with_new_gaps())
+    for shuffle in shuffles_of(samples):
+        derived = {samples.elapsed.name} if shuffle.input == "time" else set()
+        shuffled = shuffle.apply(samples, np.random.default_rng(seed))
+        assert changed(shuffled) == {shuffle.input} | derived
 
 
 def test_the_first_rank_measures_without_the_others(complaints, monkeypatch):

@@ -14,10 +14,11 @@ from pyarrow import parquet
 import hiernn
 from hiernn import workflows
 from hiernn.errors import HiernnError
-from hiernn.inference import TrainedModel, story_of
+from hiernn.inference import TrainedModel
 from tests.conftest import TINY
 from tests.inference import planted
 from tests.inference.cases import patients, trained
+from tests.report.pages import Page
 
 CLOSE = {"abs": 3e-5}
 
@@ -86,7 +87,7 @@ def follow_rule(monkeypatch, name):
     """A model then says 0.9 if its first input has `name`, and else 0.1. Returns the batches' sizes."""
     sizes = []
 
-    def by_rule(model, arrays, rows, outputs):
+    def by_rule(model, arrays, target, rows, outputs):
         field = model.schema.fields[0]
         values = arrays.fields[field.name]
         ids = values[0] if isinstance(values, tuple) else values
@@ -226,23 +227,25 @@ def test_an_export_refuses_by_name(complaints):
         hiernn.load_onnx("model.onnx").predict(planted.orders(2, 1), explain=2)
 
 
-def test_a_stored_sample_is_told_as_its_file_has_it(complaints):
-    predictor = hiernn.load(complaints)
-    _, split = predictor._training.labelled(None, {}, trust_code=False)
-    story = story_of(predictor._model, split, np.arange(5), 3)
-    rows = planted.orders(120, 0).query(f"customer == '{story.id}'")
-    items = [item for group in story.sample.children for item in group.children]
-    assert story.sample.values == {"region": rows.region.iloc[0]}
-    assert [(item.time, item.text) for item in items] == [
-        (f"{row.time:%Y-%m-%d %H:%M}", f"product {row.product}, price {row.price:g}")
-        for row in rows.itertuples()
-    ]
-    (record,) = predictor.explain(rows, 3)
-    assert story.value == pytest.approx(chance(record), **CLOSE)
-    expected = [reason["effect"] for reason in record["reasons"]]
-    assert [reason.effect for reason in story.reasons] == pytest.approx(expected, **CLOSE)
-    rest = predictor.predict(rows[rows.visit != rows.visit.iloc[0]])[0]
-    assert story.sample.children[0].effect == pytest.approx(story.value - chance(rest), **CLOSE)
+def test_a_reports_mistake_is_told_as_its_file_has_it():
+    orders = planted.orders(20, 0, (2, 3))
+    keys = "data.levels=customer,visit data.order_by=time data.inputs=product,price,time,region "
+    keys += "data.target=complains data.val_fraction=0.5 trainer.max_epochs=1 report=true"
+    run = hiernn.train([*TINY, *keys.split()], data=orders)
+    text = Page(run.path / "report.html").after("The worst mistakes").split(" customer ")[1]
+    model, rows = hiernn.load(run), orders[orders.customer == text.split()[0]]
+    label = re.search("the probability of (.)", text)[1]
+    (record,) = model.explain(rows, 3, label=label)
+    assert f"region {rows.region.iloc[0]}" in text
+    for visit, own in rows.groupby("visit"):
+        rest = model.predict(rows.drop(own.index))[0]
+        effect = record["probabilities"][label] - rest["probabilities"][label]
+        shown = re.search(rf"{own.time.min():%Y-%m-%d %H:%M} visit {visit} (\S+) points", text)[1]
+        assert float(shown.replace("\N{MINUS SIGN}", "-")) == pytest.approx(100 * effect, abs=0.06)
+        if len(own) <= 3:
+            items = (f"product {row.product}, price {row.price:g}" for row in own.itertuples())
+            assert " ".join(items) in text
+    assert all(reason["text"] in text.split("The largest effects")[1] for reason in record["reasons"])
 
 
 def test_the_last_group_alone_can_be_explained():

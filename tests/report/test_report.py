@@ -10,8 +10,8 @@ from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import TARGETS
 from hiernn.inference import read_importance
-from hiernn.report._glossary import term_for
-from hiernn.report._tasks import VIEWS
+from hiernn.report._wording import term_for
+from hiernn.report._kinds import VIEWS
 from hiernn.report._wording import number
 from hiernn.training import TASKS, read_curves
 from tests.conftest import TINY
@@ -46,7 +46,7 @@ def noisy(count, name="x"):
 
 
 def test_every_kind_of_target_has_a_view_and_every_metric_a_meaning():
-    assert VIEWS.keys() == TARGETS.keys() - {"none"}
+    assert VIEWS.keys() >= TARGETS.keys() - {"none"}
     names = {name for view in VIEWS.values() for name in view.metrics}
     names |= {name for task in TASKS.values() for name in task.monitorable}
     assert [name for name in names if not term_for(name).meaning] == []

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data import Excerpt
-from hiernn.inference._reasons.subject import Subject
+from hiernn.data import EditableSamples
 
 _TRIED_SINGLY = 64  # More candidates than this are first tried in runs.
 _RUNS = 24
@@ -21,7 +20,8 @@ _BATCH_ITEMS = 40_000
 _FEW_REPEATS = 3
 
 # Changes copies of a sample, given which of all their nodes at a depth are marked.
-_Change = Callable[[Excerpt, int, np.ndarray], Excerpt]
+_Change = Callable[[EditableSamples, int, np.ndarray], EditableSamples]
+_Effects = Callable[[EditableSamples], np.ndarray]
 
 
 class Cause(NamedTuple):
@@ -29,22 +29,29 @@ class Cause(NamedTuple):
 
     depth: int
     nodes: np.ndarray
-    effects: np.ndarray  # on each of the subject's targets
+    effects: np.ndarray  # on each target that is explained
     input: str | None = None
 
 
 class Search:
-    """Building it runs the search, for `count` reasons for each of the subject's targets.
+    """Building it runs the search, for `count` reasons for each of so many `targets` of one sample.
+
+    Args:
+        effects: from changed copies of the sample to (copies, targets): how much each change takes
+            from each prediction.
 
     Attributes:
         causes: all that were measured. At depth 0, one with no input is the wait since the last event.
+        parts: for each cause, the others that lie wholly within it.
     """
 
-    def __init__(self, sample: Excerpt, subject: Subject, count: int) -> None:
-        self._sample, self._subject, self._count = sample, subject, count
+    def __init__(
+        self, sample: EditableSamples, effects: _Effects, targets: int, count: int
+    ) -> None:
+        self._sample, self._effects_of, self._targets, self._count = sample, effects, targets, count
         self.causes = [*self._own_fields(), *self._wait(), *self._nodes(), *self._repeats()]
         self._effects = np.array([cause.effects for cause in self.causes], float)
-        self._parts = self._find_parts()
+        self.parts = self._find_parts()
 
     def strongest(self, target: int) -> list[int]:
         """The places of a target's reasons among the causes. None of them is a part of another.
@@ -56,15 +63,12 @@ class Search:
         for index in np.argsort(-np.abs(effects), kind="stable").tolist():
             if len(chosen) == self._count or not effects[index]:
                 break
-            parts = self._parts[index]
+            parts = self.parts[index]
             gives_way = any(effects[part] / effects[index] >= 0.5 for part in parts)
-            overlaps = any(other in parts or index in self._parts[other] for other in chosen)
+            overlaps = any(other in parts or index in self.parts[other] for other in chosen)
             if not (gives_way or overlaps):
                 chosen.append(index)
         return chosen
-
-    def parts_of(self, index: int) -> list[Cause]:
-        return [self.causes[part] for part in sorted(self._parts[index])]
 
     def by_input(self, indices: Sequence[int]) -> dict[int, dict[str, np.ndarray]]:
         """For some causes, the effects of each input within them: that of blanking it there alone.
@@ -83,7 +87,7 @@ class Search:
             for name, owners in within.items():
                 effects = [self.causes[index].effects for index in here]
                 if len(within) > 1:
-                    effects = self._measure(partial(_blanking, owners), depth, nodes)
+                    effects = self._measure(_blanking(owners), depth, nodes)
                 for index, own in zip(here, effects, strict=True):
                     found[index][name] = own
         return found
@@ -92,14 +96,14 @@ class Search:
         whole = np.zeros(1, np.int64)
         for name, owners in self._sample.inputs.items():
             if not any(map(self._sample.depth_of, owners)):
-                (effects,) = self._measure(partial(_blanking, owners), 0, [whole])
+                (effects,) = self._measure(_blanking(owners), 0, [whole])
                 yield Cause(0, whole, effects, name)
 
     def _wait(self) -> Iterator[Cause]:
         """A wait cannot be left out, so it is compared with the usual one."""
         sample = self._sample
         if sample.elapsed and np.isfinite(sample.since_last_event()[0]):
-            (effects,) = self._subject.effects(sample.asked_after(sample.elapsed.usual))
+            (effects,) = self._effects_of(sample.asked_after(sample.elapsed.usual))
             yield Cause(0, np.zeros(1, np.int64), effects)
 
     def _nodes(self) -> Iterator[Cause]:
@@ -108,11 +112,11 @@ class Search:
             parents = sample.ancestors(depth, depth - 1)
             is_open = np.isin(parents, followed) | (len(parents) <= _TRIED_SINGLY)
             is_alone = np.bincount(parents)[parents] == 1
-            change: _Change = Excerpt.leaving_out
+            change: _Change = EditableSamples.leaving_out
             if depth == 1 and len(parents) == 1:
                 # Few models have seen a sample with nothing in it, so its one group only goes blank.
                 nested = [owner for owner in sample.fields if sample.depth_of(owner)]
-                change, is_alone = partial(_blanking, nested), ~is_alone
+                change, is_alone = _blanking(nested), ~is_alone
             # Leaving out an only child is leaving out its parent, which has been measured.
             candidates = np.flatnonzero(is_open & ~is_alone)
             causes = self._screened(change, depth, list(candidates[:, None]))
@@ -129,19 +133,19 @@ class Search:
         most = min(items - 1, max(_FEW_REPEATS, items // 4))  # More would be most of the sample.
         for owner, field in sample.fields.items():
             is_name = field.spec(depth).kind in ("token", "measurement")
-            if is_name and sample.depth_of(owner) == depth and not sample.schema.target_depth:
+            if is_name and sample.depth_of(owner) == depth and not sample.target_depth:
                 codes = sample.samples.parts(owner)["codes"]
                 order = np.argsort(codes, kind="stable")
                 alike = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
                 # The codes depend on the other samples in the file, and the places do not.
                 sets = sorted((nodes for nodes in alike if 1 < len(nodes) <= most), key=min)
-                for cause in self._screened(Excerpt.leaving_out, depth, sets):
+                for cause in self._screened(EditableSamples.leaving_out, depth, sets):
                     yield cause._replace(input=field.name)
 
     def _screened(self, change: _Change, depth: int, candidates: list[np.ndarray]) -> list[Cause]:
         """The effects of all the candidates or, of many, of those that lie in the strongest runs."""
         # With as many targets as runs, nearly every run would be the strongest for one of them.
-        while len(candidates) > _TRIED_SINGLY and len(self._subject.places) < _RUNS:
+        while len(candidates) > _TRIED_SINGLY and self._targets < _RUNS:
             count = min(len(candidates), max(_RUNS, 3 * (self._count + _SPARE)))
             runs = np.array_split(np.arange(len(candidates)), count)
             joined = [np.concatenate([candidates[place] for place in run]) for run in runs]
@@ -167,12 +171,11 @@ class Search:
             is_marked = np.zeros((len(batch), sample.count(depth)), bool)
             for row, nodes in zip(is_marked, batch, strict=True):
                 row[nodes] = True
-            copies = sample.select(np.zeros(len(batch), np.int64))
-            effects += list(self._subject.effects(change(copies, depth, is_marked.ravel())))
+            copies = sample.select([0] * len(batch))
+            effects += list(self._effects_of(change(copies, depth, is_marked.ravel())))
         return effects
 
     def _find_parts(self) -> list[set[int]]:
-        """For each cause, the others that lie wholly within it."""
         sample, holders = self._sample, defaultdict(set)
         depths = range(1, sample.levels + 1)
         lines = {
@@ -202,5 +205,5 @@ class Search:
         return cause.depth, cause.nodes
 
 
-def _blanking(owners: list[str], copies: Excerpt, depth: int, is_marked: np.ndarray) -> Excerpt:
-    return copies.blanking(owners, depth, is_marked)
+def _blanking(owners: list[str]) -> _Change:
+    return partial(EditableSamples.blanking, owners=owners)

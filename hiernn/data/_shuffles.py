@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from hiernn.data._excerpts.excerpt import Excerpt
+from hiernn.data._editing import EditableSamples
 from hiernn.data._samples import CUTOFFS, EVENT_TIMES, TIMES, Part, part_column, taken
 from hiernn.ragged import offsets_of
 
@@ -22,28 +22,28 @@ _MOST_NAMES = 50  # A measurement's commonest names are each shuffled alone.
 class Shuffle(NamedTuple):
     input: str
     name: str  # If it is not empty, only the measurements of this name are shuffled.
-    apply: Callable[[Excerpt, Generator], Excerpt]
+    apply: Callable[[EditableSamples, Generator], EditableSamples]
 
 
-def shuffles_of(excerpt: Excerpt) -> list[Shuffle]:
-    """They also serve any other excerpt of the same source. The rarest names come last."""
-    names = list(excerpt.inputs)
-    if excerpt.elapsed and excerpt.time_column:  # The model is then told of the events' times.
-        names.append(excerpt.time_column)
+def shuffles_of(data: EditableSamples) -> list[Shuffle]:
+    """They serve any samples of the same source. The rarest names come last."""
+    names = list(data.inputs)
+    if data.elapsed and data.time_column:  # The model is then told of the events' times.
+        names.append(data.time_column)
     whole = [Shuffle(name, "", partial(_of_input, name)) for name in dict.fromkeys(names)]
-    return [*whole, *_within_measurements(excerpt)]
+    return [*whole, *_within_measurements(data)]
 
 
-def _within_measurements(excerpt: Excerpt) -> Iterator[Shuffle]:
-    for owner, field in excerpt.fields.items():
-        depth = excerpt.depth_of(owner)
+def _within_measurements(data: EditableSamples) -> Iterator[Shuffle]:
+    for owner, field in data.fields.items():
+        depth = data.depth_of(owner)
         if field.spec(depth).kind != "measurement":
             continue
         yield Shuffle(field.columns[1], "", partial(_of_values, owner))
-        can_move = excerpt.schema.target_depth < depth == excerpt.levels
+        can_move = data.target_depth < depth == data.levels
         shuffle = _of_measurements if can_move else _of_values
-        dictionary = excerpt.samples.dictionaries[part_column(owner, "codes")]
-        codes = excerpt.samples.parts(owner)["codes"]
+        dictionary = data.samples.dictionaries[part_column(owner, "codes")]
+        codes = data.samples.parts(owner)["codes"]
         counts = np.bincount(codes[codes >= 0])
         commonest = sorted(
             counts.nonzero()[0].tolist(), key=lambda at: (-counts[at], dictionary[at])
@@ -52,76 +52,80 @@ def _within_measurements(excerpt: Excerpt) -> Iterator[Shuffle]:
             yield Shuffle(field.name, dictionary[code], partial(shuffle, owner, code=code))
 
 
-def _of_input(name: str, excerpt: Excerpt, random: Generator) -> Excerpt:
+def _of_input(name: str, data: EditableSamples, random: Generator) -> EditableSamples:
     """A measurement's value goes with its name, since it would mean nothing beside another."""
-    for owner in excerpt.inputs.get(name, ()):
-        depth = excerpt.depth_of(owner)
-        sorts = np.zeros(excerpt.count(depth), np.int64)
-        if excerpt.fields[owner].is_time:
-            sorts = _openings(excerpt, depth)
-        parts = taken(excerpt.samples.parts(owner), _permutation(sorts, random))
-        excerpt = excerpt.holding(owner, parts)
-    if excerpt.has_cutoffs and name == excerpt.time_column:
-        return _of_event_times(excerpt, random)
-    return excerpt
+    for owner in data.inputs.get(name, ()):
+        depth = data.depth_of(owner)
+        sorts = np.zeros(data.count(depth), np.int64)
+        if data.fields[owner].is_time:
+            sorts = _openings(data, depth)
+        parts = taken(data.samples.parts(owner), _permutation(sorts, random))
+        data = data.with_parts(owner, parts)
+    if data.schema.cutoffs and name == data.time_column:
+        return _of_event_times(data, random)
+    return data
 
 
-def _of_event_times(excerpt: Excerpt, random: Generator) -> Excerpt:
+def _of_event_times(data: EditableSamples, random: Generator) -> EditableSamples:
     """Each history gets others' gaps between its events, and another's time since the last one."""
-    samples = excerpt.samples
+    samples = data.samples
     extent, times = samples.extents[EVENT_TIMES], samples.columns[EVENT_TIMES].copy()
     (events,) = np.nonzero(np.isfinite(times))  # A fact that has no time keeps none.
-    owners = excerpt.ancestors(int(extent))[events]
+    owners = data.ancestors(int(extent))[events]
     gaps = np.diff(times[events][np.lexsort((times[events], owners))], prepend=0)
     is_first = np.diff(owners, prepend=-1) > 0
-    sorts = np.where(is_first, -1, _openings(excerpt, int(extent))[events])
+    sorts = np.where(is_first, -1, _openings(data, int(extent))[events])
     passed = np.cumsum(np.where(is_first, 0, gaps)[_permutation(sorts, random)])
     before_last = passed[np.searchsorted(owners, owners, "right") - 1] - passed
 
-    waits = excerpt.since_last_event()
+    waits = data.since_last_event()
     waits, cutoffs = waits[_permutation(np.isinf(waits), random)], samples.columns[CUTOFFS]
     latest = np.minimum(cutoffs - waits, np.nextafter(cutoffs, -np.inf))
     times[events] = latest[owners] - before_last
-    excerpt = replace(excerpt, samples=samples.beside({EVENT_TIMES: Part(extent, times)}))
-    for owner in excerpt.inputs.get(excerpt.time_column or "", ()):
-        if depth := excerpt.depth_of(owner):
-            own = excerpt.event_times(depth)
-            parts = excerpt.samples.parts(owner) | {TIMES: np.where(np.isinf(own), np.nan, own)}
-            excerpt = excerpt.holding(owner, parts)
-    return excerpt.with_new_gaps()
+    data = replace(data, samples=samples.beside({EVENT_TIMES: Part(extent, times)}))
+    for owner in data.inputs.get(data.time_column or "", ()):
+        if depth := data.depth_of(owner):
+            own = data.event_times(depth)
+            parts = data.samples.parts(owner) | {TIMES: np.where(np.isinf(own), np.nan, own)}
+            data = data.with_parts(owner, parts)
+    return data.with_new_gaps()
 
 
-def _of_values(owner: str, excerpt: Excerpt, random: Generator, code: int | None = None) -> Excerpt:
+def _of_values(
+    owner: str, data: EditableSamples, random: Generator, code: int | None = None
+) -> EditableSamples:
     """The names stay, and each value goes to another measurement of its name: of all, or of one."""
-    parts = excerpt.samples.parts(owner)
+    parts = data.samples.parts(owner)
     codes, sources = parts["codes"], _permutation(parts["codes"], random)
     if code is not None:
         sources = np.where(codes == code, sources, np.arange(len(codes)))
-    return excerpt.holding(owner, taken(parts, sources))
+    return data.with_parts(owner, taken(parts, sources))
 
 
-def _of_measurements(owner: str, excerpt: Excerpt, random: Generator, code: int) -> Excerpt:
+def _of_measurements(
+    owner: str, data: EditableSamples, random: Generator, code: int
+) -> EditableSamples:
     """Each sample gets another's measurements of one name, so it loses even how often it had them.
 
     One that came a third of the way through its own sample comes a third of the way through the
     other, and takes its time and its other fields from the item that is there.
     """
-    parts, counts = excerpt.samples.parts(owner), excerpt.samples.counts(excerpt.levels)
+    parts, counts = data.samples.parts(owner), data.samples.counts(data.levels)
     moved, kept = np.flatnonzero(parts["codes"] == code), np.flatnonzero(parts["codes"] != code)
-    starts, givers = offsets_of(counts), excerpt.ancestors(excerpt.levels)[moved]
+    starts, givers = offsets_of(counts), data.ancestors(data.levels)[moved]
     takers = _permutation(counts > 0, random)[givers]
     shares = (moved - starts[givers] + 0.5) / counts[givers]
     places = np.append(kept, starts[takers] + (shares * counts[takers]).astype(np.int64))
     order = np.argsort(places, kind="stable")
-    changed = excerpt.keeping(excerpt.levels, places[order])
-    return changed.holding(owner, taken(parts, np.append(kept, moved)[order]))
+    changed = data.with_nodes(data.levels, places[order])
+    return changed.with_parts(owner, taken(parts, np.append(kept, moved)[order]))
 
 
-def _openings(excerpt: Excerpt, depth: int) -> np.ndarray:
+def _openings(data: EditableSamples, depth: int) -> np.ndarray:
     """How many levels each node opens. A gap before a group is not like one within a group."""
-    openings = np.zeros(excerpt.count(depth), np.int64)
+    openings = np.zeros(data.count(depth), np.int64)
     for above in range(depth):
-        openings += np.diff(excerpt.ancestors(depth, above), prepend=-1) > 0
+        openings += np.diff(data.ancestors(depth, above), prepend=-1) > 0
     return openings
 
 

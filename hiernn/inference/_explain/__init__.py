@@ -1,0 +1,1 @@
+"""Asking a model why, by changing its samples and asking again. Nothing here reads a gradient."""

@@ -1,1 +1,0 @@
-"""Reasons: the groups and items of a sample that move its prediction most."""
