@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from hiernn.report._wording import fixed, term_for
+from hiernn.evaluation import Estimate
+from hiernn.report._wording import Term, fixed
 
 TEMPLATES = Environment(
     loader=PackageLoader("hiernn.report"),
@@ -124,22 +125,13 @@ class Cell(NamedTuple):
     detail: str = ""
 
 
-class Dot(NamedTuple):
-    """An estimate, with its interval if it has one."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    colour: str = "model"
-
-
 class Row(NamedTuple):
-    """One line of an `IntervalPlot`."""
+    """One line of an `IntervalPlot`. The names of its estimates are also their colours."""
 
     name: str
     detail: str
-    dots: Sequence[Dot]
-    texts: Sequence[str]
+    model: Estimate | None = None
+    rival: Estimate | None = None
 
 
 @dataclass(frozen=True)
@@ -169,16 +161,20 @@ class Chart(Figure):
 
 @dataclass(frozen=True)
 class IntervalPlot(Figure):
-    """Estimates on one shared axis. `columns` says whose each row's texts are: model, or rival."""
+    """Estimates of one metric on a shared axis. A headline has one in each row, in large type."""
 
+    term: Term
     rows: Sequence[Row]
-    columns: Sequence[str] = ()
-    is_share: bool = False
+    is_headline: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return ["model", "rival"] if any(row.rival for row in self.rows) else ["model"]
 
     @property
     def axis(self) -> Axis:
-        ends = (end for row in self.rows for dot in row.dots for end in dot[:3])
-        return Axis.around([end for end in ends if end is not None], is_share=self.is_share)
+        ends = (end for row in self.rows for end in (*(row.model or ()), *(row.rival or ())))
+        return Axis.around([end for end in ends if end is not None], is_share=self.term.is_share)
 
 
 @dataclass(frozen=True)
@@ -221,11 +217,7 @@ class Banner(NamedTuple):
     tone: str = ""
 
 
-def interval_in(metrics: Mapping[str, float], key: str) -> tuple[float | None, float | None]:
-    """The ends of a score's interval, by the keys of metrics.json."""
-    return metrics.get(f"{key}_low"), metrics.get(f"{key}_high")
-
-
-def score_cell(metrics: Mapping[str, float], key: str) -> Cell:
-    term = term_for(key)
-    return Cell(term.spell(metrics.get(key)), term.spell_range(*interval_in(metrics, key)))
+def estimate_in(metrics: Mapping[str, float], key: str) -> Estimate | None:
+    """A score with its interval, by the keys of metrics.json."""
+    ends = metrics.get(f"{key}_low"), metrics.get(f"{key}_high")
+    return Estimate(metrics[key], *ends) if key in metrics else None

@@ -1,7 +1,7 @@
-"""The page of a run or an evaluation, with a chapter for each target; and a run's notebook cell."""
+"""The page of a run or an evaluation, with a chapter for each target."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -10,41 +10,18 @@ import numpy as np
 import yaml
 
 from hiernn.data import DataModule, LevelKey, Target
-from hiernn.evaluation import Judgement, Results, Scored, Verdict, estimates
+from hiernn.evaluation import Judgement, Results, Scored, Verdict
 from hiernn.inference import Importance, TrainedModel
-from hiernn.report._figures import (
-    TEMPLATES,
-    Banner,
-    Bars,
-    Cell,
-    Dot,
-    Figure,
-    IntervalPlot,
-    Row,
-    Section,
-    Table,
-    interval_in,
-    score_cell,
-)
+from hiernn.report._figures import TEMPLATES, Banner, Cell, Figure, IntervalPlot, Section, Table
 from hiernn.report._kinds import view_for
 from hiernn.report._learning import CurveRows, learning_curve, over_epochs, throughput
 from hiernn.report._mistakes import worst_mistakes
-from hiernn.report._wording import (
-    SPLIT_NAMES,
-    counted,
-    family_of,
-    listed,
-    quoted,
-    sentence,
-    term_for,
-    visible,
-)
+from hiernn.report._scores import banded, headline_plot, importance_bars, score_tables
+from hiernn.report._wording import SPLIT_NAMES, counted, listed, quoted, term_for, visible
 from hiernn.tasks import own_metrics
 
 _MOST_INPUTS = 7  # on the first screen
 _MOST_CUTOFFS, _MOST_LENGTHS = 8, 5  # bands
-_FEWEST_CASES = 20  # in a band, on average
-_SIDES = {"model": "", "rival": "baseline/"}  # the prefixes of their keys in metrics.json
 _HEADLINES = {
     "better": "Better than the simple rival",
     "worse": "Worse than the simple rival",
@@ -91,20 +68,23 @@ class _Chapter:
         monitor = "loss" if self._prefix else inputs.config["task"]["monitor"].removeprefix("val/")
         self._judgement = inputs.results.judgements.get(target.name) or Judgement({}, monitor)
         self._metric, parts = self._judgement.metric, self._judgement.parts
-        # The first is the one to judge the model by.
-        self._splits = [split for split in ("test", "val") if self._metrics.get(f"{split}/count")]
+        keys = (f"{split}/{self._metric}" for split in ("test", "val"))
+        self._headline = next((key for key in keys if key in self._metrics), None)
 
         rows = [row for row in inputs.importance if own_metrics({row.metric: 0}, self._prefix)]
-        self.every_input = _importance(rows) if len(rows) > _MOST_INPUTS else None
+        self.every_input = importance_bars(rows) if len(rows) > _MOST_INPUTS else None
         if any(row.name for row in rows):
             # The measurements by name say more than their two columns do as a whole.
             columns = inputs.config["data"].get("name_value") or ()
             rows = [row for row in rows if row.name or row.input not in columns]
-        cards = (self._result(), _importance(rows[:_MOST_INPUTS]), self._data_table())
+        result = headline_plot(self._metrics, self._headline) if self._headline else None
+        cards = (result, importance_bars(rows[:_MOST_INPUTS]), self._data_table())
         self.question, self.about, self.banner = self._question(), self._about(), self._banner()
         self.overview: list[Figure] = [card for card in cards if card]
 
-        self.sections = [self._scores(), self._learning()]
+        tables = score_tables(self._metrics, self._meaningful())
+        scores = Section("All the scores", "The range under a score is its 95% interval.", tables)
+        self.sections = [scores, self._learning()]
         if main := self._judgement.main:
             self.sections[:0] = [*self._view.sections(main.scored), self._breakdowns(main.scored)]
         # Studying the test data's mistakes is a way of tuning on it, so validation's come first.
@@ -155,7 +135,7 @@ class _Chapter:
         verdict, rival, main = judgement.verdict, judgement.rival, judgement.main
         if not self._inputs.data:
             warnings.append("The data cannot be read, so this page has only what the run stored.")
-        for split in self._splits:
+        for split in ("test", "val"):
             if seen := int(self._inputs.results.metrics.get(f"{split}/trained_on", 0)):
                 shared = f"The {SPLIT_NAMES[split]} data shares {counted(seen, 'sample')}"
                 warnings.append(f"{shared} with training. Its scores may be too high.")
@@ -170,30 +150,14 @@ class _Chapter:
             about = f"The rival is {rival.name}, fitted on the same data."
             text = " ".join(filter(None, [_compared(verdict), about, rival.remark, verdict.caveat]))
             return Banner(_HEADLINES[verdict.outcome], text, warnings, verdict.outcome)
-        if not (key := self._headline_key()):
+        if not self._headline:
             return Banner("Not scored", "There is no held-out score to judge it by.", warnings)
-        if f"baseline/{key}" in self._metrics:
+        if f"baseline/{self._headline}" in self._metrics:
             return Banner("No verdict", "It takes the data to compare the two fairly.", warnings)
         text = "A score alone does not say whether a simpler model would do as well."
         if rival:
             text += f" The rival would be {rival.name}. {rival.remark}"
         return Banner("Not compared with a simple rival", text, warnings)
-
-    def _headline_key(self) -> str | None:
-        keys = (f"{split}/{self._metric}" for split in self._splits)
-        return next((key for key in keys if key in self._metrics), None)
-
-    def _result(self) -> IntervalPlot | None:
-        if not (headline := self._headline_key()):
-            return None
-        term, rows = term_for(headline), []
-        for name, (who, prefix) in zip(("This model", "Simple rival"), _SIDES.items(), strict=True):
-            if (key := prefix + headline) in self._metrics:
-                score, interval = score_cell(self._metrics, key)
-                dot = Dot(self._metrics[key], *interval_in(self._metrics, key), who)
-                rows.append(Row(name, interval and f"95% interval: {interval}", [dot], [score]))
-        title = f"{term.name} on the {SPLIT_NAMES[headline.partition('/')[0]]} data"
-        return IntervalPlot(title, sentence(term.meaning), rows, is_share=term.is_share)
 
     def _data_table(self) -> Table:
         counts = {split: int(self._metrics.get(f"{split}/count", 0)) for split in SPLIT_NAMES}
@@ -222,65 +186,29 @@ class _Chapter:
 
     def _breakdowns(self, scored: Scored) -> Section:
         """The headline metric on parts of the cases, so that drift and weak spots show."""
-        term, places, plots = term_for(self._metric), scored.places, []
-        sides = list(_SIDES) if scored.rival is not None else ["model"]
-
-        def add(title: str, note: str, values: np.ndarray, most: int, spell: Callable) -> None:
-            rows, members = [], bands(values, most)
-            for is_in in (members == band for band in range(members.max() + 1)):
-                part = estimates(scored.where(is_in), [self._metric])
-                model, rival = part.model.get(self._metric), part.rival.get(self._metric)
-                dots = [Dot(*model)] if model else []
-                dots += [Dot(rival.value, colour="rival")] if rival else []
-                texts = [term.spell(own.value if own else None) for own in (model, rival)]
-                ends = (
-                    str(spell(end.item())) for end in (values[is_in].min(), values[is_in].max())
-                )
-                name, cases = " to ".join(dict.fromkeys(ends)), counted(is_in.sum(), "case")
-                rows.append(Row(name, cases, dots, texts[: len(sides)]))
-            if len(rows) > 1:
-                plots.append(IntervalPlot(title, note, rows, sides, term.is_share))
-
+        metric, places, plots = self._metric, scored.places, []
+        term = term_for(metric)
         if (layout := self._schema.cutoffs) and not np.isnan(places.cutoffs).any():
+            rows = banded(scored, metric, places.cutoffs, _MOST_CUTOFFS, layout.clock.spell)
             note = "A trend suggests that the data is drifting."
-            add("By cutoff", note, places.cutoffs, _MOST_CUTOFFS, layout.clock.spell)
+            plots.append(IntervalPlot("By cutoff", note, term, rows))
+        rows = banded(scored, metric, places.lengths, _MOST_LENGTHS, "{:,}".format)
         extent = "up to the case's own" if self._target.model_depth else "that the model read"
         note = f"The length counts each {self._noun(1)} {extent}."
-        add("By length of history", note, places.lengths, _MOST_LENGTHS, "{:,}".format)
+        plots.append(IntervalPlot("By length of history", note, term, rows))
         lead = "on parts of the same cases. The band around a dot is the model's 95% interval."
+        plots = [plot for plot in plots if len(plot.rows) > 1]
         return Section("Where it does well, and where less so", f"{term.name}, {lead}", plots)
 
-    def _scores(self) -> Section:
-        tables, metrics = [], self._metrics
-        for split in self._splits:
-            keys = self._meaningful(split)
-            has_rival = any(f"baseline/{key}" in metrics for key in keys)
-            sides, rows = _SIDES if has_rival else {"model": ""}, []
-            for key in keys:
-                name, meaning, _ = term_for(key)
-                scores = (score_cell(metrics, prefix + key) for prefix in sides.values())
-                rows.append([Cell(name, "" if tables else meaning), *scores])
-            note = f"{int(metrics[f'{split}/count']):,} cases"
-            note += ", which also guided training." if split == "val" else "."
-            title, columns = (
-                f"{SPLIT_NAMES[split].title()} data",
-                ["Metric", *map(str.title, sides)],
-            )
-            tables.append(Table(title, note, columns, rows, most_shown=len(rows)))
-        return Section("All the scores", "The range under a score is its 95% interval.", tables)
-
-    def _meaningful(self, split: str) -> list[str]:
-        """The keys of the headline and of the kind's own metrics. Only recall is shown at every K."""
-        headline, usual_ks = f"{split}/{self._metric}", ("", self._metric.partition("@")[2])
-        keys = [key for key in self._metrics if re.fullmatch(rf"{split}/\w+(@\d+)?", key)]
-        own = [
-            key
-            for family in self._view.metrics
-            for key in keys
-            if family_of(key) == family
-            and (family == "recall@" or key.partition("@")[2] in usual_ks)
-        ]
-        return [headline, *own] if headline in keys and headline not in own else own
+    def _meaningful(self) -> list[str]:
+        """The names of the headline and of the kind's own metrics. Only recall is shown at every K."""
+        names = dict.fromkeys(key.rpartition("/")[2] for key in self._metrics)
+        ks = [name.removeprefix("recall@") for name in names if re.fullmatch(r"recall@\d+", name)]
+        own = []
+        for family in self._view.metrics:
+            usual = [self._metric.partition("@")[2] if family.endswith("@") else ""]
+            own += [family + k for k in (ks if family == "recall@" else usual)]
+        return own if self._metric in own else [self._metric, *own]
 
     def _learning(self) -> Section:
         """The loss, and the headline metric. One of them is the monitored one."""
@@ -312,58 +240,3 @@ def _compared(verdict: Verdict) -> str:
     if verdict.outcome != "too close":
         return f"{text}, so it is unlikely to be luck."
     return f"{text}, so either could be the better." if low <= 0 <= high else f"{text}."
-
-
-def _importance(rows: Sequence[Importance]) -> Bars | None:
-    """A model's only input has nothing to be compared with."""
-    if len(rows) < 2:
-        return None
-    term, largest, bars = term_for(rows[0].metric), max(abs(row.importance) for row in rows), []
-    for row in rows:
-        length = row.importance / largest if row.importance > 0 else 0
-        bars.append((visible(row.title), length, term.spell_change(row.importance, largest, 3)))
-    split = SPLIT_NAMES[rows[0].metric.partition("/")[0]]
-    note = f"How much worse the {split} {term.in_sentence} gets when an input's values are shuffled"
-    return Bars("Inputs that matter", note + (", in points." if term.is_share else "."), bars)
-
-
-def bands(values: np.ndarray, most: int) -> np.ndarray:
-    """Each value's band. A few distinct values get one each, and more are banded by their quantiles."""
-    edges = np.unique(values)
-    if len(edges) > most:
-        shares = np.linspace(0, 1, min(most, 1 + len(values) // _FEWEST_CASES) + 1)[1:]
-        edges = np.unique(np.quantile(values, shares, method="lower"))
-        # Ties can leave the last band only a few cases, and it then joins the one before.
-        if len(edges) > 1 and np.count_nonzero(values > edges[-2]) < _FEWEST_CASES:
-            edges = np.delete(edges, -2)
-    return np.searchsorted(edges, values)
-
-
-def run_cell(folder: str, metrics: Mapping[str, float], verdict: str) -> str:
-    """For a notebook: each metric on the validation and test data, beside the rival's."""
-    keys = [key for key in metrics if not key.endswith(("_low", "_high", "/count", "/trained_on"))]
-    columns = {
-        f"{prefix}{split}/": f"{who.title()}, {SPLIT_NAMES[split]}"
-        for split in ("val", "test")
-        for who, prefix in _SIDES.items()
-        if any(key.startswith(f"{prefix}{split}/") for key in keys)
-    }
-    names = (
-        name for split, _, name in (key.partition("/") for key in keys) if split in SPLIT_NAMES
-    )
-    rows = []
-    # The names with a slash are those of one cutoff or one target, and come after the others.
-    for name in sorted(dict.fromkeys(names), key=lambda name: "/" in name):
-        owner = name.rpartition("/")[0]
-        title = Cell(term_for(name).name, owner and visible(owner))
-        rows.append([title, *(score_cell(metrics, prefix + name) for prefix in columns)])
-    counts = " and ".join(
-        counted(int(metrics[f"{split}/count"]), f"{title} case")
-        for split, title in SPLIT_NAMES.items()
-        if f"{split}/count" in metrics
-    )
-    note = f"Scored on {counts}." if counts else "There was no held-out data to score."
-    if any(key.endswith("_low") for key in metrics):
-        note += " A range is a 95% interval."
-    table = Table(f"Run {folder}", note, ["Metric", *columns.values()], rows)
-    return TEMPLATES.get_template("cell.html").render(figure=table, remark=verdict)

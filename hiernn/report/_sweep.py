@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
+from hiernn.evaluation import Estimate
 from hiernn.report._figures import (
     TEMPLATES,
     Banner,
     Cell,
-    Dot,
     IntervalPlot,
     Row,
     Section,
     Table,
-    interval_in,
+    estimate_in,
 )
 from hiernn.report._learning import HUES, CurveRows, compared_runs, throughput
 from hiernn.report._wording import SPLIT_NAMES, counted, listed, sentence, term_for, visible
@@ -114,7 +114,7 @@ class _Sweep:
         warnings = [f"{counted(failed, 'job')} failed. See the end of the page."] if failed else []
         if not (scored := [(mean, job) for mean, job in self._ranking if key in mean]):
             return Banner("No ranking", "No job has a score on validation data.", warnings)
-        value, low, high, _ = _dot(*scored[0], key)
+        value, low, high = _estimate(*scored[0], key)
         text = f"Its validation {term.in_sentence} is {term.spell(value)}."
         if len(scored) == 1:
             return Banner("There is only one setting", text, warnings)
@@ -140,22 +140,18 @@ class _Sweep:
 
     def _plot(self, key: str) -> IntervalPlot:
         term, rows = term_for(key), []
-        has_rival = any(f"baseline/{key}" in mean for mean, _ in self._ranking)
-        sides = ["model", "rival"] if has_rival else ["model"]
         for mean, job in ((mean, job) for mean, job in self._ranking if key in mean):
-            rival = mean.get(f"baseline/{key}")
-            dots = [_dot(mean, job, key)] + ([] if rival is None else [Dot(rival, colour="rival")])
-            texts = [term.spell(mean[key]), term.spell(rival)][: len(sides)]
             detail = f"mean of {mean['runs']} jobs" if mean["runs"] > 1 else ""
-            rows.append(Row(self._name(mean, job), detail, dots, texts))
+            estimates = _estimate(mean, job, key), estimate_in(mean, f"baseline/{key}")
+            rows.append(Row(self._name(mean, job), detail, *estimates))
         note = sentence(term.meaning)
         if self._has_repeats:
             note += " The band of a mean is one standard deviation each way."
-        elif any(row.dots[0].low is not None for row in rows):
+        elif any(row.model and row.model.low is not None for row in rows):
             note += " A band is a 95% interval."
         title = f"{term.name} on the {SPLIT_NAMES[key.partition('/')[0]]} data"
         shown = rows[:_MOST_RANKED_TRIALS] if self.is_search else rows
-        return IntervalPlot(title, note, shown, sides, term.is_share)
+        return IntervalPlot(title, note, term, shown)
 
     def _trials(self) -> Section:
         keys, rows = list(self._jobs[0].settings), []
@@ -181,11 +177,11 @@ class _Sweep:
         return Section("How training went", lead, charts)
 
 
-def _dot(mean: _Mean, job: Job, key: str) -> Dot:
+def _estimate(mean: _Mean, job: Job, key: str) -> Estimate:
     """Its band is a standard deviation each way over the repeats, or else the one job's interval."""
     if (spread := mean.get(f"{key}_std")) is None:
-        return Dot(mean[key], *interval_in(job.metrics, key))
-    return Dot(mean[key], mean[key] - spread, mean[key] + spread)
+        return estimate_in(job.metrics, key) or Estimate(mean[key])
+    return Estimate(mean[key], mean[key] - spread, mean[key] + spread)
 
 
 def _swept(mean: _Mean) -> dict[str, str]:
@@ -214,5 +210,6 @@ def sweep_cell(folder: str, means: Sequence[_Mean], failures: int) -> str:
         rows.append([*row, "pruned" if mean.get("pruned") else counted(mean["runs"], "run")])
     columns = [*_swept(first), *(f"Validation {term_for(key).in_sentence}" for key in monitor), ""]
     remark = f"{counted(failures, 'job')} failed: see its attribute failures." if failures else ""
-    table = Table(f"Sweep {folder}", "The best is first.", columns, rows)
-    return TEMPLATES.get_template("cell.html").render(figure=table, remark=remark)
+    tables = [Table("", "", columns, rows)] if rows else []
+    title = f"Sweep {folder}, with the best first"
+    return TEMPLATES.get_template("cell.html").render(title=title, remark=remark, tables=tables)

@@ -153,18 +153,13 @@ class Term(NamedTuple):
         return signed(factor * change, decimals_for(factor * largest, digits))
 
 
-def family_of(metric: str) -> str:
-    """A metric's name, without its split or its K."""
-    name, at, _ = metric.rpartition("/")[2].partition("@")
-    return name + at
-
-
 def term_for(metric: str) -> Term:
     """
     >>> term_for("val/recall@10").name
     'Recall at 10'
     """
-    family, k = family_of(metric), metric.partition("@")[2]
+    name, at, k = metric.rpartition("/")[2].partition("@")
+    family = name + at
     name, meaning = (_SHARES | _SCORES | _AMOUNTS).get(family, (metric, ""))
     scale: Scale = "share" if family in _SHARES else "score" if family in _SCORES else "amount"
     return Term(name.replace("{}", k), meaning.replace("{}", k), scale)

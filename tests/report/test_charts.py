@@ -14,7 +14,7 @@ from sklearn.calibration import calibration_curve
 from hiernn.report import _charts as charts
 from hiernn.report._figures import TEMPLATES, Axis
 from hiernn.report._kinds import VIEWS
-from hiernn.report._run import bands
+from hiernn.report._scores import bands
 from hiernn.tasks import Curve
 
 

@@ -10,9 +10,8 @@ from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import TARGETS
 from hiernn.inference import read_importance
-from hiernn.report._wording import term_for
 from hiernn.report._kinds import VIEWS
-from hiernn.report._wording import number
+from hiernn.report._wording import number, term_for
 from hiernn.training import TASKS, read_curves
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
