@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 
-from hiernn.data._blocks import sum_within
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.elapsed import Elapsed
@@ -26,7 +25,6 @@ from hiernn.data._samples import (
     Span,
     field_owner,
     lengths_column,
-    part_column,
     taken,
 )
 from hiernn.data._schema import Schema
@@ -118,16 +116,7 @@ class EditableSamples:
         return replace(self, samples=self.samples.select(np.fromiter(index, np.int64)).load())
 
     def with_parts(self, owner: str, parts: Parts) -> Self:
-        """With other values for a field."""
-        samples, extent = self.samples, self.samples.extent_of(owner)
-        assert extent is not None
-        columns = {part_column(owner, part): Part(extent, values) for part, values in parts.items()}
-        if "sizes" in parts:  # The members of sets are an extent of their own.
-            members = part_column(owner, "codes")
-            columns[members] = Part(members, parts["codes"])
-            span = Span.of(sum_within(parts["sizes"], samples.spans[extent].counts))
-            samples = replace(samples, spans=samples.spans | {members: span})
-        return replace(self, samples=samples.beside(columns))
+        return replace(self, samples=self.samples.with_parts(owner, parts))
 
     def with_nodes(self, depth: int, nodes: np.ndarray) -> Self:
         """With only these nodes at `depth`, which are sorted and may repeat. An emptied group goes too."""
