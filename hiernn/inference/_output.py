@@ -16,7 +16,7 @@ from hiernn.data import Choices
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Query
 from hiernn.inference._predictor import Predictor
-from hiernn.inference._reasons.columns import as_cells, as_structs
+from hiernn.inference._explain.wording import as_cells, as_structs
 from hiernn.inference._records import (
     DEPTHS,
     check_has_labels,

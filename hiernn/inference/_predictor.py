@@ -5,7 +5,6 @@ What needs torch is imported where it is used, so that an ONNX export runs witho
 
 # ruff: noqa: PLC0415
 
-import re
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
@@ -27,7 +26,8 @@ from hiernn.inference._records import (
 from hiernn.ragged import unwrapped
 
 if TYPE_CHECKING:
-    from hiernn.inference._ensemble.members import Runs
+    from hiernn.inference._ensemble import EnsembleModel
+    from hiernn.inference._members import Runs
     from hiernn.inference._stream import Stream
     from hiernn.nn import HierarchicalRNN
 
@@ -47,13 +47,14 @@ def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Pred
         trust_code: allow the checkpoint's `data.reader` and its own model classes, if it has any.
         device: where the network runs: "cpu", "cuda", "cuda:N" or "mps".
     """
-    from hiernn.inference._adapters import model_of
-    from hiernn.inference._ensemble.members import read_members
+    from hiernn.inference._ensemble import EnsembleModel
+    from hiernn.inference._members import read_members
+    from hiernn.inference._trained import TrainedModel
 
-    checkpoints = read_members(run)
-    return (Ensemble if len(checkpoints) > 1 else Predictor)(
-        model_of(checkpoints, trust_code, device)
-    )
+    first, *others = checkpoints = read_members(run)
+    if others:
+        return Ensemble(EnsembleModel(checkpoints, trust_code, device))
+    return Predictor(TrainedModel(first, trust_code, device))
 
 
 class Predictor:
@@ -200,21 +201,10 @@ class Predictor:
             samples: about how many to draw. By default it is as many as a few seconds allow.
         """
         model = self._model.trained("importance")
-        from hiernn.inference._importance.measure import importance_of
-        from hiernn.inference._labelled import Training
+        from hiernn.inference._explain.labelled import importance_on
 
-        check_has_labels(self._model)
-        if samples is not None and (not isinstance(samples, int) or samples < 1):
-            raise HiernnError(f"samples is a whole number above zero, not {samples!r}.")
-        sources = {"labels": labels, "events": events}
-        training = getattr(self._model, "training", None) or Training.of(model.checkpoint)
-        name, split = training.labelled(records, sources, trust_code=self._model.trust_code)
-        wanted = re.sub("^(train|val|test)/", "", metric or training.monitor)
-        rows = importance_of(
-            model, split, wanted, name, most_samples=samples, insists=metric is not None
-        )
-        if not rows:
-            raise HiernnError("Importance needs labelled samples, and these have no labels.")
+        check_has_labels(model)
+        rows = importance_on(model, records, {"labels": labels, "events": events}, metric, samples)
         return [row._asdict() for row in rows]
 
     def stream(
@@ -261,6 +251,6 @@ class Ensemble(Predictor):
         labels: the classes that any member has.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: "EnsembleModel") -> None:
         super().__init__(model)
         self.members = [Predictor(member) for member in model.members]

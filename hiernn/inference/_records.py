@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +10,8 @@ import pyarrow as pa
 from hiernn.data import Arrays, Choices, KeyedBatch, Outputs, Schema, Target
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model
-from hiernn.inference._reasons.columns import as_structs
+from hiernn.inference._explain.wording import Reason, as_structs
 from hiernn.ragged import owners_of
-
-if TYPE_CHECKING:
-    from hiernn.inference._reasons.wording import Reason
 
 DEPTHS = {"samples": 0, "groups": 1}  # of what can be embedded
 
@@ -26,7 +23,7 @@ class _Answer(NamedTuple):
     choices: Choices
     rows: np.ndarray | None
     outputs: Outputs
-    reasons: list[list["Reason"]] | None
+    reasons: list[list[Reason]] | None
 
 
 def check_has_labels(model: Model) -> None:
@@ -69,7 +66,7 @@ def table_of(
     batch: KeyedBatch,
     choices: Choices,
     embedded_depth: int | None = None,
-    form: Callable[[list[list["Reason"]]], pa.Array] = as_structs,
+    form: Callable[[list[list[Reason]]], pa.Array] = as_structs,
 ) -> pa.Table:
     """A row for each target. `form` makes a column of the reasons."""
     schema, depth = model.schema, model.schema.deepest_target
@@ -141,16 +138,13 @@ def _choices_for(target: Target, schema: Schema, choices: Choices) -> Choices:
 
 def _reasons(
     model: Model, batch: KeyedBatch, target: str, choices: Choices, rows: np.ndarray | None
-) -> list[list["Reason"]]:
+) -> list[list[Reason]]:
     trained = model.trained("explain")
-    from hiernn.inference._reasons.explain import reasons_for  # noqa: PLC0415  (it needs torch)
-    from hiernn.inference._reasons.subject import output_of  # noqa: PLC0415
+    from hiernn.inference._explain.reasons import reasons_for  # noqa: PLC0415  (it needs torch)
 
     assert choices.explain
-    target *= len(model.schema.targets) > 1
-    trained, samples = trained.view(target), batch.excerpt().view(target)
-    output = output_of(choices.explain_label, trained.schema)
-    return list(reasons_for(trained, samples, choices.explain, output, rows))
+    count, label = choices.explain, choices.explain_label
+    return reasons_for(trained, batch.dataset(), target, count, label, rows)
 
 
 def _by_sample(
@@ -170,7 +164,3 @@ def _embedding_columns(vectors: np.ndarray) -> dict[str, np.ndarray]:
 
 
 side_by_side = joined_results
-
-
-class RecordPredictor:
-    pass

@@ -36,9 +36,6 @@ def upgrade_content(content: dict[str, Any]) -> None:
     def renamed(found: re.Match[str]) -> str:
         return f"{found[1]}.head_{found[2] or 0}.{_PARTS[found[3]]}."
 
-    if len(content["hiernn"]["schema"]["targets"]) == 1:
-        for calibration in list(content["hiernn"].get("calibrations", {}).values()):
-            content["hiernn"]["calibrations"][""] = calibration
     for optimizer in content.get("optimizer_states", ()):
         for group in optimizer["param_groups"]:
             group.setdefault("share", 1)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from hiernn.inference._onnx.runtime import METADATA, output_name
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
 from hiernn.nn import Head, SetHead
-from hiernn.training import Checkpoint, Task
+from hiernn.tasks import NumberTask, Task
+from hiernn.training import Checkpoint
 
 
 class _Output(NamedTuple):
@@ -27,13 +28,9 @@ class _Output(NamedTuple):
     row_shape: tuple[int | str, ...]
 
 
-def _target(task: Any) -> Any:
-    return task.target if hasattr(task, "target") else task._schema.target
-
-
 def _of_class(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
     chances = graph.op("Softmax", _calibrated(graph, logits, task))
-    outputs = {"outputs": _Output(chances, np.float32, (_target(task).outputs,))}
+    outputs = {"outputs": _Output(chances, np.float32, (task.target.outputs,))}
     # Calibration takes class weights out of the probabilities. A second output says what they choose.
     if task.calibration and task.weights is not None:
         chosen = graph.op("ArgMax", graph.op("Mul", chances, task.weights), axis=1, keepdims=0)
@@ -42,7 +39,7 @@ def _of_class(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, 
 
 
 def _of_set(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
-    op, shape = graph.op, (_target(task).outputs,)
+    op, shape = graph.op, (task.target.outputs,)
     chances = op("Sigmoid", _calibrated(graph, logits, task))
     outputs = {"outputs": _Output(chances, np.float32, shape)}
     if task.calibration and task.weights is not None:
@@ -61,10 +58,10 @@ def _of_next_set(graph: Graph, queries: Value, task: Task, head: Head) -> dict[s
 
 
 def _of_number(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
-    op, target = graph.op, _target(task)
-    loss = (getattr(task, "settings", None) or task._settings).loss_for(target)
-    logits = op("Cast", _calibrated(graph, logits, task), to=onnx.TensorProto.DOUBLE)
-    return {"outputs": _Output(LINKS[loss](graph, logits, target), np.float64, (target.outputs,))}
+    assert isinstance(task, NumberTask)
+    logits = graph.op("Cast", _calibrated(graph, logits, task), to=onnx.TensorProto.DOUBLE)
+    numbers = LINKS[task.loss_name](graph, logits, task.target)
+    return {"outputs": _Output(numbers, np.float64, (task.target.outputs,))}
 
 
 def _unstandardised(graph: Graph, logits: Value, target: Target) -> Value:
@@ -116,7 +113,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
         raise HiernnError(f"The ONNX export cannot express {abridge(obstacles)}.")
     graph, trained = Graph(), TrainedModel(checkpoint, trust_code=False)
     for name, logits in forward(graph, trained.network).items():
-        task = trained.tasks.get(name) or trained.tasks[""]
+        task = trained.tasks[name]
         outputs = OUTPUTS[schema.targets[name].kind](
             graph, logits, task, trained.network.heads[name]
         )
