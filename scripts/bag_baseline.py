@@ -9,7 +9,8 @@ recipe has no validation data. Text is split into words, even if the recipe has 
 import sys
 from dataclasses import replace
 
-from hiernn.judging import estimates, kind_for, unanswered, with_rival
+from hiernn.evaluation._bootstrap import estimates
+from hiernn.judging import kind_for, unanswered, with_rival
 from hiernn.training import is_causal, task_for
 from hiernn.workflows._config.compose import config_from
 from hiernn.workflows._runs.data import prepared_data

@@ -13,8 +13,8 @@ import numpy as np
 
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
-from hiernn.data._fields.elapsed import Elapsed
 from hiernn.data._fields.field import Field
+from hiernn.data._fields.time import Elapsed
 from hiernn.data._samples import (
     CUTOFFS,
     EVENT_TIMES,

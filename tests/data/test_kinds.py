@@ -9,7 +9,7 @@ from hiernn.data import TARGETS, excerpt_of, read_schema
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.time import Elapsed
 from hiernn.inference._onnx.export import OUTPUTS
-from hiernn.training import TASKS
+from hiernn.tasks._registry import TASKS
 from hiernn.training._checkpoints import FORMAT_VERSION
 from tests.data.helpers import load
 from tests.inference.cases import patients

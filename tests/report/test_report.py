@@ -12,7 +12,8 @@ from hiernn.data import TARGETS
 from hiernn.inference import read_importance
 from hiernn.report._kinds import VIEWS
 from hiernn.report._wording import number, term_for
-from hiernn.training import TASKS, read_curves
+from hiernn.tasks._registry import TASKS
+from hiernn.training import read_curves
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
 from tests.inference.cases import trained

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hiernn._files import as_path
 from hiernn.errors import HiernnError
-from hiernn.judging import Judgement
+from hiernn.evaluation import Judgement
 from hiernn.training import read_checkpoint, read_curves
 from hiernn.workflows._config.overrides import values_of
 from hiernn.workflows._config.stored import is_true, stored_config

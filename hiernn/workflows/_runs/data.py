@@ -17,7 +17,8 @@ from hiernn.data import (
     write_demo,
 )
 from hiernn.errors import HiernnError
-from hiernn.training import TASKS, Checkpoint, read_checkpoint
+from hiernn.tasks import TASKS
+from hiernn.training import Checkpoint, read_checkpoint
 from hiernn.workflows._config.train_config import SOURCES, TrainConfig
 from hiernn.workflows._runs.folder import DEMO
 
