@@ -1,6 +1,7 @@
 """A linear model on TF-IDF of tokens and their pairs: a support vector machine, or ridge regression."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -49,7 +50,8 @@ class Linear(Estimator):
         if self.schema.cutoffs:
             # Each cutoff has counts of its own, though the history is read once.
             train = self._datasets["train"]
-            items = items * train.costs.sum() // max(train.sizes(self.schema.levels).sum(), 1)
+            copied = replace(train, is_single_pass=False).costs.sum()
+            items = items * train.costs.sum() // max(copied, 1)
         return targets, items
 
     def _features(self, arrays: Arrays) -> Features:

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
@@ -99,26 +100,30 @@ class Classification(Task):
         return [f"recall@{k}" for k in sorted(self.ks, key=lambda k: (k != 10, -k))]
 
     def _given_weights(self, balanced: Tensor) -> Tensor | None:
-        """Each entry is `label:weight`, and other classes weigh 1; or there is a number for each class."""
-        entries, classes = self.settings.class_weights, self.target.classes
-        if entries in ([], ["balanced"]):
-            return balanced if entries else None
-        if not all(":" in entry for entry in entries):
-            weights = list(map(_weight, entries))
-            if len(weights) != len(classes):
-                raise HiernnError(
-                    f"task.class_weights has {len(weights)} numbers for the {len(classes)} classes "
-                    f"{abridge(classes)}."
-                )
-            return torch.tensor(weights)
-        weights = [1.0] * len(classes)
-        for name, weight in (entry.rsplit(":", 1) for entry in entries):
-            if (place := self.target.class_named(name)) is None:
-                raise HiernnError(
-                    f"task.class_weights: there is no class '{name}'. {suggest(name, classes)}"
-                )
-            weights[place] = _weight(weight)
+        if (entries := self.settings.class_weights) == ["balanced"]:
+            return balanced
+        return named_weights(entries, self.target) if entries else None
+
+
+def named_weights(entries: Sequence[str], target: Target) -> Tensor:
+    """Each entry is `label:weight`, and other classes weigh 1; or there is a number for each class."""
+    classes = target.classes
+    if not all(":" in entry for entry in entries):
+        weights = list(map(_weight, entries))
+        if len(weights) != len(classes):
+            raise HiernnError(
+                f"task.class_weights has {len(weights)} numbers for the {len(classes)} classes "
+                f"{abridge(classes)}."
+            )
         return torch.tensor(weights)
+    weights = [1.0] * len(classes)
+    for name, weight in (entry.rsplit(":", 1) for entry in entries):
+        if (place := target.class_named(name)) is None:
+            raise HiernnError(
+                f"task.class_weights: there is no class '{name}'. {suggest(name, classes)}"
+            )
+        weights[place] = _weight(weight)
+    return torch.tensor(weights)
 
 
 def _weight(text: str) -> float:

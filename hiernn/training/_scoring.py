@@ -36,7 +36,7 @@ class ScoringModule(LightningModule, ABC):
         # If a target has some units here, the next pass leaves their predictions in `_kept`.
         self._kept_units: dict[str, np.ndarray] = {}
         self._kept: dict[str, Predictions | None] = {}
-        self._guard, self._warnings = _FiniteGuard(), set[str]()
+        self._guard, self._warnings = FiniteGuard(), set[str]()
 
     @abstractmethod
     def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
@@ -131,7 +131,7 @@ class _Check(NamedTuple):
     what: str
 
 
-class _FiniteGuard:
+class FiniteGuard:
     """Stops a run at a value that is not finite, and names the samples behind it.
 
     A GPU sends each answer when it gets there, and a later step reads it, so no step waits.
@@ -141,11 +141,7 @@ class _FiniteGuard:
         self._pending: deque[_Check] = deque()
 
     def watch(self, value: Tensor, ids: Sequence[object], what: str) -> None:
-        is_finite, arrival = value.detach().isfinite().all(), None
-        if value.is_cuda:
-            is_finite = is_finite.to("cpu", non_blocking=True)
-            arrival = torch.cuda.current_stream(value.device).record_event()
-        self._pending.append(_Check(is_finite, arrival, ids, what))
+        self._pending.append(_Check(*_sent_back(value.detach().isfinite().all()), ids, what))
         self.check(waits=False)
 
     def check(self, *, waits: bool = True) -> None:
@@ -162,3 +158,10 @@ class _FiniteGuard:
                     f"{what} is not finite for the batch of samples {abridge(ids, 64)}. No "
                     "checkpoint was changed. Look at those samples, or try a lower optimizer.lr."
                 )
+
+
+def _sent_back(value: Tensor) -> tuple[Tensor, torch.cuda.Event | None]:
+    if not value.is_cuda:
+        return value, None
+    copy = value.to("cpu", non_blocking=True)
+    return copy, torch.cuda.current_stream(value.device).record_event()

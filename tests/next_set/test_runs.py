@@ -13,8 +13,8 @@ import hiernn
 from hiernn.data._targets import sets as target_module
 from hiernn.errors import HiernnError
 from hiernn.inference._onnx import heads as onnx_module
-from hiernn.training import _averaging
-from hiernn.training._tasks import next_set as task_module
+from hiernn.training import _optimizer
+from hiernn.tasks import _next_set as task_module
 from hiernn.workflows import export, predict
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
@@ -162,7 +162,7 @@ def test_a_sample_has_no_last_group_to_choose(runs):
 
 def test_a_sampled_loss_and_shared_tables_resume_exactly(monkeypatch):
     baskets = np.random.default_rng(0).integers(9_000, size=(16, 4, 80))
-    monkeypatch.setattr(_averaging, "_MOST_AVERAGED_ROWS", 2_000)
+    monkeypatch.setattr(_optimizer, "_MOST_AVERAGED_ROWS", 2_000)
     monkeypatch.setattr(task_module, "MOST_CLASSES", 2_000)
     write_jsonl("wide.jsonl", [{"x": each} for each in baskets.tolist()])
     keys = "task=multilabel data.train=wide.jsonl data.inputs=x data.target=x data.target_shift=1"

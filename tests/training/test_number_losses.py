@@ -15,7 +15,7 @@ from hiernn.cli import main
 from hiernn.data import NumberLoss
 from hiernn.inference._onnx.export import LINKS
 from hiernn.inference._onnx.graph import Graph
-from hiernn.report._tasks import numbers
+from hiernn.report import _charts
 from hiernn.tasks import Scorer, TaskSettings, tasks_for
 from tests.conftest import TINY
 from tests.data.helpers import load
@@ -116,9 +116,9 @@ def test_only_squared_error_predicts_below_zero_in_torch_and_in_onnx(loss):
 
 @pytest.mark.parametrize("loss", ["auto", "squared"])
 def test_a_loss_holds_in_every_use(loss, monkeypatch):
-    plotted, plot = [], numbers.against_actual
+    plotted, plot = [], _charts.against_actual
     monkeypatch.setattr(
-        numbers, "against_actual", lambda *pair: plotted.extend(pair) or plot(*pair)
+        _charts, "against_actual", lambda *pair: plotted.extend(pair) or plot(*pair)
     )
     keys = f"task=regression task.loss={loss} data.inputs=x data.target=y model.causal=true"
     keys += " optimizer.lr=0.03 trainer.max_epochs=3 report=true"
