@@ -7,11 +7,11 @@ recipe has no validation data. Text is split into words, even if the recipe has 
 """
 
 import sys
-from dataclasses import replace
 
-from hiernn.evaluation._bootstrap import estimates
-from hiernn.judging import kind_for, unanswered, with_rival
-from hiernn.training import is_causal, task_for
+from hiernn.data import as_batch
+from hiernn.evaluation import fit_rival
+from hiernn.tasks import Predictions, tasks_for
+from hiernn.training import is_causal
 from hiernn.workflows._config.compose import config_from
 from hiernn.workflows._runs.data import prepared_data
 
@@ -22,18 +22,24 @@ def main() -> None:
     config = config_from([*sys.argv[1:], *_WORDS]).config
     if not config.data.val_fraction:
         config = config_from([*sys.argv[1:], *_WORDS, "data.val_fraction=0.1"]).config
-    corpus = prepared_data(config)._corpus
-    kind = kind_for(corpus.schema, task_for(corpus.schema, config.task))
-    sees_later = not is_causal(config.model, corpus.schema)
-    splits, note = with_rival(unanswered(corpus, kind), corpus, kind, sees_later=sees_later)
+    data = prepared_data(config)
+    (task,) = tasks_for(data.schema, config.task).values()
+    tables = {}
+    for split in (split for split in data.datasets if split != "train"):
+        part = data.datasets[split].sample(task.most_kept, depth=task.target.model_depth)
+        labelled = ((batch, task.labelled_rows(batch)) for batch in map(as_batch, part.batches()))
+        if parts := [task.unanswered(batch, rows) for batch, rows in labelled if len(rows)]:
+            tables[split] = Predictions.joined(parts)
+    rivals, note = fit_rival(
+        data, task, tables, sees_later=not is_causal(config.model, data.schema)
+    )
+    choices = [*{config.task.monitor.removeprefix("val/")} - {"loss"}]
+    choices += ["accuracy"] * (task.target.kind == "class") + task.headlines
     figures = []
-    for name, scored in splits.items():
-        if scored.rival:
-            found = estimates(replace(scored, model=scored.rival, rival=None)).model
-            choices = [*{config.task.monitor.removeprefix("val/")} - {"loss"}]
-            choices += ["accuracy"] * (scored.kind == "class") + kind.headlines
-            metric = next(choice for choice in choices if choice in found)
-            figures.append(f"{name}/{metric} {found[metric].value:.4f}")
+    for split, table in rivals.items():
+        found = task.metrics(table, names=choices)
+        metric = next(choice for choice in choices if choice in found)
+        figures.append(f"{split}/{metric} {found[metric][0]:.4f}")
     if figures:
         print(f"{note.name}: {', '.join(figures)}")
     if note.remark:

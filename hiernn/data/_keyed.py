@@ -17,7 +17,6 @@ from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
 from hiernn.data._drift import Surprises
 from hiernn.data._encode import Encoder
-from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, just_after, limits_of
 from hiernn.data._samples import Part, Samples
@@ -176,10 +175,6 @@ class KeyedBatch:
         """The same samples, with the keys of their groups."""
         dataset = self._block.with_group_keys
         return dataset.select(np.searchsorted(dataset.units, np.unique(self.arrays.places.units)))
-
-    def excerpt(self) -> Excerpt:
-        dataset = self.dataset()
-        return Excerpt.of(dataset.load(), dataset.batcher, self._block.settings)
 
     def keys_at(self, deepest: int) -> Keys:
         """For each node at a depth, the sample's keys and those of the levels down to it.

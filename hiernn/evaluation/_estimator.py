@@ -162,7 +162,11 @@ class Estimator(Rival):
 
     def _examples(self, dataset: Dataset) -> Examples:
         pieces = [
-            ([matrix[rows] for matrix in self._features(arrays)], self._labels(arrays)[rows], at.keys)
+            (
+                [matrix[rows] for matrix in self._features(arrays)],
+                self._labels(arrays)[rows],
+                at.keys,
+            )
             for arrays, rows, at in self.batches(dataset)
         ]
         features, labels, keys = zip(*pieces, strict=True)

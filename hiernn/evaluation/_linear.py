@@ -11,7 +11,14 @@ from sklearn.linear_model import Ridge
 from sklearn.svm import LinearSVC
 
 from hiernn.data import Arrays
-from hiernn.evaluation._estimator import Estimator, Examples, Features, sparse_marks, token_counts, token_ids
+from hiernn.evaluation._estimator import (
+    Estimator,
+    Examples,
+    Features,
+    sparse_marks,
+    token_counts,
+    token_ids,
+)
 from hiernn.ragged import FieldSpec, offsets_of, owners_of, ranges
 from hiernn.tasks import Classification
 
@@ -43,9 +50,7 @@ class Linear(Estimator):
         work, summaries = _MOST_WORK // self._models, self.schema.summaries
         columns = 1 + (len(summaries.columns) if summaries else 0)
         columns += sum(spec.size for spec in self.schema.field_specs if spec.kind == "vector")
-        targets = min(
-            _MOST_TARGETS, self._task.most_kept * 20, min(work, _MOST_NUMBERS) // columns
-        )
+        targets = min(_MOST_TARGETS, self._task.most_kept * 20, min(work, _MOST_NUMBERS) // columns)
         items = min(_MOST_ITEMS, work)
         if self.schema.cutoffs:
             # Each cutoff has counts of its own, though the history is read once.
@@ -182,5 +187,3 @@ def _positions(offsets: np.ndarray, *, sees_later: bool) -> list[sparse.csr_arra
     if sees_later:
         distances.append(offsets[owners + 1] - 1 - nodes)
     return [sparse_marks(each.clip(max=_POSITIONS - 1), rows, _POSITIONS) for each in distances]
-
-

@@ -84,7 +84,11 @@ def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
     if is_text or is_only_tokens or is_wide:
         return Linear
     are_whole_samples = not (target.model_depth or schema.cutoffs)
-    return TreesOnVectors if forms == {"vector"} and are_whole_samples and _have_one_shape(data) else Trees
+    return (
+        TreesOnVectors
+        if forms == {"vector"} and are_whole_samples and _have_one_shape(data)
+        else Trees
+    )
 
 
 def _have_one_shape(data: DataModule) -> bool:

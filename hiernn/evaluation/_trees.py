@@ -181,7 +181,9 @@ class _CategoryMeans:
         return np.hstack([np.zeros((len(categories), 0)), *found])
 
 
-def _means_of_other_keys(categories: np.ndarray, labels: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _means_of_other_keys(
+    categories: np.ndarray, labels: np.ndarray, keys: np.ndarray
+) -> np.ndarray:
     """For the training rows themselves, which would otherwise find their own labels in the means.
 
     scikit-learn's TargetEncoder folds by row, and so would show a row the labels of its own key.

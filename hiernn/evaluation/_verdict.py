@@ -188,6 +188,6 @@ def _of_few_labels(val: Scored) -> list[str]:
     if val.task.is_binary:
         counts = np.bincount(val.truth, minlength=2)[:2]
         if counts.min() < _FEW_OF_A_CLASS:
-            rare = val.model.classes[counts.argmin()]
+            rare = val.model.classes[int(counts.argmin())]
             return [f"The validation data has only {counts.min()} labels of {rare!r}. {advice}"]
     return []

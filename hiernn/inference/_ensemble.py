@@ -6,7 +6,7 @@ but a member with other inputs cuts them into batches at other places.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, NoReturn
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.data import Arrays, KeyedBatch, Outputs, Schema, Target, as_batch
+from hiernn.data import Arrays, KeyedBatch, Outputs, Schema, Target
 from hiernn.errors import HiernnError
 from hiernn.inference._members import check_agreement
 from hiernn.inference._model import Model, Query, Rows, finite
@@ -80,7 +80,9 @@ class EnsembleModel(Model):
     def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
         """The members' embeddings, end to end."""
         assert isinstance(batch, _JointBatch)
-        return np.hstack([np.vstack([one.embeddings(depth) for one in own]) for own in batch.pieces])
+        return np.hstack(
+            [np.vstack([one.embeddings(depth) for one in own]) for own in batch.pieces]
+        )
 
     def logits(self, batches: Sequence[Arrays]) -> dict[str, Any]:
         """From each member's own batch of the same samples."""
@@ -176,7 +178,9 @@ class _Piece(NamedTuple):
         nodes = self._nodes(target.model_depth)
         if target.is_sampled:
             return logits[name][torch.from_numpy(nodes)]
-        return finite(model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays).values
+        return finite(
+            model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays
+        ).values
 
     def embeddings(self, depth: int) -> np.ndarray:
         return self.batch.embeddings(depth)[self._nodes(depth)]
@@ -213,7 +217,9 @@ class _Reader:
                 counts = np.diff(wanted.bounds(depth))[done : done + len(ids)]
                 for at in np.flatnonzero(own != counts)[:1]:
                     nodes = f"{own[at]} {self._model.schema.node_name(depth)}s"
-                    raise self._misfit(f"it finds {nodes} in the sample '{ids[at]}', not {counts[at]}")
+                    raise self._misfit(
+                        f"it finds {nodes} in the sample '{ids[at]}', not {counts[at]}"
+                    )
             pieces.append(_Piece(batch, start, end))
             self._rest = _Piece(batch, end, stop) if end < stop else None
             done += len(ids)

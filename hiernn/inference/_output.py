@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from hiernn._files import inert, replacing
 from hiernn.data import Choices
 from hiernn.errors import HiernnError
+from hiernn.inference._explain.wording import as_cells, as_structs
 from hiernn.inference._model import Query
 from hiernn.inference._predictor import Predictor
-from hiernn.inference._explain.wording import as_cells, as_structs
 from hiernn.inference._records import (
     DEPTHS,
     check_has_labels,

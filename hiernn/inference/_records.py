@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from hiernn.data import Arrays, Choices, KeyedBatch, Outputs, Schema, Target
 from hiernn.errors import HiernnError
-from hiernn.inference._model import Model
 from hiernn.inference._explain.wording import Reason, as_structs
+from hiernn.inference._model import Model
 from hiernn.ragged import owners_of
 
 DEPTHS = {"samples": 0, "groups": 1}  # of what can be embedded

@@ -219,7 +219,7 @@ class Stream:
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
             outputs = finite(
-                model.decoded(logits[name], batch, model.frozen, name * (len(schema.targets) > 1)),
+                model.decoded(name, logits[name], batch),
                 arrays,
             )
             own, depth = target.results(outputs, _EVERY_LABEL), max(target.model_depth - 1, 0)

@@ -1,34 +1,31 @@
 """The trained model in a checkpoint: from a batch's arrays to its outputs."""
 
+import hashlib
 from collections.abc import Iterator
 from functools import cached_property
-from hiernn import nn
-from hiernn._validation import validated
-from hiernn.data import Announcements
-from hiernn.data import Arrays
-from hiernn.data import KeyedBatch
-from hiernn.data import Outputs
-from hiernn.data import ReadingSettings
-from hiernn.data import Surprises
-from hiernn.data import Updates
-from hiernn.data import as_batch
-from hiernn.errors import HiernnError
-from hiernn.inference._model import Model
-from hiernn.inference._model import Rows
-from hiernn.inference._model import finite
-from hiernn.inference._model import reading_keys
-from hiernn.ragged import Batch
-from hiernn.tasks import Predictions
-from hiernn.tasks import Task
-from hiernn.tasks import TaskSettings
-from hiernn.tasks import tasks_for
-from hiernn.training import Checkpoint
-from hiernn.training import build_network
-from torch import Tensor
 from typing import Self
-import hashlib
+
 import numpy as np
 import torch
+from torch import Tensor
+
+from hiernn import nn
+from hiernn._validation import validated
+from hiernn.data import (
+    Announcements,
+    Arrays,
+    KeyedBatch,
+    Outputs,
+    ReadingSettings,
+    Surprises,
+    Updates,
+    as_batch,
+)
+from hiernn.errors import HiernnError
+from hiernn.inference._model import Model, Rows, finite, reading_keys
+from hiernn.ragged import Batch
+from hiernn.tasks import Predictions, Task, TaskSettings, tasks_for
+from hiernn.training import Checkpoint, build_network
 
 _KERNELS_RUN_ON = {"fused": "cpu", "triton": "cuda"}
 
@@ -82,7 +79,10 @@ class TrainedModel(Model):
     def __init__(
         self, checkpoint: Checkpoint, trust_code: bool, device: str | torch.device = "cpu"
     ) -> None:
-        self.network, self.tasks = load_network(checkpoint, trust_code, device), tasks_of(checkpoint)
+        self.network, self.tasks = (
+            load_network(checkpoint, trust_code, device),
+            tasks_of(checkpoint),
+        )
         self.config, self.data_state = checkpoint.config, checkpoint.data_state
         reading = reading_keys(checkpoint.config["data"], checkpoint.schema)
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)

@@ -11,7 +11,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from hiernn.tasks._predictions import MANY_WEIGHTINGS, Figures, Gather, Predictions, Weights, alone, members_of
+from hiernn.tasks._predictions import (
+    MANY_WEIGHTINGS,
+    Figures,
+    Gather,
+    Predictions,
+    Weights,
+    alone,
+    members_of,
+)
 
 AREAS = ("auroc", "auprc")
 
@@ -109,8 +117,7 @@ def areas(
         return {}
     most = int(np.clip(_THRESHOLDS // len(rows_of), _FEWEST_THRESHOLDS, _MOST_THRESHOLDS))
     thresholds = [
-        _thresholds(scores[rows], most if is_coarse else len(rows))
-        for rows in rows_of.values()
+        _thresholds(scores[rows], most if is_coarse else len(rows)) for rows in rows_of.values()
     ]
     own_blocks = np.concatenate([blocks[:0], *(part.blocks for part in parts)])
     own_flagged = [

@@ -82,7 +82,9 @@ class Classification(Task):
         return replace(table, is_repeat=seen.repeats_in(table.truth), baseline=favourites)
 
     def _seen(self, batch: Batch, rows: np.ndarray, classes: int) -> Seen:
-        own = to_numpy(batch.labels(self.name).unshifted)
+        unshifted = batch.labels(self.name).unshifted
+        assert unshifted is not None
+        own = to_numpy(unshifted)
         marks = own == 1 if own.ndim > 1 else own[:, None] == np.arange(classes)
         return Seen.in_groups(marks, batch.offsets[0].numpy(), rows)
 

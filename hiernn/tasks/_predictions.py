@@ -49,7 +49,7 @@ class Predictions:
         found = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: column for name, column in found.items() if isinstance(column, np.ndarray)}
 
-    def where(self, rows: np.ndarray | slice) -> Self:
+    def where(self, rows: np.ndarray) -> Self:
         """Some of the targets, given as a mask or as their rows."""
         columns: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, places=self.places.where(rows), **columns)

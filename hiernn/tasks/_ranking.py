@@ -72,7 +72,8 @@ class Seen(NamedTuple):
         """From a mark for each class of each group. The targets are some `rows` of the groups."""
         running = np.pad(marks.cumsum(0, dtype=np.int32), [(1, 0), (0, 0)])
         so_far = running[rows + 1] - running[offsets[owners_of(offsets)[rows]]]
-        return cls(*so_far.nonzero(), so_far[so_far > 0])
+        targets, classes = so_far.nonzero()
+        return cls(targets, classes, so_far[targets, classes])
 
     def repeats_in(self, truth: np.ndarray) -> np.ndarray:
         """`Predictions.is_repeat`."""
@@ -81,7 +82,9 @@ class Seen(NamedTuple):
         is_repeat[is_member(truth)] = np.isin((rows << 32) + classes, keys, assume_unique=True)
         return is_repeat
 
-    def favourites(self, targets: int, popular: np.ndarray, ranks: np.ndarray, k: int) -> np.ndarray:
+    def favourites(
+        self, targets: int, popular: np.ndarray, ranks: np.ndarray, k: int
+    ) -> np.ndarray:
         """(targets, k): the classes that were in the most groups. Ties and free places go by popularity.
 
         Args:

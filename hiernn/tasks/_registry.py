@@ -33,7 +33,7 @@ def name_for(target_kind: str) -> str:
 def tasks_for(schema: Schema, settings: TaskSettings) -> dict[str, Task]:
     """By the name of each target. A target's kind decides its task, and `settings` must agree."""
     targets, weights = schema.targets, settings.own_weights
-    usual = dict.fromkeys(targets, settings.name)
+    usual: dict[str, str] = dict.fromkeys(targets.keys(), settings.name)
     if len(targets) > 1:
         usual = {name: name_for(target.stored_kind) for name, target in targets.items()}
         if schema.outcomes:  # The data may have overruled `task.of`, as fractions do for `first:`.
@@ -42,7 +42,9 @@ def tasks_for(schema: Schema, settings: TaskSettings) -> dict[str, Task]:
     for name, own in settings.for_targets(usual).items():
         target, asked_kind = targets[name], TASKS[own.name].target_kind
         if target.has_column and not schema.outcomes and target.stored_kind != asked_kind:
-            raise HiernnError(f"task={own.name} needs a DataModule with target_kind='{asked_kind}'.")
+            raise HiernnError(
+                f"task={own.name} needs a DataModule with target_kind='{asked_kind}'."
+            )
         tasks[name] = TASKS[name_for(target.kind)](target, own, schema, weights.get(name, 1))
     return tasks
 

@@ -76,7 +76,9 @@ class Scorer:
                     pairs = zip(self._task.target.classes, total[0, -1], strict=False)
                     self.absent_classes = [name for name, wanted in pairs if not wanted]
         if max(score_counts) > _MOST_SCORES:
-            _log.warning(f"AUROC and AUPRC are left out: they would keep over {_MOST_SCORES:,} numbers.")
+            _log.warning(
+                f"AUROC and AUPRC are left out: they would keep over {_MOST_SCORES:,} numbers."
+            )
         elif any(score_counts):
             is_binary = self._task.is_binary
             figures |= areas(self._class_scores, self._matrix, is_binary=is_binary, gather=gather)

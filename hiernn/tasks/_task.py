@@ -148,7 +148,8 @@ class Task(nn.Module, ABC):
         names: Collection[str] | None = None,
     ) -> Figures:
         """Each metric that `table` allows, or at least those among `names`. An undefined one is NaN."""
-        weights, found = weights or Weights.equal(len(table)), {}
+        weights = weights or Weights.equal(len(table))
+        found: Figures = {}
         for metric in self.summed_metrics(names):
             if metric.column in table.columns:
                 found |= metric.named(metric.totals(table, weights))
@@ -180,7 +181,9 @@ class Task(nn.Module, ABC):
         samples = batch._places or unknown_places(len(batch))
         places = samples.at(offsets, self.target.model_depth, is_folded=self._is_folded)
         classes = [*self._classes, *labels.unseen] if labels.unseen else self._classes
-        return Predictions(classes, places.where(rows), self.truth_of(to_numpy(labels.values)[rows]))
+        return Predictions(
+            classes, places.where(rows), self.truth_of(to_numpy(labels.values)[rows])
+        )
 
     def truth_of(self, labels: np.ndarray) -> np.ndarray:
         """From some of a batch's labels, `Predictions.truth`."""

@@ -14,7 +14,6 @@ from hiernn.training._callbacks import EpochProgress
 from hiernn.training._callbacks import History
 from hiernn.training._callbacks import Referee
 from hiernn.training._callbacks import Row
-from hiernn.training._callbacks import is_minimized
 from hiernn.training._callbacks import read_curves
 from hiernn.training._checkpoint_io import AtomicCheckpointIO
 from hiernn.training._checkpoint_io import check_resumable

@@ -19,6 +19,7 @@ from hiernn._files import write_text
 from hiernn._lightning import batches_done
 from hiernn.errors import HiernnError
 from hiernn.ragged import Batch
+from hiernn.tasks import is_minimized
 from hiernn.training._module import TrainingModule
 
 _log = logging.getLogger(__name__)
@@ -30,10 +31,6 @@ _PLATEAU_PATIENCE = 2  # The rate is cut after every this many validations witho
 _SECONDS_BETWEEN_DRAWS = 0.2
 
 Row = dict[str, float]  # of curves.csv
-
-
-def is_minimized(metric: str) -> bool:
-    return metric.endswith(("loss", "mae", "rmse", "brier", "ece"))
 
 
 class History(Callback):
@@ -227,7 +224,7 @@ class EpochProgress(ProgressBar):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = _module(trainer)
-        own = (one.key(metric) for one in module._objectives for metric in ("accuracy", "mae"))
+        own = (one.prefix + metric for one in module.tasks.values() for metric in ("accuracy", "mae"))
         shown = ("val/loss", *(f"val/{key}" for key in own), module._monitor)
         scores = {"train/loss": module._epoch_losses()["loss"]}
         scores |= {key: module.scores[key] for key in shown if key in module.scores}

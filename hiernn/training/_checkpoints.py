@@ -1,38 +1,26 @@
 """The checkpoint file: a Lightning checkpoint of plain data, with one more entry, "hiernn"."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from hiernn._files import as_path
-from hiernn._files import replacing
-from hiernn._plugins import check_trusted
-from hiernn._validation import Settings
-from hiernn._validation import flattened
-from hiernn._validation import types_of
-from hiernn._validation import validated
-from hiernn.data import DataSettings
-from hiernn.data import DataState
-from hiernn.data import Schema
-from hiernn.data import is_paths
-from hiernn.errors import HiernnError
-from hiernn.migrations import FORMAT_VERSION
-from hiernn.migrations import count_entries
-from hiernn.migrations import upgrade_checkpoint
-from hiernn.tasks import Calibration
-from hiernn.tasks import TaskSettings
-from hiernn.training._settings import ModelSettings
-from pathlib import Path
-from pydantic import BaseModel
-from pydantic import ConfigDict
-from pydantic import Field
-from pydantic import ValidationError
-from typing import Any
-from typing import TypeVar
 import io
 import os
 import pickle
-import torch
 import zipfile
 import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from hiernn._files import as_path, replacing
+from hiernn._plugins import check_trusted
+from hiernn._validation import Settings, flattened, types_of, validated
+from hiernn.data import DataSettings, DataState, Schema, is_paths
+from hiernn.errors import HiernnError
+from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
+from hiernn.tasks import Calibration, TaskSettings
+from hiernn.training._settings import ModelSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)
 _Shape = TypeVar("_Shape", bound=BaseModel)

@@ -185,7 +185,9 @@ class TrainingModule(ScoringModule):
     def _epoch_losses(self) -> dict[str, float]:
         """The mean `loss` of the epoch so far, and that of each of several targets."""
         means = (self._epoch_loss[:, 0] / self._epoch_loss[:, 1]).tolist()
-        own = {f"{one.prefix}loss": mean for one, mean in zip(self.tasks.values(), means, strict=True)}
+        own = {
+            f"{one.prefix}loss": mean for one, mean in zip(self.tasks.values(), means, strict=True)
+        }
         return {"loss": weighted_loss(self.tasks.values(), own)} | own
 
     def on_validation_epoch_start(self) -> None:
@@ -212,7 +214,10 @@ class TrainingModule(ScoringModule):
 
     def _validation_batches(self) -> Iterator[Batch]:
         trainer = self.trainer
-        loader, count = CombinedLoader(trainer.val_dataloaders).flattened[0], trainer.num_val_batches[0]
+        loader, count = (
+            CombinedLoader(trainer.val_dataloaders).flattened[0],
+            trainer.num_val_batches[0],
+        )
         for batch in islice(loader, None if count == float("inf") else int(count)):
             yield trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch))
         if isinstance(loader, DataLoader) and loader.persistent_workers:

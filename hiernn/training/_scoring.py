@@ -115,9 +115,7 @@ class ScoringModule(LightningModule, ABC):
             _log.warning(warning)
 
     def _report(self, split: str, scores: Mapping[str, float]) -> None:
-        found = {
-            f"{split}/{name}": value for name, value in scores.items() if not np.isnan(value)
-        }
+        found = {f"{split}/{name}": value for name, value in scores.items() if not np.isnan(value)}
         self.scores = {
             key: value for key, value in self.scores.items() if not key.startswith(split)
         } | found

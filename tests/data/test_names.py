@@ -10,7 +10,7 @@ import pytest
 from hiernn import HiernnError
 from hiernn.data._parse import matching
 from hiernn.data._parse.matching import Matcher
-from hiernn.training._tasks.weights import named_weights
+from hiernn.tasks._classes import named_weights
 from tests.data.helpers import decoded, load, write_text
 
 

@@ -166,7 +166,9 @@ def test_pretrained_members_give_embeddings(tmp_path):
 def test_it_is_scored_alike_on_two_ranks(runs):
     keys = [f"data.test={write_jsonl('new.jsonl', NEW)}", "trainer.accelerator=cpu"]
     alone = hiernn.evaluate(keys, checkpoint=runs)
-    assert hiernn.evaluate([*keys, "trainer.devices=2"], checkpoint=runs) == pytest.approx(alone, abs=1e-5)
+    assert hiernn.evaluate([*keys, "trainer.devices=2"], checkpoint=runs) == pytest.approx(
+        alone, abs=1e-5
+    )
 
 
 def test_a_sweeps_folder_is_its_finished_jobs(caplog):

@@ -245,7 +245,9 @@ def test_a_reports_mistake_is_told_as_its_file_has_it():
         if len(own) <= 3:
             items = (f"product {row.product}, price {row.price:g}" for row in own.itertuples())
             assert " ".join(items) in text
-    assert all(reason["text"] in text.split("The largest effects")[1] for reason in record["reasons"])
+    assert all(
+        reason["text"] in text.split("The largest effects")[1] for reason in record["reasons"]
+    )
 
 
 def test_the_last_group_alone_can_be_explained():

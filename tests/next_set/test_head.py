@@ -1,6 +1,8 @@
 """The own history, the head and the loss of a next set, against loops and dense arrays."""
 
 import math
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,12 +13,12 @@ from torch.utils._pytree import tree_leaves
 
 from hiernn.errors import HiernnError
 from hiernn.nn import _set_head
-from hiernn.ragged import UNLABELLED
-from hiernn.training import TrainingModule, most_popular, own_favourites, ranking_scores
+from hiernn.ragged import unwrapped
+from hiernn.tasks import _next_set
+from hiernn.training import TrainingModule
 from hiernn.training._optimizer import clip_gradients, large_tables, update_average
-from hiernn.training._tasks import next_set
 from tests.data.helpers import load
-from tests.next_set.shops import favourites, ranking_oracle, rows_of, shoppers
+from tests.next_set.shops import ranking_oracle, rows_of, shoppers
 
 HISTORIES = [[], *shoppers(14, 0), [["p1"], [], ["p1", "p2"], []], [["p3", "p4"]] * 19]
 LEVEL = {"cell": "gru", "hidden_size": 4}
@@ -119,14 +121,17 @@ def test_own_favourites_and_their_scores():
     (batch,), classes = data.train_dataloader(), data.schema.classes
     counts = dict(zip(classes, data.schema.class_counts, strict=True))
     popular = sorted(classes, key=lambda item: -counts[item])
-    ranked = own_favourites(batch, most_popular(data.schema.class_counts, 6), 6)
-    scores = ranking_scores(ranked, batch, [2, 6])
-    for target, (past, wanted) in enumerate(pasts_of(batch)):
-        names = [classes[place] for place in ranked[target]]
-        assert names == favourites(past, popular, 6) or batch.target[target, 0] == UNLABELLED
-        found = {name: float(each[target]) for name, each in scores.items()}
+    task, pasts = unwrapped(module_of(data).tasks), list(pasts_of(batch))
+    task.ks = [2, 6]
+    table = task.unanswered(batch, rows := task.labelled_rows(batch))
+    table = replace(table, ranked=table.baseline)
+    for place, (past, wanted) in enumerate(pasts[row] for row in rows):
+        names = [classes[index] for index in table.baseline[place]]
+        times = Counter(item for basket in past for item in set(basket))
+        assert names == sorted(popular, key=lambda item: -times[item])[:10]
+        found = task.metrics(replace(table.where([place]), baseline=None))
         expected = ranking_oracle(names, wanted, past, 2) | ranking_oracle(names, wanted, past, 6)
-        defined = {name: value for name, value in found.items() if not math.isnan(value)}
+        defined = {name: value for name, (value,) in found.items() if not math.isnan(value)}
         assert defined == pytest.approx(expected)
 
 
@@ -156,10 +161,10 @@ def test_the_loss_is_the_dense_one_on_average(task, monkeypatch):
     expected = functional.binary_cross_entropy_with_logits(
         dense(scores)[is_labelled],
         marks[is_labelled] * (1 - smoothing) + smoothing / 2,
-        pos_weight=module._task.weights,
+        pos_weight=unwrapped(module.tasks).weights,
         reduction="sum",
     )
-    loss, count = module._task.loss(scores, batch, None)
+    loss, count = unwrapped(module.tasks).loss(scores, batch, None)
     assert count == is_labelled.sum()
     weights = list(module.network.parameters())
     torch.testing.assert_close(
@@ -168,18 +173,18 @@ def test_the_loss_is_the_dense_one_on_average(task, monkeypatch):
         rtol=1e-3,
     )
 
-    monkeypatch.setattr(next_set, "_TRAINING_DRAWS", 12)
+    monkeypatch.setattr(_next_set, "_TRAINING_DRAWS", 12)
     estimates = []
     for phase in (torch.arange(100) + 0.5) / 100:
         monkeypatch.setattr(torch, "rand", lambda *_, phase=phase, **__: phase)
-        estimates.append(module._task.loss(scores, batch, None)[0].item())
+        estimates.append(unwrapped(module.tasks).loss(scores, batch, None)[0].item())
     assert np.mean(estimates) == pytest.approx(expected.item(), rel=0.005)
     assert np.std(estimates) > 0
 
 
 def test_emphasis_teaches_the_ranking_and_the_plain_loss_teaches_the_shift(monkeypatch):
-    monkeypatch.setattr(next_set, "_FEW_CLASSES", 5)
-    monkeypatch.setattr(next_set, "_RECENT_TARGETS", 99)
+    monkeypatch.setattr(_next_set, "_FEW_CLASSES", 5)
+    monkeypatch.setattr(_next_set, "_RECENT_TARGETS", 99)
     data = data_of(HISTORIES)
     (batch,), module = data.train_dataloader(), module_of(data)
     marks = next(iter(data_of(HISTORIES, ranks_sets=False).train_dataloader())).target
@@ -201,16 +206,16 @@ def test_emphasis_teaches_the_ranking_and_the_plain_loss_teaches_the_shift(monke
     plain, shift = losses(dense(scores)).sum(), scores.head.taste_size - 1
     expected = gradient(losses(dense(scores) - scores.shifts[:, None]) @ torch.tensor(emphasis))
     expected[:, shift] = gradient(plain)[:, shift]
-    loss = module._task.loss(scores, batch, None)[0]
+    loss = unwrapped(module.tasks).loss(scores, batch, None)[0]
     torch.testing.assert_close((loss, gradient(loss)), (plain, expected), atol=1e-3, rtol=1e-3)
 
     # A step that scores only some targets weighs them so that the loss is the same on average.
-    monkeypatch.setattr(next_set, "_RECENT_TARGETS", 2)
-    monkeypatch.setattr(next_set, "_TARGETS_A_STEP", 20)
+    monkeypatch.setattr(_next_set, "_RECENT_TARGETS", 2)
+    monkeypatch.setattr(_next_set, "_TARGETS_A_STEP", 20)
     estimates = []
     for level in (torch.arange(100) + 0.5) / 100:
         monkeypatch.setattr(torch, "rand_like", lambda _, level=level: level)
-        estimates.append(module._task.loss(scores, batch, None)[0].item())
+        estimates.append(unwrapped(module.tasks).loss(scores, batch, None)[0].item())
     assert np.mean(estimates) == pytest.approx(plain.item(), rel=0.02)
     assert np.std(estimates) > 0
 
@@ -232,7 +237,7 @@ class Cells(TorchDispatchMode):
 
 @pytest.mark.parametrize("settings", [{}, {"inputs": ["age", "x"], "sets": "x"}])
 def test_a_step_touches_nothing_as_large_as_the_catalogue(settings, monkeypatch):
-    monkeypatch.setattr(next_set, "_TRAINING_DRAWS", 64)
+    monkeypatch.setattr(_next_set, "_TRAINING_DRAWS", 64)
     baskets = np.arange(24_000).reshape(-1, 3, 8).tolist()
     data = data_of(baskets, ranks_sets=False, batch_size=4, **settings)
     module, batch = module_of(data), next(iter(data.train_dataloader()))
@@ -242,7 +247,7 @@ def test_a_step_touches_nothing_as_large_as_the_catalogue(settings, monkeypatch)
 
     def step():
         optimizer.zero_grad()
-        module._task.loss(network(batch), batch, None)[0].backward()
+        unwrapped(module.tasks).loss(network(batch), batch, None)[0].backward()
         clip_gradients(network, 1, "norm")
         optimizer.step()
         update_average(module.average, network, 8)

@@ -13,8 +13,8 @@ import hiernn
 from hiernn.data._targets import sets as target_module
 from hiernn.errors import HiernnError
 from hiernn.inference._onnx import heads as onnx_module
-from hiernn.training import _optimizer
 from hiernn.tasks import _next_set as task_module
+from hiernn.training import _optimizer
 from hiernn.workflows import export, predict
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl

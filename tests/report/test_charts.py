@@ -119,9 +119,7 @@ def test_the_charts_of_numbers():
     expected = metrics.median_absolute_error(actual, predicted)
     assert median == pytest.approx(expected, rel=5e-3)
     dots = charts.against_actual(predicted, actual).series[0]
-    assert sorted(zip(dots.x, dots.y, strict=True)) == sorted(
-        zip(predicted, actual, strict=True)
-    )
+    assert sorted(zip(dots.x, dots.y, strict=True)) == sorted(zip(predicted, actual, strict=True))
 
 
 def test_the_tables_of_lists_and_tokens():

@@ -76,7 +76,9 @@ def test_a_key_serves_the_targets_that_can_take_it():
         "class_weights": "a:3",
         "monitor": "y/auroc",
     }
-    y, size = TrainingModule(load(labelled_records(30, 1), **given).schema, task=task).tasks.values()
+    y, size = TrainingModule(
+        load(labelled_records(30, 1), **given).schema, task=task
+    ).tasks.values()
     assert y.weights[0] == pytest.approx(3 * y.weights[1])
     assert size.decode(torch.zeros(1, 1) - 30, None, None).values > 0
     assert (y.settings.monitor, size.settings.monitor) == ("val/auroc", "val/loss")

@@ -11,7 +11,7 @@ import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import DataModule
-from hiernn.training import TrainingModule, _blending
+from hiernn.training import TrainingModule, _module
 from tests.conftest import TINY
 from tests.future.events import INPUTS, JOB, QUESTION, TABLE, make_events
 
@@ -56,11 +56,13 @@ def test_a_draw_of_the_cutoffs_gives_the_whole_loss_on_average(monkeypatch):
 
     def losses():
         with torch.no_grad():
-            given = module.network, module._task, batch, module.network._rnn_logits(batch)[""]
-            return torch.stack(_blending.losses_apart(*given, 10**9))
+            head, logits = module.network.heads["count"], module.network.logits(batch, blend=False)
+            return torch.stack(
+                _module.training_loss(head, module.tasks["count"], batch, logits["count"])
+            )
 
     whole = losses()
-    monkeypatch.setattr(_blending, "_MOST_CUTOFFS", len(batch) // 2)
+    monkeypatch.setattr(_module, "_MOST_CUTOFFS", len(batch) // 2)
     draws = torch.stack([losses() for _ in range(100)])
     assert draws[:, 0].std() > 0
     assert draws.mean(0).tolist() == pytest.approx(whole.tolist(), rel=0.05)

@@ -60,7 +60,9 @@ def test_the_loss_reads_no_value_back(target, monkeypatch):
     data, module = data_and_module(target)
     batch = next(iter(data.train_dataloader())).to("meta")
     network = module.network.to("meta")
-    loss, *_ = training_loss(network.heads["y"], module.tasks["y"], batch, network.logits(batch, blend=False)["y"])
+    loss, *_ = training_loss(
+        network.heads["y"], module.tasks["y"], batch, network.logits(batch, blend=False)["y"]
+    )
     assert loss.is_meta
 
 

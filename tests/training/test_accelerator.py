@@ -9,8 +9,8 @@ import torch
 from lightning.pytorch.loops import _TrainingEpochLoop
 
 from hiernn import HiernnError
-from hiernn.ragged import PinnedBatch, delivered
-from hiernn.training import TrainingModule, _finite
+from hiernn.ragged import PinnedBatch, delivered, unwrapped
+from hiernn.training import TrainingModule, _scoring
 from hiernn.training._optimizer import LazyAdamW, clip_gradients
 from tests.data.helpers import load
 from tests.future.events import TABLE, make_events
@@ -69,7 +69,7 @@ def test_the_loss_reads_no_value_back(stand_in_rnn, data, task, model):
     data = load(events, inputs=["amount", "time", "country"], **TABLE, **data)
     module = TrainingModule(data.schema, task=task, model=model).to("meta")
     batch = on_meta(data)
-    total, count = module._task.loss(module.network(batch), batch, module.network.crf)
+    total, count = unwrapped(module.tasks).loss(module.network(batch), batch, module.network.crf)
     assert (total.device.type, total.shape, count.shape) == ("meta", (), ())
 
 
@@ -84,7 +84,7 @@ def test_the_loss_of_a_next_set_reads_no_value_back(stand_in_rnn, catalogue):
     model = {"outer": {"cell": "none"}}  # The stand-in has two directions, and a forecast has one.
     module = TrainingModule(data.schema, task={"name": "multilabel"}, model=model).to("meta")
     batch = on_meta(data)
-    total, count = module._task.loss(module.network(batch), batch, None)
+    total, count = unwrapped(module.tasks).loss(module.network(batch), batch, None)
     total.backward()
     assert (total.device.type, count.device.type, total.shape) == ("meta", "meta", ())
 
@@ -92,8 +92,8 @@ def test_the_loss_of_a_next_set_reads_no_value_back(stand_in_rnn, catalogue):
 def test_a_loss_is_checked_once_it_arrives_and_only_a_checkpoint_waits(monkeypatch):
     arrivals = [mock.Mock(**{"query.return_value": False}) for _ in range(103)]
     in_turn = iter(arrivals)
-    monkeypatch.setattr(_finite, "_sent_back", lambda value: (value, next(in_turn)))
-    guard = _finite.FiniteGuard()
+    monkeypatch.setattr(_scoring, "_sent_back", lambda value: (value, next(in_turn)))
+    guard = _scoring.FiniteGuard()
     for step in range(100):
         guard.watch(torch.tensor(torch.nan if step == 3 else 1.0), [f"s{step}"], "The loss")
     for arrival in arrivals[:4]:
@@ -122,7 +122,7 @@ def test_the_forward_pass_reads_no_value_back(pool, stand_in_rnn):
 def test_a_cuda_step_makes_no_host_synchronisation(dtype):
     device = torch.device("cuda", 0)
     _, network, batch = network_and_batch(device, ["max", "attention"])
-    optimizer, guard = LazyAdamW(network, 0.01, 0.0), _finite.FiniteGuard()
+    optimizer, guard = LazyAdamW(network, 0.01, 0.0), _scoring.FiniteGuard()
 
     def step():
         (moved,) = delivered([PinnedBatch.of(batch).pin_memory()], device)

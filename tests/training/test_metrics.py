@@ -113,7 +113,9 @@ def test_f1_of_very_many_classes(random):
     """A matrix of classes by classes would take 80 GB."""
     chosen, truth = random.integers(5, size=(2, 99)) * 20_000
     task, rows = task_of("multiclass", 10**5, list(map(str, range(10**5)))), np.arange(99)
-    table = Predictions(task.target.classes, Places.of_samples(rows, rows, rows), truth, chosen=chosen)
+    table = Predictions(
+        task.target.classes, Places.of_samples(rows, rows, rows), truth, chosen=chosen
+    )
     expected = metrics.f1_score(truth, chosen, average="macro")
     assert scorer_of(task, table).scores()["f1_macro"] == pytest.approx(expected)
 
@@ -161,7 +163,10 @@ def test_span_f1_equals_a_comparison_of_sets_of_entities(data, scheme):
         [data.draw(st.just(tag) | tags) for tag in sentence] for sentence in wanted[1:]
     ]
     task = task_of("multiclass", len(TAGS), TAGS, {"depth": 1})
-    scores, expected = scorer_of(task, tagged(predicted, wanted)).scores(), naive_span_f1(predicted, wanted)
+    scores, expected = (
+        scorer_of(task, tagged(predicted, wanted)).scores(),
+        naive_span_f1(predicted, wanted),
+    )
     assert among(scores, expected) == pytest.approx(expected)
 
 

@@ -18,9 +18,8 @@ from hiernn.workflows._runs.data import data_to_score, sources_in_memory
 from hiernn.workflows._runs.ensemble import Member, ensemble_scoring
 from hiernn.workflows._runs.folder import METRICS, REPORT, write_metrics
 from hiernn.workflows._runs.pages import write_evaluation_report
-from hiernn.workflows._runs.ranks import local_ranks, on_ranks
+from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.scoring import Scoring, restored
-from hiernn.workflows._runs.trainer import lightning_errors
 
 _log = logging.getLogger(__name__)
 

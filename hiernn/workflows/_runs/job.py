@@ -12,10 +12,12 @@ from hiernn.data import DataModule
 from hiernn.errors import HiernnError
 from hiernn.errors import Interrupted
 from hiernn.errors import abridge
+from hiernn.inference import TrainedModel
 from hiernn.inference import load_network
 from hiernn.training import AtomicCheckpointIO
 from hiernn.training import BEST
 from hiernn.training import BestAndEarlyStop
+from hiernn.training import Checkpoint
 from hiernn.training import History
 from hiernn.training import LAST
 from hiernn.training import Saver
@@ -45,7 +47,6 @@ from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.scoring import Scoring
 from hiernn.workflows._runs.scoring import announce
 from hiernn.workflows._runs.scoring import build_module
-from hiernn.workflows._runs.scoring import with_intervals
 from hiernn.workflows._runs.trainer import IsHopeless
 from hiernn.workflows._runs.trainer import Pruning
 from hiernn.workflows._runs.trainer import accelerator_of
@@ -181,19 +182,20 @@ def _fit_and_score(
             check_resumable(folder / LAST, module, trainer)
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=str(folder / LAST) if resumes else None)
-            _score_best(scoring, early_stop, folder)
+            best = _score_best(scoring, early_stop, folder)
         for logger in loggers:
             logger.log_metrics(_test_scores(scoring.scores), trainer.global_step)
     run = Run(folder, scoring.scores)
-    if is_first_rank:
-        judgement = scoring.judged(history.rows, has_rival=config.baseline)
-        run = Run(folder, with_intervals(scoring.scores, judgement), judgement.headline)
+    if best:
+        results = scoring.results(history.rows, has_rival=config.baseline)
+        run = Run(folder, results.metrics, results.headline)
         write_metrics(folder / METRICS, run.metrics)
+        model = TrainedModel(best, trust_code=True)
         if config.importance and not data.schema.is_pretraining:
-            write_run_importance(folder, data, config.task.monitor)
+            write_run_importance(folder, config, model, data)
         if config.report:
-            write_run_report(folder, config, data, judgement, history.rows)
-        announce(judgement)
+            write_run_report(folder, config, model, data, results, history.rows)
+        announce(results)
     if scoring.received_sigterm:
         raise Interrupted(signal.SIGTERM)
     return run
@@ -216,28 +218,15 @@ def _begin(config: TrainConfig, folder: Path) -> None:
         discard_importance(folder)
 
 
-def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) -> None:
+def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) -> Checkpoint | None:
+    """The first rank gets the best checkpoint."""
     trainer, module = scoring.trainer, scoring.module
     if not scoring.has("val"):
         trainer.save_checkpoint(str(folder / BEST), weights_only=True)
     elif early_stop.judged_step != trainer.global_step:
         trainer.validate(module, datamodule=scoring.data, verbose=False)
     scoring.received_sigterm = trainer.received_sigterm
-    # The first rank sends the weights, because other machines may not see the folder.
-    best = read_checkpoint(folder / BEST).weights if trainer.is_global_zero else {}
-    try:
-        module.load_state_dict(trainer.strategy.broadcast(best))
-    except RuntimeError:
-        raise HiernnError(f"The weights in {folder / BEST} do not fit this run's model.") from None
-    for name, view in module.network._views().items():
-        if nets := view.summary_nets:
-            blend, share = "The blend" + f" of '{name}'" * bool(name), float(nets.rnn_share)
-            _log.info(f"{blend} is {share:.1%} RNN, and the rest summaries (model.rnn_share).")
-    if scoring.has("val"):
-        scoring.score("val")
-        scoring.calibrate(folder / BEST)
-    if scoring.has("test"):
-        scoring.score("test")
+    return scoring.score_best(read_checkpoint(folder / BEST) if trainer.is_global_zero else None)
 
 
 def _test_scores(scores: dict[str, float]) -> dict[str, float]:

@@ -12,7 +12,7 @@ from typing import Any, NotRequired, TypedDict
 
 from hiernn._files import as_path, inert, write_text
 from hiernn.errors import HiernnError
-from hiernn.training import is_minimized
+from hiernn.tasks import is_minimized
 from hiernn.workflows._config.overrides import parse
 from hiernn.workflows._outputs import (
     check_replaceable,

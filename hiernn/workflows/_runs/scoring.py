@@ -12,9 +12,28 @@ from lightning.pytorch.callbacks import ProgressBar
 
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
-from hiernn.evaluation import FEW_LABELS, Ending, Judgement, Limits, Results, RivalNote, Scored, calibration_of, fit_rival, judge
+from hiernn.evaluation import (
+    FEW_LABELS,
+    Ending,
+    Judgement,
+    Limits,
+    Results,
+    RivalNote,
+    Scored,
+    calibration_of,
+    fit_rival,
+    judge,
+)
 from hiernn.tasks import Calibration, Predictions, Task
-from hiernn.training import Checkpoint, Row, ScoringModule, TrainingModule, add_calibrations, is_causal
+from hiernn.training import (
+    BEST,
+    Checkpoint,
+    Row,
+    ScoringModule,
+    TrainingModule,
+    add_calibrations,
+    is_causal,
+)
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
 
@@ -37,7 +56,9 @@ class Scoring:
     module: ScoringModule
     data: DataModule
     scores: dict[str, float] = field(default_factory=dict)
-    predictions: dict[str, dict[str, Predictions]] = field(default_factory=lambda: defaultdict(dict))
+    predictions: dict[str, dict[str, Predictions]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
     received_sigterm: bool = False
 
     def has(self, split: str) -> bool:
@@ -84,7 +105,7 @@ class Scoring:
         """
         module, broadcast = self.module, self.trainer.strategy.broadcast
         assert isinstance(module, TrainingModule)
-        _load(module, *broadcast((best.weights, best.path) if best else None))
+        _load(module, broadcast(best.weights if best else {}), best.path if best else BEST)
         for name, head in module.network.heads.items():
             if nets := head.summary_nets:
                 blend = f"The blend of '{name}'" if len(module.tasks) > 1 else "The blend"
@@ -115,7 +136,9 @@ class Scoring:
         return calibrations
 
     def results(self, curves: Sequence[Row] = (), *, has_rival: bool) -> Results:
-        judgements = {name: self._judged(task, has_rival) for name, task in self.module.tasks.items()}
+        judgements = {
+            name: self._judged(task, has_rival) for name, task in self.module.tasks.items()
+        }
         return Results(self.scores, judgements, ending_of(self.config, curves))
 
     def _judged(self, task: Task, has_rival: bool) -> Judgement:
@@ -154,7 +177,9 @@ def _load(module: TrainingModule, weights: Mapping[str, torch.Tensor], path: Pat
     try:
         module.load_state_dict(weights)
     except RuntimeError:
-        raise HiernnError(f"The weights in {path} do not fit the model that it describes.") from None
+        raise HiernnError(
+            f"The weights in {path} do not fit the model that it describes."
+        ) from None
 
 
 def judge_again(

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from hiernn._plugins import import_extra
-from hiernn.training import Row, is_minimized
+from hiernn.tasks import is_minimized
+from hiernn.training import Row
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.scoring import ending_of
 from hiernn.workflows._runs.search_space import Choices, Point, Range, Space, Value
