@@ -28,7 +28,7 @@ from hiernn.data._samples import (
     taken,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._tables.keys import ordering_columns
+from hiernn.data._tables.layout import ordering_columns
 from hiernn.ragged import offsets_of, ranges
 
 

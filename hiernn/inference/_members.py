@@ -102,7 +102,7 @@ def check_agreement(members: Sequence[Checkpoint]) -> None:
 
 def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
     schema, data, future = member.schema, member.config["data"], member.config.get("future", {})
-    yield "the target", list(schema.targets)
+    yield "the target", list(schema.targets.keys())
     for target in schema.targets.values():
         yield "the kind of target", target.kind
         yield "the level of the labels", schema.node_name(target.model_depth)

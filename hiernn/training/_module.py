@@ -1,45 +1,41 @@
 """The LightningModule."""
 
-from collections.abc import Iterator
-from collections.abc import Mapping
+import logging
+import math
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities import CombinedLoader
+from torch import Tensor, distributed
+from torch.utils.data import DataLoader
+
 from hiernn._validation import validated
 from hiernn.data import Schema
 from hiernn.errors import HiernnError
-from hiernn.nn import CRF
-from hiernn.nn import Head
-from hiernn.nn import HierarchicalRNN
-from hiernn.ragged import Batch
-from hiernn.ragged import send
-from hiernn.tasks import Calibration
-from hiernn.tasks import Task
-from hiernn.tasks import TaskSettings
-from hiernn.tasks import tasks_for
-from hiernn.tasks import weighted_loss
-from hiernn.training._build import build_network
-from hiernn.training._build import by_share
-from hiernn.training._build import freeze
-from hiernn.training._build import rate_shares
-from hiernn.training._build import takes_crf
-from hiernn.training._build import use_pretrained
+from hiernn.nn import CRF, Head, HierarchicalRNN
+from hiernn.ragged import Batch, send
+from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_loss
+from hiernn.training._build import (
+    build_network,
+    by_share,
+    freeze,
+    rate_shares,
+    takes_crf,
+    use_pretrained,
+)
 from hiernn.training._checkpoints import stored_calibrations
-from hiernn.training._optimizer import LazyAdamW
-from hiernn.training._optimizer import clip_gradients
-from hiernn.training._optimizer import frozen_copy
-from hiernn.training._optimizer import large_tables
-from hiernn.training._optimizer import update_average
+from hiernn.training._optimizer import (
+    LazyAdamW,
+    clip_gradients,
+    frozen_copy,
+    large_tables,
+    update_average,
+)
 from hiernn.training._scoring import ScoringModule
-from hiernn.training._settings import ModelSettings
-from hiernn.training._settings import OptimizerSettings
-from itertools import islice
-from lightning.pytorch.utilities import CombinedLoader
-from torch import Tensor
-from torch import distributed
-from torch.utils.data import DataLoader
-from typing import Any
-import logging
-import math
-import numpy as np
-import torch
+from hiernn.training._settings import ModelSettings, OptimizerSettings
 
 _log = logging.getLogger(__name__)
 

@@ -62,7 +62,7 @@ def importance_of(
         insists: if the samples leave `metric` undefined, as one class does AUROC, that is an
             error. Otherwise the loss stands in for it.
     """
-    prefixes = {target: model.schema.prefix(target) for target in model.schema.targets}
+    prefixes = {target: model.schema.prefix(target) for target, _ in model.schema.targets.items()}
     named = [target for target, prefix in prefixes.items() if metric.startswith(prefix)]
     if not named and metric != "loss":
         raise HiernnError(
@@ -72,8 +72,8 @@ def importance_of(
     rows = []
     for target in named if insists and named else prefixes:
         own = metric.removeprefix(prefixes[target]) if target in named else "loss"
-        for row in _of_target(model, dataset, target, own, most_samples, insists):
-            rows.append(row._replace(metric=f"{split}/{prefixes[target]}{row.metric}"))
+        found = _of_target(model, dataset, target, own, most_samples, insists)
+        rows += [row._replace(metric=f"{split}/{prefixes[target]}{row.metric}") for row in found]
     return rows
 
 

@@ -142,7 +142,7 @@ def _score(members: Sequence[Member], page: Path | None) -> dict[str, float]:
     if scoring.has("test"):
         scoring.score("test")
     if not scoring.scores.get("test/count"):
-        targets = ",".join(checkpoint.schema.targets)
+        targets = ",".join(checkpoint.schema.targets.keys())
         raise HiernnError(f"Nothing was scored: the test data has no labels in '{targets}'.")
     results = scoring.results(has_rival=False)
     if page and global_rank() == 0:

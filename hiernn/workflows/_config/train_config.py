@@ -1,44 +1,21 @@
 """The whole config of a training run, with every default. docs/configuration.md explains each key."""
 
-from collections.abc import Iterable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from hiernn._files import is_url
-from hiernn._validation import Settings
-from hiernn._validation import as_list
-from hiernn._validation import flattened
-from hiernn._validation import types_of
-from hiernn._validation import validated
-from hiernn._validation import with_values
-from hiernn.data import DataSettings
-from hiernn.data import FutureSettings
-from hiernn.data import IN_MEMORY
-from hiernn.data import event_sources
-from hiernn.data import is_paths
-from hiernn.data import meds_paths
-from hiernn.errors import HiernnError
-from hiernn.errors import suggest
-from hiernn.tasks import RANKING_METRICS
-from hiernn.tasks import TASKS
-from hiernn.tasks import TaskSettings
-from hiernn.tasks import name_for
-from hiernn.training import EarlyStoppingSettings
-from hiernn.training import ModelSettings
-from hiernn.training import OptimizerSettings
-from hiernn.training import TrainerSettings
-from hiernn.workflows._config.overrides import as_typed
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from pydantic import BeforeValidator
-from pydantic import Field
-from pydantic import PositiveFloat
-from pydantic import PositiveInt
-from pydantic import model_validator
-from typing import Annotated
-from typing import Any
-from typing import Self
-import os
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+
+from hiernn._files import is_url
+from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
+from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
+from hiernn.errors import HiernnError, suggest
+from hiernn.tasks import RANKING_METRICS, TASKS, TaskSettings, name_for
+from hiernn.training import EarlyStoppingSettings, ModelSettings, OptimizerSettings, TrainerSettings
+from hiernn.workflows._config.overrides import as_typed
 
 SOURCES = ("train", "val", "test", "labels", "events")
 

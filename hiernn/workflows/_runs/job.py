@@ -1,64 +1,64 @@
 """One training job in its folder: fit, score the best checkpoint, and write the results."""
 
+import logging
+import signal
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from shlex import quote
+
+import torch
+from lightning.pytorch.callbacks import LambdaCallback
+
 from hiernn import nn
 from hiernn._files import is_url
-from hiernn._validation import flattened
-from hiernn._validation import validated
+from hiernn._validation import flattened, validated
 from hiernn.data import DataModule
-from hiernn.errors import HiernnError
-from hiernn.errors import Interrupted
-from hiernn.errors import abridge
-from hiernn.inference import TrainedModel
-from hiernn.inference import load_network
-from hiernn.training import AtomicCheckpointIO
-from hiernn.training import BEST
-from hiernn.training import BestAndEarlyStop
-from hiernn.training import Checkpoint
-from hiernn.training import History
-from hiernn.training import LAST
-from hiernn.training import Saver
-from hiernn.training import TrainingModule
-from hiernn.training import check_resumable
-from hiernn.training import describe_network
-from hiernn.training import read_checkpoint
-from hiernn.training import transfer
+from hiernn.errors import HiernnError, Interrupted, abridge
+from hiernn.inference import TrainedModel, load_network
+from hiernn.training import (
+    BEST,
+    LAST,
+    AtomicCheckpointIO,
+    BestAndEarlyStop,
+    Checkpoint,
+    History,
+    Saver,
+    TrainingModule,
+    check_resumable,
+    describe_network,
+    read_checkpoint,
+    transfer,
+)
 from hiernn.workflows._config.checks import warn_of_idle_keys
 from hiernn.workflows._config.earlier import as_it_began
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.data import prepared_data
-from hiernn.workflows._runs.folder import METRICS
-from hiernn.workflows._runs.folder import Run
-from hiernn.workflows._runs.folder import check_nothing_is_lost
-from hiernn.workflows._runs.folder import claimed
-from hiernn.workflows._runs.folder import has_results
-from hiernn.workflows._runs.folder import read_config
-from hiernn.workflows._runs.folder import write_config
-from hiernn.workflows._runs.folder import write_metrics
-from hiernn.workflows._runs.pages import discard_importance
-from hiernn.workflows._runs.pages import write_run_importance
-from hiernn.workflows._runs.pages import write_run_report
+from hiernn.workflows._runs.folder import (
+    METRICS,
+    Run,
+    check_nothing_is_lost,
+    claimed,
+    has_results,
+    read_config,
+    write_config,
+    write_metrics,
+)
+from hiernn.workflows._runs.pages import discard_importance, write_run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
-from hiernn.workflows._runs.scoring import Scoring
-from hiernn.workflows._runs.scoring import announce
-from hiernn.workflows._runs.scoring import build_module
-from hiernn.workflows._runs.trainer import IsHopeless
-from hiernn.workflows._runs.trainer import Pruning
-from hiernn.workflows._runs.trainer import accelerator_of
-from hiernn.workflows._runs.trainer import build_trainer
-from hiernn.workflows._runs.trainer import lightning_errors
-from hiernn.workflows._runs.trainer import open_loggers
-from lightning.pytorch.callbacks import LambdaCallback
-from pathlib import Path
-from shlex import quote
-import logging
-import signal
-import torch
+from hiernn.workflows._runs.scoring import Scoring, announce, build_module
+from hiernn.workflows._runs.trainer import (
+    IsHopeless,
+    Pruning,
+    accelerator_of,
+    build_trainer,
+    lightning_errors,
+    open_loggers,
+)
 
 _log = logging.getLogger(__name__)
 
