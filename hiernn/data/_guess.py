@@ -99,29 +99,33 @@ def _guess_cells(name: str, survey: Survey) -> ListFormat | None:
     return None
 
 
-def guess_kind(
-    name: str, survey: Survey, is_amount: bool | None, *, is_catalogue: bool
-) -> KindGuess:
+def guess_kind(name: str, survey: Survey, is_amount: bool | None, *, is_catalogue: bool) -> KindGuess:
     """A target may need the column to be an amount, or not to be; or to be the names of a set."""
     found, settings = survey.fields[name], survey.settings
     stats, is_alone = found.stats, len(settings.inputs) == 1
     if stats.is_time:
         return KindGuess(Time)
-    if (
-        is_alone
-        and settings.tokenize
-        and stats.texts
-        and (stats.phrases or not stats.holds_numbers)
-    ):
+    if is_alone and settings.tokenize and (stats.phrases or stats.texts > 2 * stats.numbers):
         return KindGuess(Text)
     if not stats.holds_numbers:
-        return _text_or_names(found, is_alone) if stats.texts and not is_catalogue else _CODES
+        return _of_strings(found, is_alone) if stats.texts and not is_catalogue else _CODES
     if is_amount is None and not stats.strays:
-        return _times_or_numbers(found, survey)
-    return _amounts_or_codes(found, settings, is_amount)
+        buckets = (key.column for key in map(LevelKey.parse, settings.levels) if key.count)
+        if name in (*settings.order_by, *buckets, settings.cutoff):
+            return KindGuess(Time)
+        if guess := _of_recent_times(stats.some_numbers):
+            return guess
+    if is_amount or (settings.vectors and len(found.widths) == 1):
+        return _AMOUNTS
+    names_groups = is_amount is False or name in settings.levels
+    if stats.padded or (names_groups and not stats.has_fractions):
+        return _CODES
+    if stats.strays and (guess := _beside_words(stats)):
+        return guess
+    return _of_fractions(stats) if stats.has_fractions else _of_whole_numbers(found)
 
 
-def _text_or_names(found: FieldSurvey, is_alone: bool) -> KindGuess:
+def _of_strings(found: FieldSurvey, is_alone: bool) -> KindGuess:
     stats = found.stats
     phrases, breaks = stats.phrases / stats.present, stats.word_breaks / stats.present
     # The names of countries or products have several words too, but each comes many times.
@@ -138,74 +142,26 @@ def _text_or_names(found: FieldSurvey, is_alone: bool) -> KindGuess:
     return _CODES if is_a_short_list and not is_alone else _PERHAPS_NAMES
 
 
-def _times_or_numbers(found: FieldSurvey, survey: Survey) -> KindGuess:
-    """Numbers are times if they order the rows, or if all are recent times in one unit."""
-    settings, numbers = survey.settings, found.stats.some_numbers
-    buckets = (key.column for key in map(LevelKey.parse, settings.levels) if key.count)
-    if found.name in (*settings.order_by, *buckets, settings.cutoff):
-        return KindGuess(Time)
-    values, doubt = np.unique(numbers), "its numbers may be times"
-    falls = int((np.diff(numbers) < 0).sum())
-    # They may fall where a new sample begins. A lone list of rising whole numbers is a set of ids.
-    rise = falls < survey.samples and len(numbers) - 1 - falls >= max(_ENOUGH, 1.5 * falls)
-    may_be_ids = found.in_lists and not found.stats.has_fractions and len(settings.inputs) == 1
-    unit, other = shown_unit(values), _amounts_or_codes(found, settings, None)
-    is_recent = unit != "plain" and unit == shown_unit(values[:1])
-    if is_recent and (rise or unit in DIGITS) and len(values) > 5:
-        return KindGuess(Time)
-    if is_recent and (rise or unit in DIGITS or not falls or 2 * len(values) > len(numbers)):
-        return KindGuess(Time, doubt, (other.kind,))  # Long ids would recur.
-    if is_recent or (rise and not may_be_ids):
-        is_a_counter = rise and other == _PERHAPS_CODES and not found.stats.types & {pa.string()}
-        return KindGuess(Number if is_a_counter else other.kind, doubt, (Time,))
-    return other
+def _of_recent_times(numbers: np.ndarray) -> KindGuess | None:
+    """If all are recent times in one unit. Long ids may be too, but they recur and are not round."""
+    values, doubt = np.unique(numbers), "its numbers may be times or ids"
+    unit = shown_unit(values)
+    if unit == "plain" or unit != shown_unit(values[:1]):
+        return None
+    if unit in DIGITS or 2 * len(values) > len(numbers) or not (values % 60).any():
+        return KindGuess(Time) if len(values) > 5 else KindGuess(Time, doubt, (Category, Number))
+    return KindGuess(Category, doubt, (Time,))
 
 
-def _amounts_or_codes(
-    found: FieldSurvey, settings: ReadingSettings, is_amount: bool | None
-) -> KindGuess:
-    stats, is_regular = found.stats, len(found.widths) == 1
-    if is_amount or (settings.vectors and is_regular):
-        return _AMOUNTS
-    if stats.padded or (
-        not stats.has_fractions and (is_amount is False or found.name in settings.levels)
-    ):
-        return _CODES
-    if stats.strays:
-        return _beside_words(stats)
-    if stats.has_fractions:
-        return _of_fractions(stats)
-    values, counts = np.unique(stats.some_numbers, return_counts=True)
-    guess = _of_whole_numbers(values, counts, in_lists=found.in_lists)
-    if (
-        pa.string() in stats.types
-    ):  # Their file says that they are strings, so only a clear shape counts.
-        return (
-            _PERHAPS_AMOUNTS
-            if guess == _AMOUNTS
-            else _PERHAPS_CODES
-            if guess.kind is Number
-            else _CODES
-        )
-    if (
-        pa.uint8() in stats.types
-        or stats.are_floats
-        or (is_regular and _are_pixels(values, counts))
-    ):
-        are_ids = guess == _CODES and len(values) > 2 and not found.in_lists
-        return _PERHAPS_AMOUNTS if are_ids else _AMOUNTS
-    return guess
-
-
-def _beside_words(stats: ColumnStats) -> KindGuess:
-    """A few words among fractions are mistakes, which parsing then reports. Others show codes."""
+def _beside_words(stats: ColumnStats) -> KindGuess | None:
+    """Words among numbers show codes; but a few among fractions are mistakes, which parsing reports."""
     strays = stats.strays
     are_codes = 2 * sum(bool(_CODE.fullmatch(stray)) for stray in strays) > len(strays)
     if are_codes and len(strays) > 1:
         return _CODES
     are_many = strays.total() > max(1, stats.present / 50) and len(stats.distinct) < _FEW_CODES
     if stats.has_fractions and not (are_codes or are_many):
-        return _of_fractions(stats)
+        return None
     doubt = f"its values are numbers, except for some such as {shown(min(strays))}"
     return KindGuess(Category, doubt, (Number,))
 
@@ -221,53 +177,54 @@ def _of_fractions(stats: ColumnStats) -> KindGuess:
     return _PERHAPS_AMOUNTS if is_quoted else _AMOUNTS
 
 
-def _of_whole_numbers(values: np.ndarray, counts: np.ndarray, *, in_lists: bool) -> KindGuess:
-    """Amounts that are close are about equally common, and the extreme ones are rare. A code's
-    frequency has nothing to do with its neighbour's. Numbers `in_lists` are more often tokens.
+def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
+    """Amounts have a usual size, and close ones are about equally common. Codes have no order.
+
+    Numbers in lists of their own, or in quotes, are more often tokens, so they need a clear sign.
     """
-    total, negatives = counts.sum(), values[values < -1].tolist()
-    if negatives and negatives[0] > -_LONG_ID and not (in_lists and negatives == [-100]):
+    stats = found.stats
+    numbers, (values, counts) = stats.some_numbers, np.unique(stats.some_numbers, return_counts=True)
+    negatives, may_be_tokens = values[values < -1], found.in_lists or pa.string() in stats.types
+    are_pixels = len(found.widths) == 1 and _are_pixels(values, counts)
+    is_padded = found.in_lists and negatives.tolist() == [-100]  # torch fills lists with this.
+    if are_pixels or pa.uint8() in stats.types or (stats.are_floats and pa.string() not in stats.types):
         return _AMOUNTS
-    if {*values} <= {0, 1} or (len(values) <= 2 and total >= _ENOUGH):
+    if len(negatives) and negatives[0] > -_LONG_ID and not is_padded:
+        return _AMOUNTS
+    if {*values} <= {0, 1} or (len(values) <= 2 and len(numbers) >= _ENOUGH):
         return _CODES  # A category of two values can do all that a number can.
-    span = values[-1] - values[0]
-    is_dense, repeats = 2 * len(values) > span + 1, total >= 2 * len(values)
-    if total < _ENOUGH:
-        are_codes = in_lists or (is_dense and values[0] < 10) or _have_one_width(values)
-        return _PERHAPS_CODES if are_codes else _PERHAPS_AMOUNTS
+    least, low, high, most = np.percentile(numbers, [0, 25, 75, 100])
+    is_numbered = 2 * len(values) > most - least + 1 and (least <= 1 or most <= 10)
+    looks_like_codes = is_numbered or _have_one_width(values) or most >= _LONG_ID
+    if len(numbers) < _ENOUGH:
+        return _PERHAPS_CODES if may_be_tokens or looks_like_codes else _PERHAPS_AMOUNTS
 
-    tenth, logs = len(values) // 10, np.log(counts)
-    has_thin_ends = tenth > 1 and max(counts[:tenth].sum(), counts[-tenth:].sum()) < 0.03 * total
-    thins_out = counts[values > values[0] + span / 2].sum() < 0.06 * total
-    # Neighbours differ by more than chance would make them, and as much as any two values do.
+    # Neighbours' counts differ by more than chance would make them, and as much as any two do.
     is_uneven = (np.diff(counts) ** 2).sum() > 3 * (counts[1:] + counts[:-1]).sum()
-    is_rough = is_uneven and np.mean(np.diff(logs) ** 2) > 0.7 * logs.var()
-    is_catalogue = len(values) > _VOCABULARY and (
-        repeats if in_lists else is_dense and not has_thin_ends
-    )
-    if is_rough or is_catalogue:
-        # People round amounts, and shops have favourite prices.
-        if not in_lists and (has_thin_ends or (thins_out and not is_dense)):
-            return _PERHAPS_AMOUNTS
-        return _CODES if in_lists or is_dense or _have_one_width(values) else _PERHAPS_CODES
-    if has_thin_ends or _gather_in_the_middle(values, counts):
-        return _AMOUNTS
-    if in_lists:
-        return _CODES if is_dense and values[0] < len(values) and not thins_out else _PERHAPS_CODES
-    if not repeats:  # A category of such values would be unknown in any new sample.
-        return _PERHAPS_AMOUNTS if is_dense or _have_one_width(values) else _AMOUNTS
-    if thins_out:
-        return _AMOUNTS
-    is_numbered = values[0] <= 1 or len(values) <= 10 or _have_one_width(values)
-    return _PERHAPS_CODES if is_numbered or values[-1] >= _LONG_ID else _PERHAPS_AMOUNTS
+    is_rough = is_uneven and np.mean(np.diff(np.log(counts)) ** 2) > 0.7 * np.log(counts).var()
+    # With an even spread, the middle half would cover half of the range, give or take chance.
+    is_bunched = high - low < min(0.36, 0.5 - 1.7 / len(numbers) ** 0.5) * (most - least)
+    has_two_tails = is_bunched and min(low - least, most - high) > 0.4 * (high - low) > 0
+    if is_rough or (len(values) > _VOCABULARY and (is_numbered or may_be_tokens) and not has_two_tails):
+        if may_be_tokens or looks_like_codes:
+            return _CODES
+        return _PERHAPS_AMOUNTS if is_bunched else _PERHAPS_CODES  # People round amounts.
+    if may_be_tokens:
+        is_vocabulary = least < len(values) and most < 2 * len(values) and not is_bunched
+        return _AMOUNTS if has_two_tails else _CODES if is_vocabulary else _PERHAPS_CODES
+    if is_bunched:  # So are ids that go from the commonest to the rarest.
+        return _AMOUNTS if has_two_tails or len(values) < _FEW_CODES else _PERHAPS_AMOUNTS
+    if 2 * len(values) > len(numbers):  # As a category, a new sample's values would be unknown.
+        return _PERHAPS_AMOUNTS if looks_like_codes else _AMOUNTS
+    is_counter = np.mean(np.diff(numbers) > 0) > 0.75
+    return _PERHAPS_CODES if looks_like_codes and not is_counter else _PERHAPS_AMOUNTS
 
 
-def _gather_in_the_middle(values: np.ndarray, counts: np.ndarray) -> bool:
-    low, high = np.percentile(values.repeat(counts), [25, 75])
-    tail = min(low - values[0], values[-1] - high)
-    # With an even spread the middle half covers half of the range, give or take chance.
-    widest = min(0.36, 0.5 - 1.7 / counts.sum() ** 0.5) * (values[-1] - values[0])
-    return bool(high - low < widest and tail > 0.4 * (high - low) > 0)
+def _are_pixels(values: np.ndarray, counts: np.ndarray) -> bool:
+    """They fill the range of a byte, or a smaller one with a pile at each end."""
+    if len(values) < 10 or values[0] != 0 or values[-1] > 255:
+        return False
+    return bool(values[-1] == 255 or min(counts[0], counts[-1]) > 2 * np.median(counts))
 
 
 def _have_one_width(numbers: np.ndarray) -> bool:
@@ -275,14 +232,6 @@ def _have_one_width(numbers: np.ndarray) -> bool:
     if not len(numbers) or numbers.min() < 100:
         return False
     return len(str(int(numbers.min()))) == len(str(int(numbers.max())))
-
-
-def _are_pixels(values: np.ndarray, counts: np.ndarray) -> bool:
-    """They fill the range of a byte, or a smaller one with a pile at each end."""
-    if len(values) < 10 or values[0] != 0 or values[-1] > 255:
-        return False
-    piles_up = min(counts[0], counts[-1]) > 2 * np.median(counts)
-    return bool(values[-1] == 255 or (piles_up and 2 * len(values) > values[-1] + 1))
 
 
 def adapted_cells(survey: Survey, schema: Any) -> dict[str, ListFormat]:

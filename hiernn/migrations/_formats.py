@@ -10,6 +10,7 @@ _Stored = dict[str, Any]
 # How format 1 split text. Each substitution is applied in turn, and a NUL then divides the pieces.
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # accents and Indic vowel signs
 _LETTER = rf"[\pL\pN_{_MARKS}]"
+_SPACE = r"[\s\x1c-\x1f]"
 _BREAK = r"\r\n?|<[bB][rR] ?/?>"
 _FORMAT_1_RULES = {
     "sentences": [
@@ -17,7 +18,7 @@ _FORMAT_1_RULES = {
         (r"(?a)\b((?:Mr|Mrs|Ms|Dr|Prof|St|Jr|vs|e\.g|i\.e|al|Fig|[A-HJ-Z])\.) ", "\\1\xa0"),
         (r"""([.!?…]+["'”)\]]*)[ \t]+|([。\uff01\uff1f]+)""", "\\1\\2\n"),
         (_BREAK, "\n"),
-        (r"^\s+|\s*(\n|\Z)\s*", "\0"),
+        (rf"^{_SPACE}+|{_SPACE}*(\n|\Z){_SPACE}*", "\0"),
     ],
     "words": [
         (r"\x00", ""),
@@ -25,7 +26,7 @@ _FORMAT_1_RULES = {
         (_BREAK, " "),
         (r"[^\pL\pN\pM]|\p{Han}|\p{Hiragana}|\p{Katakana}", r" \g<0> "),
         (r"(\pL) ' (\pL)", r"\1'\2"),
-        (r"[\s\x1c-\x1f]+", "\0"),
+        (f"{_SPACE}+", "\0"),
     ],
     "written words": [
         (rf"({_LETTER}+(?:['\u2019]{_LETTER}+)*|\n|[^\s\x1c-\x1f])|.", "\\1\0"),

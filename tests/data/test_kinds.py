@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from hiernn.data import TARGETS, excerpt_of, read_schema
+from hiernn.data import TARGETS, excerpt_of, Schema
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.time import Elapsed
 from hiernn.inference._onnx.export import OUTPUTS
@@ -60,7 +60,7 @@ def test_each_kind_of_field_gives_back_the_values_that_it_read():
 def test_a_schema_is_plain_data_that_reads_back_whole(target, kind):
     schema = every_kind(target=target, target_kind=kind).schema
     stored = json.loads(json.dumps(schema.model_dump(mode="json")))
-    assert read_schema(stored, FORMAT_VERSION).model_dump() == schema.model_dump()
+    assert Schema.model_validate(stored).model_dump() == schema.model_dump()
 
 
 def test_nothing_fitted_is_left_in_the_key_of_a_store():

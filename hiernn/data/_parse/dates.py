@@ -26,6 +26,7 @@ _DATES = (
     "%a%d %b, %y%s",
     "%a%d %b, %Y:%X%z",
     "%a%b %d, %y%s",
+    "%a%b %d, %Y:%X%z",
     "%a%Y %b, %d%t",
     "%a%b %d %X%z %Y",
     "%d%b%y%t",

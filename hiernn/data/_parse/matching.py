@@ -7,7 +7,8 @@ spreadsheet has dropped the zeros, but where both are known they stay two names.
 
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 
@@ -20,10 +21,6 @@ from hiernn.errors import HiernnError
 
 NO_MATCH = -1
 
-# Gives the same value for names that it takes to be the same, and None where it does not apply.
-_Form = Callable[[Sequence[str]], Iterable[Hashable]]
-_Indexes = list[tuple[_Form, dict[Hashable, int]]]  # each form, with the places of names by it
-
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{WORD JOINER}\ufeff"))
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([^']*)""")  # A spreadsheet is told so to keep zeros.
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][+-][0-9]{1,2})?")
@@ -31,103 +28,99 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _SPARE_ZEROS = (re.compile(r"[+-]?0[0-9][0-9.]*"), re.compile(r"[+-]?[0-9]*\.[0-9]+0"))
 _MAYBE_TIME = re.compile(r"[0-9][-/.][0-9]+[-/.][0-9]|[0-9]:[0-9]{2}|[a-z]{3}.{1,5}[0-9]{2}$")
-# Two different names of these shapes never match each other: whole numbers, and codes like sku-12.
+# Whole numbers and codes like sku-12 are their own forms. A large catalogue has little else.
 _SETTLED = re.compile(
-    r"0|-?[1-9][0-9]*|(?!(?i:true|false|t|f|yes|no)$)[A-Za-z_]\w*(-[0-9]+)?", re.ASCII
+    r"(?!(?i:true|false|t|f|yes|no|1)$)(-?[1-9][0-9]*|[A-Za-z_]\w*(-[0-9]+)?)", re.ASCII
 )
-_FLOAT32_DIGITS = 7
-_TRUTHS = {"true": True, "false": False}
-_TRUTH_WORDS = _TRUTHS | {"t": True, "f": False, "yes": True, "no": False}
-_TRUTH_NUMBERS = _TRUTHS | {digit + end: digit == "1" for digit in "01" for end in ("", ".0", ",0")}
+_TRUTHS = {"true": "true", "false": "false"}
+# These stand for truth values only among others of their own sort.
+_TRUTH_WORDS = _TRUTHS | {"t": "true", "f": "false", "yes": "true", "no": "false"}
+_TRUTH_NUMBERS = _TRUTHS | {
+    digit + end: truth for digit, truth in zip("10", _TRUTHS, strict=True) for end in ("", ".0", ",0")
+}
 
 
 class Matcher:
     """Gives each name its place in `known`, or `NO_MATCH`.
 
-    Args:
-        others: names that are known to be none of `known`, however alike they look.
+    `others` are names that are known to be none of `known`, however alike they look.
     """
 
-    def __init__(
-        self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True
-    ) -> None:
+    def __init__(self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True) -> None:
         self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
 
     def places(self, names: Sequence[str]) -> list[int]:
-        places = [self._exact.get(name) for name in names]
-        if None not in places:
-            return places  # type: ignore[return-value]
-        new = [name for name, place in zip(names, places, strict=True) if place is None]
-        found = self._loosely(new)
-        pairs = zip(names, places, strict=True)
-        return [found.get(name, NO_MATCH) if place is None else place for name, place in pairs]
+        found = self._loosely([name for name in names if name not in self._exact])
+        return [self._exact.get(found.get(name, name), NO_MATCH) for name in names]
 
     def is_exact(self, name: str) -> bool:
         return name in self._exact
 
     def lookalikes(self, names: Iterable[str]) -> list[str]:
         """Those that match only loosely."""
-        new = sorted(name for name in names if name not in self._exact)
-        return [name for name, at in zip(new, self.places(new), strict=True) if at != NO_MATCH]
+        return sorted(self._loosely([name for name in names if name not in self._exact]))
 
-    def _loosely(self, names: Sequence[str]) -> dict[str, int]:
-        """A large catalogue is nearly all settled names, which need little looking at."""
-        unsettled = [name for name in names if not _SETTLED.fullmatch(name)]
-        found = self._by_forms(unsettled, self._indexes) if unsettled else {}
-        if len(unsettled) < len(names) and self._indexes_of_unsettled:
-            settled = list(filter(_SETTLED.fullmatch, names))
-            found |= self._by_forms(settled, self._indexes_of_unsettled)
+    def _loosely(self, names: list[str]) -> dict[str, str]:
+        """The known name for each of these that has one."""
+        if not names:
+            return {}
+        found, forms = {}, self._forms([name for name in names if not _SETTLED.fullmatch(name)])
+        for name in names if self._unsettled else forms:
+            for strictness, form in enumerate(forms.get(name, (name,) * 3)):
+                alike = self._by_form.get((strictness, form), [])
+                if self._exact.get(form, NO_MATCH) != NO_MATCH and _SETTLED.fullmatch(form):
+                    alike = [*alike, form]
+                if form and len(alike) == 1 and not self._adds_zeros(name, alike[0]):
+                    found[name] = alike[0]
+                if alike:
+                    break
         return found
 
-    def _by_forms(self, names: Sequence[str], indexes: _Indexes) -> dict[str, int]:
-        found: dict[str, int] = {}
-        left = {name: plain for name in names if (plain := _plain(name))}
-        for form, index in indexes:
-            for name, value in zip(list(left), form(list(left.values())), strict=True):
-                if value in index:
-                    found[name] = index[value]
-                    del left[name]
-        return {name: place for name, place in found.items() if not self._adds_zeros(name, place)}
+    def _forms(self, names: list[str]) -> dict[str, tuple[str, str, str]]:
+        """Each name without padding, then without final zeros, and then as what it means."""
+        plain = list(map(_plain, names))
+        times = _times(plain, self._date_orders)
+        return {
+            name: (text, _without_final_zeros(text), self._truths.get(text.lower()) or _number(text) or time or text)
+            for name, text, time in zip(names, plain, times, strict=True)
+        }
 
-    def _adds_zeros(self, name: str, place: int) -> bool:
+    def _adds_zeros(self, name: str, match: str) -> bool:
         """Known names that have spare zeros never lost them, so "007" is then not the known "7"."""
-        name, match = _plain(name), _plain(self.known[place])
-        return len(name) > len(match) and any(
-            zeros.fullmatch(name) and name != f"{match}.0" for zeros in self._zeros
-        )
+        name, match = _plain(name), _plain(match)
+        is_longer = len(name) > len(match) and name != f"{match}.0"
+        return is_longer and any(zeros.fullmatch(name) for zeros in self._zeros)
+
+    @cached_property
+    def _unsettled(self) -> list[str]:
+        return [name for name in self.known if not _SETTLED.fullmatch(name)]
+
+    @cached_property
+    def _by_form(self) -> dict[tuple[int, str], list[str]]:
+        by_form = defaultdict(list)
+        for name, forms in self._forms(self._unsettled).items():
+            for key in enumerate(forms):
+                by_form[key].append(name)
+        return by_form
 
     @cached_property
     def _zeros(self) -> list[re.Pattern[str]]:
-        known = [_plain(name) for name in self.known if not _SETTLED.fullmatch(name)]
-        return [zeros for zeros in _SPARE_ZEROS if any(map(zeros.fullmatch, known))]
+        return [zeros for zeros in _SPARE_ZEROS if any(map(zeros.fullmatch, self._unsettled))]
 
     @cached_property
-    def _indexes(self) -> _Indexes:
-        return self._indexed(range(len(self.known)))
+    def _truths(self) -> dict[str, str]:
+        truths = dict(_TRUTHS)
+        for spellings in (_TRUTH_WORDS, _TRUTH_NUMBERS):
+            if all(_plain(name).lower() in spellings for name in self.known if name):
+                truths |= spellings
+        return truths
 
     @cached_property
-    def _indexes_of_unsettled(self) -> _Indexes:
-        named = enumerate(self.known)
-        return self._indexed([place for place, name in named if not _SETTLED.fullmatch(name)])
-
-    def _indexed(self, places: Sequence[int]) -> _Indexes:
-        """Each form that applies to some of these known names, the strictest first."""
-        known, indexes = [_plain(self.known[place]) for place in places], []
-        forms: list[_Form] = [list, _each(_truth, _TRUTHS)]
-        forms += [_each(form) for form in (_without_final_zeros, _number, _float32)]
-        for truths in (_TRUTH_WORDS, _TRUTH_NUMBERS):
-            if all(name.lower() in truths for name in map(_plain, self.known) if name):
-                forms.append(_each(_truth, truths))
-        forms.append(partial(_times, orders=_likeliest_orders(known)))
-        for form in forms:
-            index: dict[Hashable, int] = {}
-            for place, value in zip(places, form(known), strict=True):
-                if value is not None:
-                    index[value] = NO_MATCH if value in index else place
-            if index:
-                indexes.append((form, index))
-        return indexes
+    def _date_orders(self) -> np.ndarray:
+        """Whether the day first, and whether the month first, reads the most known names."""
+        counts = np.isfinite(_readings(self._unsettled)).sum(1)
+        return counts == counts.max()
 
 
 class KeyMatcher:
@@ -166,10 +159,6 @@ class KeyMatcher:
             journal.note(what, len(self._respelled))
 
 
-def _each(form: Callable[..., Hashable], *arguments: object) -> _Form:
-    return lambda names: [form(name, *arguments) for name in names]
-
-
 def _plain(name: str) -> str:
     """Without padding, invisible characters, or Unicode's variants of a character."""
     name = " ".join(unicodedata.normalize("NFKC", name).translate(_INVISIBLE).split())
@@ -177,58 +166,37 @@ def _plain(name: str) -> str:
     return (wrapped[1] or wrapped[2] or name) if wrapped else name
 
 
-def _truth(name: str, truths: dict[str, bool]) -> bool | None:
-    return truths.get(name.lower())
+def _without_final_zeros(name: str) -> str:
+    has_decimals = "." in name and "e" not in name.lower() and _NUMBER.fullmatch(name)
+    return name.rstrip("0").rstrip(".") if has_decimals else name
 
 
-def _without_final_zeros(name: str) -> str | None:
-    if not _NUMBER.fullmatch(name) or "e" in name.lower():
-        return None
-    return name.rstrip("0").rstrip(".") if "." in name else name
-
-
-def _number(name: str) -> Decimal | None:
+def _number(name: str) -> str | None:
     if _DECIMAL_COMMA.fullmatch(name):
         name = name.replace(",", ".")
     elif _THOUSANDS.fullmatch(name):
         name = name.replace(",", "")
-    return Decimal(name) if _NUMBER.fullmatch(name) else None
-
-
-def _float32(name: str) -> float | None:
-    """Only for a fraction that is small enough for float32 to tell it from those a cent away."""
-    number = _number(name)
-    if number is None or not 1e-30 < abs(number) < 10 ** (_FLOAT32_DIGITS - 2) or not number % 1:
+    if not _NUMBER.fullmatch(name):
         return None
-    return float(np.float32(number))
+    # A fraction may have been through float32, which can tell cents apart up to this size.
+    if 1e-30 < abs(number := Decimal(name)) < 100_000 and number % 1:
+        return str(float(np.float32(number)))
+    return _without_final_zeros(f"{number:f}")
 
 
-def _readings(names: Sequence[str]) -> dict[DateOrder, np.ndarray]:
-    """By each order of day and month, the seconds of the names that are times and NaN for others."""
-    cells = [name if _MAYBE_TIME.search(name.lower()) else None for name in names]
-    if not any(cells):
-        return {}
-    readings = read_dates(pa.array([cell or "?" for cell in cells]))
-    # A month or a quarter is not the same name as its first day.
-    return {
-        order: np.where(readings.is_period, np.nan, seconds)
-        for order, seconds in readings.seconds.items()
-        if order != "ymd"
-    }
+def _readings(names: Sequence[str]) -> np.ndarray:
+    """Seconds with the day first and with the month first, and NaN for a name that is no time."""
+    seconds = np.full((2, len(names)), np.nan)
+    if places := [at for at, name in enumerate(names) if _MAYBE_TIME.search(name.lower())]:
+        readings = read_dates(pa.array([names[at] for at in places]))
+        both = [readings.seconds["dmy"], readings.seconds["mdy"]]
+        # A month or a quarter is not the same name as its first day.
+        seconds[:, places] = np.where(readings.is_period, np.nan, both)
+    return seconds
 
 
-def _likeliest_orders(known: Sequence[str]) -> list[DateOrder]:
-    counts = {order: np.isfinite(seconds).sum() for order, seconds in _readings(known).items()}
-    return [order for order, count in counts.items() if count == max(counts.values())]
-
-
-def _times(names: Sequence[str], orders: Sequence[DateOrder]) -> list[float | None]:
-    """A date that reads two ways takes the `orders` of the known names, if that settles it."""
-    readings = _readings(names)
-    found = []
-    for index in range(len(names)):
-        ways = {order: seconds[index] for order, seconds in readings.items()}
-        ways = {order: seconds for order, seconds in ways.items() if np.isfinite(seconds)}
-        likely = {ways[order] for order in orders if order in ways} or set(ways.values())
-        found.append(float(likely.pop()) if len(likely) == 1 else None)
-    return found
+def _times(names: Sequence[str], is_likely: np.ndarray) -> list[str | None]:
+    """A date that reads two ways takes the likely order, if only one is."""
+    seconds = _readings(names)
+    ways = np.where(np.isfinite(seconds[is_likely]).any(0) & ~is_likely[:, None], np.nan, seconds)
+    return [f"\0{early}" if early == late else None for early, late in zip(np.fmin(*ways), np.fmax(*ways), strict=True)]
