@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import shown
 from hiernn.data._fields.category import Category
 from hiernn.data._fields.field import Field
@@ -99,7 +98,9 @@ def _guess_cells(name: str, survey: Survey) -> ListFormat | None:
     return None
 
 
-def guess_kind(name: str, survey: Survey, is_amount: bool | None, *, is_catalogue: bool) -> KindGuess:
+def guess_kind(
+    name: str, survey: Survey, is_amount: bool | None, *, is_catalogue: bool
+) -> KindGuess:
     """A target may need the column to be an amount, or not to be; or to be the names of a set."""
     found, settings = survey.fields[name], survey.settings
     stats, is_alone = found.stats, len(settings.inputs) == 1
@@ -183,11 +184,18 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
     Numbers in lists of their own, or in quotes, are more often tokens, so they need a clear sign.
     """
     stats = found.stats
-    numbers, (values, counts) = stats.some_numbers, np.unique(stats.some_numbers, return_counts=True)
+    numbers, (values, counts) = (
+        stats.some_numbers,
+        np.unique(stats.some_numbers, return_counts=True),
+    )
     negatives, may_be_tokens = values[values < -1], found.in_lists or pa.string() in stats.types
     are_pixels = len(found.widths) == 1 and _are_pixels(values, counts)
     is_padded = found.in_lists and negatives.tolist() == [-100]  # torch fills lists with this.
-    if are_pixels or pa.uint8() in stats.types or (stats.are_floats and pa.string() not in stats.types):
+    if (
+        are_pixels
+        or pa.uint8() in stats.types
+        or (stats.are_floats and pa.string() not in stats.types)
+    ):
         return _AMOUNTS
     if len(negatives) and negatives[0] > -_LONG_ID and not is_padded:
         return _AMOUNTS
@@ -205,7 +213,9 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
     # With an even spread, the middle half would cover half of the range, give or take chance.
     is_bunched = high - low < min(0.36, 0.5 - 1.7 / len(numbers) ** 0.5) * (most - least)
     has_two_tails = is_bunched and min(low - least, most - high) > 0.4 * (high - low) > 0
-    if is_rough or (len(values) > _VOCABULARY and (is_numbered or may_be_tokens) and not has_two_tails):
+    repeats = len(numbers) >= 2 * len(values)
+    is_catalogue = len(values) > _VOCABULARY and (is_numbered or (may_be_tokens and repeats))
+    if is_rough or (is_catalogue and not has_two_tails):
         if may_be_tokens or looks_like_codes:
             return _CODES
         return _PERHAPS_AMOUNTS if is_bunched else _PERHAPS_CODES  # People round amounts.
@@ -213,8 +223,8 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
         is_vocabulary = least < len(values) and most < 2 * len(values) and not is_bunched
         return _AMOUNTS if has_two_tails else _CODES if is_vocabulary else _PERHAPS_CODES
     if is_bunched:  # So are ids that go from the commonest to the rarest.
-        return _AMOUNTS if has_two_tails or len(values) < _FEW_CODES else _PERHAPS_AMOUNTS
-    if 2 * len(values) > len(numbers):  # As a category, a new sample's values would be unknown.
+        return _PERHAPS_AMOUNTS if least <= 1 and len(values) > _FEW_CODES else _AMOUNTS
+    if not repeats:  # As a category, a new sample's values would be unknown.
         return _PERHAPS_AMOUNTS if looks_like_codes else _AMOUNTS
     is_counter = np.mean(np.diff(numbers) > 0) > 0.75
     return _PERHAPS_CODES if looks_like_codes and not is_counter else _PERHAPS_AMOUNTS

@@ -43,7 +43,7 @@ COLUMNS = {
     "epochs": (lambda draw: 1_700_000_000 + within_samples(draw.integers(1, 999, SIZE)), "time", None),
     "unordered epochs": (lambda draw: 1_700_000_000 + draw.integers(0, 10**6, SIZE), "time", None),
     "long ids": (lambda draw: 1_700_000_001 + 7 * popular(draw, 80), "category", "data.time"),
-    "elapsed": (lambda draw: within_samples(draw.integers(1, 30, SIZE)), "number", "data.categorical"),
+    "steps": (lambda draw: within_samples(np.ones(SIZE, int)), "number", "data.categorical"),
     "countries": (lambda draw: draw.choice(["United Kingdom", "Peru"], SIZE), "category", None),
     "sentences": (lambda draw: phrases(draw, 7), "text", None),
     "titles": (lambda draw: draw.choice(phrases(draw, 4)[:20], SIZE), "text", "data.categorical"),

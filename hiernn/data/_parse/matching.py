@@ -10,13 +10,13 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import Journal
-from hiernn.data._parse.dates import DateOrder, read_dates
+from hiernn.data._parse.dates import read_dates
 from hiernn.errors import HiernnError
 
 NO_MATCH = -1
@@ -36,7 +36,9 @@ _TRUTHS = {"true": "true", "false": "false"}
 # These stand for truth values only among others of their own sort.
 _TRUTH_WORDS = _TRUTHS | {"t": "true", "f": "false", "yes": "true", "no": "false"}
 _TRUTH_NUMBERS = _TRUTHS | {
-    digit + end: truth for digit, truth in zip("10", _TRUTHS, strict=True) for end in ("", ".0", ",0")
+    digit + end: truth
+    for digit, truth in zip("10", _TRUTHS, strict=True)
+    for end in ("", ".0", ",0")
 }
 
 
@@ -46,7 +48,9 @@ class Matcher:
     `others` are names that are known to be none of `known`, however alike they look.
     """
 
-    def __init__(self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True) -> None:
+    def __init__(
+        self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True
+    ) -> None:
         self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
 
@@ -82,7 +86,11 @@ class Matcher:
         plain = list(map(_plain, names))
         times = _times(plain, self._date_orders)
         return {
-            name: (text, _without_final_zeros(text), self._truths.get(text.lower()) or _number(text) or time or text)
+            name: (
+                text,
+                _without_final_zeros(text),
+                self._truths.get(text.lower()) or _number(text) or time or text,
+            )
             for name, text, time in zip(names, plain, times, strict=True)
         }
 
@@ -199,4 +207,7 @@ def _times(names: Sequence[str], is_likely: np.ndarray) -> list[str | None]:
     """A date that reads two ways takes the likely order, if only one is."""
     seconds = _readings(names)
     ways = np.where(np.isfinite(seconds[is_likely]).any(0) & ~is_likely[:, None], np.nan, seconds)
-    return [f"\0{early}" if early == late else None for early, late in zip(np.fmin(*ways), np.fmax(*ways), strict=True)]
+    return [
+        f"\0{early}" if early == late else None
+        for early, late in zip(np.fmin(*ways), np.fmax(*ways), strict=True)
+    ]
