@@ -5,7 +5,7 @@ A column's name plays no part. Where the values do not settle it, a warning name
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,6 @@ from hiernn.data._parse.lists import (
     SEPARATORS,
     ListFormat,
     any_lists,
-    cells_with_keys,
     divided_by,
     divides,
     guess_lists,
@@ -242,7 +241,3 @@ def _have_one_width(numbers: np.ndarray) -> bool:
     if not len(numbers) or numbers.min() < 100:
         return False
     return len(str(int(numbers.min()))) == len(str(int(numbers.max())))
-
-
-def adapted_cells(survey: Survey, schema: Any) -> dict[str, ListFormat]:
-    return cells_with_keys(schema.cells, survey.settings)

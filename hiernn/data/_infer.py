@@ -54,7 +54,8 @@ class Purpose(Plain):
 
     def kinds(self, settings: ReadingSettings) -> dict[str, type[Target]]:
         """By the name of each target's column, which is empty if it has none."""
-        return {name: TARGETS[self.kind_of(name)] for name in settings.targets or [""]}
+        kinds = {name: self.kind_of(name) for name in settings.targets or [""]}
+        return {name: TARGETS[kind] for name, kind in kinds.items() if kind != "none"}
 
 
 def infer_schema(
@@ -98,11 +99,11 @@ def infer_schema(
         _check_label_rows([*schema.fields, *targets], survey)
     is_forecast = bool(survey.settings.target_shift)
     schema = schema.with_targets(
-        target.updated(shift=is_forecast and bool(target.name), owner=target_owner(index))
+        target.updated(shift=is_forecast and target.has_column, owner=target_owner(index))
         for index, target in enumerate(targets)
     )
-    for view in schema.views.values():
-        _check_target(view, source)
+    for target in schema.targets.values():
+        _check_target(target, schema, source)
     for known in schema.known_inputs:
         known.check()
     return schema
@@ -117,7 +118,7 @@ def _with_cutoffs(schema: Schema, cutoffs: Cutoffs, source: str) -> Schema:
     fields = schema.fields
     if cutoffs.is_single_pass:
         fields = tuple(field.for_single_pass() for field in fields)
-    if cutoffs.is_single_pass or cutoffs.outcome:
+    if cutoffs.is_single_pass or cutoffs.outcomes:
         fields = (*fields, Elapsed())
     return schema.updated(fields=fields, cutoffs=cutoffs)
 
@@ -326,11 +327,10 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
         )
 
 
-def _check_target(schema: Schema, source: str) -> None:
-    target = schema.target
-    if target.shift and schema.target_depth != 1:
+def _check_target(target: Target, schema: Schema, source: str) -> None:
+    if target.shift and target.model_depth != 1:
         advice = "For the set of them, set task=multilabel; for a number, give their total"
-        found = f"several in a group. {advice}" if schema.target_depth else "one per sample"
+        found = f"several in a group. {advice}" if target.model_depth else "one per sample"
         raise HiernnError(
             f"data.target_shift predicts the next group's value, but '{target.name}' has {found}."
         )

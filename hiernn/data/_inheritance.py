@@ -118,28 +118,26 @@ def continuing_fields(
     return tuple(continued)
 
 
-def same_targets(schema: Schema, earlier: Schema) -> dict[str, str]:
-    """For each target that an earlier head answers too, its key in the `views` of each schema."""
-    return {
-        name: old_name
-        for name, view in schema.views.items()
-        for old_name, old in earlier.views.items()
-        if _is_same(view.target, old.target)
-    }
+def same_targets(schema: Schema, earlier: Schema) -> list[str]:
+    """The names of the targets that an earlier head answers too."""
+    old = earlier.targets
+    return [
+        name for name, own in schema.targets.items() if name in old and _is_same(own, old[name])
+    ]
 
 
 def _is_same(target: Target, earlier: Target) -> bool:
     """Its classes may have changed, but not all of them."""
-    traits = ("kind", "name", "depth", "width", "shift")
+    traits = ("kind", "depth", "width", "shift")
     is_alike = all(getattr(target, name) == getattr(earlier, name) for name in traits)
     return is_alike and not (target.classes and {*target.classes}.isdisjoint(earlier.classes))
 
 
 def with_earlier_scaling(schema: Schema, earlier: Schema) -> Schema:
     """A head that is kept needs the scaling of the targets that it learned."""
-    targets = {name: view.target for name, view in schema.views.items()}
-    for name, old_name in same_targets(schema, earlier).items():
-        target, old = targets[name], earlier.views[old_name].target
+    targets = dict(schema.targets.items())
+    for name in same_targets(schema, earlier):
+        target, old = targets[name], earlier.targets[name]
         if lost := sorted({*old.classes} - {*target.classes}):
             _log.warning(
                 f"The training data lacks {len(lost):,} classes of '{old.name}' that init has, so "

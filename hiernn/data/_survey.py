@@ -23,7 +23,6 @@ from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._nesting import RowGroups, Rows, equality_codes
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.stats import ColumnStats
-from hiernn.data._spool import is_small
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
@@ -61,10 +60,6 @@ class FieldSurvey:
     length_ranges: dict[int, tuple[int, int]] = field(default_factory=dict)
     variations: list[Variation] = field(default_factory=list)
     unopened: "FieldSurvey | None" = None
-
-    @property
-    def evidence(self) -> ColumnStats:
-        return self.stats
 
     @property
     def steady_depth(self) -> int:
@@ -177,17 +172,9 @@ class Survey:
     """
 
     def __init__(
-        self,
-        names: Iterable[str],
-        settings: ReadingSettings,
-        rows: Rows,
-        log: ReadLog,
-        *,
-        is_training: bool = True,
-        of_names: object = (),
+        self, names: Iterable[str], settings: ReadingSettings, rows: Rows, log: ReadLog
     ) -> None:
         self.settings, self.rows, self.log = settings, rows, log
-        self.journal = log
         self.fields = {name: FieldSurvey(name, ColumnStats(name, settings, log)) for name in names}
         self.cells: Mapping[str, ListFormat] = {}
         self.samples = 0
@@ -196,8 +183,6 @@ class Survey:
 
     def stats(self, name: str) -> ColumnStats:
         return self.fields[name].stats
-
-    evidence = stats
 
     def update(self, block: Block) -> None:
         self.samples += len(block)
@@ -252,8 +237,9 @@ class Survey:
         }
         # Arrow releases the interpreter's lock, so threads survey the fields side by side.
         with ThreadPoolExecutor(min(pa.cpu_count(), len(names))) as pool:
-            each = map if is_small(block) else pool.map
-            list(each(lambda name: self.fields[name].update(columns[name][-1], self.rows), names))
+            list(
+                pool.map(lambda name: self.fields[name].update(columns[name][-1], self.rows), names)
+            )
         for name, leader in permutations(columns.keys() - self.of_cutoffs, 2):
             if self.fields[name].in_lists or self.fields[leader].in_lists:
                 self._alignments[name, leader].update(columns[name], columns[leader])

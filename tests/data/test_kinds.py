@@ -1,17 +1,17 @@
 """Checks that every kind of field and of target must pass."""
 
-from hiernn.data import Schema
-from hiernn.data import TARGETS
-from hiernn.data import excerpt_of
+import json
+
+import numpy as np
+import pytest
+
+from hiernn.data import TARGETS, Schema, excerpt_of
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.time import Elapsed
 from hiernn.inference._onnx.export import OUTPUTS
 from hiernn.tasks._registry import TASKS
 from tests.data.helpers import load
 from tests.inference.cases import patients
-import json
-import numpy as np
-import pytest
 
 INPUTS = [
     f"visits.{name}" for name in ("codes", "values", "drugs", "date", "place", "note", "kind")

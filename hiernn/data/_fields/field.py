@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -53,9 +53,6 @@ class Owner(Plain):
         """With the formats that any `data.*` keys give, in place of those that training decided."""
         formats = {name: value for name, value in self if isinstance(value, Format)}
         return self.updated(**{name: own.with_keys(settings) for name, own in formats.items()})
-
-    def adapted(self, survey: Any) -> Self:
-        return self.with_keys(survey.settings)
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
         """Its parts of a block. They depend on nothing that is fitted, so every split shares them."""

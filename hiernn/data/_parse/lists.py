@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import chain
 from statistics import mode
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -220,15 +220,3 @@ def divides(separator: str, cells: Collection[str]) -> bool | None:
     places = {(place, member) for pieces in lists for place, member in enumerate(pieces)}
     is_fixed = len(lists) == len(cells) and len(set(map(len, lists))) == 1
     return None if is_fixed and len(places) == len(set(members)) else True
-
-
-class Guess(NamedTuple):
-    fits: bool
-
-
-def guess_brackets(cells: Collection[str]) -> ListFormat | None:
-    return guess_lists(cells, "")
-
-
-def guess_separator(cells: Collection[str], separator: str) -> Guess:
-    return Guess(bool(divides(separator, cells)))

@@ -48,9 +48,7 @@ class Matcher:
     `others` are names that are known to be none of `known`, however alike they look.
     """
 
-    def __init__(
-        self, known: Sequence[str], *, others: Iterable[str] = (), is_loose: bool = True
-    ) -> None:
+    def __init__(self, known: Sequence[str], *, others: Iterable[str] = ()) -> None:
         self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
 
@@ -137,7 +135,7 @@ class KeyMatcher:
     A known key goes to only one spelling: if "7" has its row, then "007" is someone else.
     """
 
-    def __init__(self, known: Sequence[str], *, is_loose: bool = True) -> None:
+    def __init__(self, known: Sequence[str]) -> None:
         self._matcher = Matcher(known)
         self._taken: set[str] = set()
         self._respelled: dict[str, str] = {}  # By known key, the spelling that matched it loosely.

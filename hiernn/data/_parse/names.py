@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import Field as Bounds
 
 from hiernn.data._blocks import Column, is_text, sum_within, to_numpy
 from hiernn.data._parse.format import USUAL, Format, Spellings, without_missing
@@ -35,8 +33,6 @@ class NameFormat(Format):
     literal: Spellings = ()
     drops_point_zero: bool = True
     lowers_truths: bool = True
-    spares_strings: bool = Bounds(False, exclude=True)
-    is_loose: ClassVar[bool] = True
 
     def parse(self, values: pa.Array) -> pa.Array:
         values = without_missing(values, self.missing or self._usual)

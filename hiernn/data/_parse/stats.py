@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -199,12 +199,12 @@ class ColumnStats:
 
         Codes can look like periods such as 2024-03, so those count only if all values are times.
         """
-        return self.has_exact_times or 0 < self.texts == self._times
-
-    @property
-    def has_exact_times(self) -> bool:
-        exact = self._times - self._periods
-        return any(map(pa.types.is_temporal, self.types)) or 2 * exact > self.texts
+        is_typed = any(map(pa.types.is_temporal, self.types))
+        return (
+            is_typed
+            or 2 * (self._times - self._periods) > self.texts
+            or 0 < self.texts == self._times
+        )
 
     @property
     def is_numeric(self) -> bool:
@@ -278,14 +278,6 @@ class ColumnStats:
             "Set that key to be sure."
         )
         return shown
-
-    def adapt(self, trained: Any) -> Any:
-        return (
-            self.number_format() if trained == NumberFormat() else trained.with_keys(self._settings)
-        )
-
-
-Evidence = ColumnStats
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
