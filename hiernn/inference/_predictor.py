@@ -6,7 +6,6 @@ What needs torch is imported where it is used, so that an ONNX export runs witho
 # ruff: noqa: PLC0415
 
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -222,23 +221,10 @@ class Predictor:
             explain: it is refused, since a stream keeps none of the groups that reasons point to.
         """
         model = self._model.trained("stream")
-        from hiernn.inference._known_stream import KnownStream
-        from hiernn.inference._stream import Stream, refuse_reasons
+        from hiernn.inference._stream import Stream
 
-        check_has_labels(self._model)
-        refuse_reasons(explain)
-        stream = (KnownStream if model.schema.known else Stream)(
-            SimpleNamespace(_model=model), sample or {}
-        )
-        if state is not None:
-            stream.load_state_dict(state)
-        return stream
-
-    def _check_has_labels(self) -> None:
-        check_has_labels(self._model)
-
-    def _batches(self, source: Source, changes: Any, at: object = None, **flags: bool) -> Query:
-        return Query(source, changes, at, **flags)
+        check_has_labels(model)
+        return Stream(model, sample or {}, state, explain)
 
 
 class Ensemble(Predictor):

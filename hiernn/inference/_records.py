@@ -161,6 +161,3 @@ def _by_sample(
 
 def _embedding_columns(vectors: np.ndarray) -> dict[str, np.ndarray]:
     return {f"embedding_{index}": values for index, values in enumerate(vectors.T)}
-
-
-side_by_side = joined_results
