@@ -1,42 +1,83 @@
 """The LightningModule, its tasks and metrics, callbacks and checkpoints.
 
-`__all__` is public. The other names are for the layers above.
+`__all__` is public. The other names are for the layers above. Each loads on first use, so that
+reading a checkpoint does not import Lightning.
 """
 
-from hiernn.training._build import (
-    build_network,
-    describe_network,
-    is_causal,
-    level_names,
-    level_specs,
-)
-from hiernn.training._callbacks import (
-    CURVES,
-    BestAndEarlyStop,
-    EpochProgress,
-    History,
-    Referee,
-    Row,
-    read_curves,
-)
-from hiernn.training._checkpoint_io import AtomicCheckpointIO, check_resumable
-from hiernn.training._checkpoints import (
-    BEST,
-    LAST,
-    Checkpoint,
-    add_calibration,
-    add_calibrations,
-    read_checkpoint,
-)
-from hiernn.training._module import TrainingModule
-from hiernn.training._saver import Saver
-from hiernn.training._scoring import ScoringModule
-from hiernn.training._settings import (
-    EarlyStoppingSettings,
-    ModelSettings,
-    OptimizerSettings,
-    TrainerSettings,
-)
-from hiernn.training._transfer import transfer
+from typing import TYPE_CHECKING
+
+from hiernn._lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from hiernn.training._build import (
+        build_network,
+        describe_network,
+        is_causal,
+        level_names,
+        level_specs,
+    )
+    from hiernn.training._callbacks import (
+        CURVES,
+        BestAndEarlyStop,
+        EpochProgress,
+        History,
+        Referee,
+        Row,
+        read_curves,
+    )
+    from hiernn.training._checkpoint_io import AtomicCheckpointIO, check_resumable
+    from hiernn.training._checkpoints import (
+        BEST,
+        LAST,
+        Checkpoint,
+        add_calibration,
+        add_calibrations,
+        read_checkpoint,
+    )
+    from hiernn.training._module import TrainingModule
+    from hiernn.training._saver import Saver
+    from hiernn.training._scoring import ScoringModule
+    from hiernn.training._settings import (
+        EarlyStoppingSettings,
+        ModelSettings,
+        OptimizerSettings,
+        TrainerSettings,
+    )
+    from hiernn.training._transfer import transfer
 
 __all__ = ["TrainingModule"]
+
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "_build": ["build_network", "describe_network", "is_causal", "level_names", "level_specs"],
+        "_callbacks": [
+            "BestAndEarlyStop",
+            "CURVES",
+            "EpochProgress",
+            "History",
+            "Referee",
+            "Row",
+            "read_curves",
+        ],
+        "_checkpoint_io": ["AtomicCheckpointIO", "check_resumable"],
+        "_checkpoints": [
+            "BEST",
+            "Checkpoint",
+            "LAST",
+            "add_calibration",
+            "add_calibrations",
+            "read_checkpoint",
+        ],
+        "_module": ["TrainingModule"],
+        "_saver": ["Saver"],
+        "_scoring": ["ScoringModule"],
+        "_settings": [
+            "EarlyStoppingSettings",
+            "ModelSettings",
+            "OptimizerSettings",
+            "TrainerSettings",
+        ],
+        "_transfer": ["transfer"],
+    },
+)

@@ -15,8 +15,8 @@ class StockModel(nn.Module):
 
     def __init__(self, ours: HierarchicalRNN, buckets: int) -> None:
         super().__init__()
-        self.encoders, self.head, self.target_depth = ours.encoders, ours.head, ours.target_depth
-        self.crf = self.summary_nets = None
+        self.encoders, self.head, self.heads = ours.encoders, ours.head, ours.heads
+        self.target_depth = ours.target_depth
         self.outer, self.inner = (_stock_twin(level.rnn) for level in ours.levels)
         self.dropout, self._buckets = nn.Dropout(ours.dropout.p), buckets
 
@@ -37,8 +37,8 @@ class StockModel(nn.Module):
         )
         return self.head(self.dropout(steps))
 
-    def _views(self) -> dict[str, "StockModel"]:
-        return {"": self}
+    def logits(self, batch: Batch, *, blend: bool = True) -> dict[str, Tensor]:
+        return dict.fromkeys(self.heads, self(batch))
 
     def _fields(self, batch: Batch, depth: int) -> list[Tensor]:
         parts = []

@@ -10,7 +10,6 @@ from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path
 from hiernn._plugins import check_trusted
-from hiernn._validation import flattened
 from hiernn.errors import HiernnError
 from hiernn.training import LAST, Checkpoint, read_checkpoint
 from hiernn.workflows._commands.search import Command, search
@@ -147,10 +146,9 @@ def _resumed_config(checkpoint: Checkpoint, changes: dict[str, object]) -> Train
     config = stored_config(checkpoint, changes, trust_code=trust_code, resumes=True)
     own_loggers = [name for name in config.trainer.logger if ":" in name]
     check_trusted(checkpoint.path, own_loggers, trust_code or "trainer.logger" in changes)
-    before = dict(flattened(TrainConfig.model_validate(checkpoint.config).stored()))
-    for key, value in flattened(config.stored()):
-        if key in changes and key not in _RESUME_KEYS and value != before.get(key):
+    for key, kept in config.differences(checkpoint.config).items():
+        if key in changes and key not in _RESUME_KEYS:
             raise HiernnError(
-                f"A resumed run keeps its {key}, which is {before.get(key)}. To change it, start a new run."
+                f"A resumed run keeps its {key}, which is {kept}. To change it, start a new run."
             )
     return config
