@@ -17,10 +17,9 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
 from hiernn.data._drift import Surprise
 from hiernn.data._places import Places
-from hiernn.data._samples import CONTENT, CUTOFFS, FIRST_SCORED, INPUTS, KEY, Part, Samples
+from hiernn.data._samples import CONTENT, CUTOFFS, FIRST_SCORED, INPUTS, KEY, Part, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._splits.holdout import content_hashes
-from hiernn.data._stored import Stored
 
 _EVALUATION_ITEMS = 20_000  # Scores do not depend on the batch size, and large batches are faster.
 _EVALUATION_LOGITS = 5_000_000

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hiernn.data._parse.matching import NO_MATCH, Matcher
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Stored
 from hiernn.errors import abridge
 
 _log = logging.getLogger(__name__)

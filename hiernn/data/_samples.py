@@ -7,15 +7,15 @@ The cutoffs of one history are samples with the same spans.
 """
 
 import mmap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from hiernn.data._mapped import from_reference, to_reference
-from hiernn.data._pieces import cut_into_pieces
 from hiernn.ragged import offsets_of, ranges
 
 # What a field or a target keeps, by the name of each part. `part_column` lists the names.
@@ -42,6 +42,7 @@ TIMES = "shown"  # This part is a time as it was read. It is for people, and no 
 SHARED = -1  # In place of a count: the sample has the same span as the one before it.
 
 _PARTS = ("codes", "numbers", "seconds", "sizes", "known", TIMES)
+_NUMBERS_SAMPLED = 4_000_000
 _SLAB = 1 << 20  # A file's pages are released each time that so many elements have been read.
 
 
@@ -246,6 +247,82 @@ class Samples:
         levels = [(lengths_column(depth), str(depth + 1)) for depth in range(1, self.levels)]
         sets = [name for name in self.columns if name.endswith(".sizes")]
         return levels + [(name, name.replace(".sizes", ".codes")) for name in sets]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One field's or target's values in some samples, which are counted in bounded memory.
+
+    Attributes:
+        owner: it begins the names of the columns.
+        read: gives the parts a piece at a time, if they are not simply the samples' columns.
+    """
+
+    samples: Samples
+    owner: str
+    read: Callable[[], Iterable[Parts]] | None = None
+
+    @classmethod
+    def of(cls, owner: str, parts: Parts, dictionaries: dict[str, list[str]]) -> Self:
+        """Of a small batch in memory."""
+        return cls(Samples({}, {}, {}, 0, dictionaries), owner, lambda: [parts])
+
+    @property
+    def dictionary(self) -> list[str]:
+        return self.samples.dictionaries.get(part_column(self.owner, "codes"), [])
+
+    def pieces(self, part: str) -> Iterator[np.ndarray]:
+        """All the values of one part, a piece at a time, in the order of the file."""
+        if self.read:
+            return (parts[part] for parts in self.read() if part in parts)
+        name = part_column(self.owner, part)
+        if name not in self.samples.columns:
+            return iter(())
+        order = np.argsort(self.samples.spans["0"].starts, kind="stable")
+        size = 1 + 2**20 // int(np.prod(self.samples.columns[name].shape[1:]))
+        return (piece.column(name) for piece in self.samples.select(order).pieces(size))
+
+    def code_counts(self) -> np.ndarray:
+        """How often each entry of the dictionary occurs; and last, how often none does."""
+        return self._code_counts.copy()
+
+    @cached_property
+    def _code_counts(self) -> np.ndarray:
+        counts = np.zeros(len(self.dictionary) + 1, np.int64)
+        for codes in self.pieces("codes"):
+            counts += np.bincount(codes + 1, minlength=len(counts))
+        return np.roll(counts, -1)
+
+    def missing_numbers(self) -> int:
+        return sum(int(np.isnan(numbers).sum()) for numbers in self.pieces("numbers"))
+
+    def some(self) -> Parts:
+        """The parts of enough samples to find percentiles by. Training's order is already a shuffle."""
+        if self.read:
+            found: list[Parts] = []
+            for parts in self.read():
+                found.append(parts)
+                if sum(one["numbers"].size for one in found) > _NUMBERS_SAMPLED:
+                    break
+            return {name: np.concatenate([parts[name] for parts in found]) for name in found[0]}
+        samples, name = self.samples, part_column(self.owner, "numbers")
+        sizes = samples.spans[samples.extents[name]].counts * samples.columns[name].shape[1]
+        first = samples.select(slice(int(np.searchsorted(sizes.cumsum(), _NUMBERS_SAMPLED)) + 1))
+        return {
+            part: first.column(part_column(self.owner, part)) for part in samples.parts(self.owner)
+        }
+
+
+Held = Stored  # LEGACY
+
+
+def cut_into_pieces(totals: np.ndarray, size: int) -> list[slice]:
+    """A piece begins at each unit whose running total reaches another multiple of `size`.
+
+    So a piece holds less than `size` beside its first unit. No units make one empty piece.
+    """
+    starts = np.flatnonzero(np.diff(totals // size)) + 1
+    return [slice(*bounds) for bounds in pairwise([0, *starts.tolist(), len(totals)])]
 
 
 def read_runs(column: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

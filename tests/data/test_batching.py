@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 
 from hiernn import Batch, FieldSpec, HiernnError, Ragged
 from hiernn.data import collate
-from hiernn.data._pieces import cut_into_pieces
 from hiernn.data._sampler import Sampler
+from hiernn.data._samples import cut_into_pieces
 from hiernn.nn import HierarchicalRNN
 from tests.data.helpers import content, decoded, load
 

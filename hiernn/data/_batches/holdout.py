@@ -17,12 +17,12 @@ from hiernn.data._samples import (
     SPLIT_TIME,
     TARGET,
     Samples,
+    Stored,
 )
 from hiernn.data._splits.columns import PARTS
 from hiernn.data._splits.holdout import content_hashes, threshold
 from hiernn.data._splits.strata import Units
 from hiernn.data._store.files import Manifest
-from hiernn.data._stored import Stored
 from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)

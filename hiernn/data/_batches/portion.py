@@ -12,8 +12,7 @@ import numpy as np
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
 from hiernn.data._batches.splits import Split
-from hiernn.data._pieces import cut_into_pieces
-from hiernn.data._samples import CONTENT, INPUTS, KEY
+from hiernn.data._samples import CONTENT, INPUTS, KEY, cut_into_pieces
 from hiernn.data._schema import Schema
 from hiernn.data._splits.holdout import content_hashes
 

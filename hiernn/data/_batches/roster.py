@@ -10,8 +10,7 @@ import pyarrow.compute as pc
 from hiernn.data._batches.splits import Split
 from hiernn.data._blocks import to_numpy
 from hiernn.data._parse.names import mix
-from hiernn.data._samples import CUTOFFS, IDS, INPUTS, KEY, OPENING, TARGET, Samples
-from hiernn.data._stored import Stored
+from hiernn.data._samples import CUTOFFS, IDS, INPUTS, KEY, OPENING, TARGET, Samples, Stored
 from hiernn.ragged import offsets_of
 
 # A set of hashes is kept as the gaps between them, of this mean size so that each fits in 32 bits.

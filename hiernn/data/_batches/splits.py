@@ -14,10 +14,9 @@ from hiernn.data._batches.holdout import UNUSED, Holdout
 from hiernn.data._batches.latest import LatestGroups
 from hiernn.data._cutoffs.histories import Histories
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._samples import CONTENT, FIRST_SCORED, KEY, ORPHAN, SPLIT_PART, Samples
+from hiernn.data._samples import CONTENT, FIRST_SCORED, KEY, ORPHAN, SPLIT_PART, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._store.files import Store
-from hiernn.data._stored import Stored
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)

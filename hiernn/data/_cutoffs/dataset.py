@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from hiernn.data._dataset import Dataset
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.field import Moments
 from hiernn.data._parse.clock import limits_of
-from hiernn.data._pieces import cut_into_pieces
 from hiernn.data._places import Places
 from hiernn.data._samples import (
     CUTOFFS,
@@ -26,10 +25,11 @@ from hiernn.data._samples import (
     Part,
     Parts,
     Samples,
+    Stored,
+    cut_into_pieces,
     lengths_column,
     taken,
 )
-from hiernn.data._stored import NUMBERS_SAMPLED, Stored
 from hiernn.ragged import PERIOD, offsets_of, ranges
 
 _PIECE = 1 << 20
@@ -162,7 +162,7 @@ class HistoryDataset(Dataset, ABC):
     def stored(self, owner: str) -> Stored:
         return self._stored[owner]
 
-    def seen_parts(self, owner: str) -> Iterator[Parts]:
+    def _seen(self, owner: str) -> Iterator[Parts]:
         """An owner's parts, a piece at a time: at every cutoff, or of what each unit's last sees."""
         if self._kept_parts:
             yield self._kept_parts[owner]
@@ -175,7 +175,10 @@ class HistoryDataset(Dataset, ABC):
 
     @cached_property
     def _stored(self) -> dict[str, Stored]:
-        return {owner: _Seen(self.samples, owner, self) for owner in self.schema.owners}
+        return {
+            owner: Stored(self.samples, owner, partial(self._seen, owner))
+            for owner in self.schema.owners
+        }
 
     @cached_property
     def _kept_parts(self) -> dict[str, Parts]:
@@ -337,31 +340,6 @@ class ScheduledCutoffs(HistoryDataset):
     def _columns_for(self, owner: str) -> set[str]:
         own = (one.stored_columns for one in self.layout.outcomes if one.owner == owner)
         return super()._columns_for(owner) | (self.samples.columns.keys() & next(own, ()))
-
-
-@dataclass(frozen=True)
-class _Seen(Stored):
-    """What is fitted or counted through this comes only from events that the split may see."""
-
-    histories: HistoryDataset
-
-    def pieces(self, part: str) -> Iterator[np.ndarray]:
-        return (parts[part] for parts in self.histories.seen_parts(self.owner) if parts)
-
-    def code_counts(self) -> np.ndarray:
-        return self._code_counts.copy()
-
-    @cached_property
-    def _code_counts(self) -> np.ndarray:
-        return super().code_counts()
-
-    def some(self) -> Parts:
-        found, size = [], 0
-        for parts in self.histories.seen_parts(self.owner):
-            found.append(parts)
-            if (size := size + parts["numbers"].size) > NUMBERS_SAMPLED:
-                break
-        return {name: np.concatenate([parts[name] for parts in found]) for name in found[0]}
 
 
 def _times_of(limits: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,10 +12,17 @@ from hiernn.data._batcher import Batcher
 from hiernn.data._cutoffs.timeline import Timeline, View
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.field import Moments
-from hiernn.data._pieces import cut_into_pieces
-from hiernn.data._samples import EVENT_TIMES, Part, Parts, Samples, lengths_column, taken
+from hiernn.data._samples import (
+    EVENT_TIMES,
+    Part,
+    Parts,
+    Samples,
+    Stored,
+    cut_into_pieces,
+    lengths_column,
+    taken,
+)
 from hiernn.data._schema import Schema
-from hiernn.data._stored import NUMBERS_SAMPLED, Stored
 from hiernn.ragged import PERIOD
 
 _PIECE = 1 << 20
@@ -143,7 +149,9 @@ class Histories(ABC):
         return [int(self.cutoffs.sum()), *seen.tolist()]
 
     def stored(self, owner: str) -> Stored:
-        return self._stored.setdefault(owner, _Seen(self.units, owner, self))
+        return self._stored.setdefault(
+            owner, Stored(self.units, owner, lambda: self.seen_parts(owner))
+        )
 
     def seen_parts(self, owner: str) -> Iterator[Parts]:
         """An owner's parts, a piece at a time: at every cutoff, or of what each unit's last one sees."""
@@ -234,28 +242,3 @@ class Histories(ABC):
             timeline.latest(asked.owners, asked.limits),
         )
         return kind.as_of(taken(parts, asked.owners, is_known), moments)
-
-
-@dataclass(frozen=True)
-class _Seen(Stored):
-    """What is fitted or counted through this comes only from events that the split may see."""
-
-    histories: Histories
-
-    def pieces(self, part: str) -> Iterator[np.ndarray]:
-        return (parts[part] for parts in self.histories.seen_parts(self.owner) if parts)
-
-    def code_counts(self) -> np.ndarray:
-        return self._code_counts.copy()
-
-    @cached_property
-    def _code_counts(self) -> np.ndarray:
-        return super().code_counts()
-
-    def some(self) -> Parts:
-        found, size = [], 0
-        for parts in self.histories.seen_parts(self.owner):
-            found.append(parts)
-            if (size := size + parts["numbers"].size) > NUMBERS_SAMPLED:
-                break
-        return {name: np.concatenate([parts[name] for parts in found]) for name in found[0]}

@@ -182,7 +182,7 @@ class Outcome(Plain):
         """Itself with the formats of the training source, and the target that it gives."""
         outcome, stats = self, survey.stats(self.column) if self.column else None
         if stats:
-            outcome = self.giving("number") if stats.has_fractions else self
+            outcome = self.giving("number") if stats.is_numeric and stats.has_fractions else self
             outcome = outcome.updated(names=stats.name_format())
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())

@@ -16,8 +16,7 @@ from hiernn.data._nesting import Nesting, singles
 from hiernn.data._parse.matching import Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat, as_written
-from hiernn.data._samples import Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Stored
 from hiernn.ragged import FieldSpec
 
 

@@ -13,8 +13,7 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.format import Format
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._plain import Plain
-from hiernn.data._samples import Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Stored
 from hiernn.ragged import FieldSpec
 
 Originals: TypeAlias = dict[str, list[object]]  # For each column, the value at each place.

@@ -12,8 +12,7 @@ from hiernn.data._fields.field import SHOWN, Field, Originals
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.numbers import NumberFormat, as_written
-from hiernn.data._samples import Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Stored
 from hiernn.ragged import FieldSpec
 
 _NORMAL_SPREAD = 2.563  # A standard normal's 10th and 90th percentiles are so far apart.

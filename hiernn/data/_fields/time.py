@@ -16,8 +16,7 @@ from hiernn.data._parse.clock import spelled_times
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.times import TimeFormat
-from hiernn.data._samples import TIMES, Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import TIMES, Parts, Stored
 from hiernn.ragged import FieldSpec
 
 _THURSDAY = 3  # 1970 began on one, and weeks begin on Monday.

@@ -16,8 +16,7 @@ from hiernn.data._fields.field import Field, Originals, abridged
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.text import TextFormat
-from hiernn.data._samples import Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Stored
 from hiernn.ragged import UNKNOWN_TOKEN, FieldSpec, offsets_of
 
 _log = logging.getLogger(__name__)

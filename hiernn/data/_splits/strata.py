@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from hiernn.data._parse.names import hash_names, mix
-from hiernn.data._samples import Parts, Samples, part_column
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Samples, Stored, part_column
 
 if TYPE_CHECKING:
     from hiernn.data._targets.target import Target

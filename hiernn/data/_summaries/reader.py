@@ -1,13 +1,16 @@
 """From what a batch's groups add to their histories, to its rows of summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from hiernn import kernels
 from hiernn.data._arrays import Arrays
+from hiernn.data._samples import Parts
+from hiernn.data._schema import Schema
 from hiernn.data._summaries.layout import Column, Summaries
+from hiernn.data._summaries.observe import observe
 from hiernn.ragged import SUMMARIES, offsets_of, owners_of
 
 
@@ -20,6 +23,11 @@ class SummaryReader:
         self._first_series = offsets_of([source.categories for source in summaries.sources])
         asked = (column for column in summaries.columns if isinstance(column.category, str))
         self._questions = list(dict.fromkeys((one.source, str(one.category)) for one in asked))
+
+    def with_summaries(self, arrays: Arrays, schema: Schema, parts: Mapping[str, Parts]) -> Arrays:
+        """With `observed` and, once they are fitted, the field `SUMMARIES`. `parts` have ids."""
+        arrays = arrays._replace(observed=observe(self._summaries, schema, parts, arrays))
+        return self.added_to(arrays) if self._summaries.is_scaled else arrays
 
     def added_to(self, arrays: Arrays) -> Arrays:
         """With the field `SUMMARIES`."""

@@ -19,9 +19,8 @@ from hiernn.data._parse.format import without_missing
 from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.stats import ColumnStats
-from hiernn.data._samples import Parts
+from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, class_strata
-from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Choices, LabelValue, Outputs, Target, depth_of_values
 from hiernn.errors import HiernnError

@@ -14,9 +14,8 @@ from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.stats import ColumnStats
-from hiernn.data._samples import Parts
+from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, quantile_strata
-from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target, depth_of_values
 from hiernn.errors import HiernnError

@@ -8,8 +8,7 @@ import numpy as np
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field
-from hiernn.data._samples import Parts
-from hiernn.data._stored import Stored
+from hiernn.data._samples import Parts, Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.target import Target, shifted
 from hiernn.errors import HiernnError

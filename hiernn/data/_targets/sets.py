@@ -8,12 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._blocks import (
-    Column,
-    descendants,
-    sum_within,
-    to_numpy,
-)
+from hiernn.data._blocks import Column, descendants, sum_within, to_numpy
 from hiernn.data._fields.category import NameField
 from hiernn.data._fields.field import Field
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
@@ -21,9 +16,8 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat, any_lists, guess_lists
 from hiernn.data._parse.matching import NO_MATCH
 from hiernn.data._parse.names import Dictionary
-from hiernn.data._samples import Parts
+from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, class_strata
-from hiernn.data._stored import Stored
 from hiernn.data._survey import Survey
 from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
 from hiernn.data._targets.target import Choices, Outputs, Target

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import SerializeAsAny
 
 from hiernn.data._plain import of_its_kind
+from hiernn.data._samples import Stored
 from hiernn.data._splits.strata import Strata
-from hiernn.data._stored import Stored
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
 

@@ -12,14 +12,10 @@ from hiernn._validation import Settings
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field, Owner
-from hiernn.data._parse.lists import (
-    ListFormat,
-    guess_lists,
-)
+from hiernn.data._parse.lists import ListFormat, guess_lists
 from hiernn.data._parse.stats import ColumnStats
-from hiernn.data._samples import TARGET, Parts
+from hiernn.data._samples import TARGET, Parts, Stored
 from hiernn.data._splits.strata import Strata
-from hiernn.data._stored import Stored
 from hiernn.data._survey import FieldSurvey, Survey
 from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED, Labels
