@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 from hiernn.data._arrays import Arrays, Observed
 from hiernn.data._batcher import Batcher
-from hiernn.data._batches.portion import Portion
 from hiernn.data._batches.splits import Split
 from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
@@ -44,7 +43,6 @@ from hiernn.data._updates import Record, Update, Updates, plain
 if TYPE_CHECKING:
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
-    from hiernn.data._corpus import Corpus
     from hiernn.data._cutoffs.future_settings import span_as_text
     from hiernn.data._datamodule import DataModule
     from hiernn.data._dataset import Dataset
@@ -71,7 +69,6 @@ __getattr__ = lazy_exports(
     {
         "_blocks": ["ReadLog", "log_notes"],
         "_collate": ["collate"],
-        "_corpus": ["Corpus"],
         "_cutoffs.future_settings": ["span_as_text"],
         "_datamodule": ["DataModule"],
         "_dataset": ["Dataset"],

@@ -1,31 +1,20 @@
 """From parts to the arrays of a batch, with no loop over items and no torch."""
 
-from collections.abc import Callable
-from collections.abc import Iterator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+
+import numpy as np
+
 from hiernn.data._arrays import Arrays
 from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.category import NameField
-from hiernn.data._known_inputs import following
-from hiernn.data._known_inputs import with_known
-from hiernn.data._samples import FIRST_SCORED
-from hiernn.data._samples import Parts
-from hiernn.data._samples import Samples
-from hiernn.data._samples import Stored
-from hiernn.data._samples import field_owner
-from hiernn.data._samples import part_column
+from hiernn.data._known_inputs import following, with_known
+from hiernn.data._samples import FIRST_SCORED, Parts, Samples, Stored, field_owner, part_column
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.observe import observe
 from hiernn.data._targets.target import without_labels
-from hiernn.ragged import Past
-from hiernn.ragged import Paths
-from hiernn.ragged import SIGHTINGS
-from hiernn.ragged import UNSHIFTED_TARGET
-from hiernn.ragged import offsets_of
-from hiernn.ragged import ranges
-import numpy as np
+from hiernn.ragged import SIGHTINGS, UNSHIFTED_TARGET, Past, Paths, offsets_of, ranges
 
 
 class Batcher:

@@ -15,7 +15,6 @@ from torch.utils.data import DataLoader
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
 from hiernn.data._blocks import log_notes
-from hiernn.data._corpus import Corpus
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._cutoffs.schedule import Schedule
@@ -169,12 +168,8 @@ class DataModule(LightningDataModule):
         return self.leakage
 
     @property
-    def _settings(self) -> DataSettings:  # LEGACY
-        return self.settings
-
-    @cached_property
-    def _corpus(self) -> Corpus:  # LEGACY
-        return Corpus(self)
+    def _corpus(self) -> "DataModule":  # LEGACY
+        return self
 
     def describe(self, *, in_full: bool = False) -> str:
         """The splits and the fields' types; in full, also lengths, class balance and a sample."""

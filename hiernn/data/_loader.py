@@ -41,15 +41,12 @@ def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
     return Batch(
         fields,
         offsets,
-        _as_tensor(arrays.target),
-        arrays.ids,
-        unseen_labels=arrays.unseen_labels,
-        _targets=targets,
+        ids=arrays.ids,
+        targets=targets,
         _plans=plans,
         _pasts=pasts,
         _repeats=arrays.repeats,
         _places=arrays.places,
-        _periods=arrays.periods,
     )
 
 

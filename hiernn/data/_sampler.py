@@ -96,11 +96,6 @@ class Epoch:
     def __len__(self) -> int:
         return int(self._firsts[-1])
 
-    def units(self, position: int) -> np.ndarray:  # LEGACY
-        number = int(np.searchsorted(self._firsts, position, side="right")) - 1
-        chunk, index = self._plan[number], position - self._firsts[number]
-        return chunk.samples[slice(*chunk.bounds[index : index + 2])]
-
     def __getitem__(self, position: int) -> Arrays:
         number = int(np.searchsorted(self._firsts, position, side="right")) - 1
         chunk, index = self._plan[number], position - self._firsts[number]

@@ -228,11 +228,6 @@ class _TextEpoch:
     def __len__(self) -> int:
         return self._steps * (self.counts.chunks if self.counts else 1)
 
-    def units(self, position: int) -> np.ndarray:  # LEGACY
-        size = self.batch_size * self.world_size
-        stop = min((position + 1) * size, self._per_chunk)
-        return np.arange(position * size + self.rank, stop, self.world_size)
-
     def __getitem__(self, position: int) -> Arrays:
         (turn, step), size = divmod(position, self._steps), self.batch_size * self.world_size
         stop = min((step + 1) * size, self._per_chunk)

@@ -17,9 +17,9 @@ from hiernn.data._known_inputs import with_known
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
 from hiernn.data._parse.clock import Clock, just_after, limits_of
 from hiernn.data._read.records import to_arrow
+from hiernn.data._samples import Held
 from hiernn.data._schema import Schema
 from hiernn.data._source import parsed_field, with_overrides
-from hiernn.data._stored import Held
 from hiernn.data._tables.events import TABLE, merged_rows
 from hiernn.data._tables.grouping import Grouping, single_column
 from hiernn.data._tables.joins import Join

@@ -5,7 +5,6 @@ import pytest
 
 from hiernn import HiernnError
 from hiernn.data import DataModule
-from hiernn.ragged import PERIOD
 from tests.future.events import INPUTS, TABLE, make_events, naive_labels
 
 TARGETS = ["any", "none", "count", "count:page", "count:visit", "first:page", "set:page"]
@@ -135,8 +134,8 @@ def test_a_store_does_not_grow_with_the_number_of_cutoffs(tmp_path):
 def test_test_batches_say_which_cutoff_each_sample_has():
     data = ask(make_events(0), target="none", horizon="5", test=["30", "35"])
     (batch,) = data.test_dataloader()
-    assert batch._periods == ("30", "35")
-    assert set(batch.fields[PERIOD].tolist()) == {0, 1}
+    assert data.datasets["test"].periods == {30: "30", 35: "35"}
+    assert set(batch._places.cutoffs.tolist()) == {30, 35}
 
 
 def test_an_inclusive_cutoff_is_named_as_it_was_given():
@@ -150,7 +149,7 @@ def test_an_inclusive_cutoff_is_named_as_it_was_given():
         cutoff_inclusive=True,
         future=future,
     )
-    assert next(iter(data.test_dataloader()))._periods == ("2124-03-01", "2124-03-09")
+    assert list(data.datasets["test"].periods.values()) == ["2124-03-01", "2124-03-09"]
 
 
 def test_the_longest_horizon_that_fits_is_named():

@@ -1,5 +1,7 @@
 """One reading of a history answers at all of its cutoffs as a separate reading for each would."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 import torch
@@ -43,11 +45,11 @@ def trained(*overrides, seed=0):
 def test_each_cutoff_gets_the_answer_of_the_table_cut_there(seed, design):
     model, events = hiernn.load(trained(*design.split(), seed=seed)), make_events(100 + seed)
     expected = {}
-    model._shares_pasts = False
+    model._model.is_single_pass = False
     for cutoff in CUTOFFS:
         past = before(events, cutoff, inclusive="inclusive" in design)
         expected |= by_key(model.predict(past, at=cutoff))
-    model._shares_pasts = True
+    model._model.is_single_pass = True
     assert_same(by_key(model.predict(events, at=CUTOFFS)), expected)
 
 
@@ -75,10 +77,9 @@ def test_training_batches_give_the_logits_and_gradients_of_separate_copies(seed)
     )
     pools = {"pool": ["last", "first", "max", "mean", "attention"]}
     network = TrainingModule(data.schema, model={"head": pools}).network.double().eval()
-    histories, batcher = data._corpus.splits["train"].histories, data._corpus.batchers["train"]
-    units, results = torch.arange(len(histories.units)).numpy(), []
-    for is_shared in (True, False):
-        batch = as_batch(histories.arrays(units, histories.units, batcher, is_shared=is_shared))
+    results = []
+    for is_single_pass in (True, False):
+        batch = as_batch(replace(data.datasets["train"], is_single_pass=is_single_pass).batch())
         logits = network(batch.to(torch.float64))
         gradients = torch.autograd.grad(logits.sin().sum(), list(network.parameters()))
         results.append((batch.count(2), logits, gradients))

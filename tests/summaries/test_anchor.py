@@ -41,7 +41,7 @@ def test_the_anchor_is_the_rate_of_what_the_target_adds_up():
     assert (summaries.anchored, anchor.statistic) == (("sum:amount",), "recent_rate")
     assert data.schema.fields[summaries.sources[anchor.source].amount[0]].name == "amount"
 
-    arrays, found = statistics_of(data, "test", is_shared=True)
+    arrays, found = statistics_of(data, "test")
     pasts = [before(events[events.customer == name], 80) for name in arrays.ids]
     expected = [naive_row(data.schema, in_order(past), 80 - past.time.min())[-1] for past in pasts]
     assert_close(found[:, -1], expected)

@@ -85,9 +85,8 @@ def in_order(rows):
     return rows.assign(clock=rows.group.map(clocks)).sort_values("group", kind="stable")
 
 
-def statistics_of(data, split, **options):
-    part = data._corpus.splits[split]
-    arrays = part.arrays(np.arange(len(part.units)), data._corpus.batchers[split], **options)
+def statistics_of(data, split):
+    arrays = data.datasets[split].batch()
     return arrays, data.schema.summary_reader.statistics(arrays)
 
 
@@ -95,18 +94,15 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, np.array(expected), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("is_shared", "keys"),
-    [(True, {}), (False, {"causal": False}), (True, {"name_value": ["page", "amount"]})],
-)
-def test_each_cutoff_has_the_statistics_of_the_events_before_it(is_shared, keys):
+@pytest.mark.parametrize("keys", [{}, {"causal": False}, {"name_value": ["page", "amount"]}])
+def test_each_cutoff_has_the_statistics_of_the_events_before_it(keys):
     events, cutoffs = make_events(3, customers=5), [27, 29, 34]
     events["time"] += np.linspace(0, 0.5, len(events)) * (
         events.time < 40
     )  # Ties have no one order.
     future = {"target": "none", "horizon": "4", "val": "none", "test": cutoffs}
     data = DataModule(train=events, inputs=INPUTS, future=future, summaries=True, **TABLE, **keys)
-    arrays, found = statistics_of(data, "test", is_shared=is_shared)
+    arrays, found = statistics_of(data, "test")
     expected = []
     for customer in dict.fromkeys(arrays.ids):
         for cutoff in cutoffs:

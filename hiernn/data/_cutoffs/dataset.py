@@ -30,7 +30,7 @@ from hiernn.data._samples import (
     lengths_column,
     taken,
 )
-from hiernn.ragged import PERIOD, offsets_of, ranges
+from hiernn.ragged import offsets_of, ranges
 
 _PIECE = 1 << 20
 _FEW_ITEMS = 10_000  # What so few items give is kept, since finding it again would cost the most.
@@ -71,6 +71,10 @@ class HistoryDataset(Dataset, ABC):
     @abstractmethod
     def _ids(self, loaded: Samples, asked: _Asked) -> list[str]: ...
 
+    @abstractmethod
+    def _times(self, places: np.ndarray) -> np.ndarray:
+        """The times of the cutoffs at some places in `limits`."""
+
     @property
     def layout(self) -> Cutoffs:
         assert self.schema.cutoffs
@@ -78,7 +82,7 @@ class HistoryDataset(Dataset, ABC):
 
     @cached_property
     def cutoffs(self) -> np.ndarray:
-        return _times_of(np.unique(self.limits))
+        return self._times(np.unique(self.limits, return_index=True)[1])
 
     @property
     def periods(self) -> dict[float, str]:
@@ -113,11 +117,8 @@ class HistoryDataset(Dataset, ABC):
             view, paths = timeline.view(timeline.apart(owners, limits, self.most_groups)), None
         encoded = Encoded(view.lengths, self._parts(loaded, timeline, view, asked))
         arrays = self.batcher.arrays(encoded, self._ids(loaded, asked), paths)
-        groups = timeline.begun(owners, limits)
-        places = Places.of_samples(self.keys[owners], self.units[owners], groups, _times_of(limits))
-        if len(self.cutoffs) <= _MOST_PERIODS and self.periods:  # LEGACY
-            arrays.fields[PERIOD] = np.searchsorted(self.cutoffs, places.cutoffs)
-            arrays = arrays._replace(periods=tuple(self.periods.values()))
+        groups, times = timeline.begun(owners, limits), self._times(asked.places)
+        places = Places.of_samples(self.keys[owners], self.units[owners], groups, times)
         return arrays._replace(places=places)
 
     def load(self) -> Samples:
@@ -280,6 +281,11 @@ class ListedCutoffs(HistoryDataset):
     def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
         return self.rows.select(asked.places).ids()
 
+    def _times(self, places: np.ndarray) -> np.ndarray:
+        """An inclusive cutoff's limit is the next float after its time, which rounding takes back."""
+        distinct, owners = np.unique(self.limits[places], return_inverse=True)
+        return np.array([float(f"{limit:.15g}") for limit in distinct.tolist()])[owners]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ScheduledCutoffs(HistoryDataset):
@@ -290,6 +296,7 @@ class ScheduledCutoffs(HistoryDataset):
         windows: the limits at which each cutoff's window starts and ends, if it has one.
     """
 
+    times: np.ndarray
     active_from: np.ndarray | None
     windows: tuple[np.ndarray, ...]
 
@@ -305,6 +312,7 @@ class ScheduledCutoffs(HistoryDataset):
         everyone = cls(
             **vars(replace(dataset, is_single_pass=is_single_pass and layout.is_single_pass)),
             limits=limits,
+            times=times,
             counts=np.full(count, len(times)),
             last_limits=np.zeros(0),
             active_from=schedule.active_from(times, layout.clock)
@@ -337,12 +345,9 @@ class ScheduledCutoffs(HistoryDataset):
     def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
         return np.array(loaded.ids(), object)[asked.owners].tolist()
 
+    def _times(self, places: np.ndarray) -> np.ndarray:
+        return self.times[places]
+
     def _columns_for(self, owner: str) -> set[str]:
         own = (one.stored_columns for one in self.layout.outcomes if one.owner == owner)
         return super()._columns_for(owner) | (self.samples.columns.keys() & next(own, ()))
-
-
-def _times_of(limits: np.ndarray) -> np.ndarray:
-    """An inclusive cutoff's limit is the next float after its time, which rounding takes back."""
-    distinct, places = np.unique(limits, return_inverse=True)
-    return np.array([float(f"{limit:.15g}") for limit in distinct.tolist()])[places]

@@ -82,12 +82,5 @@ class Cutoffs(Plain):
         return self.updated(outcomes=tuple(outcomes))
 
     @property
-    def question(self) -> tuple[Outcome, Schedule]:
-        """Those of a question about the future, once its cutoffs have been planned."""
-        if self.outcome is None or self.schedule is None:
-            raise ValueError("These cutoffs come from a label table.")
-        return self.outcome, self.schedule
-
-    @property
     def clock(self) -> Clock:
         return Clock(self.format, self.has_dates)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -46,10 +46,8 @@ def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     return bool(has_events or schema.cutoffs or is_table)
 
 
-def fit_summaries(train: Dataset, legacy: Any = None) -> Summaries | None:
+def fit_summaries(train: Dataset) -> Summaries | None:
     """The schema of `train` has its fields fitted. The result is None if no statistic varies."""
-    if legacy:  # LEGACY
-        train = legacy.dataset.with_schema(train)
     schema = train.schema
     ages = Column(source=0, statistic="since_first")
     draft = Summaries(
