@@ -6,14 +6,15 @@ from pathlib import Path
 
 from hiernn._files import as_path
 from hiernn.errors import HiernnError
-from hiernn.evaluation import Judgement
+from hiernn.evaluation import Results
+from hiernn.inference import TrainedModel
 from hiernn.training import read_checkpoint, read_curves
 from hiernn.workflows._config.overrides import values_of
 from hiernn.workflows._config.stored import is_true, stored_config
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import check_replaceable, is_config, is_recognised, is_report
 from hiernn.workflows._runs.data import prepared_data
-from hiernn.workflows._runs.folder import CONFIG, REPORT
+from hiernn.workflows._runs.folder import CONFIG, METRICS, REPORT, Run
 from hiernn.workflows._runs.leaderboard import job_records, rank_jobs
 from hiernn.workflows._runs.pages import write_run_report, write_sweep_report
 from hiernn.workflows._runs.scoring import ending_of, judge_again
@@ -41,16 +42,17 @@ def _report_run(folder: Path, trust_code: bool) -> Path:
     checkpoint, curves = read_checkpoint(folder), read_curves(folder)
     config = stored_config(checkpoint, {}, trust_code=trust_code)
     try:
-        data = prepared_data(config, checkpoint.schema)
-        data._overlap.recall(checkpoint.data_state)
+        data = prepared_data(config, checkpoint.schema, stored=checkpoint.data_state)
+        data.leakage.recall(checkpoint.data_state)
     except HiernnError as error:
         if (folder / REPORT).exists():
             raise HiernnError(
                 f"{folder / REPORT} stays as it is, since its data cannot be read. {error}"
             ) from None
         _log.warning("The report has only what the run stored: its data cannot be read. %s", error)
-        metric = config.task.monitor.removeprefix("val/")
-        unjudged = Judgement({}, metric, ending=ending_of(config, curves))
-        return write_run_report(folder, config, None, unjudged, curves)
-    judgement = judge_again(config, checkpoint, data, curves)
-    return write_run_report(folder, config, data, judgement, curves)
+        stored = Run._read(folder).metrics if (folder / METRICS).exists() else {}
+        data, results = None, Results(stored, {}, ending_of(config, curves))
+    else:
+        results = judge_again(config, checkpoint, data, curves)
+    model = TrainedModel(checkpoint, trust_code)
+    return write_run_report(folder, config, model, data, results, curves)
