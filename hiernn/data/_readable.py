@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from hiernn.data._editing import EditableSamples
-from hiernn.data._excerpts.landmarks import GROUP_KEYS, ROW_TIMES
+from hiernn.data._encode import ROW_TIMES
 from hiernn.data._fields.field import SHOWN
 from hiernn.data._fields.tokens import Text
+from hiernn.data._keyed import GROUP_KEYS
 from hiernn.data._parse.clock import spelled_span, spelled_times
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import CUTOFFS, EVENT_TIMES, TIMES, part_column

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
         BestAndEarlyStop,
         EpochProgress,
         History,
-        Referee,
         Row,
         read_curves,
     )
@@ -56,7 +55,6 @@ __getattr__ = lazy_exports(
             "CURVES",
             "EpochProgress",
             "History",
-            "Referee",
             "Row",
             "read_curves",
         ],

@@ -182,13 +182,6 @@ class BestAndEarlyStop(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         vars(self).update({name: state_dict[name] for name in self.state_dict()})
 
-    @property
-    def standing(self) -> "BestAndEarlyStop":
-        return self
-
-
-Referee = BestAndEarlyStop
-
 
 class EpochProgress(ProgressBar):
     """A bar for each epoch, and a line that stays when the epoch ends."""

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.types import STEP_OUTPUT
 
 from hiernn._lightning import saved_batches_done, set_saved_position, stop_polling_for_sigterm
 from hiernn._signals import handling, stop_signals
@@ -56,14 +55,9 @@ class Saver(Callback):
             raise Interrupted(signal_number)
 
     def on_train_batch_end(
-        self,
-        trainer: Trainer,
-        pl_module: LightningModule,
-        outputs: STEP_OUTPUT,
-        batch: Batch,
-        batch_idx: int,
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, index: int
     ) -> None:
-        self._next_batch = (batch_idx + 1) % int(trainer.num_training_batches)
+        self._next_batch = (index + 1) % int(trainer.num_training_batches)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning counts an epoch that max_steps or max_time cut short as a whole one.
@@ -72,9 +66,7 @@ class Saver(Callback):
         if signal_number := self._poll(trainer, 0)[0]:
             raise Interrupted(signal_number)
 
-    def on_exception(
-        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
-    ) -> None:
+    def on_exception(self, *_: Any, **__: Any) -> None:
         self._handlers.close()
 
     def on_save_checkpoint(

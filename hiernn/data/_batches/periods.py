@@ -3,7 +3,7 @@
 import numpy as np
 
 from hiernn.data._batches.splits import Split
-from hiernn.data._excerpts.landmarks import ROW_TIMES
+from hiernn.data._encode import ROW_TIMES
 from hiernn.data._samples import (
     FIRST_SCORED,
     GROUP_ENDS,

@@ -8,7 +8,7 @@ import numpy as np
 from torch.utils.data import default_convert
 
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._excerpts.landmarks import ROW_TIMES
+from hiernn.data._encode import ROW_TIMES
 from hiernn.data._samples import (
     CUTOFFS,
     FIRST_SCORED,

@@ -1,3 +1,0 @@
-"""Its code is in _optimizer.py."""
-
-_MOST_AVERAGED_ROWS = 20_000
