@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 from hiernn.data._arrays import Arrays, Observed
 from hiernn.data._batcher import Batcher
-from hiernn.data._batches.splits import Split
 from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
@@ -19,7 +18,6 @@ from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._inheritance import same_targets
 from hiernn.data._keyed import KeyedBatch, keyed_batches
 from hiernn.data._limits import MOST_CLASSES
-from hiernn.data._migration import read_schema
 from hiernn.data._parse.clock import as_texts
 from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain
@@ -30,6 +28,7 @@ from hiernn.data._read.request import Request, find
 from hiernn.data._samples import Samples
 from hiernn.data._schema import Schema
 from hiernn.data._shuffles import Shuffle, shuffles_of
+from hiernn.data._splits.splits import Split
 from hiernn.data._summaries.fit import SummariesChoice, fit_summaries
 from hiernn.data._tables.events import event_sources
 from hiernn.data._tables.layout import LevelKey

@@ -4,6 +4,7 @@ No other code knows that older formats exist. Importing this package does not im
 """
 
 from hiernn.migrations._config import upgrade_config
+from hiernn.migrations._splits import state_of
 from hiernn.migrations._targets import earlier_fingerprint
 from hiernn.migrations._upgrade import (
     FORMAT_VERSION,

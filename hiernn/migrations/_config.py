@@ -10,7 +10,7 @@ def _each(value: object, names: str) -> dict[str, object]:
 
 
 # Each key that the first release lacked, with the value that does what was done without it.
-# A new key joins this table, and a value here never changes, whatever becomes of the default.
+# A new key joins this table and makes a new format. A value here never changes, though a default may.
 _ADDED: dict[str, Any] = {
     "init": None,
     **_each(True, "report importance baseline"),

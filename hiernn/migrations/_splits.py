@@ -129,3 +129,9 @@ def _fingerprint(checksums: dict[str, int]) -> str:
         if name not in ("inputs", "opening") and not name.endswith(".shown")
     }
     return sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
+
+
+def state_of(fingerprints: dict[str, str]) -> DataState:
+    """For the fingerprints in a search's record, which does not say what format it has."""
+    is_old = any(len(fingerprint) == 64 for fingerprint in fingerprints.values())
+    return (Format2State if is_old else DataState)(fingerprints=fingerprints)

@@ -3,23 +3,16 @@
 import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 from hiernn.errors import HiernnError
+from hiernn.migrations import _cutoffs, _formats, _tables, _targets
 from hiernn.migrations._config import upgrade_config
 from hiernn.migrations._format1 import schema_as_format_2
+from hiernn.migrations._splits import Format1State, Format2State
 
 # Raise this when an older release could not read what this one writes, and add the steps here.
 FORMAT_VERSION = 3
-
-_STEPS = [f"hiernn.migrations.{name}" for name in ("_targets", "_formats", "_tables", "_cutoffs")]
-
-
-def _steps(name: str) -> list[Any]:
-    modules = [import_module(step) for step in _STEPS if find_spec(step)]
-    return [getattr(module, name) for module in modules if hasattr(module, name)]
 
 
 def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
@@ -34,19 +27,18 @@ def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
         own["schema"] = schema = _upgraded_schema(old, version)
         own |= {"format_version": FORMAT_VERSION, "schema_entries": count_entries(schema)}
         own["config"] = upgrade_config(own["config"])
-        if version == 1 or old.get("splits_as_format_1"):
-            task = own["config"]["task"]
-            task["calibrate"] = task["calibrate"] is True
         if calibration := own.pop("calibration", None):
-            own.setdefault("calibrations", {}).setdefault(
-                next(iter(schema["targets"])), calibration
-            )
+            (target,) = schema["targets"]
+            own["calibrations"] = {target: calibration, **own.get("calibrations", {})}
+        began_as_format_1 = version == 1 or old.get("splits_as_format_1")
+        if began_as_format_1:
+            own["config"]["task"]["calibrate"] = False
+        for key in content.keys() & {"DataModule", "TextDataModule"}:
+            kind = Format1State if began_as_format_1 else Format2State
+            content[key] = kind.model_validate(content[key])
         if "callbacks" in content:
             content["callbacks"].setdefault("History", {"rows": []})
-        for step in _steps("upgrade_weights"):
-            content["state_dict"] = step(content["state_dict"])
-        for step in _steps("upgrade_content"):
-            step(content)
+        _targets.upgrade_content(content)
     return content
 
 
@@ -60,18 +52,16 @@ def upgrade_export(metadata: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def upgrade_stream_state(state: Mapping[str, Any]) -> dict[str, Any]:
-    name, upgraded = "The stream's state", dict(state)
-    if _version(state, name) < FORMAT_VERSION:
-        with _refusing_damage(name):
-            for step in _steps("upgrade_state"):
-                upgraded = step(upgraded)
-    return upgraded | {"format_version": FORMAT_VERSION}
+    """Each format only added entries, which have defaults."""
+    _version(state, "The stream's state")
+    return {**state, "format_version": FORMAT_VERSION}
 
 
 def _upgraded_schema(schema: dict[str, Any], version: int) -> dict[str, Any]:
     schema = copy.deepcopy(schema_as_format_2(schema) if version == 1 else schema)
-    for step in _steps("upgrade_schema"):
-        schema = step(schema)
+    for part in (_targets, _formats, _tables, _cutoffs):
+        schema = part.upgrade_schema(schema)
+    schema.pop("splits_as_format_1", None)
     return schema
 
 

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
         BEST,
         LAST,
         Checkpoint,
-        add_calibration,
         add_calibrations,
         read_checkpoint,
     )
@@ -59,14 +58,7 @@ __getattr__ = lazy_exports(
             "read_curves",
         ],
         "_checkpoint_io": ["AtomicCheckpointIO", "check_resumable"],
-        "_checkpoints": [
-            "BEST",
-            "Checkpoint",
-            "LAST",
-            "add_calibration",
-            "add_calibrations",
-            "read_checkpoint",
-        ],
+        "_checkpoints": ["BEST", "Checkpoint", "LAST", "add_calibrations", "read_checkpoint"],
         "_module": ["TrainingModule"],
         "_saver": ["Saver"],
         "_scoring": ["ScoringModule"],

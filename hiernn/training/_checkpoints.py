@@ -59,10 +59,6 @@ class Checkpoint:
     calibrations: dict[str, Calibration]
 
     @property
-    def calibration(self) -> Calibration | None:
-        return self.calibrations.get("")
-
-    @property
     def fingerprints(self) -> dict[str, str]:
         return self.data_state.fingerprints
 
@@ -98,7 +94,6 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
     except (AttributeError, LookupError, TypeError, ValueError):
         raise damaged(path, "its entry 'hiernn.schema' cannot be read") from None
     outputs = {name: target.outputs for name, target in schema.targets.items()}
-    outputs[""] = next(iter(outputs.values()), 0)
     if any(len(one.shifts) != outputs.get(name) for name, one in own.calibrations.items()):
         raise damaged(path, "its entry 'hiernn.calibrations' does not fit its targets")
     # Lightning stores a data module's state under the name of its class.
@@ -135,10 +130,6 @@ def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> Non
     stored = {name: one.model_dump() for name, one in calibrations.items()}
     content["hiernn"].setdefault("calibrations", {}).update(stored)
     save_content(content, path)
-
-
-def add_calibration(path: Path, calibration: Calibration, target: str = "") -> None:
-    add_calibrations(path, {target: calibration})
 
 
 def checked_entry(shape: type[_Shape], entry: object, path: Path, name: str = "") -> _Shape:

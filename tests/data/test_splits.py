@@ -163,7 +163,9 @@ def test_a_class_of_one_sample_trains_and_is_pointed_out(caplog):
 def test_a_stratified_split_is_the_same_in_any_order_and_format(settings):
     draw = random.Random(0)
     frame = pd.DataFrame(
-        labelled(draw.choices("abcdefg", k=90), site=draw.choices(range(30), k=90))
+        labelled(
+            draw.choices("abcdefg", k=90), site=[f"s{n}" for n in draw.choices(range(30), k=90)]
+        )
     )
     frame.explode("x").sample(frac=1, random_state=0).to_csv("rows.csv", index=False)
     expected = held_out(frame, **settings)
@@ -203,8 +205,8 @@ def test_numbers_that_could_be_either_are_settled_by_a_key(caplog):
     assert groups != set(range(90, 100))
     assert len({i // 5 for i in groups}) == 2
     assert "data.split_as" not in caplog.text
-    assert len({i // 5 for i in held_out(records, split_by="n")}) == 2
-    assert "taken for groups, and split at random. Set data.split_as" in caplog.text
+    with pytest.raises(HiernnError, match=r"could name groups.* Set data\.split_as"):
+        held_out(records, split_by="n")
 
 
 def test_a_split_by_time_counts_labels_and_never_trains_on_later_samples(caplog):

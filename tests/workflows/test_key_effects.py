@@ -210,7 +210,7 @@ EFFECTS = [
         True,
         "trainer.max_epochs=4 data.val=train.jsonl optimizer.lr=1e-5",
     ),
-    Effect("task.calibrate=true", lambda o: bool(read_checkpoint(o.run).calibration), True),
+    Effect("task.calibrate=true", lambda o: bool(read_checkpoint(o.run).calibrations), True),
     Effect("task.class_weights=c:1000", chances_of("c"), near(1, 0.1), "optimizer.lr=0.1"),
     Effect(
         "task.label_smoothing=0.99",

@@ -10,7 +10,6 @@ import torch
 
 import hiernn
 from hiernn import HiernnError
-from hiernn.data import DataModule
 from hiernn.training import read_checkpoint
 from hiernn.workflows import report
 from tests.conftest import TINY
@@ -33,7 +32,7 @@ def samples(count, seed, *, length=12, letters="abcdefgh", name=None):
 
 
 def trained_on(train, test, **settings):
-    return load(train, test=test, **KEYS | settings)._overlap.counts["test"]
+    return load(train, test=test, **KEYS | settings).leakage.counts["test"]
 
 
 def test_copies_count_whatever_their_labels_and_ids(caplog):
@@ -145,15 +144,3 @@ def test_a_run_of_format_1_knows_its_training_file(caplog):
     (source,) = read_checkpoint("run").config["data"]["train"]
     hiernn.evaluate(["checkpoint=run", f"data.test={source}"])
     assert "test is the data that the model trains on" in caplog.text
-
-
-def test_a_run_of_format_1_keeps_its_split():
-    """The ids are those that the release which wrote format 1 holds out."""
-    records = samples(30, 0, name=int)
-    schema = load(records, **KEYS).schema.updated(splits_as_format_1=True)
-    data = DataModule(train=records, schema=schema, id="id", folds=5, val_fraction=0.2, **KEYS)
-    val, test = (
-        sorted(int(name) for batch in loader for name in batch.ids)
-        for loader in (data.val_dataloader(), data.test_dataloader())
-    )
-    assert (val, test) == ([1, 4, 5, 9, 27], [6, 7, 11, 12, 16, 21])

@@ -3,11 +3,11 @@
 import numpy as np
 
 from hiernn.data._batcher import Batcher
-from hiernn.data._batches.splits import Split
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._excerpts.excerpt import Excerpt
 from hiernn.data._samples import IDS, Part, Samples, part_column, read_runs
 from hiernn.data._schema import Schema
+from hiernn.data._splits.splits import Split
 from hiernn.data._text import OWNER
 
 _WINDOW = 128  # Plain text has no samples, so it is cut into runs of so many tokens.

@@ -74,6 +74,12 @@ class Leakage:
                 f"The {changed[0]} data has changed since this run began, so it cannot resume. "
                 "Restore the data, or start a new run."
             )
+        then, now = state.membership, self._state.membership or {}
+        if then and not all(members.are(now.get(name)) for name, members in then.items()):
+            raise HiernnError(
+                "This run held out other samples than these settings do, so it cannot resume. "
+                "Give the seed and the data keys that it began with."
+            )
         self._take(state.inherited, state.until)
 
     def inherit(self, state: DataState, *, had_labels: bool) -> None:

@@ -67,6 +67,10 @@ class Members(Plain):
             is_drawn=is_drawn,
         )
 
+    def are(self, other: "Members | None") -> bool:
+        pairs = other and ((self.places, other.places), (self.groups, other.groups))
+        return bool(pairs and all(np.array_equal(*pair) for pair in pairs))
+
 
 Membership = dict[str, Members]  # by split
 

@@ -21,7 +21,7 @@ from hiernn.data._infer import Purpose
 from hiernn.data._prepare import write_store
 from hiernn.data._read import identify, identify_file, list_files, locate
 from hiernn.data._schema import Schema
-from hiernn.data._store.files import LAYOUT_VERSION, Store, open_store
+from hiernn.data._store.files import LAYOUT_VERSION, Store, is_whole, open_store
 from hiernn.data._tables.events import event_sources
 from hiernn.data._tables.meds import meds_paths
 from hiernn.errors import HiernnError, abridge
@@ -43,32 +43,32 @@ def get_store(
         if not all(map(is_paths, given)):
             return _temporary(build, cache)
         folder = cache / _key(source, settings, schema)
-        if store := open_store(folder):
-            return store
-        with FileLock(folder.with_suffix(".lock")):
-            if store := open_store(folder):
-                return store
-            _log.info("Preparing %s", abridge(source, 3))
-            return build(folder)
+        if not is_whole(folder):
+            with FileLock(folder.with_suffix(".lock")):
+                if not is_whole(folder):
+                    _log.info("Preparing %s", abridge(source, 3))
+                    build(folder)
+        return open_store(folder)
     except OSError as error:
         raise HiernnError(
             f"Cannot prepare data in {cache} (see data.cache_dir): {error}."
         ) from error
 
 
-def _temporary(build: Callable[[Path], Store], cache: Path) -> Store:
+def _temporary(build: Callable[[Path], None], cache: Path) -> Store:
     """Its files last for as long as they are mapped, because spawned workers open them by name."""
     with ExitStack() as cleanup:
         home = Path(tempfile.mkdtemp(dir=cache)).absolute()
         cleanup.callback(shutil.rmtree, home, ignore_errors=True)
-        store = build(home / "store")
+        build(home / "store")
+        store = open_store(home / "store")
         weakref.finalize(store.folder, cleanup.pop_all().close)
     return store
 
 
 def _build(
     write: Write, source: Source, settings: DataSettings, schema: Schema | Purpose, folder: Path
-) -> Store:
+) -> None:
     scratch = folder.with_suffix(".partial")
     for stale in (scratch, folder):
         shutil.rmtree(stale, ignore_errors=True)
@@ -78,9 +78,6 @@ def _build(
         (scratch / "store").rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
-    if (store := open_store(folder)) is None:
-        raise OSError("what was written could not be read back")
-    return store
 
 
 def _key(source: list[str], settings: DataSettings, schema: Schema | Purpose) -> str:

@@ -4,7 +4,6 @@ import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -13,15 +12,27 @@ import numpy as np
 from hiernn.data._mapped import Folder, MappedColumn
 from hiernn.data._parse.clock import Coverage
 from hiernn.data._plain import Plain
-from hiernn.data._samples import INPUTS, OPENING, TIMES, Part, Samples
+from hiernn.data._samples import (
+    CONTENT,
+    GROUP_ENDS,
+    GROUP_STARTS,
+    IDS,
+    INPUTS,
+    OPENING,
+    TIMES,
+    Part,
+    Samples,
+)
 from hiernn.data._schema import Schema
 
 # Part of every cache key. Raise it when the files change, or what is written into them does.
-LAYOUT_VERSION = 3
+LAYOUT_VERSION = 4
 
 _MANIFEST = "manifest.json"
 _DICTIONARIES = "dictionaries.json"
 _COUNTS = "counts."
+# These columns follow from the others, or change nothing that a run learns.
+_DERIVED = (CONTENT, INPUTS, OPENING, IDS, _COUNTS + IDS, GROUP_STARTS, GROUP_ENDS)
 
 
 class _ColumnFile(Plain):
@@ -31,7 +42,9 @@ class _ColumnFile(Plain):
 
 
 class Manifest(Plain):
-    format_version: int = LAYOUT_VERSION
+    """`fingerprint` is a hash of the values that were read, whatever files they came from."""
+
+    fingerprint: str
     inferred: Schema
     has_ids: bool
     coverage: Coverage | None = None
@@ -49,13 +62,9 @@ class Store:
     folder: Folder
     shown: Samples
 
-    @cached_property
+    @property
     def fingerprint(self) -> str:
-        """The same for the same samples, wherever their files have moved to."""
-        # Training does not depend on these, and stores of the first format lacked them.
-        checksums, added = self.manifest.checksums, {INPUTS, OPENING, *self.shown.columns}
-        counted = {name: checksums[name] for name in checksums.keys() - added}
-        return sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
+        return self.manifest.fingerprint
 
 
 class StoreWriter:
@@ -84,7 +93,14 @@ class StoreWriter:
         coverage: Coverage | None = None,
     ) -> None:
         self._write(_DICTIONARIES, json.dumps(dictionaries).encode())
+        read = [
+            self._checksums[name]
+            for name in self._columns
+            if name not in _DERIVED and not _is_shown(name)
+        ]
+        values = json.dumps([read, list(dictionaries.values())])
         manifest = Manifest(
+            fingerprint=sha256(values.encode()).hexdigest()[:32],
             inferred=inferred,
             has_ids=has_ids,
             coverage=coverage,
@@ -101,19 +117,20 @@ class StoreWriter:
         self._checksums[name] = zlib.crc32(content, self._checksums.get(name, 0))
 
 
-def open_store(folder: Path) -> Store | None:
-    """The store in `folder`, or None if there is none that is whole."""
+def is_whole(folder: Path) -> bool:
+    """Whether `folder` holds a store whose files are all as they were written."""
     try:
         checksum, _, text = (folder / _MANIFEST).read_bytes().partition(b"\n")
-        manifest = Manifest.model_validate_json(text)
-        if int(checksum) != zlib.crc32(text) or manifest.format_version != LAYOUT_VERSION:
-            return None
-        if any(
-            _checksum(folder / name) != expected for name, expected in manifest.checksums.items()
-        ):
-            return None
+        return int(checksum) == zlib.crc32(text) and all(
+            _checksum(folder / name) == expected
+            for name, expected in Manifest.model_validate_json(text).checksums.items()
+        )
     except (OSError, ValueError):
-        return None
+        return False
+
+
+def open_store(folder: Path) -> Store:
+    manifest = Manifest.model_validate_json((folder / _MANIFEST).read_bytes().partition(b"\n")[2])
     home = Folder(folder)
     columns = {
         name: Part(file.extent, MappedColumn(home, name, file.dtype, file.item_shape).open())
@@ -123,9 +140,12 @@ def open_store(folder: Path) -> Store | None:
     counts = {name.removeprefix(_COUNTS): np.array(columns.pop(name).values) for name in names}
     dictionaries = json.loads((folder / _DICTIONARIES).read_bytes())
     samples = Samples.of(columns, counts, manifest.inferred.levels, dictionaries)
-    shown = [name for name in columns if name.endswith(f".{TIMES}")]
-    read = [name for name in columns if name not in shown]
-    return Store(manifest, samples.only(read), home, samples.only(shown))
+    read = [name for name in columns if not _is_shown(name)]
+    return Store(manifest, samples.only(read), home, samples.only([*filter(_is_shown, columns)]))
+
+
+def _is_shown(column: str) -> bool:
+    return column.endswith(f".{TIMES}")
 
 
 def _checksum(path: Path) -> int:

@@ -56,69 +56,68 @@ def warn_of_idle_keys(given: Sequence[str], config: TrainConfig, data: DataModul
             _log.warning("%s has no effect: %s.", key, reason)
 
 
-def _why_regression(config: TrainConfig, data: DataModule) -> str | None:
+def _why_regression(config: TrainConfig, data: DataModule) -> str:
     """The reason, if the data overruled the default task."""
-    schema = data.schema
-    if schema.outcome and schema.target.kind == "number" and config.task.name == "multiclass":
-        return f"'{schema.outcome.column}' has fractions, so the task is regression"
-    return None
+    kinds = {target.kind for target in data.schema.targets.values()}
+    if data.schema.outcomes and kinds == {"number"} and config.task.name == "multiclass":
+        return f"'{data.schema.outcomes[0].column}' has fractions, so the task is regression"
+    return ""
 
 
 def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
     """The keys, or the beginnings of keys, that have no effect on this run; and for each, why."""
-    schema, has_validation = data.schema, bool(data.val_dataloader())
-    levels = f"the data has {schema.levels} level{'s' * (schema.levels > 1)}"
-    idle = {
-        f"model.{name}.": levels
-        for name in ("inner", "middle")
-        if name not in level_names(schema.levels)
-    }
+    schema, model, val = data.schema, config.model, data.splits.get("val")
+    targets, names = schema.targets.values(), level_names(schema.levels)
+    absent = {"inner", "middle"} - {*names}
+    cells = {getattr(model, name).cell for name in names}
     embedded = {spec.name for spec in schema.field_specs if spec.kind != "vector"}
-    cells = {getattr(config.model, name).cell for name in level_names(schema.levels)}
-    val, views = data._corpus.splits.get("val"), schema.views.values()
-    conditions = {
-        "data.target": (schema.is_pretraining, "task=pretrain has no target"),
-        "optimizer.freeze": (
-            any(f"model.{part}." in idle for part in config.optimizer.freeze),
-            levels,
-        ),
-        "model.weight_drop": (cells == {"none"}, "no level has an RNN"),
-        "model.locked_dropout": (cells == {"none"}, "no level has an RNN"),
-        "model.backend": (
+    levels = f"the data has {schema.levels} level{'s' if schema.levels > 1 else ''}"
+    fractions, has_question = _why_regression(config, data), bool(schema.outcomes)
+    rules = [
+        ("model.inner. model.bridge.", "inner" in absent, levels),
+        ("model.middle.", "middle" in absent, levels),
+        ("optimizer.freeze", absent & {*config.optimizer.freeze}, levels),
+        ("data.target", schema.is_pretraining, "task=pretrain has no target"),
+        ("model.weight_drop model.locked_dropout", cells == {"none"}, "no level has an RNN"),
+        (
+            "model.backend",
             all(cell == "none" or ":" in cell for cell in cells),
             "no level has one of hiernn's own RNNs",
         ),
-        "model.bridge.": (schema.levels == 1, levels),
-        "model.head.pool": (all(view.target_depth for view in views), "labels are not per sample"),
-        "model.embedding_size": (not embedded, "every input is numeric"),
-        "model.number_size": (not schema.knots, "no input is a single number or a time"),
-        "model.rnn_share": (not schema.summaries, "the model has no summaries"),
-        "model.token_dropout": (
-            embedded <= config.model.own_encoders.keys(),
+        ("model.head.pool", all(one.model_depth for one in targets), "labels are not per sample"),
+        ("model.embedding_size", not embedded, "every input is numeric"),
+        (
+            "model.number_size",
+            not any(getattr(field, "knots", ()) for field in schema.fields),
+            "no input is a single number or a time",
+        ),
+        ("model.rnn_share", not schema.summaries, "the model has no summaries"),
+        (
+            "model.token_dropout",
+            embedded <= model.own_encoders.keys(),
             "it acts only on text and categories that hiernn embeds itself",
         ),
-        "data.val_fraction": (
-            config.data.train is None or (val is not None and not val.is_drawn),
-            "there is validation data",
+        (
+            "model.causal",
+            has_question and not model.causal and schema.is_single_pass,
+            "future.target needs model.outer.bidirectional=true to read both ways",
         ),
-        "task.recall_at": (
-            not any(view.is_ranked for view in views),
+        (
+            "data.val_fraction",
+            config.data.train is None or (val and not val.is_drawn),
+            "future.val chooses the validation data, by time"
+            if has_question
+            else "there is validation data",
+        ),
+        (
+            "task.recall_at",
+            not any(one.is_ranked for one in targets),
             "the run is no forecast of classes or of a set",
         ),
-        "task.score": (not schema.target_depth, "a sample has only one target"),
-        "model.head.next_set": (not schema.next_set, "the target is no next set"),
-        "early_stopping.": (not has_validation, "there is no validation data"),
-        "trainer.strategy": (launched_ranks() == 1, "one device needs no strategy"),
-        "task.monitor": (not has_validation, "there is no validation data"),
-    }
-    idle |= {prefix: reason for prefix, (holds, reason) in conditions.items() if holds}
-    if fractions := _why_regression(config, data):
-        idle |= dict.fromkeys(("task.class_weights", "task.label_smoothing"), fractions)
-    if schema.outcome:
-        if not config.model.causal and schema.is_single_pass:
-            idle["model.causal"] = (
-                "future.target needs model.outer.bidirectional=true to read both ways"
-            )
-        if val is not None:
-            idle["data.val_fraction"] = "future.val chooses the validation data, by time"
-    return idle
+        ("task.score", not schema.deepest_target, "a sample has only one target"),
+        ("task.class_weights task.label_smoothing", fractions, fractions),
+        ("model.head.next_set", not schema.next_set, "the target is no next set"),
+        ("early_stopping. task.monitor", not val, "there is no validation data"),
+        ("trainer.strategy", launched_ranks() == 1, "one device needs no strategy"),
+    ]
+    return {key: reason for keys, holds, reason in rules if holds for key in keys.split()}
