@@ -13,7 +13,7 @@ from sklearn import metrics
 
 from hiernn.data import Places
 from hiernn.tasks import Curve, Predictions, Scorer, _areas, _scorer, are_span_tags
-from tests.judging.helpers import table_of, task_of
+from tests.evaluation.helpers import table_of, task_of
 
 TAGS = ["O", *(f"{place}-{kind}" for kind in ("PER", "LOC") for place in "BIESLU")]
 

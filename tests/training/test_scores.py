@@ -13,11 +13,11 @@ from sklearn import metrics
 from hiernn import Batch, HiernnError
 from hiernn.ragged import Labels
 from hiernn.tasks import Scorer
-from tests.judging.helpers import task_of
+from tests.evaluation.helpers import task_of
 
 
 def batch_of(target):
-    return Batch({}, (torch.arange(len(target) + 1),), target, unseen_labels=["new", "newer"])
+    return Batch({}, (torch.arange(len(target) + 1),), targets={"y": Labels(target, None, ("new", "newer"))})
 
 
 def scored(name, logits, target, cut=0):

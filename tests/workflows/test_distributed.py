@@ -15,7 +15,7 @@ import hiernn
 from hiernn import HiernnError
 from tests.conftest import make_records
 from tests.data.helpers import write_jsonl, write_text
-from tests.judging.helpers import judgement_of
+from tests.evaluation.helpers import judgement_of
 from tests.workflows.test_train import weights
 
 TRAIN_SCRIPT = Path(__file__).parents[2] / "train.py"

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from hiernn.evaluation import estimates
 from hiernn.evaluation._bootstrap import resamples_of
-from tests.judging.helpers import scored
+from tests.evaluation.helpers import scored
 
 _SIMULATIONS = 300
 

@@ -12,7 +12,7 @@ import hiernn
 from hiernn.evaluation import _rivals, _trees, estimates
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
-from tests.judging.helpers import results_of
+from tests.evaluation.helpers import results_of
 
 BRIEF = [*TINY, "baseline=true", "trainer.max_steps=1", "data.id=id"]
 TREES, LINEAR = "boosted trees on summaries", "a linear model on TF-IDF"
