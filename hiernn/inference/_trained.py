@@ -12,13 +12,11 @@ from torch import Tensor
 from hiernn import nn
 from hiernn._validation import validated
 from hiernn.data import (
-    Announcements,
     Arrays,
     KeyedBatch,
     Outputs,
     ReadingSettings,
     Surprises,
-    Updates,
     as_batch,
 )
 from hiernn.errors import HiernnError
@@ -147,19 +145,11 @@ class TrainedModel(Model):
     def embeddings(self, arrays: Arrays, depth: int) -> np.ndarray:
         return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
 
-    @property
+    @cached_property
     def settings(self) -> ReadingSettings:
         """How training read its samples."""
         # A cutoff is a column of a label table, for which a stream's own fields stand in.
         return validated(ReadingSettings, self.reading | {"labels": ["the stream"]}, "data")
-
-    @cached_property
-    def updates(self) -> Updates:
-        return Updates(self.schema, self.settings)
-
-    @cached_property
-    def announcements(self) -> Announcements:
-        return Announcements(self.schema, self.settings)
 
     @cached_property
     def surprises(self) -> Surprises:

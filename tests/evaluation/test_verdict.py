@@ -7,8 +7,8 @@ import hiernn
 import hiernn.cli
 from hiernn.evaluation import Ending, Limits, RivalNote, judge
 from tests.conftest import TINY, make_records
-from tests.future.events import JOB, QUESTION, make_events
 from tests.evaluation.helpers import judgement_of, scored
+from tests.future.events import JOB, QUESTION, make_events
 
 
 @pytest.mark.parametrize(

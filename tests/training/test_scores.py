@@ -17,7 +17,9 @@ from tests.evaluation.helpers import task_of
 
 
 def batch_of(target):
-    return Batch({}, (torch.arange(len(target) + 1),), targets={"y": Labels(target, None, ("new", "newer"))})
+    return Batch(
+        {}, (torch.arange(len(target) + 1),), targets={"y": Labels(target, None, ("new", "newer"))}
+    )
 
 
 def scored(name, logits, target, cut=0):

@@ -93,12 +93,16 @@ def _config(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) ->
     stored = saved.config["data"]
     if changes.get("data.test") is not None:
         changes.setdefault("data.events", None)  # Training's own may not reach as far as new data.
-    elif saved.schema.outcome:
+    elif saved.schema.outcomes:
         # The events may have grown since the run, and then have newer cutoffs to score.
         changes["data.test"] = stored["test"] or stored["train"]
     if changes.get("data.test") is not None or stored.get("test"):
         changes |= _TEST_ALONE
-    elif stored.get("train") and not stored.get("folds") and "test" not in saved.fingerprints:
+    elif (
+        stored.get("train")
+        and not stored.get("folds")
+        and "test" not in saved.data_state.fingerprints
+    ):
         raise HiernnError("This run had no test data, so give some: data.test=PATH.")
     return stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,7 +45,7 @@ def ensemble_scoring(members: Sequence[Member]) -> Scoring:
         )
     datasets = [own.datasets["test"] for own in own_data]
     for member, dataset in zip(checkpoints, datasets, strict=True):
-        if len(dataset) != len(datasets[0]):
+        if not np.array_equal(dataset.units, datasets[0].units):
             raise HiernnError(f"{first.path} and {member.path} find different test samples.")
     return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, datasets), data)
 
@@ -60,7 +61,9 @@ class _Ensemble(ScoringModule):
 
     def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
         units = batch._places.units[batch._places.samples == 0]
-        by_target = self._ensemble.logits([own.select(units).batch() for own in self._datasets])
+        by_target = self._ensemble.logits(
+            [own.select(np.searchsorted(own.units, units)).batch() for own in self._datasets]
+        )
         return {
             name: (logits.to(self.device) if isinstance(logits, Tensor) else logits, None)
             for name, logits in by_target.items()

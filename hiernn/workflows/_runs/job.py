@@ -14,7 +14,6 @@ from lightning.pytorch.callbacks import LambdaCallback
 
 from hiernn import nn
 from hiernn._files import is_url
-from hiernn._validation import flattened, validated
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError, Interrupted, abridge
 from hiernn.inference import TrainedModel, load_network
@@ -33,7 +32,6 @@ from hiernn.training import (
     transfer,
 )
 from hiernn.workflows._config.checks import warn_of_idle_keys
-from hiernn.workflows._config.earlier import as_it_began
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import global_rank
@@ -94,34 +92,33 @@ def run_job(
         except Interrupted as stop:
             advice = f"To go on: hiernn train {quote(f'resume={folder}')}"
             has_saved = (folder / LAST).exists()
-            raise Interrupted(stop.signal_number, str(folder), advice * has_saved) from None
+            raise Interrupted(
+                stop.signal_number, str(folder), advice if has_saved else ""
+            ) from None
     if is_first_rank and is_url(folder) and not (folder / METRICS).exists():
         raise HiernnError(f"The ranks do not share {folder}. Choose another hydra.run.dir.")
     return replace(run, path=folder)
 
 
-def check_is_the_same_job(config: TrainConfig, folder: Path, given: Sequence[str]) -> None:
+def check_is_the_same_job(config: TrainConfig, folder: Path, *_: object) -> None:
     """Refuse to take over results that came from other settings or other data."""
     if not has_results(folder):
         return
-    stored = read_config(folder)
-    before = dict(flattened(validated(TrainConfig, stored).stored()))
-    for key, value in flattened(as_it_began(config, stored, given).stored()):
-        if key not in MACHINE_KEYS and value != before[key]:
+    for key, value in config.differences(read_config(folder)).items():
+        if key not in MACHINE_KEYS:
             raise HiernnError(
-                f"{folder} holds another job, whose {key} is {before[key]}. Use a new folder."
+                f"{folder} holds another job, whose {key} is {value}. Use a new folder."
             )
     if not any((folder / name).exists() for name in (BEST, LAST)):
         _log.warning("%s has no checkpoint, so a change in its data cannot be noticed.", folder)
         return
     checkpoint = read_checkpoint(folder)
-    fingerprints = prepared_data(config, checkpoint.schema).state_dict()["fingerprints"]
-    for split, fingerprint in checkpoint.fingerprints.items():
-        if fingerprints.get(split) != fingerprint:
-            raise HiernnError(
-                f"The {split} data has changed since the job in {folder} ran. Restore the data, "
-                "or use a new folder."
-            )
+    data = prepared_data(config, checkpoint.schema, stored=checkpoint.data_state)
+    for split in checkpoint.data_state.changed(data.splits):
+        raise HiernnError(
+            f"The {split} data has changed since the job in {folder} ran. Restore the data, or use "
+            "a new folder."
+        )
 
 
 def finish_job(
@@ -131,8 +128,6 @@ def finish_job(
     if (folder / METRICS).exists():
         _log.info("%s is already finished.", folder)
         return Run._read(folder)
-    if has_results(folder):
-        config = as_it_began(config, read_config(folder), given)
     return run_job(
         config, folder, resumes=(folder / LAST).exists(), given=given, is_hopeless=is_hopeless
     )
@@ -148,11 +143,7 @@ def _fit_and_score(
     is_first_rank = global_rank() == 0
     if is_first_rank and _uses_cpu_kernels(config):
         nn.compile_ahead()
-    data = prepared_data(
-        config,
-        read_checkpoint(folder / LAST).schema if resumes else None,
-        folder if is_first_rank and not is_url(folder) else None,
-    )
+    data = _data(config, folder, resumes)
     # The fork leaves the calling program's random numbers as they were.
     with torch.random.fork_rng(devices=[]), open_loggers(config, folder) as loggers:
         torch.manual_seed(config.seed)
@@ -201,6 +192,15 @@ def _fit_and_score(
     return run
 
 
+def _data(config: TrainConfig, folder: Path, resumes: bool) -> DataModule:
+    """A resumed run keeps its schema and its split."""
+    home = folder if global_rank() == 0 and not is_url(folder) else None
+    if not resumes:
+        return prepared_data(config, None, home)
+    last = read_checkpoint(folder / LAST)
+    return prepared_data(config, last.schema, home, stored=last.data_state)
+
+
 def _uses_cpu_kernels(config: TrainConfig) -> bool:
     model, trainer = config.model, config.trainer
     cells = {model.inner.cell, model.outer.cell}
@@ -245,8 +245,8 @@ def _start_from_init(config: TrainConfig, module: TrainingModule, data: DataModu
     kept = transfer(network, earlier.schema, module.network, data.schema)
     if module.average is not None:
         module.average.load_state_dict(module.network.state_dict())
-    heads = (
-        "its head" if kept == [""] else f"the heads of {abridge(kept)}" if kept else "a new head"
-    )
+    heads = "a new head"
+    if kept:
+        heads = "its head" if len(module.tasks) == 1 else f"the heads of {abridge(kept)}"
     _log.info("Starting from %s, with %s.", earlier.path, heads)
-    data._overlap.inherit(earlier.data_state, had_labels=earlier.schema.has_labels)
+    data.leakage.inherit(earlier.data_state, had_labels=earlier.schema.has_labels)
