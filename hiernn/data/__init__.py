@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from hiernn.data._store.files import Store
     from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
-    from hiernn.data._updates import Announcements, NextGroups
+    from hiernn.data._updates import Announcements
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 
@@ -85,6 +85,6 @@ __getattr__ = lazy_exports(
         "_store.files": ["Store"],
         "_targets.sets": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
-        "_updates": ["Announcements", "NextGroups"],
+        "_updates": ["Announcements"],
     },
 )

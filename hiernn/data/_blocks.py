@@ -68,9 +68,6 @@ class ReadLog:
         """Add a note that is logged as a warning, and with no count."""
         self.notes[_WARNING + message] += 1
 
-    def warnings(self) -> dict[str, int]:
-        return {note: count for note, count in self.notes.items() if note.startswith(_WARNING)}
-
 
 Journal = ReadLog
 

@@ -39,8 +39,7 @@ def write_store(
     writer, encoder = StoreWriter(folder), Encoder(samples.schema)
     split_by, group_times = None, GroupTimes.find(samples.schema, settings)
     if settings.split_by:
-        is_format_1 = samples.schema.splits_as_format_1
-        split_by = split_column(settings.split_by, samples.survey, is_format_1=is_format_1)
+        split_by = split_column(settings.split_by, samples.survey)
     for nesting in samples:
         block, (columns, counts) = nesting.samples.block, encoder.columns(nesting)
         marks = {KEY: hash_names(block[SAMPLE_ID].to_pylist())}

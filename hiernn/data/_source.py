@@ -24,6 +24,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._spool import Spool, for_each
 from hiernn.data._survey import Survey
 from hiernn.data._tables.grouping import Grouping
+from hiernn.data._tables.labels import events_before
 from hiernn.data._tables.reader import TableReader
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of
@@ -77,6 +78,10 @@ class SampleSource:
             if time and nesting.block is block:
                 nesting.reuse_event_times(time)
             yield nesting
+
+    def stop_at(self, limit: float) -> None:
+        """Leave out the events from this time on, so that none of them is even parsed."""
+        self._blocks = (events_before(it, np.full(len(it), limit)) for it in self._blocks)
 
     def _some(self, blocks: Iterator[Block]) -> Iterator[Block]:
         if (first := next(blocks, None)) is None:

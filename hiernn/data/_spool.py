@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from hiernn.data._blocks import Block
 
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _MOST_THREADS = 8  # Each holds a block and its result.
@@ -58,7 +59,7 @@ class Spool:
 
 
 def thread_map(
-    work: Callable[[Block], _Result], blocks: Iterable[Block], threads: int = _MOST_THREADS
+    work: Callable[[_Item], _Result], blocks: Iterable[_Item], threads: int = _MOST_THREADS
 ) -> Iterator[_Result]:
     """`map`, with the same results and errors. Arrow and NumPy release the interpreter's lock.
 
@@ -87,10 +88,3 @@ def thread_map(
 def for_each(blocks: Iterable[Block], work: Callable[[Block], object]) -> None:
     """Work on one block while the next is made. `work` may keep a state."""
     deque(thread_map(work, blocks, threads=1), maxlen=0)
-
-
-def is_small(block: Block) -> bool:
-    return block.get_total_buffer_size() < 1 << 18
-
-
-mapped = thread_map

@@ -1,8 +1,9 @@
 """A stream's updates. The new group's rows are merged, joined, ordered and encoded as a file's are."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -31,25 +32,34 @@ _Columns = dict[str, list[object]]
 
 _SINGLES = {str, int, float, type(None)}
 _FIRST_GROUP = np.zeros(1, np.int64)
+_NO_ROWS = pa.array([[]])
 
 
-class Update(NamedTuple):
-    arrays: Arrays  # a batch of one sample, with the new group
+@dataclass
+class Update:
+    """What reading one group leaves for the next. A group that is refused leaves nothing."""
+
     sample: Record  # the fields that have one value per sample
-    clocks: dict[str, float]  # the latest time in each column of times
-    surprises: list[Surprise]  # what training did not prepare the model for
+    clocks: dict[str, float] = field(default_factory=dict)  # the latest of each column of times
+    log: ReadLog = field(default_factory=ReadLog)
+    surprises: list[Surprise] = field(default_factory=list)
+
+    def continued(self) -> "Update":
+        log = ReadLog([("The group", "")], self.log.notes.copy(), self.log.formats.copy())
+        return Update(self.sample.copy(), self.clocks.copy(), log)
 
 
 class Updates:
-    """It keeps nothing between calls. The caller carries the sample's own fields and its clocks."""
+    """Makes a batch of one sample from each new group. It keeps nothing between calls."""
 
     def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
         self._schema, self._settings = schema, settings
         self._reading = reading = with_overrides(schema.with_targets([]), settings)
         self._grouping = grouping = Grouping(reading.table, settings)
-        self._leader, self._time = schema.fields[schema.leader], parsed_field(reading, grouping)
-        self._depths = {name: field.depth for field in schema.fields for name in field.columns}
-        streamed = (field.columns for field in schema.fields if schema.depth_of(field))
+        leader = schema.fields[schema.leader]
+        self._leader, self._time = leader.name, parsed_field(reading, grouping)
+        self._depths = {name: it.depth for it in schema.fields for name in it.columns}
+        streamed = (it.columns for it in schema.fields if schema.depth_of(it))
         self._streamed = list(dict.fromkeys(chain(*streamed)))
         self._static = [name for name in self._depths if name not in self._streamed]
         self._of_sample = [*self._static, *filter(None, [settings.cutoff])]
@@ -57,45 +67,77 @@ class Updates:
         subgroups = [key.column for key in grouping.levels[2:]]
         self._wanted = [*self._depths, *self._of_sample, *grouping.order, *subgroups]
         # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
-        self._is_cut = not self._leader.depth or (schema.group_size and schema.unfolded_levels == 1)
+        self._is_cut = not leader.depth or (schema.group_size and schema.unfolded_levels == 1)
 
-    def encode(
-        self, group: object, sample: Record, clocks: dict[str, float], at: object, log: ReadLog
-    ) -> Update:
-        columns, clocks, grouping = self._columns(plain(group)), dict(clocks), self._grouping
-        join = Join(grouping.layout.lookups, self._wanted, [*columns, *sample])
+    def encode(self, group: object, before: Update, at: object = None) -> tuple[Update, Arrays]:
+        update, columns = before.continued(), self._columns(plain(group))
+        sample, log = update.sample, update.log
+        join = Join(self._grouping.layout.lookups, self._wanted, [*columns, *sample])
         rows = join(self._rows(columns, sample, join.inputs, log), log)
         present = rows.column_names
-        for name in self._needed:
-            if name not in present:
-                raise HiernnError(
-                    f"The group has no field '{name}'. It has: {abridge(columns, 20)}."
-                )
-        repeated = [name for name in self._of_sample if name in present and name not in sample]
-        sample = {name: rows[name][0].as_py() for name in repeated if len(rows)} | sample
-        rows = grouping.parsed(rows, log)
-        latest = self._latest(rows, clocks)
-        last_event = max([clocks.get(LATEST_EVENT, -np.inf), *latest.values()])
-        fields = [
-            *self._streamed,
-            *(name for name in repeated if name in self._static and len(rows)),
-        ]
-        nested, depth = self._nested(rows, fields, log)
-        block = pa.record_batch(self._own(sample, at, last_event, log) | nested)
-        layout = Rows(fields, depth, tuple(self._settings.missing))
-        nesting = Nesting(block, log, self._leader.name, layout, clocks)
-        if self._time and depth == len(grouping.levels) and nesting.has(EVENT_TIME):
+        for name in (name for name in self._needed if name not in present):
+            raise HiernnError(f"The group has no field '{name}'. It has: {abridge(columns, 20)}.")
+        # A table repeats the sample's own fields down its rows.
+        repeated = {name for name in self._of_sample if name in present and len(rows)} - {*sample}
+        sample |= {name: rows[name][0].as_py() for name in repeated}
+        rows = self._grouping.parsed(rows, log)
+        latest = self._latest(rows, update.clocks)
+        own = self._own(update, at, latest.values())
+        names = [*self._streamed, *repeated.intersection(self._static)]
+        nested, depth = self._nested(rows, names, log)
+        layout = Rows(names, depth, tuple(self._settings.missing))
+        nesting = Nesting(pa.record_batch(own | nested), log, self._leader, layout, update.clocks)
+        if self._time and depth == len(self._grouping.levels) and nesting.has(EVENT_TIME):
             nesting.reuse_event_times(self._time)
-        arrays, surprises = self._encoded(nesting)
-        return Update(arrays, sample, clocks | latest, surprises)
+        arrays = self._encoded(nesting, update)
+        update.clocks |= latest
+        return update, arrays
 
-    def encode_wait(
-        self, sample: Record, clocks: dict[str, float], at: object, log: ReadLog
-    ) -> Arrays:
+    def encode_wait(self, before: Update, at: object) -> Arrays:
         """A batch of the sample with no new group, as of a time."""
-        own = self._own(sample, at, clocks.get(LATEST_EVENT, -np.inf), log)
-        block = pa.record_batch(own | dict.fromkeys(self._streamed, pa.array([[]])))
-        return self._encoded(Nesting(block, log, self._leader.name, Rows(), dict(clocks)))[0]
+        update = before.continued()
+        block = pa.record_batch(self._own(update, at) | dict.fromkeys(self._streamed, _NO_ROWS))
+        return self._encoded(
+            Nesting(block, update.log, self._leader, Rows(), update.clocks), update
+        )
+
+    def followed_by(self, arrays: Arrays, following: Arrays) -> Arrays:
+        """One group's batch, with the `data.known` fields of another's."""
+        return with_known(arrays, self._schema.known_inputs, following, _FIRST_GROUP)
+
+    def announcing(self, arrays: Arrays | None, known: object, update: Update) -> Arrays:
+        """One group's batch, with the `data.known` fields as the user gave them."""
+        if not self._schema.known:
+            raise HiernnError(
+                "Only a model that was trained with data.known can be told of the next group."
+            )
+        if arrays is None:
+            raise HiernnError("A forecast follows a group, and this stream has had no update.")
+        if isinstance(known := plain(known), dict):
+            # Where a group has several times or tokens, one may stand for a list of one.
+            listed = (name for name in known if self._depths.get(name, 0) > 1)
+            known |= {name: [known[name]] for name in listed if not isinstance(known[name], list)}
+        try:
+            _, following = self._of_known_fields.encode(known, update)
+        except HiernnError as error:
+            raise HiernnError(f"Cannot read what is known of the next group. {error}") from None
+        if (groups := following.offsets[0][-1]) != 1:
+            raise HiernnError(f"`known` describes one group, but this is read as {groups}.")
+        return self.followed_by(arrays, following)
+
+    @cached_property
+    def _of_known_fields(self) -> "Updates":
+        """The updates of a model that reads nothing else."""
+        schema, fields = self._schema, tuple(known.field for known in self._schema.known_inputs)
+        leader = max(fields, key=lambda it: (schema.depth_of(it), it.priority))
+        alone = schema.with_targets([]).updated(
+            fields=fields,
+            leader=fields.index(leader),
+            known=(),
+            summaries=None,
+            group_size=schema.group_size if schema.depth_of(leader) == schema.levels else None,
+        )
+        return Updates(alone, self._settings)
 
     def _columns(self, group: object) -> _Columns:
         """A group as the columns of its rows. The group of a nested record is one row."""
@@ -197,18 +239,19 @@ class Updates:
             return {name: _enclosed(rows[name]) if depth else rows[name] for name in names}, depth
         # Without the keys of subgroups, the rows' cells hold those as lists.
         inner = levels[2:] if {key.column for key in levels[2:]} <= {*rows.column_names} else []
-        if len(rows):
-            samples = np.zeros(len(rows), np.int64)
-            columns, _ = self._grouping.nested(rows, samples, inner, names, log)
-        else:
-            columns = dict.fromkeys(names, pa.array([[]]))
+        columns = self._grouping.nested(rows, range(1), inner, names, log)
         if len(levels) == 1:
             return columns, 1
         return {name: _enclosed(group) for name, group in columns.items()}, 2 + len(inner)
 
-    def _own(self, sample: Record, at: object, latest: float, log: ReadLog) -> dict[str, pa.Array]:
-        """The sample's own columns, with any cutoff. `latest` is the last event's time."""
+    def _own(self, update: Update, at: object, new: Iterable[float] = ()) -> dict[str, pa.Array]:
+        """The sample's own columns, with any cutoff, which must come after the new times."""
         schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
+        sample, log, latest = (
+            update.sample,
+            update.log,
+            max([update.clocks.get(LATEST_EVENT, -np.inf), *new]),
+        )
         # A model that reads a history in one pass can be told its cutoff at any update.
         for name in self._static if schema.is_single_pass else self._of_sample:
             if name not in sample:
@@ -237,52 +280,12 @@ class Updates:
             )
         return columns | {CUTOFF: pa.array(limits)}
 
-    def _encoded(self, nesting: Nesting) -> tuple[Arrays, list[Surprise]]:
+    def _encoded(self, nesting: Nesting, update: Update) -> Arrays:
         encoded = (encoder := Encoder(self._reading))(nesting)
-        dictionaries, surprises = encoder.entries(), []
-        for owner, field in zip(self._reading.owners, self._schema.fields, strict=True):
-            surprises += field.surprises(Held.of(owner, encoded.parts[owner], dictionaries))
-        return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"]), surprises
-
-
-class NextGroups:
-    """What a stream is told of its next group. It is read as the update of a model of only those fields."""
-
-    def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
-        self._inputs = schema.known_inputs
-        fields = tuple(known.field for known in self._inputs)
-        leader = max(fields, key=lambda field: (schema.depth_of(field), field.priority))
-        has_items = schema.depth_of(leader) == schema.levels
-        alone = schema.with_targets([]).updated(
-            fields=fields,
-            leader=fields.index(leader),
-            known=(),
-            summaries=None,
-            group_size=schema.group_size if has_items else None,
-        )
-        self._updates = Updates(alone, settings)
-        self._listed = {name for field in fields if field.depth > 1 for name in field.columns}
-
-    def encode(
-        self, known: object, sample: Record, clocks: dict[str, float], log: ReadLog
-    ) -> Arrays:
-        if isinstance(known := plain(known), dict):
-            # Where a group has several times or tokens, one may stand for a list of one.
-            lone = (
-                name for name in self._listed & known.keys() if not isinstance(known[name], list)
-            )
-            known |= {name: [known[name]] for name in lone}
-        try:
-            following = self._updates.encode(known, sample, clocks, None, log).arrays
-        except HiernnError as error:
-            raise HiernnError(f"Cannot read what is known of the next group. {error}") from None
-        if (groups := following.offsets[0][-1]) != 1:
-            raise HiernnError(f"`known` describes one group, but this is read as {groups}.")
-        return following
-
-    def added_to(self, arrays: Arrays, following: Arrays) -> Arrays:
-        """One group's batch, with the known fields of another's."""
-        return with_known(arrays, self._inputs, following, _FIRST_GROUP)
+        dictionaries = encoder.entries()
+        for owner, kind in zip(self._reading.owners, self._schema.fields, strict=True):
+            update.surprises += kind.surprises(Held.of(owner, encoded.parts[owner], dictionaries))
+        return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
 
 def _block(columns: _Columns, size: int, log: ReadLog) -> Block:
@@ -313,4 +316,4 @@ def plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-Announcements = NextGroups  # LEGACY
+Announcements = Updates  # LEGACY

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, Literal, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,10 +11,8 @@ import torch
 from hiernn.data import (
     Arrays,
     Choices,
-    NextGroups,
     Observed,
     Plain,
-    ReadLog,
     Record,
     Update,
     Updates,
@@ -31,52 +29,8 @@ from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.ragged import Past, Plan, plan_levels
 
 _EVERY_LABEL = Choices()
-
-
-class _Array(Plain):
-    dtype: Literal["int32", "int64", "float32", "float64"]
-    shape: list[int]
-    values: list[int | float]
-
-    @classmethod
-    def of(cls, array: np.ndarray) -> Self:
-        values = {"dtype": array.dtype.name, "shape": array.shape, "values": array.ravel().tolist()}
-        return cls.model_validate(values)
-
-    def restored(self) -> np.ndarray:
-        return np.array(self.values, self.dtype).reshape(self.shape)
-
-
-class _Group(Plain):
-    """The batch of one group, as plain data."""
-
-    fields: dict[str, _Array | tuple[_Array, _Array]]
-    offsets: list[_Array]
-    observed: list[_Array] = []
-
-    @classmethod
-    def of(cls, arrays: Arrays) -> Self:
-        fields = {
-            name: (_Array.of(own[0]), _Array.of(own[1]))
-            if isinstance(own, tuple)
-            else _Array.of(own)
-            for name, own in arrays.fields.items()
-        }
-        offsets, observed = (
-            list(map(_Array.of, own)) for own in (arrays.offsets, arrays.observed or ())
-        )
-        return cls(fields=fields, offsets=offsets, observed=observed)
-
-    def restored(self) -> Arrays:
-        fields = {
-            name: (own[0].restored(), own[1].restored())
-            if isinstance(own, tuple)
-            else own.restored()
-            for name, own in self.fields.items()
-        }
-        offsets = tuple(level.restored() for level in self.offsets)
-        observed = Observed(*(part.restored() for part in self.observed)) if self.observed else None
-        return Arrays(fields, offsets, ids=["the stream"], observed=observed)
+_SAVED = ("fields", "offsets", "observed")  # what a state keeps of a batch
+_NOT_A_STATE = "This is not the whole state of a stream of this model."
 
 
 class _State(Plain):
@@ -86,7 +40,7 @@ class _State(Plain):
     clocks: dict[str, float]
     is_closed: bool
     carried: dict[str, list[Any]]
-    latest: _Group | None = None
+    latest: dict[str, Any] | None = None  # with `data.known`, the batch of the latest group
 
 
 @lru_cache(maxsize=256)
@@ -127,13 +81,10 @@ class Stream:
                 f"This model looks at later groups, so it cannot stream. Train it with "
                 f"model.causal=true{crf}."
             )
-        self._updates = Updates(schema, settings := model.settings)
-        self._next_groups = NextGroups(schema, settings) if schema.known else None
-        self._log = ReadLog()
-        self._latest: Arrays | None = None
-        self._sample: Record = {name: plain(value) for name, value in sample.items()}
-        self._clocks: dict[str, float] = {}
+        self._updates = Updates(schema, model.settings)
+        self._last = Update({name: plain(value) for name, value in sample.items()})
         self._carried: Carried = {}
+        self._waiting: Arrays | None = None
         self._is_closed = False  # A group shorter than `data.group_size` closes it.
         if state is not None:
             self.load_state_dict(state)
@@ -160,54 +111,38 @@ class Stream:
             raise HiernnError(
                 "The last group was shorter than data.group_size, which only a sample's last can be."
             )
-        log, carried = self._fresh_log(), self._carried
-        update = self._updates.encode(group, self._sample, self._clocks, at, log)
-        arrays = update.arrays
-        if self._model.schema.deepest_target and (groups := arrays.offsets[0][-1]) != 1:
+        schema, carried = self._model.schema, self._carried
+        update, arrays = self._updates.encode(group, self._last, at)
+        if schema.deepest_target and (groups := arrays.offsets[0][-1]) != 1:
             raise HiernnError(f"An update takes one group, but this one is read as {groups}.")
-        if self._next_groups and self._latest:
-            _, carried = self._advance(self._next_groups.added_to(self._latest, arrays), carried)
-        if known is not None:
-            arrays = self._told(arrays, known, update.sample, update.clocks, log)
-        results, advanced = self._advance(arrays, carried)
-        self._accept(update, carried if self._next_groups else advanced, log)
+        if self._waiting:
+            _, carried = self._advance(self._updates.followed_by(self._waiting, arrays), carried)
+        asked = arrays if known is None else self._updates.announcing(arrays, known, update)
+        results, advanced = self._advance(asked, carried)
+
+        log_notes(
+            "stream", {note: 1 for note in update.log.notes if note not in self._last.log.notes}
+        )
+        self._model.surprises.add(update.surprises)
+        self._model.surprises.log_growth("streamed input")
+        self._last = update
+        self._carried, self._waiting = (carried, arrays) if schema.known else (advanced, None)
+        if schema.group_size and schema.levels == 2:
+            self._is_closed = bool(arrays.offsets[1][-1] % schema.group_size)
         return results
 
     @torch.inference_mode()
     def predict(self, at: object, *, explain: int | None = None) -> dict[str, Any]:
         """The answer at a later time, if no event comes before then. The stream stays as it is."""
         refuse_reasons(explain)
-        arrays = self._updates.encode_wait(self._sample, self._clocks, at, self._fresh_log())
-        return self._advance(arrays, self._carried)[0]
+        return self._advance(self._updates.encode_wait(self._last, at), self._carried)[0]
 
     @torch.inference_mode()
     def ask(self, known: object, *, explain: int | None = None) -> dict[str, Any]:
         """With `data.known`: the latest forecast again, for another next group. Nothing changes."""
         refuse_reasons(explain)
-        arrays = self._told(self._latest, known, self._sample, self._clocks, self._fresh_log())
+        arrays = self._updates.announcing(self._waiting, known, self._last)
         return self._advance(arrays, self._carried)[0]
-
-    def _fresh_log(self) -> ReadLog:
-        """A group that is refused must not settle how later ones are read."""
-        return ReadLog([("The group", "")], formats=dict(self._log.formats))
-
-    def _told(
-        self,
-        arrays: Arrays | None,
-        known: object,
-        sample: Record,
-        clocks: dict[str, float],
-        log: ReadLog,
-    ) -> Arrays:
-        if self._next_groups is None:
-            raise HiernnError(
-                "Only a model that was trained with data.known can be told of the next group."
-            )
-        if arrays is None:
-            raise HiernnError("A forecast follows a group, and this stream has had no update.")
-        return self._next_groups.added_to(
-            arrays, self._next_groups.encode(known, sample, clocks, log)
-        )
 
     def _advance(self, arrays: Arrays, carried: Carried) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
@@ -218,10 +153,7 @@ class Stream:
         carried |= own_history | tally
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
-            outputs = finite(
-                model.decoded(name, logits[name], batch),
-                arrays,
-            )
+            outputs = finite(model.decoded(name, logits[name], batch), arrays)
             own, depth = target.results(outputs, _EVERY_LABEL), max(target.model_depth - 1, 0)
             results[name] = {key: alone.nested(nodes, depth) for key, nodes in own.items()}
         return {name: values[0] for name, values in joined_results(results).items()}, carried
@@ -242,55 +174,57 @@ class Stream:
         arrays, after = self._model.schema.summary_reader.continued(arrays, before)
         return arrays, {TALLY: list(map(torch.from_numpy, after))}
 
-    def _accept(self, update: Update, carried: Carried, log: ReadLog) -> None:
-        schema = self._model.schema
-        self._latest = update.arrays if self._next_groups else None
-        self._log.formats = log.formats
-        if warnings := log.warnings().keys() - self._log.notes.keys():
-            self._log.notes.update(warnings)
-            log_notes("stream", dict.fromkeys(warnings, 1))
-        self._sample, self._clocks, self._carried = update.sample, update.clocks, carried
-        self._model.surprises.add(update.surprises)
-        self._model.surprises.log_growth("streamed input")
-        if schema.group_size and schema.levels == 2:
-            self._is_closed = bool(update.arrays.offsets[1][-1] % schema.group_size)
-
     def state_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes, and that `Predictor.stream(state=...)` goes on from."""
+        waiting = self._waiting and {name: getattr(self._waiting, name) or () for name in _SAVED}
         return _State(
             model=self._model.fingerprint,
-            sample=json.loads(json.dumps(self._sample, default=str)),
-            clocks=self._clocks,
+            sample=json.loads(json.dumps(self._last.sample, default=str)),
+            clocks=self._last.clocks,
             is_closed=self._is_closed,
-            carried={
-                name: [part.tolist() for part in parts] for name, parts in self._carried.items()
-            },
-            latest=self._latest and _Group.of(self._latest),
-        ).model_dump(mode="json")
+            carried={name: [it.tolist() for it in parts] for name, parts in self._carried.items()},
+            latest=_as_plain_data(waiting),
+        ).model_dump()
 
     def load_state_dict(self, state: Mapping[str, object]) -> None:
-        if not isinstance(state, Mapping) or (self._next_groups and "latest" not in state):
-            raise HiernnError("This is not the whole state of a stream of this model.")
+        model = self._model
+        if not isinstance(state, Mapping) or (model.schema.known and "latest" not in state):
+            raise HiernnError(_NOT_A_STATE)
         upgraded = upgrade_stream_state(state)
         try:
             saved = _State.model_validate(upgraded)
-            carried, latest = (
-                restore_carried(saved.carried),
-                saved.latest and saved.latest.restored(),
-            )
-        except (ValueError, TypeError):
-            raise HiernnError("This is not the whole state of a hiernn stream.") from None
-        model = self._model
-        if saved.model != model.fingerprint and saved.model != earlier_fingerprint(
-            model.network.state_dict()
-        ):
+            carried, waiting = restore_carried(saved.carried), None
+            if saved.latest:
+                fields, offsets, observed = (_as_arrays(saved.latest[name]) for name in _SAVED)
+                observed = Observed(*observed) if observed else None
+                waiting = Arrays(fields, offsets, ids=["the stream"], observed=observed)
+        except (KeyError, ValueError, TypeError):
+            raise HiernnError(_NOT_A_STATE) from None
+        weights = model.network.state_dict
+        if saved.model != model.fingerprint and saved.model != earlier_fingerprint(weights()):
             raise HiernnError("This stream's state was saved by another model.")
         if not self._has_its_tally(carried):
             raise HiernnError("The stream's state is damaged: its summaries do not fit the model.")
-        self._sample, self._clocks = saved.sample | self._sample, saved.clocks
-        self._carried, self._is_closed, self._latest = carried, saved.is_closed, latest
+        self._last = Update(saved.sample | self._last.sample, saved.clocks)
+        self._carried, self._is_closed, self._waiting = carried, saved.is_closed, waiting
 
     def _has_its_tally(self, carried: Carried) -> bool:
         """A stream carries one from its first update on, if its model has summaries."""
         schema, parts = self._model.schema, [part.numpy() for part in carried.get(TALLY, [])]
         return schema.summary_reader.is_tally(parts) if schema.summaries and carried else not parts
+
+
+def _as_plain_data(node: Any) -> Any:
+    if isinstance(node, np.ndarray):
+        return {"dtype": node.dtype.name, "shape": [*node.shape], "values": node.ravel().tolist()}
+    if isinstance(node, dict):
+        return {name: _as_plain_data(child) for name, child in node.items()}
+    return None if node is None else list(map(_as_plain_data, node))
+
+
+def _as_arrays(node: Any) -> Any:
+    if isinstance(node, list):
+        return tuple(map(_as_arrays, node))
+    if (node := dict(node)).get("dtype") in ("int32", "int64", "float32", "float64"):
+        return np.array(node["values"], node["dtype"]).reshape(node["shape"])
+    return {name: _as_arrays(child) for name, child in node.items()}

@@ -96,12 +96,9 @@ def test_predictions_and_streams_keep_the_clock_of_training(form):
 
 
 @pytest.mark.parametrize("offset", ["+25:00", "-2430"])
-def test_an_offset_that_no_zone_has_is_still_subtracted(offset):
-    minutes = {"+25:00": 1500, "-2430": -1470}[offset]
-    written = (TIMES + pd.Timedelta(minutes=minutes)).astype(str) + offset
-    _, keys = write({"time": written}, f"{NOON}Z")
-    assert seen(keys) == "abc"
-    assert seen(keys | {"cutoff_inclusive": True}) == "abcd"
+def test_an_offset_that_no_zone_has_is_refused(offset):
+    with pytest.raises(HiernnError, match="which is not a time"):
+        seen(write({"time": TIMES.astype(str) + offset}, f"{NOON}Z")[1])
 
 
 @pytest.mark.parametrize("column", ["time", "sent"])

@@ -304,7 +304,7 @@ def test_limits_on_depth_classes_and_record_size(monkeypatch):
         load(write_text("deep.jsonl", '{"x": ' + "[" * 20 + "]" * 20 + "}"), inputs="x")
     with pytest.raises(HiernnError, match=r"record 10001: field 'y'.*limit of 10,000 classes"):
         load([{"x": [1], "y": index} for index in range(10_500)], inputs="x", target="y")
-    monkeypatch.setattr("hiernn.data._read.bounds.MOST_RECORD_CHARACTERS", 100)
+    monkeypatch.setattr("hiernn.data._limits.MOST_RECORD_CHARACTERS", 100)
     with pytest.raises(HiernnError, match="line 2 reaches the limit"):
         load(write_jsonl("a.jsonl", [{"x": [1]}, {"x": [1] * 100}]), inputs="x")
 
@@ -327,6 +327,6 @@ def test_a_typographers_punctuation_is_the_plain_one():
     ]
 
 
-def test_the_layout_still_says_which_input_leads():
+def test_the_schema_says_which_input_leads():
     schema = load([{"age": 3.5, "words": [["a"], ["b"]]}], inputs=["age", "words"]).schema
-    assert schema.field_specs[schema.layout.leader].name == "words"
+    assert schema.field_specs[schema.leader].name == "words"

@@ -266,7 +266,7 @@ def test_rows_come_in_whole_samples_and_keep_their_order(held, tmp_path, monkeyp
     blocks = pa.table({SAMPLE_ID: keys, "row": np.arange(len(keys))}).to_batches(5_000)
     blocks[-1] = blocks[-1].set_column(1, "row", blocks[-1]["row"].cast("double"))
     rows, found = grouping.SortedRows(blocks, tmp_path), {}
-    for block in rows:
+    for block, _ in rows:
         ids = rows.ids.take(block[grouping.SAMPLE_NUMBER]).to_pylist()
         assert found.keys().isdisjoint(ids)
         for key, row in zip(ids, block["row"].to_pylist(), strict=True):

@@ -19,7 +19,6 @@ from hiernn.data._blocks import (
     common_schema,
     concat,
     first_equal,
-    nest,
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
@@ -93,35 +92,39 @@ class Grouping:
     def nested(
         self,
         rows: Block,
-        samples: np.ndarray,
+        numbers: range,
         levels: Sequence[LevelKey],
         names: Iterable[str],
         log: ReadLog,
-    ) -> tuple[dict[str, pa.Array], np.ndarray]:
-        """Some columns of parsed rows as a list for each sample, grouped by the inner `levels`.
+    ) -> dict[str, pa.Array]:
+        """Some columns of parsed rows, as a list for each of the samples `numbers`.
 
-        Also returns the samples' numbers, in order. `samples` has that of each row.
+        The lists are grouped by the inner `levels`. Rows with no `SAMPLE_NUMBER` are of sample 0.
         """
-        present = rows.column_names
+        present, samples = rows.column_names, np.zeros(len(rows), np.int32)
+        if SAMPLE_NUMBER in present:
+            samples = to_numpy(rows[SAMPLE_NUMBER])
         keys = [to_numpy(rows[PARSED + name]) for name in self.order if PARSED + name in present]
         by_time = np.lexsort([*reversed(keys), samples])  # Rows that tie keep their order.
         samples = groups = samples[by_time]
         if self.layout.event_time.place and EVENT_TIME in present:
             self._check_order(rows.select([EVENT_TIME, ORIGIN]).take(by_time), samples, log)
-        starts, ranks = [_run_starts(samples)], np.arange(len(rows), dtype=np.int32)
+        starts = [samples.searchsorted(np.arange(numbers.start, numbers.stop + 1))]
+        ranks = np.arange(len(rows), dtype=np.int32)
         for level in levels:
             firsts = first_equal(groups, self._keys(rows, level, log).take(by_time[ranks]))
             regrouped = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
             ranks, groups = ranks[regrouped], firsts[regrouped]
-            starts.append(_run_starts(groups))
-        lengths = [np.diff(np.searchsorted(inner, outer)) for outer, inner in pairwise(starts)]
-        lengths.append(np.diff(starts[-1]))
+            starts.append(np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups)))
+        offsets = [inner.searchsorted(outer) for outer, inner in pairwise(starts)] + starts[-1:]
 
         wanted = {ORIGIN, EVENT_TIME, *names}
         kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
         kept = kept.take(by_time[ranks]).append_column(ROW_RANK, pa.array(ranks))
-        columns = {name: nest(kept[name], lengths) for name in kept.column_names}
-        return columns, samples[starts[0][:-1]]
+        columns = dict(zip(kept.column_names, kept.columns, strict=True))
+        for bounds in (pa.array(it.astype(np.int32)) for it in reversed(offsets)):
+            columns = {name: pa.ListArray.from_arrays(bounds, it) for name, it in columns.items()}
+        return columns
 
     def _keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
         name = level.column
@@ -155,23 +158,21 @@ def single_column(rows: Block, name: str, log: ReadLog) -> Column:
     return column
 
 
-def _run_starts(groups: np.ndarray) -> np.ndarray:
-    """Where each run of equal values starts, and then where the last one ends."""
-    return np.concatenate([[0], np.flatnonzero(groups[1:] != groups[:-1]) + 1, [len(groups)]])
-
-
 class SortedRows:
     """An external merge sort, which brings each sample's rows together in their own order.
 
     Building it reads all the rows, and keeps them as runs that are each sorted by sample. Iterating
     merges the runs into blocks of whole samples, which have `SAMPLE_NUMBER` in place of `SAMPLE_ID`.
+    Each comes with the range of its samples' numbers.
 
     Attributes:
-        ids: that of each sample, by its number.
+        ids: that of each sample, by its number. Those that are given come first, and may have no rows.
     """
 
-    def __init__(self, blocks: Iterable[Block], scratch: Path | None) -> None:
-        self.ids, self._sizes = pa.array([], pa.string()), np.zeros(0, np.int64)
+    def __init__(
+        self, blocks: Iterable[Block], scratch: Path | None, ids: Sequence[str] = ()
+    ) -> None:
+        self.ids, self._sizes = pa.array(ids, pa.string()), np.zeros(0, np.int64)
         self._pieces, self._schemas = Spool(scratch, _HELD_BYTES), set[pa.Schema]()
         self._bounds: list[tuple[int, int]] = []  # each piece's first and last sample
         run, size = [], 0
@@ -199,16 +200,16 @@ class SortedRows:
             self._pieces.append(rows.take(places))
             self._bounds.append((samples[places[0]], samples[places[-1]]))
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[tuple[Block, range]]:
         if not self._bounds:
             return
         schema, ends = common_schema(self._schemas, "The table"), self._sizes.cumsum()
         cuts = np.searchsorted(ends, np.arange(0, ends[-1], _BLOCK_ROWS), "right")
         firsts, lasts = np.array(self._bounds).T
-        for start, stop in pairwise(np.unique([*cuts, len(ends)])):
+        for start, stop in pairwise(np.unique([0, *cuts[cuts > cuts[0]], len(ends)]).tolist()):
             slices = []
-            for index in np.flatnonzero((lasts >= start) & (firsts < stop)):
+            for index in np.flatnonzero((lasts >= start) & (firsts < stop)).tolist():
                 piece = self._pieces[index]
                 piece = piece[slice(*to_numpy(piece[SAMPLE_NUMBER]).searchsorted([start, stop]))]
                 slices.append(piece if piece.schema == schema else piece.cast(schema))
-            yield pa.concat_batches(slices)
+            yield pa.concat_batches(slices), range(start, stop)

@@ -82,7 +82,9 @@ def without_repeats(
     repeats = np.flatnonzero(~is_first)
     for column in (Column.of(rows, name, log) for name in names):
         later, earlier = (column.values.take(at).to_pylist() for at in (repeats, firsts[repeats]))
-        for row, one, other in zip(repeats, map(repr, later), map(repr, earlier), strict=True):
+        for row, one, other in zip(
+            repeats.tolist(), map(repr, later), map(repr, earlier), strict=True
+        ):
             if one != other:
                 place = column.locate(firsts[row])
                 column.fail(

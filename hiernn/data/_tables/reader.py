@@ -27,7 +27,7 @@ from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
 from hiernn.data._spool import Spool, for_each, thread_map
 from hiernn.data._tables.events import EventTables
-from hiernn.data._tables.grouping import SAMPLE_NUMBER, Grouping, SortedRows, single_column
+from hiernn.data._tables.grouping import Grouping, SortedRows, single_column
 from hiernn.data._tables.joins import Join, read_lookups, without_empty_keys
 from hiernn.data._tables.labels import LabelTable
 from hiernn.data._tables.layout import LevelKey, TableLayout, ordering_columns
@@ -137,7 +137,6 @@ class TableReader:
             if self._times:
                 rows = self._surveyed(rows, self._times, has_cutoffs=has_cutoffs)
             blocks = self._nested(self._sorted(rows, has_cutoffs=has_cutoffs))
-            blocks = self._with_empty_files(blocks) if self._by_file else blocks
         else:
             blocks = self._named(rows)
         if self.labels is None:
@@ -158,7 +157,7 @@ class TableReader:
         """Flat rows, with the event tables merged and the lookups joined."""
         table, grouping, request = self._table, self.grouping, self._request
         keys = [key.column for key in grouping.levels]
-        wanted = _distinct(*self._fields, *(keys or [self.id_field]), *grouping.order)
+        wanted = _distinct(*self._fields, *keys, self.id_field, *grouping.order)
         if self._settings.join:
             self.layout = self.layout.updated(lookups=read_lookups(table.fields, wanted, request))
         join = Join(self.layout.lookups, wanted, table.fields)
@@ -227,8 +226,11 @@ class TableReader:
         unused = {grouping.levels[0].column, *grouping.timed} - {*self._fields, *inner}
 
         def parsed(block: Block) -> Block:
-            if self._by_file:  # Two files with one name in different folders are distinct.
-                ids = pa.array(file_numbers(to_numpy(block[ORIGIN]))).cast(pa.string())
+            if self._by_file:
+                numbers, owners = np.unique(
+                    file_numbers(to_numpy(block[ORIGIN])), return_inverse=True
+                )
+                ids = pa.array([log.files[number][0] for number in numbers]).take(owners)
             else:
                 ids = as_keys(single_column(block, grouping.levels[0].column, log))
             return grouping.parsed(block, log).drop_columns(unused).append_column(SAMPLE_ID, ids)
@@ -239,15 +241,22 @@ class TableReader:
                 self.coverage = self.coverage.including(times, grouping.event_format)
             return block
 
-        return SortedRows(map(covered, thread_map(parsed, rows)), self._scratch)
+        # Each file is a sample, even one with no rows, or with the name of one in another folder.
+        files = list(map(str, self._records.paths)) if self._by_file else []
+        return SortedRows(map(covered, thread_map(parsed, rows)), self._scratch, files)
 
     def _nested(self, rows: SortedRows) -> Iterator[Block]:
-        grouping = self.grouping
+        grouping, paths = self.grouping, {str(path): path for path in self._records.paths}
 
-        def nested(block: Block) -> Block:
-            samples, levels = to_numpy(block[SAMPLE_NUMBER]), grouping.levels[1:]
-            columns, numbers = grouping.nested(block, samples, levels, self._fields, self._log)
-            return pa.record_batch(columns | {SAMPLE_ID: rows.ids.take(numbers)})
+        def nested(part: tuple[Block, range]) -> Block:
+            columns = grouping.nested(*part, grouping.levels[1:], self._fields, self._log)
+            ids = rows.ids[part[1].start : part[1].stop]
+            if self._by_file:  # A file's own fields have one value for its sample.
+                files = [file_fields(paths[path]) for path in ids.to_pylist()]
+                for name in set(self._fields) - self.row_fields:
+                    columns[name] = pa.array([file[name] for file in files], UNTYPED)
+                ids = pa.array([file["file"] for file in files])
+            return pa.record_batch(columns | {SAMPLE_ID: ids})
 
         return thread_map(nested, rows)
 
@@ -264,27 +273,6 @@ class TableReader:
                 ids = as_keys(column)
             yield block.append_column(SAMPLE_ID, ids)
             done += len(block)
-
-    def _with_empty_files(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """A sample for each file, even one with no rows. Its own fields get one value each."""
-        paths, done, block = self._records.paths, 0, None
-        places = {str(path): place for place, path in enumerate(paths)}
-        for block in blocks:
-            files = (self._log.files[int(number)][0] for number in block[SAMPLE_ID].to_pylist())
-            present = np.array([places[file] for file in files])
-            yield self._filled(block, present - done, paths[done : present[-1] + 1])
-            done = present[-1] + 1
-        if block is not None and done < len(paths):
-            yield self._filled(block[:0], np.zeros(0, np.int64), paths[done:])
-
-    def _filled(self, block: Block, places: np.ndarray, paths: Sequence[Path]) -> Block:
-        rows = np.full(len(paths), -1)
-        rows[places] = np.arange(len(block))
-        block, values = block.take(pa.array(rows, mask=rows < 0)), list(map(file_fields, paths))
-        columns = dict(zip(block.column_names, block.columns, strict=True))
-        for name in set(self._fields) - self.row_fields:
-            columns[name] = pa.array([value[name] for value in values], UNTYPED)
-        return pa.record_batch(columns | {SAMPLE_ID: [value["file"] for value in values]})
 
     def _warn_of_whole_days(self, cutoffs: np.ndarray) -> None:
         time, writing = self.grouping.event_columns[0], self.grouping.event_format
