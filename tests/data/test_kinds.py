@@ -5,9 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from hiernn.data import TARGETS, Schema, excerpt_of
+from hiernn.data import TARGETS, Schema
 from hiernn.data._fields import FIELDS
-from hiernn.data._fields.time import Elapsed
 from hiernn.inference._onnx.export import OUTPUTS
 from hiernn.tasks._registry import TASKS
 from tests.data.helpers import load
@@ -23,23 +22,33 @@ def every_kind(**settings):
     return load(patients(30, 0), inputs=INPUTS, name_value=pair, calendar="visits.date", **settings)
 
 
-def test_each_kind_of_field_gives_the_arrays_of_its_spec_and_reads_them_back():
-    data = every_kind()
-    assert {type(field) for field in data.schema.fields} == set(FIELDS) - {Elapsed}
-    arrays = data._corpus.epoch("train", 0, 0, 1)[0]
-    for field, spec in zip(data.schema.fields, data.schema.field_specs, strict=True):
+def with_cutoffs():
+    rows = [{"who": day % 3, "day": f"2024-01-{day:02}"} for day in range(1, 29)]
+    future = {"target": "count", "horizon": "3d"}
+    return load(rows, levels="who", order_by="day", inputs="day", future=future, val_fraction=0.1)
+
+
+@pytest.mark.parametrize("kind", FIELDS)
+def test_each_kind_of_field_gives_the_arrays_of_its_spec_and_reads_them_back(kind):
+    data = every_kind() if kind.key else with_cutoffs()  # No key declares what cutoffs add.
+    train, specs = data.datasets["train"], data.schema.field_specs
+    arrays = train.holding(train.load()).batch()
+    fields = [pair for pair in zip(data.schema.fields, specs, strict=True) if type(pair[0]) is kind]
+    assert fields
+    for field, spec in fields:
         assert len(field.readable(arrays.fields[spec.name])) == arrays.bounds(spec.depth)[-1]
+        assert field.describe()
+        assert kind.model_validate_json(field.model_dump_json()).model_dump() == field.model_dump()
 
 
 def test_each_kind_of_field_gives_back_the_values_that_it_read():
     data, visits = every_kind(val_fraction=0), patients(30, 0)[4]["visits"]
-    split = data._corpus.splits["train"]
-    everyone = excerpt_of(split, data.schema, data._settings, np.arange(30))
-    sample = everyone.select(np.array([everyone.samples.ids().index("4")]))
+    everyone = data.datasets["train"].load()
+    sample = everyone.select(np.array([everyone.ids().index("4")])).load()
     found = []
-    for owner, field in sample.fields.items():
-        dictionary = sample.samples.dictionaries.get(f"{owner}.codes", [])
-        found += field.originals(sample.samples.parts(owner), dictionary).items()
+    for owner, field in data.schema.owners.items():
+        dictionary = sample.dictionaries.get(f"{owner}.codes", [])
+        found += field.originals(sample.parts(owner), dictionary).items()
     expected = {
         "codes": [code for visit in visits for code in visit["codes"]],
         "values": [value for visit in visits for value in visit["values"]],
@@ -72,12 +81,9 @@ def test_nothing_fitted_is_left_in_the_key_of_a_store():
 
 
 def test_each_kind_of_target_has_a_task_and_an_onnx_form():
-    kinds = TARGETS.keys() - {"none", "next_token"}
-    assert (
-        OUTPUTS.keys() | {"next_set", "contents"}
-        == kinds
-        == {task.target_kind for task in TASKS.values()}
-    )
+    assert TARGETS.keys() == {task.target_kind for task in TASKS.values()}
+    # A model that predicts only its own inputs is not exported.
+    assert OUTPUTS.keys() == {kind for kind, target in TARGETS.items() if target.has_column}
 
 
 def test_a_schema_tells_what_was_fitted():
