@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from hiernn import HiernnError
 from tests.data.helpers import decoded, load, write_text
 
 SIZE, STEPS = 600, 6
@@ -89,6 +90,18 @@ def test_wide_digits_are_digits():
     wide = "".join(chr(ord(character) + 0xFEE0) for character in "-12.5")
     source = write_text("a.csv", f"who,x\n1,{wide}\n1,3.5\n")
     assert decoded(load(source, levels="who", inputs="x"))["1"]["x"] == [-12.5, 3.5]
+
+
+def test_points_that_may_mark_thousands_need_the_key():
+    def read(*cells, **keys):
+        source = write_text("a.csv", "who,x\n" + "".join(f"1,{cell}\n" for cell in cells))
+        return decoded(load(source, levels="who", inputs="x", **keys))["1"]["x"]
+
+    with pytest.raises(HiernnError, match=r"line 3.*data\.decimal"):
+        read("253", "1.085")
+    assert read("253", "1.085", decimal="comma") == [253, 1085]
+    assert read("253", "1.085", "2.5") == pytest.approx([253, 1.085, 2.5])
+    assert read("2.530", "1.085") == pytest.approx([2.53, 1.085])
 
 
 def test_rows_of_pixels_are_numbers(caplog):

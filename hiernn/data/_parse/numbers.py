@@ -72,11 +72,13 @@ class NumberFormat(Format):
         cells = without_missing(column.values, self.missing)
         read, written = partial(_read, column, cells), text_bytes(cells)
         if b"." not in written and b"," not in written:
-            return read(self.decimal)
+            return read("point")  # Either mark would do.
         return read_one_way(column, "decimal", self.decimal, self.marks, read)
 
 
 def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarray:
+    if mark is None:
+        _refuse_points_of_thousands(column, cells)
     if mark != "comma":
         with suppress(pa.ArrowInvalid):
             return to_numpy(cells.cast(pa.float64()))
@@ -94,6 +96,14 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
         )
     cells = pc.replace_substring_regex(cells, _GROUPING + (r"|\." if mark == "comma" else "|,"), "")
     return to_numpy(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
+
+
+def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
+    """Beside 253, and with nothing like 1.5, the number 1.085 may well be above a thousand."""
+    is_doubtful = pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2}\.\d{3}$")
+    if is_doubtful.true_count == pc.match_substring(cells, ".").true_count and pc.match_substring_regex(cells, r"^-?[1-9]\d\d$").true_count:
+        reason = "is {}, where the point may mark decimals or thousands"
+        column.refuse(is_doubtful, f"{reason}. Set data.decimal to comma or point")
 
 
 def undecorated(cells: pa.Array) -> pa.Array:
