@@ -8,7 +8,7 @@ import numpy as np
 from hiernn.data._arrays import Arrays
 from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoded
-from hiernn.data._fields.category import NameField
+from hiernn.data._fields.tokens import NameField
 from hiernn.data._known_inputs import following, with_known
 from hiernn.data._samples import FIRST_SCORED, Parts, Samples, Stored, field_owner, part_column
 from hiernn.data._schema import Schema

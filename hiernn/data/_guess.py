@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._drift import shown
-from hiernn.data._fields.category import Category
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.number import Number
 from hiernn.data._fields.time import Time
-from hiernn.data._fields.tokens import Text
+from hiernn.data._fields.tokens import Category, Text
 from hiernn.data._parse.lists import (
     SEPARATORS,
     ListFormat,

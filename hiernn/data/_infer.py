@@ -6,11 +6,10 @@ from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields import FIELDS
-from hiernn.data._fields.category import Category, CategorySet, Measurement
 from hiernn.data._fields.field import Field, Owner
 from hiernn.data._fields.number import Number
 from hiernn.data._fields.time import Calendar, Elapsed, Time
-from hiernn.data._fields.tokens import Text
+from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 from hiernn.data._guess import KindGuess, guess_kind
 from hiernn.data._inheritance import handed_on, inherited_fields
 from hiernn.data._limits import MOST_LEVELS

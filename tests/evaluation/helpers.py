@@ -3,7 +3,7 @@
 import numpy as np
 
 from hiernn.data import TARGETS, Places, Schema
-from hiernn.data._fields.category import Category
+from hiernn.data._fields.tokens import Category
 from hiernn.evaluation import Scored
 from hiernn.tasks import TASKS, Predictions, TaskSettings
 from hiernn.training import read_checkpoint, read_curves

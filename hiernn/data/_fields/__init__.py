@@ -1,11 +1,10 @@
 """Kinds of input. Each is one class, with all that is particular to it from its values to a batch."""
 
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._fields.category import Category, CategorySet, Measurement
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.number import Number
 from hiernn.data._fields.time import Calendar, Elapsed, Time
-from hiernn.data._fields.tokens import Text
+from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 
 FIELDS: tuple[type[Field], ...] = (
     Time,

@@ -96,6 +96,8 @@ _NAMES = "january february march april may june july august september october no
 _MONTHS = {"sept": 9} | {
     name[:size]: number for number, name in enumerate(_NAMES.split(), 1) for size in (3, None)
 }
+# Every pattern begins so. One look for this rules out most columns of names.
+TIME_OPENING = rf"(?i)^ *([-+pq]*\d|pt|mon|tue|wed|thu|fri|sat|sun|{'|'.join(_MONTHS)})"
 _LAST_SHORT_YEAR = 68  # As in POSIX, 68 is 2068 and 69 is 1969.
 _CAST = pc.get_function("cast")
 _ISO = {kind: pc.CastOptions(kind) for kind in (pa.timestamp("us"), pa.timestamp("ns", UTC))}

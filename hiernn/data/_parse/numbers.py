@@ -101,7 +101,10 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
 def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
     """Beside 253, and with nothing like 1.5, the number 1.085 may well be above a thousand."""
     is_doubtful = pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2}\.\d{3}$")
-    if is_doubtful.true_count == pc.match_substring(cells, ".").true_count and pc.match_substring_regex(cells, r"^-?[1-9]\d\d$").true_count:
+    if (
+        is_doubtful.true_count == pc.match_substring(cells, ".").true_count
+        and pc.match_substring_regex(cells, r"^-?[1-9]\d\d$").true_count
+    ):
         reason = "is {}, where the point may mark decimals or thousands"
         column.refuse(is_doubtful, f"{reason}. Set data.decimal to comma or point")
 

@@ -13,6 +13,7 @@ from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.dates import (
     ORDERS,
     PER_SECOND,
+    TIME_OPENING,
     UTC,
     DateOrder,
     Readings,
@@ -128,9 +129,8 @@ class ColumnStats:
         is_short = pc.less_equal(pc.binary_length(cells), _LONGEST_NUMBER_OR_TIME)
         short = pc.if_else(is_short, cells, "")
         is_number = self._update_numbers(undecorated(short), counts, codes)
-        if len(others := short.filter(~is_number).drop_null()):
-            dated = others.filter(_matches(others, r"\d"))
-            self._update_times(read_dates(dated, zone, self._patterns))
+        if len(others := short.filter(~is_number & _matches(short, TIME_OPENING))):
+            self._update_times(read_dates(others, zone, self._patterns))
 
     def _update_numbers(self, cells: pa.Array, counts: np.ndarray, codes: np.ndarray) -> np.ndarray:
         """Returns which of the distinct `cells` are numbers."""

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import Column, descendants, sum_within, to_numpy
-from hiernn.data._fields.category import NameField
 from hiernn.data._fields.field import Field
+from hiernn.data._fields.tokens import NameField
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat, any_lists, guess_lists
