@@ -44,12 +44,11 @@ if TYPE_CHECKING:
     from hiernn.data._collate import collate
     from hiernn.data._cutoffs.future_settings import span_as_text
     from hiernn.data._datamodule import DataModule
-    from hiernn.data._dataset import Dataset
+    from hiernn.data._dataset import Dataset, Places
     from hiernn.data._editing import EditableSamples
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
-    from hiernn.data._places import Places
     from hiernn.data._readable import ReadableSample
     from hiernn.data._samples import Part
     from hiernn.data._splits.columns import PART_SPELLINGS, are_times, look_like_dates
@@ -70,12 +69,11 @@ __getattr__ = lazy_exports(
         "_collate": ["collate"],
         "_cutoffs.future_settings": ["span_as_text"],
         "_datamodule": ["DataModule"],
-        "_dataset": ["Dataset"],
+        "_dataset": ["Dataset", "Places"],
         "_editing": ["EditableSamples"],
         "_loader": ["as_batch"],
         "_parse.format": ["USUAL"],
         "_parse.names": ["hash_names", "mix"],
-        "_places": ["Places"],
         "_readable": ["ReadableSample"],
         "_samples": ["Part"],
         "_splits.columns": ["PART_SPELLINGS", "are_times", "look_like_dates"],

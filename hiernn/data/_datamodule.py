@@ -26,7 +26,7 @@ from hiernn.data._infer import Purpose
 from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
 from hiernn.data._loader import Batches, make_loader
 from hiernn.data._pretrained import load_pretrained
-from hiernn.data._sampler import Epochs
+from hiernn.data._sampler import Epoch, Sampler
 from hiernn.data._samples import KEY, field_owner
 from hiernn.data._schema import Schema
 from hiernn.data._splits.leakage import Leakage
@@ -175,7 +175,7 @@ class DataModule(LightningDataModule):
         """The splits and the fields' types; in full, also lengths, class balance and a sample."""
         lines = list(describe(self.schema, self.splits, self.datasets))
         if in_full and "train" in self.datasets:
-            lines += describe_in_full(self.datasets["train"], self._epochs["train"])
+            lines += describe_in_full(self.datasets["train"], self._samplers["train"])
         return "\n".join(lines)
 
     def cache_path(self, name: str, facts: object) -> Path | None:
@@ -194,13 +194,14 @@ class DataModule(LightningDataModule):
 
     def epoch(self, split: str, number: int = 0, rank: int = 0, world_size: int = 1) -> Batches:
         """One rank's batches of one epoch, in NumPy."""
-        return self._epochs[split].epoch(number, rank, world_size)
+        sampler = self._samplers[split]
+        return Epoch(sampler.dataset, sampler.plan(number, rank, world_size))
 
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             # Lightning would keep the first epoch's loader and length, but each epoch has its own.
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-        _ = self._epochs, self.leakage
+        _ = self._samplers, self.leakage
 
     def train_dataloader(self, epoch: int | None = None) -> DataLoader[Batch]:
         """The batches of one epoch: by default the trainer's current one, or else the first."""
@@ -357,11 +358,11 @@ class DataModule(LightningDataModule):
         return schema.updated(fields=fields).with_targets(targets)
 
     @cached_property
-    def _epochs(self) -> dict[str, Epochs]:
+    def _samplers(self) -> dict[str, Sampler]:
         return {
-            name: Epochs.for_training(dataset, self.settings, self._seed)
+            name: Sampler.for_training(dataset, self.settings, self._seed)
             if name == "train"
-            else Epochs.for_scoring(dataset, self.settings)
+            else Sampler.for_scoring(dataset, self.settings)
             for name, dataset in self.datasets.items()
         }
 

@@ -6,23 +6,84 @@ subclasses it is a history with its cutoffs, or a window of plain text.
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
 from hiernn.data._drift import Surprise
-from hiernn.data._places import Places
 from hiernn.data._samples import CONTENT, CUTOFFS, FIRST_SCORED, INPUTS, KEY, Part, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._splits.holdout import content_hashes
+from hiernn.ragged import owners_of
 
 _EVALUATION_ITEMS = 20_000  # Scores do not depend on the batch size, and large batches are faster.
 _EVALUATION_LOGITS = 5_000_000
+
+
+class Places(NamedTuple):
+    """A row for each sample of a batch or, after `at`, for each target.
+
+    Attributes:
+        keys: the outermost key's number. The numbering does not depend on the file's order.
+        units: the place in the split of the sample, the history or the window.
+        samples: which of the history's cutoffs it is. Without cutoffs this is 0.
+        targets: the place among the targets of that sample.
+        cutoffs: the time of the cutoff, or NaN.
+        lengths: how many groups the sample has, up to and including any that the target is in.
+        sequences: a number that the targets of one sequence share.
+    """
+
+    keys: np.ndarray
+    units: np.ndarray
+    samples: np.ndarray
+    targets: np.ndarray
+    cutoffs: np.ndarray
+    lengths: np.ndarray
+    sequences: np.ndarray
+
+    @classmethod
+    def of_samples(
+        cls,
+        keys: np.ndarray,
+        units: np.ndarray,
+        lengths: np.ndarray,
+        cutoffs: np.ndarray | None = None,
+    ) -> "Places":
+        """The cutoffs of one unit are next to each other."""
+        samples = _places_in_runs(units)
+        times = np.full(len(units), np.nan) if cutoffs is None else cutoffs
+        return cls(keys, units, samples, 0 * samples, times, lengths, _ids(units, samples))
+
+    @property
+    def ids(self) -> np.ndarray:
+        """A number for each row, which rises in the order of the split."""
+        return _ids(self.units, self.samples + self.targets)
+
+    def where(self, rows: np.ndarray) -> "Places":
+        return Places(*(column[rows] for column in self))
+
+    def at(self, offsets: Sequence[np.ndarray], depth: int, *, is_folded: bool = False) -> "Places":
+        """The places of the batch's nodes at `depth`.
+
+        Args:
+            is_folded: `data.group_size` cut the nodes' sequences, so its groups are not sequences.
+        """
+        if not depth:
+            return self
+        ancestors = [np.arange(offsets[depth - 1][-1])]  # These end up ordered by depth.
+        for level in reversed(offsets[:depth]):
+            ancestors.insert(0, owners_of(level)[ancestors[0]])
+        samples, groups = ancestors[:2]
+        places = self.where(samples)._replace(
+            targets=_places_in_runs(samples), lengths=groups - offsets[0][samples] + 1
+        )
+        in_sequence = _places_in_runs(ancestors[depth - 1 - is_folded])
+        return places._replace(sequences=places.ids - in_sequence)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,9 +117,12 @@ class Dataset:
     ) -> "Dataset":
         """`is_single_pass=False` gives each cutoff its own copy of its past, whatever the model."""
         dataset = Dataset(
-            samples=samples, batcher=Batcher(schema, samples.dictionaries), shown=shown
+            samples=samples,
+            batcher=Batcher(schema, samples.dictionaries),
+            shown=shown,
+            is_single_pass=is_single_pass and schema.is_single_pass,
         )
-        return dataset.holding(samples, is_single_pass=is_single_pass)
+        return dataset._with_cutoffs()
 
     @staticmethod
     def at(
@@ -71,19 +135,14 @@ class Dataset:
         is_single_pass: bool = True,
     ) -> "Dataset":
         """Asks each history at each of the rising `times` before which it has a recent event."""
-        from hiernn.data._cutoffs.dataset import ScheduledCutoffs  # noqa: PLC0415
+        from hiernn.data._cutoffs.dataset import HistoryDataset  # noqa: PLC0415
 
-        dataset = Dataset.of(histories, schema, shown=shown)
-        return ScheduledCutoffs.asking(dataset, times, is_inclusive, is_single_pass)
+        dataset = Dataset.of(histories, schema, shown=shown, is_single_pass=is_single_pass)
+        return HistoryDataset.scheduled(dataset, times, is_inclusive=is_inclusive)
 
-    def holding(self, samples: Samples, *, is_single_pass: bool = False) -> "Dataset":
+    def holding(self, samples: Samples) -> "Dataset":
         """A dataset of other samples that have the same dictionaries, such as an edited `load()`."""
-        dataset = Dataset(samples=samples, batcher=self.batcher, shown=self.shown)
-        if CUTOFFS not in samples.columns:
-            return dataset
-        from hiernn.data._cutoffs.dataset import ListedCutoffs  # noqa: PLC0415
-
-        return ListedCutoffs.joining(dataset, is_single_pass and self.schema.is_single_pass)
+        return Dataset(samples=samples, batcher=self.batcher)._with_cutoffs()
 
     def with_schema(self, schema: Schema) -> Self:
         """The schema may differ only in what is fitted or derived, or by having fewer targets."""
@@ -223,6 +282,11 @@ class Dataset:
         for owner, kind in self.schema.owners.items():
             yield from kind.surprises(scored.stored(owner))
 
+    def _with_cutoffs(self) -> "Dataset":
+        from hiernn.data._cutoffs.dataset import HistoryDataset  # noqa: PLC0415
+
+        return HistoryDataset.listed(self) if CUTOFFS in self.samples.columns else self
+
     def _windows(self, owners: np.ndarray, firsts: np.ndarray, groups: np.ndarray) -> Self:
         return replace(self, samples=self.samples.windows(owners, firsts, groups))
 
@@ -238,3 +302,14 @@ def batch_bounds(costs: np.ndarray, batch_size: int | None, max_items: int | Non
         fitting = int(np.searchsorted(totals, totals[start] + max_items, side="right")) - 1
         bounds.append(min(start + size, max(start + 1, fitting)))
     return np.array(bounds)
+
+
+def _places_in_runs(values: np.ndarray) -> np.ndarray:
+    """Each value's place in its run of equal values."""
+    places, is_first = np.arange(len(values)), np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return places - np.maximum.accumulate(places * is_first)
+
+
+def _ids(units: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return (units.astype(np.int64) << 32) + places

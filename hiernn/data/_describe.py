@@ -8,7 +8,7 @@ import numpy as np
 
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import abridged
-from hiernn.data._sampler import Epochs
+from hiernn.data._sampler import Sampler
 from hiernn.data._schema import Schema
 from hiernn.data._splits.splits import Split
 from hiernn.data._tables.layout import LevelKey
@@ -85,7 +85,7 @@ def _cells(schema: Schema, name: str) -> str:
     return f" from {schema.cells[name].describe()}" if name in schema.cells else ""
 
 
-def describe_in_full(train: Dataset, epochs: Epochs) -> Iterator[str]:
+def describe_in_full(train: Dataset, sampler: Sampler) -> Iterator[str]:
     schema = train.schema
     yield "\nLengths in train (minimum, median, 90th and 99th percentile, maximum)"
     for depth in range(schema.levels):
@@ -108,7 +108,7 @@ def describe_in_full(train: Dataset, epochs: Epochs) -> Iterator[str]:
     yield "\nA sample, as the model sees it"
     yield from _first_sample(train)
     if not schema.cutoffs:
-        ratio = _padding(epochs)
+        ratio = _padding(sampler)
         yield f"\nPadding each batch to its longest sequences would hold {ratio:.1f} times the real items."
 
 
@@ -141,10 +141,10 @@ def _listed(node: object) -> str:
     return f"[{abridged(list(map(_listed, node)))}]" if isinstance(node, list) else str(node)
 
 
-def _padding(epochs: Epochs) -> float:
-    chunk, real, padded = epochs.sampler.plan(0)[0], 0, 0
-    for members in islice(np.split(chunk.samples, chunk.bounds[1:-1]), _BATCHES_MEASURED):
-        batch = epochs.dataset.samples.select(members)
+def _padding(sampler: Sampler) -> float:
+    chunk, real, padded = sampler.plan(0)[0], 0, 0
+    for members in islice(np.split(chunk.units, chunk.bounds[1:-1]), _BATCHES_MEASURED):
+        batch = sampler.dataset.samples.select(members)
         longest = (int(batch.lengths(depth).max(initial=0)) for depth in range(batch.levels))
         real += int(batch.counts(batch.levels).sum())
         padded += len(batch) * math.prod(longest)

@@ -4,8 +4,7 @@ import heapq
 import logging
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from hiernn.data._cutoffs.dataset import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
 from hiernn.errors import HiernnError
-from hiernn.ragged import ranges
+from hiernn.ragged import offsets_of, ranges
 
 _log = logging.getLogger(__name__)
 
@@ -29,60 +28,83 @@ _USUAL_MAX_ITEMS = 200_000
 
 
 class Chunk(NamedTuple):
-    """One rank's part of the samples that are in memory together."""
+    """One rank's part of the units that are in memory together."""
 
-    samples: np.ndarray  # in the order of their batches
-    bounds: np.ndarray  # where each batch starts in `samples`, and where the last one ends
+    units: np.ndarray  # in the order of their batches
+    bounds: np.ndarray  # where each batch starts in `units`, and where the last one ends
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Deals every sample to exactly one rank, and gives all ranks the same number of batches.
+    """Deals every unit to exactly one rank, and gives all ranks the same number of batches.
 
     Attributes:
-        items: in each sample.
-        batch_size, max_items: the most samples, and the most items, in one rank's batch.
-        seed: None keeps the samples in order.
+        batch_size, max_items: the most units, and the most items, in one rank's batch.
+        seed: None keeps the units in order.
     """
 
-    items: np.ndarray
+    dataset: Dataset
     batch_size: int | None
     max_items: int | None
     chunks: int = 1
     seed: int | None = None
-    rank: int = 0
-    world_size: int = 1
 
-    def plan(self, epoch: int) -> list[Chunk]:
-        order = np.arange(len(self.items))
+    @classmethod
+    def for_training(cls, dataset: Dataset, settings: DataSettings, seed: int) -> Self:
+        dataset = _shortened(dataset, settings)
+        batch_size, max_items = settings.batch_size, settings.max_items
+        _warn_of_huge_samples(dataset)
+        if batch_size is None and max_items is None:
+            steps = _FEWEST_SET_STEPS if dataset.schema.next_set else _FEWEST_STEPS
+            batch_size = int(np.clip(len(dataset) // steps, _SMALLEST_BATCH, USUAL_BATCH))
+            if np.sort(dataset.costs)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
+                max_items = _USUAL_MAX_ITEMS
+        chunks = settings.chunks or _chunks_within_budget(dataset, settings)
+        if chunks > len(dataset) > 0:
+            raise HiernnError(
+                f"data.chunks is {chunks}, but there are only {len(dataset)} training samples."
+            )
+        return cls(dataset, batch_size, max_items, chunks, seed)
+
+    @classmethod
+    def for_scoring(cls, dataset: Dataset, settings: DataSettings) -> Self:
+        is_open = settings.batch_size is None and settings.max_items is None
+        max_items = dataset.evaluation_items if is_open else settings.max_items
+        asked = min(settings.chunks or 1, len(dataset))
+        chunks = max(asked, _chunks_within_budget(dataset, settings))
+        return cls(dataset, settings.batch_size, max_items, chunks)
+
+    def plan(self, epoch: int, rank: int = 0, world_size: int = 1) -> list[Chunk]:
+        order = np.arange(len(self.dataset.costs))
         if self.seed is not None:
             # Shuffled before it is cut, so that a chunk of a file sorted by label has every label.
             order = np.random.default_rng([self.seed, epoch]).permutation(order)
-        return [self._chunk(samples) for samples in np.array_split(order, self.chunks)]
+        return [
+            self._chunk(units, rank, world_size) for units in np.array_split(order, self.chunks)
+        ]
 
-    def _chunk(self, samples: np.ndarray) -> Chunk:
-        bounds = batch_bounds(self.items[samples], self.batch_size, self.max_items)
-        if self.world_size == 1:
-            return Chunk(samples, bounds)
-        steps = [*bounds[: -1 : self.world_size], len(samples)]
+    def _chunk(self, units: np.ndarray, rank: int, world_size: int) -> Chunk:
+        bounds = batch_bounds(self.dataset.costs[units], self.batch_size, self.max_items)
+        if world_size == 1:
+            return Chunk(units, bounds)
+        steps = np.split(units, bounds[world_size:-1:world_size])
         if self.max_items is None:
-            batches = [self._balance(samples[start:end]) for start, end in pairwise(steps)]
+            batches = [step[self._ranks(step, world_size) == rank] for step in steps]
         else:  # The budget of items has balanced them already.
-            batches = [samples[start:end] for start, end in pairwise(bounds)]
-            batches = batches[self.rank :: self.world_size]
-            batches += [samples[:0]] * (len(steps) - 1 - len(batches))
-        return Chunk(np.concatenate([samples[:0], *batches]), np.cumsum([0, *map(len, batches)]))
+            batches = np.split(units, bounds[1:-1])[rank::world_size]
+            batches += [units[:0]] * (len(steps) - len(batches))
+        return Chunk(np.concatenate(batches), offsets_of(list(map(len, batches))))
 
-    def _balance(self, step: np.ndarray) -> np.ndarray:
-        """This rank's share of a step: each sample, largest first, goes to the rank with the least work."""
-        loads = [(0, 0, rank) for rank in range(self.world_size)]
-        is_mine = np.zeros(len(step), bool)
-        for index in np.argsort(-self.items[step], kind="stable"):
+    def _ranks(self, step: np.ndarray, world_size: int) -> np.ndarray:
+        """Each unit of a step, largest first, goes to the rank with the least work."""
+        loads, costs = [(0, 0, rank) for rank in range(world_size)], self.dataset.costs[step]
+        ranks = np.zeros_like(step)
+        for index in np.argsort(-costs, kind="stable"):
             load, count, rank = heapq.heappop(loads)
-            is_mine[index] = rank == self.rank
+            ranks[index] = rank
             if count + 1 != self.batch_size:
-                heapq.heappush(loads, (load + int(self.items[step[index]]), count + 1, rank))
-        return step[is_mine]
+                heapq.heappush(loads, (load + int(costs[index]), count + 1, rank))
+        return ranks
 
 
 class Epoch:
@@ -101,48 +123,12 @@ class Epoch:
         chunk, index = self._plan[number], position - self._firsts[number]
         if number not in self._resident:
             self._resident.clear()  # This comes first, so that two chunks are never held at once.
-            on_disk = self._dataset.select(chunk.samples)
+            on_disk = self._dataset.select(chunk.units)
             self._resident[number] = replace(on_disk, samples=on_disk.samples.load())
         members = self._resident[number].select(slice(*chunk.bounds[index : index + 2]))
         if position == len(self) - 1:
             self._resident.clear()
         return members.batch()
-
-
-class Epochs(NamedTuple):
-    """A dataset as the trainer reads it, with any sizes that the settings leave open filled in."""
-
-    dataset: Dataset
-    sampler: Sampler
-
-    @classmethod
-    def for_training(cls, dataset: Dataset, settings: DataSettings, seed: int) -> "Epochs":
-        dataset = _shortened(dataset, settings)
-        items, batch_size, max_items = dataset.costs, settings.batch_size, settings.max_items
-        _warn_of_huge_samples(dataset)
-        if batch_size is None and max_items is None:
-            steps = _FEWEST_SET_STEPS if dataset.schema.next_set else _FEWEST_STEPS
-            batch_size = int(np.clip(len(dataset) // steps, _SMALLEST_BATCH, USUAL_BATCH))
-            if np.sort(items)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
-                max_items = _USUAL_MAX_ITEMS
-        chunks = settings.chunks or _chunks_within_budget(dataset, settings)
-        if chunks > len(dataset) > 0:
-            raise HiernnError(
-                f"data.chunks is {chunks}, but there are only {len(dataset)} training samples."
-            )
-        return cls(dataset, Sampler(items, batch_size, max_items, chunks, seed))
-
-    @classmethod
-    def for_scoring(cls, dataset: Dataset, settings: DataSettings) -> "Epochs":
-        is_open = settings.batch_size is None and settings.max_items is None
-        max_items = dataset.evaluation_items if is_open else settings.max_items
-        asked = min(settings.chunks or 1, len(dataset))
-        chunks = max(asked, _chunks_within_budget(dataset, settings))
-        return cls(dataset, Sampler(dataset.costs, settings.batch_size, max_items, chunks))
-
-    def epoch(self, number: int, rank: int, world_size: int) -> Epoch:
-        sampler = replace(self.sampler, rank=rank, world_size=world_size)
-        return Epoch(self.dataset, sampler.plan(number))
 
 
 def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:

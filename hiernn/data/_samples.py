@@ -178,9 +178,6 @@ class Samples:
     def columns_of(self, owners: Iterable[str]) -> set[str]:
         return {part_column(owner, part) for owner in owners for part in self.parts(owner)}
 
-    def without(self, owners: Iterable[str]) -> Self:
-        return self.only(self.columns.keys() - self.columns_of(owners))
-
     def beside(self, columns: Mapping[str, Part]) -> Self:
         """With more columns, which are laid out as those that it has of the same extents."""
         values = {name: part.values for name, part in columns.items()}

@@ -143,7 +143,7 @@ class TextDataModule(DataModule):
         return _TextEpoch(text, batch_size, rank, world_size, counts, key)
 
     @cached_property
-    def _epochs(self) -> dict[str, Any]:
+    def _samplers(self) -> dict[str, Any]:
         return {}  # Windows follow from arithmetic, and need no sampler.
 
     @property

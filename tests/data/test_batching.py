@@ -1,6 +1,7 @@
 """Samplers, chunks, windows, pinning and the public collate function."""
 
 from collections import OrderedDict, namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -22,6 +23,10 @@ RECORDS = [{"x": [[i] * (i % 4), [i, 1]], "y": i // 30} for i in range(60)]
 KEYS = {"inputs": "x", "target": "y"}
 
 
+def sampler(items, *sizes):
+    return Sampler(SimpleNamespace(costs=items), *sizes, seed=0)
+
+
 @settings(max_examples=100)
 @given(
     items=st.lists(st.integers(0, 30), min_size=3, max_size=40),
@@ -34,10 +39,10 @@ def test_ranks_share_each_sample_once_in_equal_steps_within_the_limits(
 ):
     items, (batch_size, max_items) = np.array(items), limits
     plans = [
-        Sampler(items, *limits, chunks, 0, rank, world_size).plan(2) for rank in range(world_size)
+        sampler(items, *limits, chunks).plan(2, rank, world_size) for rank in range(world_size)
     ]
     ranks = [
-        [batch for chunk in plan for batch in np.split(chunk.samples, chunk.bounds[1:-1])]
+        [batch for chunk in plan for batch in np.split(chunk.units, chunk.bounds[1:-1])]
         for plan in plans
     ]
     batches = [batch for rank in ranks for batch in rank]
@@ -49,9 +54,7 @@ def test_ranks_share_each_sample_once_in_equal_steps_within_the_limits(
 
 def test_ranks_get_similar_numbers_of_items():
     items = np.random.default_rng(0).lognormal(4, 0.7, 64).astype(int)
-    loads = [
-        items[Sampler(items, 32, None, 1, 0, rank, 2).plan(0)[0].samples].sum() for rank in (0, 1)
-    ]
+    loads = [items[sampler(items, 32, None).plan(0, rank, 2)[0].units].sum() for rank in (0, 1)]
     assert abs(loads[0] - loads[1]) < 0.02 * items.sum()
 
 

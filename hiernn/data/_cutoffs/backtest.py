@@ -4,6 +4,7 @@ import bisect
 import logging
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -67,189 +68,168 @@ def plan_backtest(
             raise HiernnError(
                 f"No event counts for future.target: none has {' and '.join(needs or ['a time'])}."
             )
-    clock = layout.clock
     coverages = {name: found for name, one in stores.items() if (found := one.manifest.coverage)}
-    if trained is None:
-        return _plan(future, coverages, clock, is_inclusive=is_inclusive)
-    if "train" in stores:
+    if trained and "train" in stores:
         return trained
-    schedule = _for_newer_data(trained, future, coverages["test"], clock)
-    trained_until = schedule.windows(np.array(schedule.cutoffs["train"]), clock)[1].max()
-    if schedule.cutoffs["test"][0] < trained_until:
-        _log.warning(
-            f"The model trained on events up to {clock.spell(trained_until)}, which is after a "
-            "cutoff of future.test. Its scores may be too high."
-        )
-    return schedule
-
-
-def _for_newer_data(
-    trained: Schedule, settings: FutureSettings, coverage: Coverage, clock: Clock
-) -> Schedule:
-    """The test cutoffs that a source covers, and one for each whole window that is new in it."""
-    if settings.test != trained.given_test:
-        if settings.rules_out("test"):
-            raise HiernnError("future.test=none leaves nothing to score. Give it cutoffs.")
-        test = _given("test", settings, trained, coverage, clock)
-        return trained.updated(cutoffs=trained.cutoffs | {"test": test.tolist()})
-    own = np.array(trained.cutoffs.get("test", []))
-    test = np.append(own, _later_cutoffs(trained, coverage, clock))
-    test = test[trained.can_score(test, coverage, clock)]
-    if not len(test):
-        raise HiernnError(
-            f"The events run {clock.spell_range(coverage)}, so they cover no test cutoff of this "
-            "run, and no later one. Give the whole history, or choose cutoffs with future.test."
-        )
-    if len(lost := np.setdiff1d(own, test)):
-        _log.warning(
-            f"The events run {clock.spell_range(coverage)}, so the run's test at "
-            f"{clock.spell_all(lost)} is left out. The model needs each key's whole history."
-        )
-    return trained.updated(cutoffs=trained.cutoffs | {"test": test.tolist()})
-
-
-def _later_cutoffs(trained: Schedule, coverage: Coverage, clock: Clock) -> np.ndarray:
-    """They are a horizon apart, and their windows end after the data that the run had."""
-    last = np.array([max(max(times) for times in trained.cutoffs.values())])
-    start = last if "test" in trained.cutoffs else clock.moved(last, trained.gap)
-    count = min(_MOST_CUTOFFS, math.ceil((coverage.last - last[0]) / trained.horizon.seconds))
-    later = clock.moved(start, trained.horizon, np.arange(1, count + 2))
-    return later[trained.windows(later, clock)[1] > trained.data_end]
-
-
-def _plan(
-    settings: FutureSettings, coverages: Mapping[str, Coverage], clock: Clock, *, is_inclusive: bool
-) -> Schedule:
-    """`coverages` has an entry for each split that is wanted."""
-    spans = {key: span for key in SPANS if (span := settings.duration(key)) and span.count}
+    if trained:
+        return _Planner(trained, future, coverages, layout.clock).for_newer_data()
+    spans = {key: span for key in SPANS if (span := future.duration(key)) and span.count}
     for key, span in spans.items():
-        clock.check_span(span, f"future.{key}")
-    gap = spans.get("gap", Duration())
-    horizon, active = spans["horizon"], spans.get("active")
-    blank = Schedule(horizon=horizon, gap=gap, active=active, is_inclusive=is_inclusive)
-    coverage = coverages["train"]
-    if not len(_training({}, horizon, blank, coverage, clock)):
-        raise HiernnError(_too_long(settings, blank, coverages, clock))
-    held_out = _held_out(settings, blank, coverages, clock)
-    train = _training(held_out, _every(settings, horizon), blank, coverage, clock)
-    if not len(train):
-        raise HiernnError(_too_long(settings, blank, coverages, clock))
-    _warn_of_flaws(held_out, settings, blank, clock)
-    cutoffs = {name: times.tolist() for name, times in {"train": train, **held_out}.items()}
-    data_end = max(map(clock.end_of, coverages.values()))
-    return blank.updated(cutoffs=cutoffs, data_end=data_end, given_test=settings.test)
+        layout.clock.check_span(span, f"future.{key}")
+    gap, active = spans.get("gap", Duration()), spans.get("active")
+    blank = Schedule(horizon=spans["horizon"], gap=gap, active=active, is_inclusive=is_inclusive)
+    return _Planner(blank, future, coverages, layout.clock).for_training()
 
 
-def _held_out(
-    settings: FutureSettings, blank: Schedule, coverages: Mapping[str, Coverage], clock: Clock
-) -> dict[str, np.ndarray]:
-    names = [name for name in ("val", "test") if getattr(settings, name) and name in coverages]
-    given = {name: _given(name, settings, blank, coverages[name], clock) for name in names}
-    val, test = given.get("val"), given.get("test")
-    if test is None:
-        test = _last_whole(coverages["test"].last, blank, coverages["test"], clock)
-        if val is not None and len(val) and blank.windows(val, clock)[1].max() > test[0]:
-            test = test[:0]
-    if val is None and "val" in coverages:
-        val = _last_whole(test[0] if len(test) else math.inf, blank, coverages["val"], clock)
-    if val is not None and len(val) and len(test) and val[-1] >= test[0]:
-        raise HiernnError("Every cutoff of future.val must come before those of future.test.")
-    parts = {"val": val, "test": test}
-    return {name: times for name, times in parts.items() if times is not None and len(times)}
+@dataclass(frozen=True)
+class _Planner:
+    """`schedule` gives the spans, and `coverages` the times of each wanted split's events."""
 
+    schedule: Schedule
+    future: FutureSettings
+    coverages: Mapping[str, Coverage]
+    clock: Clock
 
-def _warn_of_flaws(
-    held_out: Mapping[str, np.ndarray], settings: FutureSettings, blank: Schedule, clock: Clock
-) -> None:
-    if "val" not in held_out:
-        return
-    val_end = blank.windows(held_out["val"], clock)[1].max()
-    if "test" not in held_out and not settings.test:
-        _log.warning(
-            f"There is no test: no whole window follows that of future.val, which ends at "
-            f"{clock.spell(val_end)}. Choose an earlier future.val, or set future.test=none."
-        )
-    elif "test" in held_out and val_end > held_out["test"][0]:
-        _log.warning(
-            f"A window of future.val ends at {clock.spell(val_end)}, after the first test cutoff. "
-            "The model is then chosen on events that it is tested on. Choose an earlier future.val."
-        )
-
-
-def _given(
-    name: str, settings: FutureSettings, schedule: Schedule, coverage: Coverage, clock: Clock
-) -> np.ndarray:
-    if settings.rules_out(name):
-        return np.zeros(0)
-    times = np.unique(clock.parse(getattr(settings, name), f"future.{name}"))
-    if len(refused := times[~schedule.can_score(times, coverage, clock)]):
-        latest = _last_whole(coverage.last, schedule, coverage, clock)[0]
-        raise HiernnError(
-            f"future.{name} has the cutoff {clock.spell(refused[0])}, but the events run "
-            f"{clock.spell_range(coverage)}. A cutoff needs events before it and a whole window "
-            f"after it, so the latest is {clock.spell(latest)}."
-        )
-    return times
-
-
-def _last_whole(end: float, schedule: Schedule, coverage: Coverage, clock: Clock) -> np.ndarray:
-    """The cutoff whose window ends at `end`, or at the last round time of the data before that."""
-    if end >= coverage.last:
-        end = clock.rounded_down(coverage.last, schedule.horizon)
-    return clock.moved(clock.moved(np.array([end]), schedule.horizon, -1), schedule.gap, -1)
-
-
-def _every(settings: FutureSettings, horizon: Duration) -> Duration:
-    if horizon.unit in MONTHS:
-        quarter = Duration(count=round(horizon.seconds / 4 / DAY), unit="d")
-    else:
+    def for_training(self) -> Schedule:
+        horizon, future = self.schedule.horizon, self.future
         quarter = horizon.updated(count=horizon.count / 4)
-    return settings.duration("every") or quarter
+        if horizon.unit in MONTHS:
+            quarter = Duration(count=round(horizon.seconds / 4 / DAY), unit="d")
+        if not len(self._training({}, horizon)):
+            raise self._too_long()
+        held_out = self._held_out()
+        if not len(train := self._training(held_out, future.duration("every") or quarter)):
+            raise self._too_long()
+        self._warn_of_flaws(held_out)
+        cutoffs = {name: times.tolist() for name, times in {"train": train, **held_out}.items()}
+        data_end = max(map(self.clock.end_of, self.coverages.values()))
+        return self.schedule.updated(cutoffs=cutoffs, data_end=data_end, given_test=future.test)
 
+    def for_newer_data(self) -> Schedule:
+        cutoffs, is_given = self.schedule.cutoffs, self.future.test != self.schedule.given_test
+        if is_given and self.future.rules_out("test"):
+            raise HiernnError("future.test=none leaves nothing to score. Give it cutoffs.")
+        test = self._given("test") if is_given else self._own_and_later_tests()
+        if test[0] < (trained_until := self._ends(np.array(cutoffs["train"])).max()):
+            _log.warning(
+                f"The model trained on events up to {self.clock.spell(trained_until)}, which is "
+                "after a cutoff of future.test. Its scores may be too high."
+            )
+        return self.schedule.updated(cutoffs=cutoffs | {"test": test.tolist()})
 
-def _training(
-    held_out: Mapping[str, np.ndarray],
-    every: Duration,
-    blank: Schedule,
-    coverage: Coverage,
-    clock: Clock,
-) -> np.ndarray:
-    """They go back from the one whose window ends at the first cutoff that is held out."""
-    end = min((times[0] for times in held_out.values()), default=math.inf)
-    last = _last_whole(end, blank, coverage, clock)
-    count = max(0, math.floor((last[0] - coverage.first) / every.seconds) + 2)
-    if count > _MOST_CUTOFFS:
-        raise HiernnError(
-            f"A cutoff every {every} gives {count:,} of them, past the limit of {_MOST_CUTOFFS:,}. "
-            "Set future.every to a longer span."
-        )
-    times = np.unique(clock.moved(last, every, -np.arange(count)))
-    return times[blank.limits(times) > coverage.first]
+    def _own_and_later_tests(self) -> np.ndarray:
+        """The later ones are a horizon apart, and their windows end after the run's own data."""
+        trained, coverage, clock = self.schedule, self.coverages["test"], self.clock
+        own = np.array(trained.cutoffs.get("test", []))
+        last = np.array([max(map(max, trained.cutoffs.values()))])
+        start = last if len(own) else clock.moved(last, trained.gap)
+        count = min(_MOST_CUTOFFS, math.ceil((coverage.last - last[0]) / trained.horizon.seconds))
+        later = clock.moved(start, trained.horizon, np.arange(1, count + 2))
+        test = np.append(own, later[self._ends(later) > trained.data_end])
+        test = test[self._can_score("test", test)]
+        if not len(test):
+            raise HiernnError(
+                f"The events run {clock.spell_range(coverage)}, so they cover no test cutoff of this "
+                "run, and no later one. Give the whole history, or choose cutoffs with future.test."
+            )
+        if len(lost := np.setdiff1d(own, test)):
+            _log.warning(
+                f"The events run {clock.spell_range(coverage)}, so the run's test at "
+                f"{clock.spell_all(lost)} is left out. The model needs each key's whole history."
+            )
+        return test
 
+    def _held_out(self) -> dict[str, np.ndarray]:
+        future, has_val = self.future, "val" in self.coverages
+        val = self._given("val") if future.val and has_val else np.zeros(0)
+        test = self._given("test") if future.test else self._last_whole("test")
+        if not future.test and len(val) and self._ends(val).max() > test[0]:
+            test = test[:0]
+        if not future.val and has_val:
+            val = self._last_whole("val", test.min(initial=math.inf))
+        if len(val) and len(test) and val[-1] >= test[0]:
+            raise HiernnError("Every cutoff of future.val must come before those of future.test.")
+        return {name: times for name, times in (("val", val), ("test", test)) if len(times)}
 
-def _too_long(
-    settings: FutureSettings, blank: Schedule, coverages: Mapping[str, Coverage], clock: Clock
-) -> str:
-    coverage, horizon = coverages["train"], blank.horizon
-    is_in_days = horizon.unit and horizon.seconds >= DAY
-    step = Duration(count=1, unit="d" if is_in_days else horizon.unit)
+    def _warn_of_flaws(self, held_out: Mapping[str, np.ndarray]) -> None:
+        if "val" not in held_out:
+            return
+        spelled = self.clock.spell(end := self._ends(held_out["val"]).max())
+        if "test" not in held_out and not self.future.test:
+            _log.warning(
+                f"There is no test: no whole window follows that of future.val, which ends at "
+                f"{spelled}. Choose an earlier future.val, or set future.test=none."
+            )
+        elif "test" in held_out and end > held_out["test"][0]:
+            _log.warning(
+                f"A window of future.val ends at {spelled}, after the first test cutoff. The model "
+                "is then chosen on events that it is tested on. Choose an earlier future.val."
+            )
 
-    def is_too_long(steps: int) -> bool:
-        shorter = blank.updated(horizon=step.updated(count=steps))
-        try:
-            held_out = _held_out(settings, shorter, coverages, clock)
-        except HiernnError:  # A cutoff that was given has no whole window of this length.
-            return True
-        return not len(_training(held_out, shorter.horizon, shorter, coverage, clock))
+    def _given(self, split: str) -> np.ndarray:
+        if self.future.rules_out(split):
+            return np.zeros(0)
+        clock = self.clock
+        times = np.unique(clock.parse(getattr(self.future, split), f"future.{split}"))
+        if len(refused := times[~self._can_score(split, times)]):
+            raise HiernnError(
+                f"future.{split} has the cutoff {clock.spell(refused[0])}, but the events run "
+                f"{clock.spell_range(self.coverages[split])}. A cutoff needs events before it and a "
+                f"whole window after it, so the latest is {clock.spell(self._last_whole(split)[0])}."
+            )
+        return times
 
-    lengths = range(1, math.floor(horizon.seconds / step.seconds) + 1)
-    if longest := bisect.bisect(lengths, False, key=is_too_long):
-        advice = f"The longest that fits is {step.updated(count=longest)}."
-    else:
+    def _training(self, held_out: Mapping[str, np.ndarray], every: Duration) -> np.ndarray:
+        """They go back from the one whose window ends at the first cutoff that is held out."""
+        end = min((times[0] for times in held_out.values()), default=math.inf)
+        first, last = self.coverages["train"].first, self._last_whole("train", end)
+        count = max(0, math.floor((last[0] - first) / every.seconds) + 2)
+        if count > _MOST_CUTOFFS:
+            raise HiernnError(
+                f"A cutoff every {every} gives {count:,} of them, past the limit of {_MOST_CUTOFFS:,}. "
+                "Set future.every to a longer span."
+            )
+        times = np.unique(self.clock.moved(last, every, -np.arange(count)))
+        return times[self.schedule.limits(times) > first]
+
+    def _last_whole(self, split: str, end: float = math.inf) -> np.ndarray:
+        """The cutoff whose window ends at `end`, or at the last round time of the data before that."""
+        schedule, clock, last = self.schedule, self.clock, self.coverages[split].last
+        if end >= last:
+            end = clock.rounded_down(last, schedule.horizon)
+        return clock.moved(clock.moved(np.array([end]), schedule.horizon, -1), schedule.gap, -1)
+
+    def _ends(self, cutoffs: np.ndarray) -> np.ndarray:
+        return self.schedule.windows(cutoffs, self.clock)[1]
+
+    def _can_score(self, split: str, cutoffs: np.ndarray) -> np.ndarray:
+        """Whether the data has an event before each cutoff, and holds all of its window."""
+        schedule, coverage = self.schedule, self.coverages[split]
+        # A last event that is dated a day, with no time, vouches for all of that day.
+        end = coverage.last if schedule.is_inclusive else self.clock.end_of(coverage)
+        return (schedule.limits(cutoffs) > coverage.first) & (self._ends(cutoffs) <= end)
+
+    def _too_long(self) -> HiernnError:
+        horizon, events = self.schedule.horizon, self.clock.spell_range(self.coverages["train"])
+        is_in_days = horizon.unit and horizon.seconds >= DAY
+        step = Duration(count=1, unit="d" if is_in_days else horizon.unit)
+
+        def is_too_long(steps: int) -> bool:
+            span = step.updated(count=steps)
+            shorter = replace(self, schedule=self.schedule.updated(horizon=span))
+            try:
+                held_out = shorter._held_out()
+            except HiernnError:  # A cutoff that was given has no whole window of this length.
+                return True
+            return not len(shorter._training(held_out, span))
+
+        lengths = range(1, math.floor(horizon.seconds / step.seconds) + 1)
         advice = "Choose a much shorter one, or a shorter future.gap."
-    if settings.val or settings.test:
-        advice += " Other cutoffs in future.val and future.test may leave room for more."
-    return (
-        f"future.horizon={horizon} is too long for events that run {clock.spell_range(coverage)}: "
-        f"no training window fits before those that are held out. {advice}"
-    )
+        if longest := bisect.bisect(lengths, False, key=is_too_long):
+            advice = f"The longest that fits is {step.updated(count=longest)}."
+        if self.future.val or self.future.test:
+            advice += " Other cutoffs in future.val and future.test may leave room for more."
+        return HiernnError(
+            f"future.horizon={horizon} is too long for events that run {events}: no training "
+            f"window fits before those that are held out. {advice}"
+        )

@@ -1,6 +1,9 @@
-"""Datasets whose units are histories, and whose samples are the cutoffs at which those are asked."""
+"""A dataset whose units are histories, and whose samples are the cutoffs at which those are asked.
 
-from abc import ABC, abstractmethod
+The cutoffs are either *listed*, as the rows of a label table, or *scheduled*: all histories then have
+the same ones, and each batch works out its own labels. Either way a history is stored once.
+"""
+
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,13 +13,11 @@ import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import descendants, sum_within
-from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._cutoffs.timeline import Timeline, View
-from hiernn.data._dataset import Dataset
+from hiernn.data._dataset import Dataset, Places
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.field import Moments
 from hiernn.data._parse.clock import limits_of
-from hiernn.data._places import Places
 from hiernn.data._samples import (
     CUTOFFS,
     EVENT_TIMES,
@@ -25,6 +26,7 @@ from hiernn.data._samples import (
     Part,
     Parts,
     Samples,
+    Span,
     Stored,
     cut_into_pieces,
     lengths_column,
@@ -47,38 +49,75 @@ class _Asked(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class HistoryDataset(Dataset, ABC):
+class HistoryDataset(Dataset):
     """`samples` has a row for each history. All that it counts or fits on is what the cutoffs see.
 
     Attributes:
-        limits: those of the whole split's cutoffs. An inclusive cutoff's is just after its time.
-        counts, last_limits: for each unit of the whole split, how many cutoffs it has, and the last.
+        limits: those of all the cutoffs. An inclusive cutoff's limit is just after its time.
+        spans: for each unit of the whole split, its cutoffs in `limits`.
+        counts, last_limits: for each of those, at how many it is asked, and the last.
+        rows: if the cutoffs are listed, a sample for each.
+        times, windows: if they are scheduled, their times, and the limits of their windows.
+        active_from: for each cutoff, the time from which a history needs an event to be asked.
         most_groups: a cutoff's copy of its past has only so many of the latest groups.
     """
 
     limits: np.ndarray
+    spans: Span
     counts: np.ndarray
     last_limits: np.ndarray
+    rows: Samples | None = None
+    times: np.ndarray | None = None
+    windows: tuple[np.ndarray, ...] = ()
+    active_from: np.ndarray | None = None
     most_groups: int | None = None
 
-    @abstractmethod
-    def _ask(self, timeline: Timeline) -> _Asked: ...
+    @classmethod
+    def listed(cls, dataset: Dataset) -> Self:
+        """For a single pass, the rows of a history are one unit. Otherwise each row is a unit."""
+        rows, counts = dataset.samples, np.ones(len(dataset), np.int64)
+        if dataset.is_single_pass:
+            starts = rows.spans[HISTORY].starts
+            _, firsts, owners = np.unique(starts, return_index=True, return_inverse=True)
+            rows = rows.select(np.argsort(firsts[owners], kind="stable"))
+            counts = np.bincount(owners)[np.argsort(firsts)]
+        spans, limits = Span.of(counts), rows.column(CUTOFFS)
+        own = rows.columns_of(one for one in dataset.schema.owners if rows.extent_of(one) == "0")
+        histories = rows.select(spans.starts).only(rows.columns.keys() - own)
+        return cls(
+            **vars(replace(dataset, samples=histories)),
+            limits=limits,
+            spans=spans,
+            counts=counts,
+            last_limits=np.maximum.reduceat(limits, spans.starts),
+            rows=rows.beside(dataset.shown),
+        )
 
-    @abstractmethod
-    def _own_parts(self, owner: str, loaded: Samples, asked: _Asked) -> Parts | None:
-        """Those of an owner that has a value for each cutoff, and none in the history."""
-
-    @abstractmethod
-    def _ids(self, loaded: Samples, asked: _Asked) -> list[str]: ...
-
-    @abstractmethod
-    def _times(self, places: np.ndarray) -> np.ndarray:
-        """The times of the cutoffs at some places in `limits`."""
-
-    @property
-    def layout(self) -> Cutoffs:
-        assert self.schema.cutoffs
-        return self.schema.cutoffs
+    @classmethod
+    def scheduled(cls, dataset: Dataset, times: np.ndarray, *, is_inclusive: bool) -> Self:
+        """The histories that are asked at one or more of the times."""
+        layout, limits = dataset.schema.cutoffs, limits_of(times, is_inclusive=is_inclusive)
+        assert layout
+        schedule, clock = layout.schedule, layout.clock
+        edges = schedule.windows(times, clock) if schedule and layout.outcomes else ()
+        firsts, sizes, counts, lasts = np.zeros((4, len(dataset)), np.int64)
+        everyone = cls(
+            **vars(dataset),
+            limits=limits,
+            spans=Span(firsts, sizes),
+            counts=np.full(len(dataset), len(times)),
+            last_limits=np.zeros(0),
+            times=times,
+            windows=tuple(limits_of(edge, is_inclusive=is_inclusive) for edge in edges),
+            active_from=schedule.active_from(times, clock) if schedule else None,
+        )
+        for piece, _, timeline in everyone._pieces():
+            firsts[piece.units] = np.searchsorted(limits, timeline.beginnings, "right")
+            sizes[piece.units] = len(limits) - firsts[piece.units]
+            asked = piece._ask(timeline)
+            counts[piece.units] = np.bincount(asked.owners, minlength=len(piece))
+            np.maximum.at(lasts, piece.units[asked.owners], asked.places)
+        return replace(everyone, counts=counts, last_limits=limits[lasts]).select(counts > 0)
 
     @cached_property
     def cutoffs(self) -> np.ndarray:
@@ -86,8 +125,14 @@ class HistoryDataset(Dataset, ABC):
 
     @property
     def periods(self) -> dict[float, str]:
-        times = self.cutoffs.tolist() if len(self.cutoffs) > 1 else []
-        return {time: str(self.layout.clock.spell(time)) for time in times}
+        count, most = len(np.unique(self.limits)), len(self.limits)
+        if self.rows:
+            most = min(_MOST_PERIODS, most // _FEWEST_PER_PERIOD)
+        assert self.schema.cutoffs
+        spell = self.schema.cutoffs.clock.spell
+        return (
+            {time: str(spell(time)) for time in self.cutoffs.tolist()} if 1 < count <= most else {}
+        )
 
     @cached_property
     def costs(self) -> np.ndarray:
@@ -168,7 +213,9 @@ class HistoryDataset(Dataset, ABC):
         if self._kept_parts:
             yield self._kept_parts[owner]
             return
-        for piece, loaded, timeline in self._pieces(self._columns_for(owner)):
+        own = next((one.stored_columns for one in self.schema.outcomes if one.owner == owner), ())
+        columns = self.samples.columns_of([owner]) | (self.samples.columns.keys() & own)
+        for piece, loaded, timeline in self._pieces(columns):
             if self._depth_of(owner):
                 yield self._of_nodes(owner, loaded, piece._last_view(timeline))
             else:
@@ -192,8 +239,39 @@ class HistoryDataset(Dataset, ABC):
     def _weights(self) -> np.ndarray:
         return self.samples.counts(self.samples.levels) + self.sizes(0) + 1
 
-    def _columns_for(self, owner: str) -> set[str]:
-        return self.samples.columns_of([owner])
+    def _ask(self, timeline: Timeline) -> _Asked:
+        spans = self.spans[self.units]
+        owners, places = (
+            np.arange(len(self)).repeat(spans.counts),
+            ranges(spans.starts, spans.counts),
+        )
+        if self.active_from is not None:
+            is_active = timeline.latest(owners, self.limits[places]) >= self.active_from[places]
+            owners, places = owners[is_active], places[is_active]
+        return _Asked(owners, self.limits[places], places)
+
+    def _times(self, places: np.ndarray) -> np.ndarray:
+        """The times of the cutoffs at some places in `limits`."""
+        if self.times is not None:
+            return self.times[places]
+        # An inclusive cutoff's limit is the next float after its time, which rounding takes back.
+        distinct, owners = np.unique(self.limits[places], return_inverse=True)
+        return np.array([float(f"{limit:.15g}") for limit in distinct.tolist()])[owners]
+
+    def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
+        if self.rows:
+            return self.rows.select(asked.places).ids()
+        return np.array(loaded.ids(), object)[asked.owners].tolist()
+
+    def _own_parts(self, owner: str, loaded: Samples, asked: _Asked) -> Parts | None:
+        """Those of an owner that has a value for each cutoff, and none in the history."""
+        if (rows := self.rows) and rows.extent_of(owner) == "0":
+            return rows.only(rows.columns_of([owner])).select(asked.places).load().parts(owner)
+        for outcome in self.schema.outcomes:
+            if outcome.owner == owner and outcome.extent in loaded.spans:
+                edges = (edge[asked.places] for edge in self.windows)
+                return outcome.labels(loaded, asked.owners, *edges)
+        return None
 
     def _pieces(self, columns: Collection[str] = ()) -> Iterator[tuple[Self, Samples, Timeline]]:
         """A few units at a time, loaded with their lengths, their times and the given columns."""
@@ -231,123 +309,3 @@ class HistoryDataset(Dataset, ABC):
         is_known = timeline.begun(owners, limits) > 0 if parts else None
         moments = Moments(limits, timeline.beginnings[owners], timeline.latest(owners, limits))
         return self.schema.owners[owner].as_of(taken(parts, owners, is_known), moments)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ListedCutoffs(HistoryDataset):
-    """The cutoffs are the `rows` of a label table. `firsts` has each unit's first row."""
-
-    rows: Samples
-    firsts: np.ndarray
-
-    @classmethod
-    def joining(cls, dataset: Dataset, is_single_pass: bool) -> Self:
-        """For a single pass, the rows of a history are one unit. Otherwise each row is a unit."""
-        rows, counts = dataset.samples, np.ones(len(dataset), np.int64)
-        if is_single_pass:
-            starts = rows.spans[HISTORY].starts
-            _, firsts, owners = np.unique(starts, return_index=True, return_inverse=True)
-            rows = rows.select(np.argsort(firsts[owners], kind="stable"))
-            counts = np.bincount(owners)[np.argsort(firsts)]
-        firsts, limits = offsets_of(counts)[:-1], rows.column(CUTOFFS)
-        own = [owner for owner in dataset.schema.owners if rows.extent_of(owner) == "0"]
-        histories = rows.select(firsts).without(own)
-        return cls(
-            **vars(replace(dataset, samples=histories, is_single_pass=is_single_pass)),
-            limits=limits,
-            counts=counts,
-            last_limits=np.maximum.reduceat(limits, firsts),
-            rows=rows.beside(dataset.shown),
-            firsts=firsts,
-        )
-
-    @property
-    def periods(self) -> dict[float, str]:
-        most = min(_MOST_PERIODS, len(self.rows) // _FEWEST_PER_PERIOD)
-        return super().periods if len(np.unique(self.limits)) <= most else {}
-
-    def _ask(self, timeline: Timeline) -> _Asked:
-        counts = self.sizes(0)
-        places = ranges(self.firsts[self.units], counts)
-        return _Asked(np.arange(len(self)).repeat(counts), self.limits[places], places)
-
-    def _own_parts(self, owner: str, loaded: Samples, asked: _Asked) -> Parts | None:
-        if self.rows.extent_of(owner) != "0":
-            return None
-        return (
-            self.rows.only(self.rows.columns_of([owner])).select(asked.places).load().parts(owner)
-        )
-
-    def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
-        return self.rows.select(asked.places).ids()
-
-    def _times(self, places: np.ndarray) -> np.ndarray:
-        """An inclusive cutoff's limit is the next float after its time, which rounding takes back."""
-        distinct, owners = np.unique(self.limits[places], return_inverse=True)
-        return np.array([float(f"{limit:.15g}") for limit in distinct.tolist()])[owners]
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ScheduledCutoffs(HistoryDataset):
-    """All histories have the same cutoffs. Labels are not stored: each batch works out its own.
-
-    Attributes:
-        active_from: for each cutoff, the time from which a history needs an event to be asked.
-        windows: the limits at which each cutoff's window starts and ends, if it has one.
-    """
-
-    times: np.ndarray
-    active_from: np.ndarray | None
-    windows: tuple[np.ndarray, ...]
-
-    @classmethod
-    def asking(
-        cls, dataset: Dataset, times: np.ndarray, is_inclusive: bool, is_single_pass: bool = True
-    ) -> Self:
-        """The histories that are asked at one or more of the times."""
-        layout, count = dataset.schema.cutoffs, len(dataset)
-        assert layout
-        limits, schedule = limits_of(times, is_inclusive=is_inclusive), layout.schedule
-        edges = schedule.windows(times, layout.clock) if schedule and layout.outcomes else ()
-        everyone = cls(
-            **vars(replace(dataset, is_single_pass=is_single_pass and layout.is_single_pass)),
-            limits=limits,
-            times=times,
-            counts=np.full(count, len(times)),
-            last_limits=np.zeros(0),
-            active_from=schedule.active_from(times, layout.clock)
-            if schedule and schedule.active
-            else None,
-            windows=tuple(limits_of(edge, is_inclusive=is_inclusive) for edge in edges),
-        )
-        counts, lasts = np.zeros((2, count), np.int64)
-        for piece, _, timeline in everyone._pieces():
-            asked = piece._ask(timeline)
-            counts[piece.units] = np.bincount(asked.owners, minlength=len(piece))
-            np.maximum.at(lasts, piece.units[asked.owners], asked.places)
-        return replace(everyone, counts=counts, last_limits=limits[lasts]).select(counts > 0)
-
-    def _ask(self, timeline: Timeline) -> _Asked:
-        firsts = np.searchsorted(self.limits, timeline.beginnings, "right")
-        counts = len(self.limits) - firsts
-        owners, places = np.arange(len(self)).repeat(counts), ranges(firsts, counts)
-        if self.active_from is not None:
-            is_active = timeline.latest(owners, self.limits[places]) >= self.active_from[places]
-            owners, places = owners[is_active], places[is_active]
-        return _Asked(owners, self.limits[places], places)
-
-    def _own_parts(self, owner: str, loaded: Samples, asked: _Asked) -> Parts | None:
-        outcome = next((one for one in self.layout.outcomes if one.owner == owner), None)
-        if outcome is None or outcome.extent not in loaded.spans:
-            return None
-        return outcome.labels(loaded, asked.owners, *(edge[asked.places] for edge in self.windows))
-
-    def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
-        return np.array(loaded.ids(), object)[asked.owners].tolist()
-
-    def _times(self, places: np.ndarray) -> np.ndarray:
-        return self.times[places]
-
-    def _columns_for(self, owner: str) -> set[str]:
-        own = (one.stored_columns for one in self.layout.outcomes if one.owner == owner)
-        return super()._columns_for(owner) | (self.samples.columns.keys() & next(own, ()))

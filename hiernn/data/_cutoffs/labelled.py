@@ -32,7 +32,7 @@ class ListedHistories(Histories):
         self._firsts = offsets_of(self.cutoffs)[:-1]
         self._own = [owner for owner in schema.owners if rows.extent_of(owner) == "0"]
         self._rows, self._limits = rows, rows.column(CUTOFFS)
-        self.units = rows.select(self._firsts).without(self._own)
+        self.units = rows.select(self._firsts)
         self.last_limits = np.maximum.reduceat(self._limits, self._firsts)
         most = min(_MOST_PERIODS, len(rows) // _FEWEST_PER_PERIOD)
         if has_periods and 1 < len(periods := np.unique(self._limits)) <= most:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._cutoffs.outcome import Outcome
-from hiernn.data._parse.clock import EARLIEST, Clock, Coverage, Duration, limits_of
+from hiernn.data._parse.clock import Clock, Duration, limits_of
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
 
@@ -44,17 +44,9 @@ class Schedule(Plain):
         """An event counts as before a time if it is below that time's limit."""
         return limits_of(times, is_inclusive=self.is_inclusive)
 
-    def active_from(self, cutoffs: np.ndarray, clock: Clock) -> np.ndarray:
+    def active_from(self, cutoffs: np.ndarray, clock: Clock) -> np.ndarray | None:
         """A history is asked at a cutoff only if it has an event from this time on."""
-        if self.active is None:
-            return np.full(len(cutoffs), EARLIEST)
-        return self.limits(clock.moved(cutoffs, self.active, -1))
-
-    def can_score(self, cutoffs: np.ndarray, coverage: Coverage, clock: Clock) -> np.ndarray:
-        """Whether the data has an event before each cutoff, and holds all of its window."""
-        # A last event that is dated a day, with no time, vouches for all of that day.
-        end = coverage.last if self.is_inclusive else clock.end_of(coverage)
-        return (self.limits(cutoffs) > coverage.first) & (self.windows(cutoffs, clock)[1] <= end)
+        return self.limits(clock.moved(cutoffs, self.active, -1)) if self.active else None
 
 
 class Cutoffs(Plain):
