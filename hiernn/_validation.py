@@ -1,14 +1,13 @@
 """What every group of settings has in common. Each layer declares the keys that it reads."""
 
-import json
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from hiernn.errors import HiernnError, suggest
@@ -28,6 +27,16 @@ class Settings(BaseModel):
         defer_build=True,
     )
 
+    def _faults(self) -> Iterator[str]:
+        """What is wrong with the keys taken together. Only the first fault is asked for."""
+        return iter(())
+
+    @model_validator(mode="after")
+    def _refuse_faults(self) -> Self:
+        if fault := next(self._faults(), None):
+            raise ValueError(fault)
+        return self
+
 
 def as_list(value: object) -> list[Any]:
     """Lets one value stand for a list of one, and null for a list of none."""
@@ -41,18 +50,16 @@ Several = Annotated[list[_Item], BeforeValidator(as_list)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _as_entries(weights: object, info: ValidationInfo) -> list[str]:
+def _as_entries(weights: object) -> list[str]:
     """A mapping in a config file, or in braces, is the same as a list of `label:weight`."""
     if isinstance(weights, dict):
         return [
-            f"{json.dumps(name) if isinstance(name, bool) else name}:{weight}"
+            f"{str(name).lower() if isinstance(name, bool) else name}:{weight}"
             for name, weight in weights.items()
         ]
-    if any(isinstance(entry, list) for entry in as_list(weights)):
-        raise ValueError(f"task.{info.field_name} cannot hold lists within its list.")
-    entries = [str(entry) for entry in as_list(weights)]
-    if entries and entries[0].startswith("{") and entries[-1].endswith("}"):
-        return [entry.strip("{}") for entry in entries]
+    entries = as_list(weights)
+    if entries and str(entries[0]).startswith("{") and str(entries[-1]).endswith("}"):
+        return [str(entry).strip("{}") for entry in entries]
     return entries
 
 

@@ -55,7 +55,7 @@ if TYPE_CHECKING:
     from hiernn.data._splits.holdout import content_hashes, threshold
     from hiernn.data._splits.splits import hold_out
     from hiernn.data._splits.state import DataState, Members, Membership
-    from hiernn.data._store.files import Store
+    from hiernn.data._store import Store
     from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
     from hiernn.data._updates import Announcements
@@ -80,7 +80,7 @@ __getattr__ = lazy_exports(
         "_splits.holdout": ["content_hashes", "threshold"],
         "_splits.splits": ["hold_out"],
         "_splits.state": ["DataState", "Members", "Membership"],
-        "_store.files": ["Store"],
+        "_store": ["Store"],
         "_targets.sets": ["NextSetTarget"],
         "_text_windows": ["TextDataModule", "Windows"],
         "_updates": ["Announcements"],

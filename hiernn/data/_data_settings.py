@@ -3,8 +3,9 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, get_args
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,11 +18,12 @@ from pydantic import (
     model_validator,
 )
 
+from hiernn._files import is_url
 from hiernn._validation import Settings, Several, as_list
 
 IN_MEMORY = "<in memory>"  # A stored config has this in place of a source such as a DataFrame.
 
-_LARGE_TO_SMALL = ("lines", "sentences", "words", "characters")
+_Unit = Literal["lines", "sentences", "words", "characters"]  # from large to small
 _LIST_STYLES = "brackets|bar|semicolon|comma|space|none"
 
 
@@ -117,7 +119,7 @@ class ReadingSettings(Settings):
     vectors: bool | None = None
     depths: Several[Annotated[str, Field(pattern=r"^.+:\d+$")]] = []
     name_value: Several[str] = []
-    tokenize: Several[Literal["lines", "sentences", "words", "characters"]] = []
+    tokenize: Several[_Unit] = []
     group_size: PositiveInt | None = None
 
     @property
@@ -145,66 +147,6 @@ class ReadingSettings(Settings):
         )
         return {entry[1]: entry[2] or "" for entry in entries if entry}
 
-    @model_validator(mode="after")
-    def _check_lists(self) -> Self:
-        for name in (*self.sets, *self.sequences):
-            if name not in self.inputs:
-                raise ValueError(
-                    f"data.sets or data.sequences names '{name}', which is not an input."
-                )
-        others = (*self.sequences, *self.text, *self.numeric, *self.time, *self.name_value)
-        for name in set(self.sets) & set(others):
-            raise ValueError(f"'{name}' is given two types.")
-        # With no target the samples are to be predicted for, and the key may still name training's.
-        for name in set(self.list_styles) - {*self.inputs, *self.targets} if self.target else ():
-            raise ValueError(
-                f"data.lists names '{name}', which is neither an input nor the target. An entry is "
-                f"a column, or column:STYLE with one of {_LIST_STYLES.replace('|', ', ')}."
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _check_targets(self) -> Self:
-        if not all(self.targets):
-            raise ValueError("data.target has an empty name in its list.")
-        if len(set(map(loosely, self.targets))) < len(self.targets):
-            raise ValueError("data.target names a field twice.")
-        for target in self.targets:
-            if not self.target_shift and loosely(target) in map(loosely, self.inputs):
-                raise ValueError(
-                    f"'{target}' is both data.target and one of data.inputs, so the model would "
-                    "be shown its answer. To predict the next group's, set data.target_shift=1."
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _check_fields(self) -> Self:
-        if len(set(self.inputs)) < len(self.inputs):
-            raise ValueError("data.inputs names a field twice.")
-        typed = [*self.text, *self.categorical, *self.numeric, *self.time, *self.name_value]
-        for name in typed:
-            if name not in self.inputs:
-                raise ValueError(
-                    f"'{name}' is given a type, but is not among data.inputs ({', '.join(self.inputs)})."
-                )
-            if typed.count(name) > 1:
-                raise ValueError(f"'{name}' is given two types.")
-        if unread := set(self.fixed_depths) - {*self.inputs, *self.targets}:
-            raise ValueError(
-                f"data.depths names '{min(unread)}', which is neither an input nor the target."
-            )
-        if len(self.name_value) not in (0, 2):
-            raise ValueError("data.name_value takes two columns: the name's, then the value's.")
-        steps = [_LARGE_TO_SMALL.index(step) for step in self.tokenize]
-        if steps and (
-            steps != sorted(set(steps)) or self.tokenize[-1] not in ("words", "characters")
-        ):
-            raise ValueError(
-                "data.tokenize goes from large to small and ends in words or characters, as "
-                "in sentences,words."
-            )
-        return self
-
     @model_validator(mode="before")
     @classmethod
     def _read_known_too(cls, values: object) -> object:
@@ -216,39 +158,69 @@ class ReadingSettings(Settings):
         more = [name for name in as_list(values["known"]) if name not in read]
         return values | {"inputs": [*inputs, *more]}
 
-    @model_validator(mode="after")
-    def _check_known(self) -> Self:
-        if self.known and not self.target_shift:
-            raise ValueError(
-                "data.known names inputs of the next group, so it needs data.target_shift=1."
-            )
-        for target in self.targets:
-            if loosely(target) in map(loosely, self.known):
-                raise ValueError(
-                    f"'{target}' is both data.target and one of data.known, so the model would "
-                    "be shown its answer."
-                )
-        if len({name in self.known for name in self.name_value}) > 1:
-            raise ValueError(
-                "The two columns of data.name_value are one input, so data.known takes both or neither."
-            )
-        return self
+    def _faults(self) -> Iterator[str]:
+        yield from self._input_faults()
+        yield from self._target_faults()
+        yield from self._table_faults()
 
-    @model_validator(mode="after")
-    def _check_tables(self) -> Self:
+    def _input_faults(self) -> Iterator[str]:
+        if len(set(self.inputs)) < len(self.inputs):
+            yield "data.inputs names a field twice."
+        for name in {*self.sets, *self.sequences} - {*self.inputs}:
+            yield f"data.sets or data.sequences names '{name}', which is not an input."
+        plain = [*self.text, *self.numeric, *self.time, *self.name_value]
+        typed = [*plain, *self.categorical]
+        for name in (*typed, *self.sets):
+            if name not in self.inputs:
+                inputs = ", ".join(self.inputs)
+                yield f"'{name}' is given a type, but is not among data.inputs ({inputs})."
+            if typed.count(name) > 1 or (name in self.sets and name in (*plain, *self.sequences)):
+                yield f"'{name}' is given two types."
+        read = {*self.inputs, *self.targets}
+        # With no target the samples are to be predicted for, and the key may still name training's.
+        for name in self.list_styles.keys() - read if self.target else ():
+            yield (
+                f"data.lists names '{name}', which is neither an input nor the target. An entry is "
+                f"a column, or column:STYLE with one of {_LIST_STYLES.replace('|', ', ')}."
+            )
+        for name in sorted(self.fixed_depths.keys() - read):
+            yield f"data.depths names '{name}', which is neither an input nor the target."
+        if len(self.name_value) not in (0, 2):
+            yield "data.name_value takes two columns: the name's, then the value's."
+        if len({name in self.known for name in self.name_value}) > 1:
+            yield "The two columns of data.name_value are one input, so data.known takes both or neither."
+        steps = [get_args(_Unit).index(step) for step in self.tokenize]
+        if steps and (steps != sorted({*steps}) or self.tokenize[-1] in ("lines", "sentences")):
+            yield (
+                "data.tokenize goes from large to small and ends in words or characters, as "
+                "in sentences,words."
+            )
+
+    def _target_faults(self) -> Iterator[str]:
+        if not all(self.targets):
+            yield "data.target has an empty name in its list."
+        if len(set(map(loosely, self.targets))) < len(self.targets):
+            yield "data.target names a field twice."
+        key, seen = ("known", self.known) if self.target_shift else ("inputs", self.inputs)
+        hint = "" if self.target_shift else " To predict the next group's, set data.target_shift=1."
+        for target in self.targets:
+            if loosely(target) in map(loosely, seen):
+                yield (
+                    f"'{target}' is both data.target and one of data.{key}, so the model would "
+                    f"be shown its answer.{hint}"
+                )
+        if self.known and not self.target_shift:
+            yield "data.known names inputs of the next group, so it needs data.target_shift=1."
+
+    def _table_faults(self) -> Iterator[str]:
         if self.meds and not (self.levels and self.order_by):
-            raise ValueError("data.meds needs data.levels and data.order_by. Use data=meds.")
+            yield "data.meds needs data.levels and data.order_by. Use data=meds."
         if self.meds and self.cutoff and self.labels is None:
-            raise ValueError(
-                "Set data.labels to the file or folder of a MEDS task, as in tasks/mortality."
-            )
+            yield "Set data.labels to the file or folder of a MEDS task, as in tasks/mortality."
         if self.labels is None and (self.labels_key or self.cutoff):
-            raise ValueError(
-                "data.labels_key and data.cutoff are columns of data.labels, which is not set."
-            )
+            yield "data.labels_key and data.cutoff are columns of data.labels, which is not set."
         if self.delimiter not in (None, "tab", r"\t") and len(self.delimiter or "") != 1:
-            raise ValueError("data.delimiter is one character, or the word tab.")
-        return self
+            yield "data.delimiter is one character, or the word tab."
 
 
 class DataSettings(ReadingSettings):
@@ -288,16 +260,15 @@ class DataSettings(ReadingSettings):
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hiernn")
         return Path(self.cache_dir or default).expanduser()
 
-    @model_validator(mode="after")
-    def _check_folds(self) -> Self:
+    def _faults(self) -> Iterator[str]:
+        yield from super()._faults()
+        if is_url(self.cache_dir or ""):
+            yield f"data.cache_dir must be a local folder, not the URL {self.cache_dir}."
         if self.split_as and not self.split_by:
-            raise ValueError("data.split_as says what data.split_by holds, which is not set.")
+            yield "data.split_as says what data.split_by holds, which is not set."
         if self.fold >= (self.folds or 1):
-            raise ValueError(
+            yield (
                 f"data.fold counts from 0 and must be below data.folds, which is {self.folds or 'not set'}."
             )
         if self.folds and self.test is not None:
-            raise ValueError(
-                "With data.folds each fold is the test set in turn, so leave out data.test."
-            )
-        return self
+            yield "With data.folds each fold is the test set in turn, so leave out data.test."

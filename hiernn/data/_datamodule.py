@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
 from hiernn.data._blocks import log_notes
+from hiernn.data._cache import Write, get_store
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._cutoffs.schedule import Schedule
@@ -32,8 +33,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._splits.leakage import Leakage
 from hiernn.data._splits.splits import Split, make_splits
 from hiernn.data._splits.state import DataState
-from hiernn.data._store.cache import Write, get_store
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
 from hiernn.data._targets import TargetKind
 from hiernn.errors import HiernnError, suggest

@@ -25,7 +25,7 @@ from hiernn.data._samples import (
 from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource
 from hiernn.data._splits.columns import GroupTimes, SplitColumn, split_column
-from hiernn.data._store.files import StoreWriter
+from hiernn.data._store import StoreWriter
 from hiernn.ragged import ranges
 
 _OPENING_VALUES = 3

@@ -24,7 +24,7 @@ from hiernn.data._read import TextFile, list_files
 from hiernn.data._read.request import Request
 from hiernn.data._samples import IDS, TARGET, Part, Samples, field_owner, part_column, read_runs
 from hiernn.data._schema import Schema
-from hiernn.data._store.files import StoreWriter
+from hiernn.data._store import StoreWriter
 from hiernn.data._targets import NextTokenTarget
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import UNLABELLED, offsets_of, ranges

@@ -19,7 +19,7 @@ from hiernn.data._sampler import USUAL_BATCH
 from hiernn.data._samples import Span
 from hiernn.data._schema import Schema, Segments
 from hiernn.data._splits.splits import Split
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.data._text import TextDataset, shuffled, text_field, write_tokens
 from hiernn.errors import HiernnError
 

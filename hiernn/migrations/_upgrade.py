@@ -1,4 +1,4 @@
-"""Checkpoints, exports and stream states: format 1 becomes format 2, and format 2 becomes 3."""
+"""Checkpoints, exports, stream states and configs: format 1 becomes format 2, and 2 becomes 3."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -7,7 +7,6 @@ from typing import Any
 
 from hiernn.errors import HiernnError
 from hiernn.migrations import _cutoffs, _formats, _tables, _targets
-from hiernn.migrations._config import upgrade_config
 from hiernn.migrations._format1 import schema_as_format_2
 from hiernn.migrations._splits import Format1State, Format2State
 
@@ -92,3 +91,56 @@ def _refusing_damage(name: str) -> Iterator[None]:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise HiernnError(f"{name} is damaged: its entries are not those of its format.") from error
+
+
+def _each(value: object, names: str) -> dict[str, object]:
+    return dict.fromkeys(names.split(), value)
+
+
+# Each key that the first release lacked, with the value that does what was done without it.
+# A new key joins this table and makes a new format. A value here never changes, though a default may.
+_ADDED: dict[str, Any] = {
+    "init": None,
+    **_each(True, "report importance baseline"),
+    "data": {
+        **_each(None, "split_as timezone events"),
+        **_each([], "known calendar sets sequences lists"),
+        **_each(False, "cutoff_inclusive meds"),
+        "target_shift": 0,
+        "missing_keys": "error",
+    },
+    "future": {**_each(None, "target horizon gap active every"), **_each([], "where val test")},
+    "model": {
+        **_each(0, "number_size locked_dropout weight_drop"),
+        **_each("auto", "summaries rnn_share"),
+        **_each(None, "pretrained pretrained_size"),
+        "freeze_pretrained": False,
+        "encoders": [],
+        "head": {"crf": False, "module": None, "next_set": "both"},
+    },
+    "task": {
+        **_each([], "class_weights of weights"),
+        **_each("auto", "calibrate loss"),
+        "label_smoothing": 0,
+        "recall_at": None,
+        "score": "all",
+    },
+    "optimizer": {"name": "adamw", "freeze": [], "rates": []},
+    "trainer": {"logger": ["tensorboard"]},
+    "search": {"trials": None, "space": []},
+}
+
+
+def upgrade_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored config of any format. A run's config.yaml does not say which it has."""
+    return _merged(copy.deepcopy(_ADDED), config)
+
+
+def _merged(added: dict[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(stored)
+    for key, value in added.items():
+        if key not in stored:
+            merged[key] = value
+        elif isinstance(value, dict) and isinstance(stored[key], dict):
+            merged[key] = _merged(value, stored[key])
+    return merged

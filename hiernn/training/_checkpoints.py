@@ -58,10 +58,6 @@ class Checkpoint:
     data_state: DataState
     calibrations: dict[str, Calibration]
 
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        return self.data_state.fingerprints
-
     def settings(self, kind: type[_Settings], group: str = "") -> _Settings:
         """One group of the stored config, or all of it. A missing key does not take its default."""
         stored = dict(flattened(self.config))

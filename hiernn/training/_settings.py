@@ -1,6 +1,7 @@
 """The keys of the model, the optimiser and the trainer. docs/configuration.md explains each one."""
 
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Iterator
+from typing import Annotated, Literal, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -10,7 +11,6 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     StrictInt,
-    model_validator,
 )
 
 from hiernn._validation import Entries, Settings, Several, Share, as_list, is_positive
@@ -74,28 +74,22 @@ class ModelSettings(Settings):
         named = [self.inner.cell, self.middle.cell, self.outer.cell, *self.own_encoders.values()]
         return [name for name in named if ":" in name] + [*filter(None, [self.head.module])]
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         if not self.pretrained and (self.pretrained_size or self.freeze_pretrained):
-            raise ValueError(
-                "model.pretrained_size and model.freeze_pretrained need model.pretrained."
-            )
+            yield "model.pretrained_size and model.freeze_pretrained need model.pretrained."
         if self.causal and self.outer.bidirectional:
-            raise ValueError(
+            yield (
                 "model.outer.bidirectional=true would see later groups, which model.causal forbids."
             )
         for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
             cell = getattr(self, level).cell
             if cell not in get_args(Cell) and ":" not in cell:
-                raise ValueError(
-                    f"model.{level}.cell cannot be '{cell}'. {suggest(cell, get_args(Cell))}"
-                )
+                yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, get_args(Cell))}"
             if cell == "none" and any(POOLS[name].needs_order for name in getattr(self, part).pool):
-                raise ValueError(
+                yield (
                     f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
                     f"Set model.{part}.pool to mean, max or attention."
                 )
-        return self
 
 
 class OptimizerSettings(Settings):
@@ -113,16 +107,14 @@ class OptimizerSettings(Settings):
         """Each part that has a rate of its own, and that rate as a share of `lr`."""
         return {part: float(text) for part, _, text in (one.partition(":") for one in self.rates)}
 
-    @model_validator(mode="after")
-    def _check_rates(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         for entry in self.rates:
             part, _, share = entry.partition(":")
             if part not in get_args(Part) or not is_positive(share):
-                raise ValueError(
+                yield (
                     f"optimizer.rates takes entries such as inner:0.1, not '{entry}'. The parts are "
                     f"{', '.join(get_args(Part))}, and a share is above zero."
                 )
-        return self
 
 
 class EarlyStoppingSettings(Settings):
@@ -216,9 +208,7 @@ class TrainerSettings(Settings):
     enable_progress_bar: bool = True
     enable_model_summary: bool = False
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         for key in ("max_epochs", "max_steps", "limit_train_batches", "val_check_interval"):
             if getattr(self, key) == 0:
-                raise ValueError(f"trainer.{key} cannot be 0.")
-        return self
+                yield f"trainer.{key} cannot be 0."

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hiernn import HiernnError
-from hiernn.data._store import cache
+from hiernn.data import _cache as cache
 from tests.data.helpers import decoded, load, write_jsonl, write_text
 
 RECORDS = [{"x": ["a", "b"], "y": 0}, {"x": ["c"], "y": 1}]

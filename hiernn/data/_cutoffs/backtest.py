@@ -13,7 +13,7 @@ from hiernn.data._cutoffs.schedule import Schedule
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration
 from hiernn.data._parse.dates import DAY
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.data._tables.layout import ordering_columns
 from hiernn.errors import HiernnError
 

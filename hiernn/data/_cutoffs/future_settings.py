@@ -1,9 +1,10 @@
 """The `future.*` keys. docs/future.md says what each one means."""
 
 import datetime
-from typing import Annotated, Self
+from collections.abc import Iterator
+from typing import Annotated
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator
 
 from hiernn._validation import Settings, Several, as_list
 from hiernn.data._cutoffs.outcome import Outcome
@@ -59,15 +60,13 @@ class FutureSettings(Settings):
             )
         return span
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         given = [key for key, value in self if value not in (None, [])]
         if len({outcome.name for outcome in self.outcomes}) < len(self.outcomes):
-            raise ValueError("future.target asks one question twice.")
+            yield "future.target asks one question twice."
         if given and not self.target:
-            raise ValueError(f"future.{given[0]} is set, but future.target is not.")
+            yield f"future.{given[0]} is set, but future.target is not."
         if given and not self.horizon:
-            raise ValueError("Set future.horizon to how far ahead the question looks, such as 28d.")
+            yield "Set future.horizon to how far ahead the question looks, such as 28d."
         for key in SPANS:
             self.duration(key)
-        return self

@@ -12,7 +12,7 @@ from hiernn.data._parse.names import mix
 from hiernn.data._plain import Plain
 from hiernn.data._samples import CUTOFFS, IDS, INPUTS, KEY, OPENING, Samples
 from hiernn.data._splits.strata import strata_of
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.ragged import offsets_of
 
 # A set of hashes is kept as the gaps between them, of this mean size so that each fits in 32 bits.

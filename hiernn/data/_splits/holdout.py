@@ -19,7 +19,7 @@ from hiernn.data._samples import (
 from hiernn.data._splits.columns import PARTS, are_times
 from hiernn.data._splits.state import Members, Membership
 from hiernn.data._splits.strata import Units, strata_of
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from hiernn.data._samples import CONTENT, GROUP_ENDS, GROUP_STARTS, KEY, Samples
 from hiernn.data._splits.columns import GroupTimes
 from hiernn.data._splits.holdout import threshold
 from hiernn.data._splits.state import Members, Membership
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
 

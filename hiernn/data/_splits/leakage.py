@@ -174,8 +174,8 @@ def _learned_until(train: Split, schema: Schema) -> float | None:
     fields = enumerate(schema.fields)
     inputs = [part_column(field_owner(index), TIMES) for index, field in fields if field.depth]
     for column in (name for name in (GROUP_ENDS, ROW_TIMES, *inputs) if name in samples.columns):
-        ends = [np.fmax.reduce(one.column(column), initial=-np.inf) for one in samples.pieces()]
-        if np.isfinite(latest := max(ends, default=-np.inf)):
+        lasts = [np.fmax.reduce(one.column(column), initial=-np.inf) for one in samples.pieces()]
+        if np.isfinite(latest := max(lasts, default=-np.inf)):
             return float(latest)
     return None
 

@@ -12,7 +12,7 @@ from hiernn.data._samples import CONTENT, FIRST_SCORED, KEY, ORPHAN, SPLIT_PART,
 from hiernn.data._splits.holdout import hold_out_samples
 from hiernn.data._splits.latest import hold_out_groups, in_order_of_ids
 from hiernn.data._splits.state import DataState, Members, Membership
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)

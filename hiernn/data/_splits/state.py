@@ -11,7 +11,7 @@ from hiernn.data._data_settings import DataSettings
 from hiernn.data._plain import Plain
 from hiernn.data._samples import Samples
 from hiernn.data._splits.hashes import TrainingHashes, as_array
-from hiernn.data._store.files import Store
+from hiernn.data._store import Store
 
 if TYPE_CHECKING:
     from hiernn.data._splits.splits import Split
@@ -68,8 +68,9 @@ class Members(Plain):
         )
 
     def are(self, other: "Members | None") -> bool:
-        pairs = other and ((self.places, other.places), (self.groups, other.groups))
-        return bool(pairs and all(np.array_equal(*pair) for pair in pairs))
+        if other is None or not np.array_equal(self.places, other.places):
+            return False
+        return bool(np.all(self.groups == other.groups))
 
 
 Membership = dict[str, Members]  # by split

@@ -54,11 +54,9 @@ class SearchSettings(Settings):
     trials: PositiveInt | None = None
     space: Annotated[list[str], BeforeValidator(space_entries)] = []
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         if self.space and not self.trials:
-            raise ValueError("search.space needs search.trials, the number of settings to try.")
-        return self
+            yield "search.space needs search.trials, the number of settings to try."
 
 
 class TrainConfig(Settings):
@@ -91,14 +89,15 @@ class TrainConfig(Settings):
             # This task predicts its first input, so the target is moved to that place.
             inputs = list(dict.fromkeys([*targets, *as_list(data.get("inputs"))]))
             implied |= {"data.inputs": inputs, "data.target": None}
+        asked = validated(FutureSettings, future, "future")
         if task.get("name") == "pretrain":
-            if validated(FutureSettings, future, "future").target:
+            if asked.target:
                 raise ValueError("task=pretrain reads whole histories, so leave out future.target.")
             implied |= {"data.target": None, "data.target_shift": 0, "data.known": []}
         own_tasks = validated(TaskSettings, {"of": task.get("of")}, "task").own_tasks
         if len(own_tasks) == len(as_list(data.get("target"))) == 1:
             (implied["task.name"],) = own_tasks.values()
-        if (asked := validated(FutureSettings, future, "future")).target:
+        if asked.target:
             tasks = _tasks_of_questions(asked, task.get("name"), own_tasks)
             implied["task.name"] = next(iter(tasks.values()))
             if len(tasks) > 1:
@@ -108,59 +107,35 @@ class TrainConfig(Settings):
                 implied |= {"data.target": None, "data.cutoff": None}
         return with_values(values, implied)
 
-    @model_validator(mode="after")
-    def _check_next_token(self) -> Self:
-        if self.task.name != "next_token":
-            return self
-        levels = (
-            name for name in ("inner", "middle", "outer") if getattr(self.model, name).bidirectional
-        )
-        if (level := next(levels, None)) or not self.model.causal:
-            setting = f"model.{level}.bidirectional=true" if level else "model.causal=false"
-            raise ValueError(
-                f"With {setting}, task=next_token would see the token that it is to predict."
-            )
-        if self.data.target_shift:
-            raise ValueError("task=next_token is shifted already, so leave out data.target_shift.")
-        return self
-
-    @model_validator(mode="after")
-    def _check_task(self) -> Self:
-        tasks = self.tasks
+    def _faults(self) -> Iterator[str]:
+        if self.task.name == "next_token":
+            sees = "task=next_token would see the token that it is to predict."
+            for level in ("inner", "middle", "outer"):
+                if getattr(self.model, level).bidirectional:
+                    yield f"With model.{level}.bidirectional=true, {sees}"
+            if not self.model.causal:
+                yield f"With model.causal=false, {sees}"
+            if self.data.target_shift:
+                yield "task=next_token is shifted already, so leave out data.target_shift."
+        tasks, monitor = self.tasks, self.task.monitor
         for name, task in tasks.items():
-            self._check_monitor(task, f"val/{name}/" if len(tasks) > 1 else "val/")
+            if task.monitor.removeprefix("val/") not in (metrics := self._monitorable(task)):
+                prefix = f"val/{name}/" if len(tasks) > 1 else "val/"
+                hint = suggest(monitor, [prefix + metric for metric in metrics])
+                yield f"For task={task.name}, task.monitor cannot be '{monitor}'. {hint}"
         if self.data.target_shift and self.model.outer.bidirectional:
-            raise ValueError(
-                "With model.outer.bidirectional=true, a forecast would see the group that it is to predict."
-            )
+            yield "With model.outer.bidirectional=true, a forecast would see the group that it is to predict."
         if len(tasks) == 1:  # Of several, only the data shows which the CRF is for.
             self.task.check_head(self.model.head)
-        return self
-
-    def _check_monitor(self, task: TaskSettings, prefix: str) -> None:
-        metrics = list(TASKS[task.name].monitorable)
-        is_coming_set = bool(self.future.target) and task.name == "multilabel"
-        if (self.data.target_shift or is_coming_set) and task.name != "regression":
-            metrics += [f"{name}@{k}" for name in RANKING_METRICS for k in task.recall_ks()]
-        if task.monitor.removeprefix("val/") not in metrics:
-            monitor = self.task.monitor
-            raise ValueError(
-                f"For task={task.name}, task.monitor cannot be '{monitor}'. "
-                f"{suggest(monitor, [prefix + metric for metric in metrics])}"
-            )
-
-    @model_validator(mode="after")
-    def _check_others(self) -> Self:
-        if is_url(self.data.cache_dir or ""):
-            raise ValueError(
-                f"data.cache_dir must be a local folder, not the URL {self.data.cache_dir}."
-            )
         is_endless = self.trainer.max_epochs == self.trainer.max_steps == -1
         if self.optimizer.schedule == "cosine" and is_endless:
-            raise ValueError(
-                "optimizer.schedule=cosine needs an end: set trainer.max_epochs or trainer.max_steps."
-            )
-        return self
+            yield "optimizer.schedule=cosine needs an end: set trainer.max_epochs or trainer.max_steps."
+
+    def _monitorable(self, task: TaskSettings) -> list[str]:
+        is_coming_set = bool(self.future.target) and task.name == "multilabel"
+        is_ranked = (self.data.target_shift or is_coming_set) and task.name != "regression"
+        ranks = [f"{name}@{k}" for name in RANKING_METRICS for k in task.recall_ks()]
+        return [*TASKS[task.name].monitorable, *(ranks if is_ranked else ())]
 
     @property
     def tasks(self) -> dict[str, TaskSettings]:

@@ -21,7 +21,7 @@ from hiernn.data._infer import Purpose
 from hiernn.data._prepare import write_store
 from hiernn.data._read import identify, identify_file, list_files, locate
 from hiernn.data._schema import Schema
-from hiernn.data._store.files import LAYOUT_VERSION, Store, is_whole, open_store
+from hiernn.data._store import LAYOUT_VERSION, Store, is_whole, open_store
 from hiernn.data._tables.events import event_sources
 from hiernn.data._tables.meds import meds_paths
 from hiernn.errors import HiernnError, abridge

@@ -1,4 +1,8 @@
-"""A store on disk: a raw file per column, and a manifest that vouches for them."""
+"""Prepared data on disk: a memory-mapped file for each column, and a manifest that vouches for them.
+
+A store holds all of a source's samples, before any split. Its tokens are codes into the source's
+own dictionaries and its numbers are raw, so one store serves every seed, fold and vocabulary.
+"""
 
 import json
 import zlib
