@@ -97,7 +97,7 @@ def surest_first(forecasts: Pairs) -> Chart:
         shares = _share_flagged(curve := Curve.of(*forecast))
         is_shown = shares >= 0.05  # The accuracy of the first few answers is mostly noise.
         lines.append(Series(who, shares[is_shown], curve.precision[is_shown], who))
-    surest_half = lines[0].y[np.searchsorted(lines[0].x, 0.5)]
+    surest_half = lines[0].y[int(np.searchsorted(lines[0].x, 0.5))]
     return Chart(
         "If it answers only when it is sure",
         f"On the half of the cases that it is surest of, its accuracy is {percent(surest_half)}.",
@@ -262,8 +262,8 @@ def easiest_first(losses: Arrays) -> Chart:
     )
 
 
-def _largest(values: np.ndarray, most: int = _MOST_LISTED) -> np.ndarray:
-    return np.argsort(-values, kind="stable")[:most]
+def _largest(values: np.ndarray, most: int = _MOST_LISTED) -> list[int]:
+    return np.argsort(-values, kind="stable")[:most].tolist()
 
 
 def _share_flagged(curve: Curve) -> np.ndarray:

@@ -181,7 +181,7 @@ def _set_in_words(members: np.ndarray, classes: Sequence[str]) -> str:
 
 
 def _next_set_sections(scored: Scored) -> list[Section]:
-    scored = scored.where((scored.truth >= 0).any(1))
+    scored = scored.where(scored.truth.max(1, initial=-1) >= 0)
     if not len(scored):
         return []
     sizes, top = (scored.truth >= 0).sum(1, keepdims=True), np.s_[:, : _list_length(scored)]
@@ -278,7 +278,7 @@ def _token_sections(scored: Scored) -> list[Section]:
 
 
 def _token_errors(scored: Scored) -> np.ndarray:
-    return np.nan_to_num(scored.model.losses) * (scored.model.chosen != scored.truth)
+    return np.nan_to_num(_own(scored, "losses")) * (scored.model.chosen != scored.truth)
 
 
 def _token_miss(scored: Scored, row: int) -> Miss:

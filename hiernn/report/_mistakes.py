@@ -77,7 +77,7 @@ def worst_mistakes(
 
 def _passage(scored: Scored, row: int, miss: Miss, *, is_plain_text: bool) -> Mistake:
     """The tokens around a surprising one, each shaded by its own loss."""
-    places, losses = scored.places, np.nan_to_num(scored.model.losses)
+    places, losses = scored.places, np.nan_to_num(scored.model.columns["losses"])
     stretches = places.units
     if is_plain_text:  # It runs on from one window into the next.
         stretches = np.cumsum(np.bincount(places.units) == 0)[places.units]

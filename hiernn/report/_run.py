@@ -15,7 +15,7 @@ from hiernn.inference import Importance, TrainedModel
 from hiernn.report._figures import TEMPLATES, Banner, Cell, Figure, IntervalPlot, Section, Table
 from hiernn.report._kinds import view_for
 from hiernn.report._learning import CurveRows, learning_curve, over_epochs, throughput
-from hiernn.report._mistakes import worst_mistakes
+from hiernn.report._mistakes import Mistake, worst_mistakes
 from hiernn.report._scores import banded, headline_plot, importance_bars, score_tables
 from hiernn.report._wording import SPLIT_NAMES, counted, listed, quoted, term_for, visible
 from hiernn.tasks import own_metrics
@@ -89,7 +89,8 @@ class _Chapter:
             self.sections[:0] = [*self._view.sections(main.scored), self._breakdowns(main.scored)]
         # Studying the test data's mistakes is a way of tuning on it, so validation's come first.
         split = "val" if "val" in parts else "test"
-        self.mistakes, self.mistakes_from = [], SPLIT_NAMES[split]
+        self.mistakes_from = SPLIT_NAMES[split]
+        self.mistakes: list[Mistake] = []
         if inputs.data and split in parts:
             dataset, scored = inputs.data.datasets[split], parts[split].scored
             self.mistakes += worst_mistakes(inputs.model, dataset, scored, self._noun(0))

@@ -206,14 +206,14 @@ class EpochProgress(ProgressBar):
         self._draw(epoch, batches_done(trainer), trainer.num_training_batches)
 
     def on_validation_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Batch, index: int, *_: Any
+        self, trainer: Trainer, module: Any, batch: Any, done: int, *_: Any
     ) -> None:
-        if trainer.testing:
-            self._draw("testing", index, sum(trainer.num_test_batches))
-        else:
-            self._draw("validating", index, sum(trainer.num_val_batches))
+        self._draw("validating", done, sum(trainer.num_val_batches))
 
-    on_test_batch_start = on_validation_batch_start
+    def on_test_batch_start(
+        self, trainer: Trainer, module: Any, batch: Any, done: int, *_: Any
+    ) -> None:
+        self._draw("testing", done, sum(trainer.num_test_batches))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = _module(trainer)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ _RECENCY = 8
 _MOST_AVERAGED_ROWS = 20_000
 
 _Group = Mapping[str, float]  # the rates of a parameter group
+
+_adamw = partial(adamw, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False, fused=True)
 
 
 def large_tables(network: nn.Module) -> list[nn.Embedding]:
@@ -100,28 +103,11 @@ def _update_rows(group: _Group, table: Tensor, gradient: Tensor, state: dict[str
 
 
 def _update(
-    group: _Group,
-    weights: list[Tensor],
-    gradients: list[Tensor],
-    states: list[dict[str, Tensor]],
+    group: _Group, weights: list[Tensor], gradients: list[Tensor], states: list[dict[str, Tensor]]
 ) -> None:
     firsts, seconds, steps = ([state[name] for state in states] for name in (*_MOMENTS, "step"))
-    adamw(
-        weights,
-        gradients,
-        firsts,
-        seconds,
-        max_exp_avg_sqs=[],
-        state_steps=steps,
-        lr=group["lr"],
-        weight_decay=group["weight_decay"],
-        beta1=0.9,
-        beta2=0.999,
-        eps=1e-8,
-        amsgrad=False,
-        maximize=False,
-        fused=True,
-    )
+    lr, decay = group["lr"], group["weight_decay"]
+    _adamw(weights, gradients, firsts, seconds, [], steps, lr=lr, weight_decay=decay)
 
 
 def clip_gradients(network: nn.Module, limit: float, algorithm: str) -> None:

@@ -1,6 +1,7 @@
 """The importance of each input, on data whose cause is known."""
 
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +141,8 @@ def test_a_shuffle_changes_its_own_input_and_no_other(seed):
     events = make_events(seed, customers=20)
     data = DataModule(train=events, inputs=INPUTS, future=future, target_kind="number", **TABLE)
     dataset, schema, (target,) = data.datasets["train"], data.schema, data.schema.targets.keys()
-    samples, expected = EditableSamples.load(dataset, target, data.settings), dataset.batch()
+    samples = EditableSamples.load(dataset, target, data.settings)
+    expected = replace(dataset, is_single_pass=False).batch()
     titles = [field.title for field in schema.fields]
 
     def changed(edited):

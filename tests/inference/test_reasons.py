@@ -234,7 +234,7 @@ def test_a_reports_mistake_is_told_as_its_file_has_it():
     run = hiernn.train([*TINY, *keys.split()], data=orders)
     text = Page(run.path / "report.html").after("The worst mistakes").split(" customer ")[1]
     model, rows = hiernn.load(run), orders[orders.customer == text.split()[0]]
-    label = re.search("the probability of (.)", text)[1]
+    label = int(re.search("the probability of (.)", text)[1])
     (record,) = model.explain(rows, 3, label=label)
     assert f"region {rows.region.iloc[0]}" in text
     for visit, own in rows.groupby("visit"):

@@ -87,7 +87,7 @@ def _of_target(
 ) -> list[Importance]:
     order = np.random.default_rng(0).permutation(len(dataset))  # A file may be sorted by label.
     weights = _work_per_node(model, target)
-    work = sum(own * dataset.sizes(depth) for depth, own in enumerate(weights))[order].cumsum()
+    work = (weights @ np.stack(list(map(dataset.sizes, range(len(weights))))))[order].cumsum()
 
     def drawn(budget: float) -> EditableSamples:
         """The samples that one pass of so much work reads, or as many as were asked for."""
@@ -181,7 +181,7 @@ class _Trial:
             labelled = arrays._replace(targets=self._labels[index]) if self._labels else arrays
             for table in self._model.predictions(labelled, self._target):
                 scorer.add(table)
-                losses.append(np.ravel(table.losses))
+                losses.append(table.columns["losses"].ravel())
         return scorer.scores(), np.concatenate(losses)
 
 

@@ -41,6 +41,7 @@ def report(arguments: Sequence[str]) -> Path:
 def _report_run(folder: Path, trust_code: bool) -> Path:
     checkpoint, curves = read_checkpoint(folder), read_curves(folder)
     config = stored_config(checkpoint, {}, trust_code=trust_code)
+    model = TrainedModel(checkpoint, trust_code)
     try:
         data = prepared_data(config, checkpoint.schema, stored=checkpoint.data_state)
         data.leakage.recall(checkpoint.data_state)
@@ -51,8 +52,7 @@ def _report_run(folder: Path, trust_code: bool) -> Path:
             ) from None
         _log.warning("The report has only what the run stored: its data cannot be read. %s", error)
         stored = Run._read(folder).metrics if (folder / METRICS).exists() else {}
-        data, results = None, Results(stored, {}, ending_of(config, curves))
-    else:
-        results = judge_again(config, checkpoint, data, curves)
-    model = TrainedModel(checkpoint, trust_code)
+        results = Results(stored, {}, ending_of(config, curves))
+        return write_run_report(folder, config, model, None, results, curves)
+    results = judge_again(config, checkpoint, data, curves)
     return write_run_report(folder, config, model, data, results, curves)
