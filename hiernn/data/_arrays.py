@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from hiernn.ragged import Labels, Paths, Repeats, ranges
+
+if TYPE_CHECKING:
+    from hiernn.data._dataset import Places
 
 _Node = TypeVar("_Node")
 
@@ -26,20 +29,17 @@ class Observed(NamedTuple):
 class Arrays(NamedTuple):
     fields: dict[str, FieldArrays]
     offsets: tuple[np.ndarray, ...]
-    target: np.ndarray | None = None
     ids: list[str] = []
-    unseen_labels: tuple[str, ...] = ()
-    periods: tuple[str, ...] = ()  # These are the cutoffs that the field `PERIOD` numbers.
     paths: Paths | None = None  # They are given if the samples are cutoffs that share their groups.
     observed: Observed | None = None
     repeats: Repeats | None = None  # They are given if the target is a next set.
     targets: Mapping[str, Labels[np.ndarray]] = {}  # those that the source has labels for
-    places: "Any" = None  # where in its dataset each sample is from
+    places: "Places | None" = None  # where in its dataset each sample is from
 
     def with_labels(self, name: str, values: np.ndarray) -> "Arrays":
         labels = self.targets.get(name, Labels(values))._replace(values=values)
         targets = {**self.targets, name: labels}
-        return self._replace(targets=targets, target=values if len(targets) == 1 else None)
+        return self._replace(targets=targets)
 
     def bounds(self, depth: int) -> np.ndarray:
         """Where each sample's nodes at `depth` start, and where the last one's end."""

@@ -1,20 +1,18 @@
 """From parts to the arrays of a batch, with no loop over items and no torch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.tokens import NameField
 from hiernn.data._known_inputs import following, with_known
-from hiernn.data._samples import FIRST_SCORED, Parts, Samples, Stored, field_owner, part_column
+from hiernn.data._samples import FIRST_SCORED, Parts, Samples, field_owner, part_column
 from hiernn.data._schema import Schema
-from hiernn.data._summaries.observe import observe
 from hiernn.data._targets.target import without_labels
-from hiernn.ragged import SIGHTINGS, UNSHIFTED_TARGET, Past, Paths, offsets_of, ranges
+from hiernn.ragged import SIGHTINGS, Past, Paths, offsets_of, ranges
 
 
 class Batcher:
@@ -39,10 +37,6 @@ class Batcher:
             name: target.unseen_labels(self._dictionaries.get(target.owner, []))
             for name, target in self.schema.targets.items()
         }
-
-    @property
-    def classes(self) -> list[str]:
-        return [*self.schema.classes, *next(iter(self.unseen_labels.values()), ())]
 
     def __call__(self, samples: Samples) -> Arrays:
         samples = samples.load()
@@ -79,9 +73,7 @@ class Batcher:
         if schema.known:
             arrays = with_known(arrays, schema.known_inputs, arrays, following(offsets[0]))
         if schema.summaries:
-            arrays = arrays._replace(observed=observe(schema.summaries, schema, parts, arrays))
-            if schema.summaries.is_scaled:
-                arrays = schema.summary_reader.added_to(arrays)
+            arrays = schema.summary_reader.with_summaries(arrays, schema, parts)
         targets = {}
         for name, target in schema.targets.items():
             if labels := target.batch_labels(arrays, parts[target.owner], self.unseen_labels[name]):
@@ -89,12 +81,6 @@ class Batcher:
                 if first_scored is not None:
                     past = ranges(offsets[0][:-1], np.maximum(first_scored - 1, 0))
                     without_labels(labels.values, past)
-        if len(schema.targets) == len(targets) == 1:
-            ((values, unshifted, unseen),) = targets.values()
-            seen = {} if unshifted is None else {UNSHIFTED_TARGET: unshifted}
-            arrays = arrays._replace(
-                target=values, unseen_labels=unseen, fields=arrays.fields | seen
-            )
         return arrays._replace(targets=targets)
 
     @cached_property
@@ -130,8 +116,3 @@ class Batcher:
             members = bounds[:0], np.zeros_like(bounds)
         arrays = arrays._replace(fields=arrays.fields | {SIGHTINGS: members})
         return arrays._replace(repeats=target.repeats(arrays, Past()))
-
-    def surprises(self, stored: Callable[[str], Stored]) -> Iterator[Surprise]:
-        """What some samples hold that training did not prepare the model for."""
-        for owner, kind in self.schema.owners.items():
-            yield from kind.surprises(stored(owner))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated, Self
 
 import numpy as np
 from pydantic import SerializeAsAny, model_validator
@@ -16,20 +17,12 @@ from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._plain import Plain, of_its_kind
 from hiernn.data._samples import field_owner
-from hiernn.data._summaries.layout import Summaries
-from hiernn.data._survey import Survey
+from hiernn.data._summaries.layout import Summaries, are_sound
 from hiernn.data._tables.layout import TableLayout
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.sets import NextSetTarget, SetTarget
-from hiernn.data._targets.several import (
-    OnlyView,
-    SeveralTargets,
-    TargetsByName,
-    named,
-    stored_by_name,
-)
-from hiernn.data._targets.target import LabelValue, Target
-from hiernn.errors import HiernnError, abridge
+from hiernn.data._targets.target import Target
+from hiernn.errors import HiernnError
 from hiernn.ragged import FieldSpec, ranges
 
 if TYPE_CHECKING:
@@ -64,12 +57,17 @@ class Segments(Plain):
         return np.searchsorted(bounds, windows), bounds
 
 
+def _of_target(attribute: str) -> property:
+    return property(attrgetter(f"target.{attribute}"))
+
+
 class Schema(Plain):
     """Kinds, depths and formats are inferred from the training source. The rest is then fitted.
 
     Attributes:
         leader: the place of the field whose lists are the levels. The others' lists must match.
         known: the columns of `data.known`.
+        targets: by name. Data that is only predicted for has none.
         group_size: the innermost sequences are folded into groups of this size.
         cells: the format of each column whose cells are lists.
         table: what is particular to a long table and the tables joined to it.
@@ -93,42 +91,33 @@ class Schema(Plain):
     summaries: Summaries | None = None
     splits_as_format_1: bool = False
 
-    @model_validator(mode="before")
-    @classmethod
-    def _by_name(cls, stored: Any) -> Any:
-        return stored_by_name(stored) if isinstance(stored, dict) and "target" in stored else stored
-
-    def updated(self, **changes: object) -> Self:
-        return super().updated(**stored_by_name(changes) if "target" in changes else changes)
-
-    @model_validator(mode="after")
-    def _check_summaries(self) -> Self:
-        if self.summaries:
-            from hiernn.data._summaries.layout import are_sound  # noqa: PLC0415  (it imports this)
-
-            if not are_sound(self.summaries, self):
-                raise ValueError("The schema's summaries do not fit its fields.")
-        return self
-
     def model_post_init(self, _: object, /) -> None:
         """Each target learns its depth in the model, which follows from the fields and their folding."""
         if not 0 <= self.leader < len(self.fields):
             raise ValueError("The leader is not one of the fields.")
-        placed = TargetsByName(self.targets.items())
+        placed = {}
         for name, target in self.targets.items():
-            if target.model_depth != (depth := self.depth_of(target)):
-                placed[name] = target.updated(model_depth=depth)
+            depth = self.depth_of(target)
+            placed[name] = (
+                target if target.model_depth == depth else target.updated(model_depth=depth)
+            )
         vars(self)["targets"] = placed
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(name != target.name for name, target in self.targets.items()):
+            raise ValueError("A target is stored under another's name.")
+        if self.summaries and not are_sound(self.summaries, self):
+            raise ValueError("The schema's summaries do not fit its fields.")
+        return self
+
+    # The inputs and their levels.
 
     @property
     def field_specs(self) -> list[FieldSpec]:
         """The `fields` argument of `HierarchicalRNN`."""
         specs = [field.spec(self.depth_of(field)) for field in self.fields]
         return specs + [known.spec for known in self.known_inputs]
-
-    @property
-    def knots(self) -> bool:
-        return any(getattr(field, "knots", ()) for field in self.fields)
 
     @property
     def known_inputs(self) -> list[Known]:
@@ -140,7 +129,7 @@ class Schema(Plain):
         names = set(FittedField.model_fields)
         return tuple(FittedField(**field.model_dump(include=names)) for field in self.fields)
 
-    @property
+    @cached_property
     def unfolded_levels(self) -> int:
         return self.fields[self.leader].depth + self.fields[self.leader].added_levels
 
@@ -148,10 +137,33 @@ class Schema(Plain):
     def levels(self) -> int:
         return self.unfolded_levels + bool(self.group_size or self.segments)
 
+    def depth_of(self, owner: Owner) -> int:
+        """Where a field enters the model, or a target leaves it."""
+        depth = owner.depth + owner.added_levels
+        return self.levels if depth == self.unfolded_levels else depth
+
+    def node_name(self, depth: int) -> str:
+        return {self.levels: "item", 0: "sample"}.get(depth, "sub" * (depth - 1) + "group")
+
     @cached_property
-    def target(self) -> Target:
-        first, *others = members = tuple(self.targets)
-        return SeveralTargets.of(members) if others else first
+    def owners(self) -> dict[str, Owner]:
+        """The fields and then the targets, by the name that their columns in a store begin with."""
+        fields = {field_owner(index): field for index, field in enumerate(self.fields)}
+        return {**fields, **{target.owner: target for target in self.targets.values()}}
+
+    @property
+    def is_single_pass(self) -> bool:
+        return bool(self.cutoffs and self.cutoffs.is_single_pass)
+
+    @cached_property
+    def summary_reader(self) -> "SummaryReader":
+        # This import loads Numba, which a model without summaries may never need.
+        from hiernn.data._summaries.reader import SummaryReader  # noqa: PLC0415
+
+        assert self.summaries
+        return SummaryReader(self.summaries)
+
+    # The targets together.
 
     @property
     def deepest_target(self) -> int:
@@ -162,88 +174,18 @@ class Schema(Plain):
         """Whether each group predicts the targets of the next."""
         return any(target.shift for target in self.targets.values())
 
-    def prefix(self, name: str) -> str:
-        """What the names of a target's metrics and columns begin with."""
-        return f"{name}/" if len(self.targets) > 1 else ""
-
-    def outcome_of(self, target: Target) -> Outcome | None:
-        return next((outcome for outcome in self.outcomes if outcome.owner == target.owner), None)
-
-    @property
-    def has_several_targets(self) -> bool:
-        return len(self.targets) > 1
-
-    @property
-    def views(self) -> "dict[str, Schema]":
-        """For each target, the schema of a model that has only that one. They read the same stores.
-
-        The keys are what metrics and predictions call the targets. An only target has the key "".
-        """
-        return self._views if self.has_several_targets else OnlyView({"": self})
-
-    @cached_property
-    def _views(self) -> "dict[str, Schema]":
-        return {name: self.with_targets([target]) for name, target in self.targets.items()}
-
-    def with_targets(self, targets: Iterable[Target]) -> Self:
-        """With only the outcomes that give these targets."""
-        by_name = named(targets)
-        outcomes = filter(None, map(self.outcome_of, by_name.values()))
-        return self.updated(targets=by_name, cutoffs=self.cutoffs and self.cutoffs.asking(outcomes))
-
-    @property
-    def outputs(self) -> int:
-        return self.target.outputs
-
-    @property
-    def target_depth(self) -> int:
-        return self.depth_of(self.target)
-
-    @property
-    def classes(self) -> list[str]:
-        return self.target.classes
-
-    @property
-    def class_counts(self) -> list[int]:
-        return self.target.class_counts
-
-    @property
-    def labelled(self) -> int:
-        return self.target.labelled
-
-    @property
-    def labels(self) -> list[LabelValue]:
-        return self.target.labels
-
-    @property
-    def target_centers(self) -> list[float]:
-        return self.target.centers
-
-    @property
-    def target_scales(self) -> list[float]:
-        return self.target.scales
-
     @property
     def predicts_next(self) -> bool:
-        return isinstance(self.target, TARGETS["next_token"])
+        return any(target.kind == "next_token" for target in self.targets.values())
 
     @property
     def is_pretraining(self) -> bool:
-        return isinstance(self.target, TARGETS["contents"])
+        return any(target.kind == "contents" for target in self.targets.values())
 
     @property
     def has_labels(self) -> bool:
         """Whether it learns something other than its own inputs."""
-        return not (self.predicts_next or self.is_pretraining)
-
-    @property
-    def outcome(self) -> Outcome | None:
-        """That of a question about the future."""
-        return self.cutoffs.outcome if self.cutoffs else None
-
-    @property
-    def outcomes(self) -> tuple[Outcome, ...]:
-        return self.cutoffs.outcomes if self.cutoffs else ()
+        return all(target.has_column for target in self.targets.values())
 
     @property
     def next_set(self) -> NextSetTarget | None:
@@ -251,42 +193,51 @@ class Schema(Plain):
         return next((one for one in self.targets.values() if isinstance(one, NextSetTarget)), None)
 
     @property
-    def is_ranked(self) -> bool:
-        return self.target.is_ranked
+    def outcomes(self) -> tuple[Outcome, ...]:
+        """Those of the questions about the future, which each give one target."""
+        return self.cutoffs.outcomes if self.cutoffs else ()
+
+    def outcome_of(self, target: Target) -> Outcome | None:
+        return next((outcome for outcome in self.outcomes if outcome.owner == target.owner), None)
+
+    def prefix(self, name: str) -> str:
+        """What the names of a target's metrics and columns begin with."""
+        return f"{name}/" if len(self.targets) > 1 else ""
+
+    # For users' models of one target. hiernn itself goes through `targets`.
 
     @property
-    def is_single_pass(self) -> bool:
-        return bool(self.cutoffs and self.cutoffs.is_single_pass)
+    def target(self) -> Target:
+        if len(self.targets) != 1:
+            raise HiernnError(
+                f"This schema has {len(self.targets)} targets, not one. `targets` has each by name."
+            )
+        return next(iter(self.targets.values()))
 
-    @cached_property
-    def owners(self) -> dict[str, Owner]:
-        """The fields and then the targets, by the name that their columns in a store begin with."""
-        fields = {field_owner(index): field for index, field in enumerate(self.fields)}
-        return {**fields, **{target.owner: target for target in self.targets.values()}}
+    outputs = _of_target("outputs")
+    target_depth = _of_target("model_depth")
+    classes = _of_target("classes")
+    labels = _of_target("labels")
+    labelled = _of_target("labelled")
+    class_counts = _of_target("class_counts")
+    target_centers = _of_target("centers")
+    target_scales = _of_target("scales")
 
-    @cached_property
-    def summary_reader(self) -> "SummaryReader":
-        # This import loads Numba, which a model without summaries may never need.
-        from hiernn.data._summaries.reader import SummaryReader  # noqa: PLC0415
+    # Changed copies.
 
-        assert self.summaries
-        return SummaryReader(self.summaries)
-
-    def depth_of(self, owner: Owner) -> int:
-        """Where a field enters the model, or a target leaves it."""
-        depth = owner.depth + owner.added_levels
-        return self.levels if depth == self.unfolded_levels else depth
-
-    def node_name(self, depth: int) -> str:
-        return {self.levels: "item", 0: "sample"}.get(depth, "sub" * (depth - 1) + "group")
+    def with_targets(self, targets: Iterable[Target]) -> Self:
+        """With only the outcomes that give these targets."""
+        by_name = {target.name: target for target in targets}
+        outcomes = filter(None, map(self.outcome_of, by_name.values()))
+        return self.updated(targets=by_name, cutoffs=self.cutoffs and self.cutoffs.asking(outcomes))
 
     def with_next_set(self, *, always: bool) -> Self:
-        """A fitted set that is yet to come becomes a `NextSet`: always, or if it has many classes.
+        """A fitted set that is yet to come becomes a next set: always, or if it has many classes.
 
         A batch has the history of only one, so of several it is the one with the most classes.
         """
-        sets = [target for target in self.targets if isinstance(target, SetTarget)]
-        if not (sets and (self.target.shift or self.outcome)):
+        sets = [target for target in self.targets.values() if isinstance(target, SetTarget)]
+        if not (sets and (self.is_forecast or self.outcomes)):
             return self
         largest, *others = sorted(sets, key=lambda target: -target.outputs)
         if others and others[0].outputs > MOST_CLASSES:
@@ -296,40 +247,15 @@ class Schema(Plain):
             )
         if not (always or largest.outputs > MOST_CLASSES):
             return self
-        columns = {outcome.owner: outcome.column for outcome in self.outcomes}
+        column = outcome.column if (outcome := self.outcome_of(largest)) else largest.name
         inputs = [(field, self.depth_of(field)) for field in self.fields]
-        ranked = NextSetTarget.in_place_of(
-            largest, columns.get(largest.owner, largest.name), inputs
-        )
-        return self.with_targets(ranked if target is largest else target for target in self.targets)
-
-    def without_target(self) -> Self:
-        """For reading samples that are to be predicted for."""
-        return self.with_targets([])
-
-    def check_is_covered_by(self, survey: Survey) -> None:
-        columns = [name for field in self.fields for name in field.columns]
-        targets = self.targets if survey.settings.target else ()
-        for name in [*columns, *(target.name for target in targets)]:
-            if name and name not in survey.fields:
-                raise HiernnError(
-                    f"The model's schema has the field '{name}', but its data keys name only "
-                    f"{abridge(survey.fields, 20)}. The schema is damaged, or is for other data."
-                )
-
-    def adapted(self, survey: Survey) -> Self:
-        """With the formats for another source, and with no target if none is read from that."""
-        schema = self.updated(fields=tuple(field.adapted(survey) for field in self.fields))
-        if self.cutoffs and self.outcomes:
-            outcomes = (outcome.adapted(survey) for outcome in self.outcomes)
-            return schema.updated(cutoffs=self.cutoffs.asking(outcomes))
-        targets = self.targets if survey.settings.target else ()
-        return schema.with_targets([target.adapted(survey) for target in targets] or [Target()])
+        ranked = NextSetTarget.in_place_of(largest, column, inputs)
+        return self.updated(targets=self.targets | {ranked.name: ranked})
 
     def unfitted(self) -> Self:
-        fields = tuple(field.unfitted() for field in self.fields)
-        return self.with_targets(target.unfitted() for target in self.targets).updated(
-            fields=fields,
+        return self.updated(
+            fields=tuple(field.unfitted() for field in self.fields),
+            targets={name: target.unfitted() for name, target in self.targets.items()},
             cutoffs=self.cutoffs and self.cutoffs.unfitted(),
             segments=None,
             pretrained=None,

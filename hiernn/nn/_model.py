@@ -232,16 +232,6 @@ class HierarchicalRNN(nn.Module):
         logits = unwrapped(forward_pass(self, stages))
         return logits, along_sequences(plan.unsort, stages.outputs[0].state)
 
-    def _views(self) -> dict[str, "_View"]:
-        return {name * (len(self.heads) > 1): _View(self, name) for name in self.heads}
-
-    @property
-    def summary_nets(self) -> Any:
-        return next(iter(self.heads.values())).summary_nets
-
-    def _rnn_logits(self, batch: Batch) -> dict[str, Tensor]:
-        return by_target(unwrapped(self.logits(batch, blend=False)))
-
     def _stages(
         self, batch: Batch, outer_state: State = (), keeps_steps: int | None = None
     ) -> BatchStages:
@@ -280,21 +270,6 @@ class HierarchicalRNN(nn.Module):
         if len(self.fields) > 1:
             raise HiernnError(f"The model reads {len(self.fields)} fields, so give it a Batch.")
         return Batch({self.fields[0].name: inputs.values}, inputs.offsets).to(inputs.values.device)
-
-
-class _View(HierarchicalRNN):
-    def __init__(self, network: HierarchicalRNN, name: str) -> None:
-        nn.Module.__init__(self)
-        for shared in ("fields", "dropout", "encoders", "levels", "bridges", "training"):
-            setattr(self, shared, getattr(network, shared))
-        self.set_heads({name: network.heads[name]})
-
-    def get_buffer(self, target: str) -> Tensor:
-        return super().get_buffer(f"head_0.{target}")
-
-
-def by_target(logits: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
-    return logits if isinstance(logits, dict) else {"": logits}
 
 
 def _module_list(modules: Iterable[_Module]) -> list[_Module]:

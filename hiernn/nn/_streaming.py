@@ -23,18 +23,12 @@ TALLY = "summaries"  # And a stream with summaries keeps their running statistic
 _DTYPES = {_RNN: torch.float32, OWN_HISTORY: torch.float64, TALLY: torch.float64}
 
 
-class _Logits(dict[str, Tensor]):
-    def __missing__(self, key: str) -> Tensor:
-        (only,) = self.values()
-        return only
-
-
 def advance(
     network: HierarchicalRNN, batch: Batch, carried: Carried
 ) -> tuple[dict[str, Tensor], Carried]:
     """Each target's logits of the new groups in `batch`, or of the sample so far; and what to carry on."""
     stages = _RunningStages(network, batch, carried)
-    logits = _Logits(forward_pass(network, stages))
+    logits = forward_pass(network, stages)
     return logits, {_RNN: list(stages.outputs[0].state)} | stages.pooled
 
 

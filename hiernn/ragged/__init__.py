@@ -14,7 +14,6 @@ from hiernn.ragged._fields import (
     SUMMARIES,
     UNKNOWN_TOKEN,
     UNLABELLED,
-    UNSHIFTED_TARGET,
     FieldSpec,
     Labels,
 )

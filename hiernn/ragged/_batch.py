@@ -11,7 +11,7 @@ from typing import Any, Self
 from torch import Tensor
 
 from hiernn.errors import HiernnError, suggest
-from hiernn.ragged._fields import SOLE_TARGET, UNSHIFTED_TARGET, Labels
+from hiernn.ragged._fields import SOLE_TARGET, Labels
 from hiernn.ragged._item_history import Repeats
 from hiernn.ragged._pasts import Pasts
 from hiernn.ragged._plan import Plan, plan_levels
@@ -38,7 +38,6 @@ class Batch(Transferable):
     ids: list[Any]
     targets: dict[str, Labels[Tensor]]
     _plans: tuple[Plan, ...] = field(repr=False)
-    _periods: tuple[str, ...] = field(repr=False)
     _pasts: Pasts | None = field(repr=False)
     _repeats: Repeats | None = field(repr=False)
     _places: Any = field(repr=False)  # where in its dataset each sample is from
@@ -53,19 +52,15 @@ class Batch(Transferable):
         ids: Sequence[Any] = (),
         *,
         targets: Mapping[str, Labels[Tensor]] | None = None,
-        unseen_labels: Sequence[str] = (),
-        _targets: Mapping[str, Labels[Tensor]] | None = None,
         _plans: tuple[Plan, ...] = (),
-        _periods: tuple[str, ...] = (),
         _pasts: Pasts | None = None,
         _repeats: Repeats | None = None,
         _places: Any = None,
     ) -> None:
-        self.fields, self.ids, self.targets = fields, list(ids), dict(targets or _targets or {})
+        self.fields, self.ids, self.targets = fields, list(ids), dict(targets or {})
         self.offsets = offsets if _plans else checked_offsets(offsets)
         self._plans = _plans or plan_levels(self.offsets)
         self._pasts, self._repeats, self._places = _pasts, _repeats, _places
-        self._periods = _periods
         if target is not None:
             self.target = target
 
@@ -99,9 +94,7 @@ class Batch(Transferable):
 
     def of_target(self, name: str) -> Self:
         """The same batch, with one of its several targets as its `target`."""
-        labels = self.labels(name)
-        unshifted = {} if labels.unshifted is None else {UNSHIFTED_TARGET: labels.unshifted}
-        return replace(self, fields=self.fields | unshifted, targets={name: labels})
+        return replace(self, targets={name: self.labels(name)})
 
     def count(self, depth: int) -> int:
         """How many samples, groups or items there are at `depth`."""

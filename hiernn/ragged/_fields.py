@@ -8,14 +8,11 @@ _Values = TypeVar("_Values")
 
 SOLE_FIELD = "values"  # the name of an input that was given none
 SOLE_TARGET = "target"  # the name of a target that was given none
-# The field in which a forecast keeps each group's own label. Only the baseline reads it.
-UNSHIFTED_TARGET = "\N{SYMBOL FOR NULL}seen"
-# The field that numbers each sample's cutoff, if each cutoff has metrics of its own.
-PERIOD = "\N{SYMBOL FOR NULL}period"
 # The field of running statistics: a row for each sample or, if labels lie deeper, for each group.
 SUMMARIES = "\N{SYMBOL FOR NULL}summaries"
 # For the next set: the classes that each group has had, as flat ids and their offsets.
 SIGHTINGS = "\N{SYMBOL FOR NULL}sightings"
+PERIOD = "period"
 NO_CLASS = -1  # It fills up a row of class ids.
 UNKNOWN_TOKEN = 0
 UNLABELLED = -100  # torch's default `ignore_index`

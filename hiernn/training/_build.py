@@ -64,10 +64,6 @@ def takes_crf(target: Target) -> bool:
     return target.kind == "class" and target.model_depth > 0
 
 
-def is_tagged(schema: Schema) -> bool:
-    return takes_crf(schema.target)
-
-
 def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
     has_crf = settings.head.crf and (len(schema.targets) == 1 or takes_crf(target))
     if has_crf and target.model_depth == 1 and is_causal(settings, schema):

@@ -31,12 +31,8 @@ def transfer(
         _copy_encoder(old, encoder)
     for depth in range(len(network.levels)):
         _copy_level(earlier, network, depth)
-    kept = []
-    for name in same_targets(schema, old_schema):
-        own = name or next(iter(schema.targets.values())).name
-        if _copy_head(own, earlier, old_schema, network, schema):
-            kept.append(name)
-    return kept
+    same = same_targets(schema, old_schema)
+    return [name for name in same if _copy_head(name, earlier, old_schema, network, schema)]
 
 
 def _copy_encoder(earlier: Encoder, encoder: Encoder) -> None:

@@ -11,7 +11,6 @@ from hiernn.data._targets.target import Target
 TargetKind = Literal["class", "set", "number"]
 
 TARGETS: dict[str, type[Target]] = {
-    "none": Target,
     "class": ClassTarget,
     "set": SetTarget,
     "next_set": NextSetTarget,

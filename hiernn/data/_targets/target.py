@@ -82,10 +82,8 @@ class Target(Owner):
     has_column: ClassVar[bool] = True
     is_sampled: ClassVar[bool] = False
 
-    kind: str = "none"
-    name: str = ""
     depth: int = 0
-    model_depth: int = pydantic.Field(0, exclude=True)
+    model_depth: int = pydantic.Field(default=0, exclude=True)
     owner: str = TARGET
     width: int = 0
     shift: bool = False
@@ -119,7 +117,7 @@ class Target(Owner):
 
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> "Target":
-        return cls()
+        raise NotImplementedError
 
     @classmethod
     def of_outcome(cls, name: str, stats: ColumnStats | None) -> "Target":
