@@ -1,16 +1,22 @@
-"""Which code runs an RNN's layers, given its `backend` and the tensors of a call."""
+"""Which code runs an RNN's layers, given its `backend` and the tensors of a call.
 
-from collections.abc import Callable
+The kernels and NumPy read a tensor's memory directly. Whatever records, replaces or transforms
+torch's operators would not see that work, so then the work is left to torch's own operators.
+"""
+
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib.util import find_spec
 from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.overrides import _get_current_function_mode_stack
+from torch.utils._device import DeviceContext
 
 from hiernn.errors import HiernnError
 from hiernn.nn import _cudnn
-from hiernn.nn._handover import obstacle
 from hiernn.nn._packed import Outputs, State, state_parts
 
 Backend = Literal["auto", "fused", "triton", "torch"]
@@ -114,3 +120,37 @@ def _obstacle_to_triton(inputs: Tensor, state: State, weights: list[Tensor]) -> 
     elif not (inputs.is_cpu and knobs.runtime.interpret):
         return f"tensors on {inputs.device}, only on CUDA, or on the CPU with TRITON_INTERPRET=1"
     return None if weights[0].dtype in types else f"{weights[0].dtype} on {inputs.device}"
+
+
+def interceptor() -> str | None:
+    """What is watching torch's operators at this moment, if anything is."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return "compiling or tracing"
+    if torch._C._are_functorch_transforms_active():
+        return "torch.func transforms"
+    if forward_ad._current_level >= 0:
+        return "forward-mode derivatives"
+    if torch._C._len_torch_dispatch_stack():
+        return "dispatch modes"
+    # A default device is a function mode too, but it changes only where new tensors go.
+    if not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()):
+        return "function modes"
+    return None
+
+
+def obstacle(tensors: Iterable[object], anywhere: bool = False) -> str | None:
+    """What keeps kernels from these tensors, if anything does.
+
+    They must be float32 on the CPU, unless they may be of any type and `anywhere`.
+    """
+    if found := interceptor():
+        return found
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor) or type(tensor) not in (Tensor, nn.Parameter):
+            return type(tensor).__name__
+        if not anywhere and (tensor.dtype != torch.float32 or not tensor.is_cpu):
+            return f"{tensor.dtype} on {tensor.device}"
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
+        if is_batched or tensor.is_nested or tensor.layout != torch.strided or tensor.is_neg():
+            return "tensors that are not plain arrays in memory"
+    return None

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiernn.nn._handover import interceptor
+from hiernn.nn._backends import interceptor
 
 _STEPS = 2**16  # The rate is rounded to a multiple of 1 / _STEPS.
 

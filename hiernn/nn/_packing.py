@@ -9,7 +9,7 @@ from torch.nn.utils import rnn
 from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError
-from hiernn.nn._handover import interceptor
+from hiernn.nn._backends import interceptor
 from hiernn.ragged import UnevenPlan, inverse, offsets_of, plan_uneven
 
 

@@ -14,9 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from hiernn.nn._backends import interceptor
 from hiernn.nn._bridge import POOLS, Bridge
 from hiernn.nn._encoder import FORMS, Encoder, checked_field
-from hiernn.nn._handover import interceptor
 from hiernn.nn._level import Level
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, join
 from hiernn.nn._set_head import SetHead

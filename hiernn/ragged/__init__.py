@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from hiernn.ragged._pasts import Pasts
     from hiernn.ragged._plan import Layout, Plan, UnevenPlan, plan_even, plan_levels, plan_uneven
     from hiernn.ragged._ragged import Ragged
-    from hiernn.ragged._transfer import Parcel, PinnedBatch, delivered, on_host, send, widest_float
+    from hiernn.ragged._transfer import PinnedBatch, delivered, on_host, send, widest_float
 
 __all__ = ["Batch", "FieldSpec", "Ragged"]
 
@@ -38,6 +38,6 @@ __getattr__ = lazy_exports(
         "_pasts": ["Pasts"],
         "_plan": ["Layout", "Plan", "UnevenPlan", "plan_even", "plan_levels", "plan_uneven"],
         "_ragged": ["Ragged"],
-        "_transfer": ["Parcel", "PinnedBatch", "delivered", "on_host", "send", "widest_float"],
+        "_transfer": ["PinnedBatch", "delivered", "on_host", "send", "widest_float"],
     },
 )

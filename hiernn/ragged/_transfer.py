@@ -194,6 +194,3 @@ class _Copy(NamedTuple):
         # Without this, a later copy could reuse the memory while the step still reads it.
         self.copy.record_stream(compute)
         return self.pinned.opened(self.copy)
-
-
-Parcel = PinnedBatch

@@ -1,6 +1,5 @@
 """The torch side of the compiled kernels. Importing it loads Numba, so that waits for first use."""
 
 from hiernn.kernels import compile_ahead
-from hiernn.nn._fused import passes as buffers
 from hiernn.nn._fused.layer import FrozenLayer, fused_layer
 from hiernn.nn._fused.passes import array

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from hiernn import kernels
+from hiernn.nn._backends import obstacle
 from hiernn.nn._fused import passes
 from hiernn.nn._fused.passes import CELLS, Arguments, Call
-from hiernn.nn._handover import obstacle
 from hiernn.nn._packed import Outputs, Rows, Wanted, by_role, check_shapes
 from hiernn.ragged import ranges
 
