@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from hiernn import data, nn
     from hiernn.errors import HiernnError
     from hiernn.inference import load, load_onnx
     from hiernn.ragged import Batch, FieldSpec, Ragged
@@ -23,17 +24,7 @@ __all__ = [
     "train",
 ]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "data": ["data"],
-        "errors": ["HiernnError"],
-        "inference": ["load", "load_onnx"],
-        "nn": ["nn"],
-        "ragged": ["Batch", "FieldSpec", "Ragged"],
-        "workflows": ["evaluate", "inspect", "sweep", "train"],
-    },
-)
+__getattr__ = lazy_exports(__name__)
 
 
 def __dir__() -> list[str]:

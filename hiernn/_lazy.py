@@ -1,8 +1,11 @@
 """Names that a package imports on first use, so that nobody waits for a library they do not need."""
 
+import ast
 import gc
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -17,17 +20,26 @@ def import_quickly(name: str) -> ModuleType:
             gc.enable()
 
 
-def lazy_exports(package: str, names: Mapping[str, Sequence[str]]) -> Callable[[str], object]:
-    """The package's `__getattr__`, given the names that each of its modules provides.
+def lazy_exports(package: str) -> Callable[[str], object]:
+    """The package's `__getattr__`, which provides what it imports under `if TYPE_CHECKING`.
 
-    A module that is listed among its own names is itself what the package provides.
+    So the names are listed once, where editors and type checkers see them too.
     """
-    homes = {name: module for module, provided in names.items() for name in provided}
+    source = ast.parse(Path(str(sys.modules[package].__file__)).read_bytes())
+    homes = {
+        alias.name: str(line.module)
+        for block in source.body
+        if isinstance(block, ast.If)
+        for line in block.body
+        if isinstance(line, ast.ImportFrom)
+        for alias in line.names
+    }
 
     def find(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module '{package}' has no attribute '{name}'")
-        module = import_quickly(f"{package}.{homes[name]}")
-        return module if homes[name] == name else getattr(module, name)
+        if homes[name] == package:
+            return import_quickly(f"{package}.{name}")
+        return getattr(import_quickly(homes[name]), name)
 
     return find

@@ -59,27 +59,4 @@ if TYPE_CHECKING:
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "_blocks": ["ReadLog", "log_notes"],
-        "_collate": ["collate"],
-        "_cutoffs.future_settings": ["span_as_text"],
-        "_datamodule": ["DataModule"],
-        "_dataset": ["Dataset", "Places"],
-        "_editing": ["EditableSamples"],
-        "_loader": ["as_batch"],
-        "_parse.format": ["USUAL"],
-        "_parse.names": ["hash_names", "mix"],
-        "_readable": ["ReadableSample"],
-        "_samples": ["Part"],
-        "_splits.columns": ["PART_SPELLINGS", "are_times", "look_like_dates"],
-        "_splits.holdout": ["content_hashes", "threshold"],
-        "_splits.splits": ["hold_out"],
-        "_splits.state": ["DataState", "Members", "Membership"],
-        "_store": ["Store"],
-        "_targets.sets": ["NextSetTarget"],
-        "_text_windows": ["TextDataModule", "Windows"],
-        "_updates": ["Announcements"],
-    },
-)
+__getattr__ = lazy_exports(__name__)

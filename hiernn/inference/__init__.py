@@ -32,28 +32,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Ensemble", "OnnxPredictor", "Predictor", "Stream", "load", "load_onnx"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "_ensemble": ["EnsembleModel"],
-        "_explain.importance": [
-            "Importance",
-            "importance_of",
-            "read_importance",
-            "write_importance",
-        ],
-        "_explain.labelled": ["held_out"],
-        "_explain.reasons": ["Explanation"],
-        "_explain.wording": ["Reason"],
-        "_generate": ["continue_text"],
-        "_members": ["Runs", "read_members", "read_single"],
-        "_model": ["Query"],
-        "_onnx.export": ["export_onnx"],
-        "_output": ["write_predictions"],
-        "_predictor": ["Ensemble", "Predictor", "load"],
-        "_records": ["DEPTHS"],
-        "_server": ["build_app"],
-        "_stream": ["Stream"],
-        "_trained": ["TrainedModel", "load_network"],
-    },
-)
+__getattr__ = lazy_exports(__name__)

@@ -46,10 +46,4 @@ __all__ = [
     "unpack_sequence",
 ]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "_fused": ["compile_ahead"],
-        "_streaming": ["frozen"],
-    },
-)
+__getattr__ = lazy_exports(__name__)

@@ -30,14 +30,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Batch", "FieldSpec", "Ragged"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "_batch": ["Batch"],
-        "_fields": ["SOLE_TARGET", "unwrapped"],
-        "_pasts": ["Pasts"],
-        "_plan": ["Layout", "Plan", "UnevenPlan", "plan_even", "plan_levels", "plan_uneven"],
-        "_ragged": ["Ragged"],
-        "_transfer": ["PinnedBatch", "delivered", "on_host", "send", "widest_float"],
-    },
-)
+__getattr__ = lazy_exports(__name__)

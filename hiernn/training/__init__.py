@@ -45,29 +45,4 @@ if TYPE_CHECKING:
 
 __all__ = ["TrainingModule"]
 
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "_build": ["build_network", "describe_network", "is_causal", "level_names", "level_specs"],
-        "_callbacks": [
-            "BestAndEarlyStop",
-            "CURVES",
-            "EpochProgress",
-            "History",
-            "Row",
-            "read_curves",
-        ],
-        "_checkpoint_io": ["AtomicCheckpointIO", "check_resumable"],
-        "_checkpoints": ["BEST", "Checkpoint", "LAST", "add_calibrations", "read_checkpoint"],
-        "_module": ["TrainingModule"],
-        "_saver": ["Saver"],
-        "_scoring": ["ScoringModule"],
-        "_settings": [
-            "EarlyStoppingSettings",
-            "ModelSettings",
-            "OptimizerSettings",
-            "TrainerSettings",
-        ],
-        "_transfer": ["transfer"],
-    },
-)
+__getattr__ = lazy_exports(__name__)

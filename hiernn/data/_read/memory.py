@@ -1,4 +1,4 @@
-"""Data in memory: dicts, a DataFrame, an Arrow table or a Hugging Face data set; and saving a table."""
+"""A table in memory: a DataFrame, an Arrow table or a Hugging Face data set, and saving one."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,10 +19,8 @@ _DATA_SET_ROWS = 1000
 _BATCH_ROWS = 10_000
 
 
-def open_memory(data: Any, log: ReadLog) -> Reader:
+def open_table(data: Any, log: ReadLog) -> Reader:
     """`data` is known by its methods, so that none of the libraries that make it is imported."""
-    if isinstance(data, list):
-        return RecordReader("the list", "record", lambda: enumerate(data, 1), log)
     if hasattr(type(data), "with_format"):
         return _open_data_set(data, log)
     if not hasattr(data, "__arrow_c_stream__"):
@@ -32,7 +30,7 @@ def open_memory(data: Any, log: ReadLog) -> Reader:
         table = pa.table(data)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
         # A pandas column may mix types, which Arrow does not allow.
-        return open_memory(data.to_dict("records"), log)
+        return RecordReader.of("the table", data.to_dict("records"), log)
     return ArrowReader("the table", table.schema, lambda own: table.select(own).to_batches(), log)
 
 
@@ -44,7 +42,7 @@ def _open_data_set(data: Any, log: ReadLog) -> Reader:
         )
     # The fields that a lazy `map` or a transform makes are only known from the records themselves.
     if data.features is None or getattr(data, "format", {}).get("type") == "custom":
-        return RecordReader("the data set", "record", lambda: enumerate(data, 1), log)
+        return RecordReader.of("the data set", data, log)
 
     def batches(columns: list[str]) -> Iterator[pa.RecordBatch]:
         # Its `data` attribute would ignore select, shuffle and filter, which iterating respects.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,10 @@ class RecordReader:
     log: ReadLog
     characters_read: Callable[[], int] = lambda: 0
     _are_short: bool = True  # The first records are like the rows of a table.
+
+    @classmethod
+    def of(cls, name: str, records: Iterable[Any], log: ReadLog) -> Self:
+        return cls(name, "record", lambda: enumerate(records, 1), log)
 
     def fields(self) -> list[str]:
         return self._fields

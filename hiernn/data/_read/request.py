@@ -17,14 +17,10 @@ BLOCK_BYTES = 4 << 20
 @dataclass(frozen=True)
 class Request:
     settings: ReadingSettings
-    journal: ReadLog
+    log: ReadLog
     mentioned: Sequence[str]  # The fields that the settings name. A header row is found by them.
     table: str | None = None  # The sheet, or the database's table, that the source names.
     was_by_file: bool = False  # Whether the model was trained with a table for each sample.
-
-    @property
-    def log(self) -> ReadLog:
-        return self.journal
 
     def name_of(self, path: Path) -> Path:
         return path / self.table if self.table else path

@@ -38,7 +38,7 @@ from hiernn.data._read.finding import (
     partitions,
     split_table,
 )
-from hiernn.data._read.memory import open_memory
+from hiernn.data._read.memory import open_table
 from hiernn.data._read.records import RecordReader, open_json
 from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, find
 from hiernn.data._read.typed_cells import SqliteReader, WorkbookReader
@@ -86,7 +86,9 @@ class Records:
     def _first(self) -> Reader:
         if self.paths:
             return self._open(self.paths[0])
-        return open_memory(self._source, self._request.log)
+        if isinstance(self._source, list):
+            return RecordReader.of("the list", self._source, self._request.log)
+        return open_table(self._source, self._request.log)
 
     @cached_property
     def _stored_fields(self) -> list[str]:

@@ -182,7 +182,7 @@ def read_lookups(
     available, joins = list(fields), []
     for path in request.settings.join:
         log = ReadLog(notes=request.log.notes)  # Its origins count from its own first file.
-        table = open_side_table([path], replace(request, journal=log))
+        table = open_side_table([path], replace(request, log=log))
         shared = [
             (key, own)
             for own in table.own_fields

@@ -78,7 +78,7 @@ class _SplitRecords(Records):
         if shard.suffix != ".parquet":  # The standard's shards are exactly these files.
             return False
         journal = ReadLog()
-        blocks = Records([str(shard)], replace(self._request, journal=journal)).read([self._key])
+        blocks = Records([str(shard)], replace(self._request, log=journal)).read([self._key])
         return any(self._are_subjects(block, journal).true_count for block in blocks)
 
     def _are_subjects(self, block: Block, journal: ReadLog) -> pa.Array:

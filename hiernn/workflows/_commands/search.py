@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,8 +10,10 @@ from typing import Any, Self
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, write_text
-from hiernn._validation import Settings, flattened, validated
+from hiernn._validation import Settings, validated
+from hiernn.data import DataModule
 from hiernn.errors import HiernnError
+from hiernn.migrations import state_of, upgrade_config
 from hiernn.training import read_curves
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing
@@ -57,7 +59,7 @@ class Record(Settings):
     fingerprints: dict[str, str]
     config: dict[str, Any]
 
-    def continued_in(self, folder: Path) -> Self:
+    def continued_in(self, folder: Path, data: DataModule) -> Self:
         """With the trials that `folder` has. It is refused if those belong to other work."""
         path = folder / SEARCH
         check_replaceable(path, _is_record, key="hydra.sweep.dir")
@@ -68,23 +70,21 @@ class Record(Settings):
                 )
             return self
         before = self.model_validate_json(path.read_bytes())
-        if difference := self._difference_from(before):
+        for difference in self._differences(before, data):
             raise HiernnError(
                 f"{folder} holds another search, whose {difference}. Use a new folder."
             )
         return self.model_copy(update={"trials": before.trials})
 
-    def _difference_from(self, before: Self) -> str | None:
-        theirs = dict(flattened(validated(TrainConfig, before.config).stored()))
-        for key, value in flattened(self.config):
-            if key not in MACHINE_KEYS and value != theirs[key]:
-                return f"{key} is {theirs[key]}"
+    def _differences(self, before: Self, data: DataModule) -> Iterator[str]:
+        config = validated(TrainConfig, self.config)
+        for key, theirs in config.differences(upgrade_config(before.config)).items():
+            if key not in MACHINE_KEYS:
+                yield f"{key} is {theirs}"
         if sorted(self.space) != sorted(before.space):
-            return f"search.space is {','.join(before.space)}"
-        for split, fingerprint in before.fingerprints.items():
-            if self.fingerprints.get(split) != fingerprint:
-                return f"{split} data was different"
-        return None
+            yield f"search.space is {','.join(before.space)}"
+        for split in state_of(before.fingerprints).changed(data.splits):
+            yield f"{split} data was different"
 
     def save(self, folder: Path) -> None:
         write_text(folder / SEARCH, json.dumps(self.model_dump(), indent=2) + "\n")
@@ -124,8 +124,8 @@ def search(command: Command, *, keeps_tables: bool = True) -> Leaderboard:
     home = keeping_folder(asked, folder) if keeps_tables else None
     with as_files(command.sources, home) as files, claimed(folder), resumable("search", folder):
         command = replace(command, sources=files)
-        space, record = _plan(command, asked)
-        _run_trials(command, space, record.continued_in(folder), asked, folder)
+        space, record = _plan(command, asked, folder)
+        _run_trials(command, space, record, asked, folder)
         return conclude(folder, writes_report=asked.report)
 
 
@@ -156,7 +156,7 @@ def _folder(hydra: DictConfig, command: Command) -> Path:
     return as_path(lasting_folder(node.dir, command.arguments) if is_computed else node.dir)
 
 
-def _plan(command: Command, asked: TrainConfig) -> tuple[Space, Record]:
+def _plan(command: Command, asked: TrainConfig, folder: Path) -> tuple[Space, Record]:
     config = command.config_at({})
     space = (
         given_space(asked.search.space, config, command.config_at) if asked.search.space else None
@@ -172,7 +172,7 @@ def _plan(command: Command, asked: TrainConfig) -> tuple[Space, Record]:
     record = Record(
         space=space.entries, trials=[], fingerprints=fingerprints, config=config.stored()
     )
-    return space, record
+    return space, record.continued_in(folder, data)
 
 
 def _run_trials(

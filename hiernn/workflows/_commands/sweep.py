@@ -162,7 +162,7 @@ def _job(composed: DictConfig, sources: Mapping[str, object], folder: Path) -> f
         given = list(map(key_of, record["overrides"]))
         _log.info("\n%s: %s", name, " ".join(record["overrides"]))
         if has_results(folder):
-            check_is_the_same_job(checked(composed, sources), folder, given)
+            check_is_the_same_job(checked(composed, sources), folder)
         with recorded(record, folder, name):
             config = checked(composed, sources)
             with _threads_shared_out(settings.launcher.get("n_jobs", 1)):

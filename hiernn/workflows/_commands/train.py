@@ -115,7 +115,7 @@ def _start(
     folder = as_path(name)
     with with_files(config, sources, folder if keeps_tables else None) as config:
         if is_requeued():
-            check_is_the_same_job(config, folder, given)
+            check_is_the_same_job(config, folder)
             return finish_job(config, folder, given)
         return run_job(config, folder, given=given, config_files=files.main_files())
 
