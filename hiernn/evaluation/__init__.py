@@ -5,6 +5,14 @@ Nothing here is public. These names are for the layers above.
 
 from hiernn.evaluation._bootstrap import Estimate, Part, Scored, estimates
 from hiernn.evaluation._calibration import calibration_of
-from hiernn.evaluation._ending import Ending, Limits
 from hiernn.evaluation._rivals import fit_rival
-from hiernn.evaluation._verdict import FEW_LABELS, Judgement, Results, RivalNote, Verdict, judge
+from hiernn.evaluation._verdict import (
+    FEW_LABELS,
+    Ending,
+    Judgement,
+    Limits,
+    Results,
+    RivalNote,
+    Verdict,
+    judge,
+)

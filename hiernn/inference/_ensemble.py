@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
+from itertools import groupby, islice, repeat, zip_longest
+from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -55,18 +57,19 @@ class EnsembleModel(Model):
 
     def batches(self, query: Query) -> Iterator[KeyedBatch]:
         first, *others = self.members
-        readers = []
+        samples = []
         for member in others:
             # A member with the first one's inputs would only repeat its warnings.
             is_quiet = query.is_quiet or member.reading["inputs"] == first.reading["inputs"]
             batches = member.batches(query._replace(is_quiet=is_quiet))
-            readers.append(_Reader(member, (batch.arrays for batch in batches)))
+            samples.append(_samples(member, (batch.arrays for batch in batches)))
         for batch in first.batches(query):
-            everyone = [_Reader(first, [batch.arrays]), *readers]
+            everyone = [_samples(first, [batch.arrays]), *samples]
             pieces = self._lined_up(everyone, batch.arrays, of_groups=query.of_groups)
             yield _JointBatch(**vars(batch), pieces=pieces)
-        for reader in readers:
-            reader.check_is_spent()
+        for member, rest in zip(others, samples, strict=True):
+            if next(rest, None):
+                raise _misfit(member, "it finds more samples")
 
     @torch.no_grad()
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
@@ -86,15 +89,16 @@ class EnsembleModel(Model):
 
     def logits(self, batches: Sequence[Arrays]) -> dict[str, Any]:
         """From each member's own batch of the same samples."""
-        readers = [_Reader(one, [own]) for one, own in zip(self.members, batches, strict=True)]
-        pieces = self._lined_up(readers, batches[0])
+        samples = [_samples(one, [own]) for one, own in zip(self.members, batches, strict=True)]
+        pieces = self._lined_up(samples, batches[0])
         return {name: self._mean(pieces, name) for name in self.tasks}
 
     def _lined_up(
-        self, readers: Sequence["_Reader"], arrays: Arrays, *, of_groups: bool = False
+        self, samples: Sequence["_Samples"], arrays: Arrays, *, of_groups: bool = False
     ) -> "list[list[_Piece]]":
         depths = {target.model_depth for target in self.schema.targets.values()} | {int(of_groups)}
-        return [reader.take(arrays, depths - {0}) for reader in readers]
+        pairs = zip(self.members, samples, strict=True)
+        return [_taken(member, own, arrays, depths - {0}) for member, own in pairs]
 
     def _mean(self, pieces: "list[list[_Piece]]", name: str) -> Any:
         """The logits that a single network would give, if its answers were the members' mean."""
@@ -144,7 +148,8 @@ def _joint_task(tasks: Sequence[Task], schema: Schema) -> Task:
     if not all(task.calibration and task.settings.class_weights == weights for task in tasks):
         changes["class_weights"] = []
     settings = first.settings.model_copy(update=changes)
-    joint = type(first)(schema.targets[first.name], settings, schema, first.weight)
+    joint = type(first)(schema.targets[first.name], settings, schema)
+    joint.weight = first.weight
     if settings.class_weights:  # The mean is calibrated already. This lets the weights choose.
         joint.calibration = Calibration(scale=1, shifts=[0] * joint.target.outputs)
     return joint
@@ -162,6 +167,10 @@ class _MemberBatch:
         self.model, self.arrays = model, arrays
         self.logits = cache(partial(model.logits, arrays))
         self.embeddings = cache(partial(model.embeddings, arrays))
+
+
+# A member's samples in order: the batch of each, and its place there.
+_Samples = Iterator[tuple[_MemberBatch, int]]
 
 
 class _Piece(NamedTuple):
@@ -195,49 +204,37 @@ class _JointBatch(KeyedBatch):
     pieces: list[list[_Piece]]  # For each member, those that hold the batch's samples.
 
 
-class _Reader:
-    """One member's batches, handed out in the sizes of the first member's."""
+def _samples(model: TrainedModel, batches: Iterable[Arrays]) -> _Samples:
+    for arrays in batches:
+        yield from zip(repeat(_MemberBatch(model, arrays)), range(len(arrays.ids)))
 
-    def __init__(self, model: TrainedModel, batches: Iterable[Arrays]) -> None:
-        self._model, self._batches = model, iter(batches)
-        self._rest: _Piece | None = None
 
-    def take(self, wanted: Arrays, depths: Iterable[int]) -> list[_Piece]:
-        """The next samples. They must be those that are `wanted`, with as many nodes at `depths`."""
-        pieces, done = [], 0
-        while done < len(wanted.ids):
-            batch, start, stop = self._rest or self._next(wanted.ids[done])
-            end = min(stop, start + len(wanted.ids) - done)
-            ids = wanted.ids[done : done + end - start]
-            for found, name in zip(batch.arrays.ids[start:end], ids, strict=True):
-                if found != name:
-                    raise self._misfit(f"it has the sample '{found}' in the place of '{name}'")
-            for depth in depths:
-                own = np.diff(batch.arrays.bounds(depth))[start:end]
-                counts = np.diff(wanted.bounds(depth))[done : done + len(ids)]
-                for at in np.flatnonzero(own != counts)[:1]:
-                    nodes = f"{own[at]} {self._model.schema.node_name(depth)}s"
-                    raise self._misfit(
-                        f"it finds {nodes} in the sample '{ids[at]}', not {counts[at]}"
-                    )
-            pieces.append(_Piece(batch, start, end))
-            self._rest = _Piece(batch, end, stop) if end < stop else None
-            done += len(ids)
-        return pieces
+def _taken(model: Model, samples: _Samples, wanted: Arrays, depths: set[int]) -> list[_Piece]:
+    """A member's next samples. They must be those that are `wanted`, with as many nodes at `depths`."""
+    pieces = []
+    for batch, run in groupby(islice(samples, len(wanted.ids)), key=itemgetter(0)):
+        places = [place for _, place in run]
+        pieces.append(_Piece(batch, places[0], places[-1] + 1))
+    ids = (name for batch, start, stop in pieces for name in batch.arrays.ids[start:stop])
+    for found, name in zip_longest(ids, wanted.ids):
+        if found != name:
+            own = "no sample" if found is None else f"the sample '{found}'"
+            raise _misfit(model, f"it has {own} in the place of '{name}'")
+    for depth in depths:
+        sizes = [np.diff(batch.arrays.bounds(depth))[start:stop] for batch, start, stop in pieces]
+        theirs, ours = np.concatenate(sizes), np.diff(wanted.bounds(depth))
+        for at in np.flatnonzero(theirs != ours)[:1]:
+            nodes = f"{theirs[at]} {model.schema.node_name(depth)}s"
+            raise _misfit(
+                model, f"it finds {nodes} in the sample '{wanted.ids[at]}', not {ours[at]}"
+            )
+    return pieces
 
-    def check_is_spent(self) -> None:
-        if self._rest or next(self._batches, None):
-            raise self._misfit("it finds more samples")
 
-    def _next(self, wanted: str) -> _Piece:
-        if (arrays := next(self._batches, None)) is None:
-            raise self._misfit(f"it has no sample '{wanted}'")
-        return _Piece(_MemberBatch(self._model, arrays), 0, len(arrays.ids))
-
-    def _misfit(self, reason: str) -> HiernnError:
-        return HiernnError(
-            f"{self._model.name} does not read the data as the ensemble's first member does: {reason}."
-        )
+def _misfit(model: Model, reason: str) -> HiernnError:
+    return HiernnError(
+        f"{model.name} does not read the data as the ensemble's first member does: {reason}."
+    )
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,20 @@ A class's curve turns only at the scores of its positives. So ranks exchange tho
 counts, and never the matrix of all scores.
 """
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
-from hiernn.tasks._predictions import (
-    MANY_WEIGHTINGS,
-    Figures,
-    Gather,
-    Predictions,
-    Weights,
-    alone,
-    members_of,
-)
+from hiernn.tasks._metrics import Figures, Gather, Metric, alone
+from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
 
-AREAS = ("auroc", "auprc")
+_log = logging.getLogger(__name__)
 
+_MOST_SCORES = 100_000_000  # Each rank keeps at most this many, which take 400 MB.
 _SCORES_AT_ONCE = 2_000_000
 _MOST_RESAMPLED_CLASSES = 500
 # A resample's curves have about so many thresholds in all, and each class's has at least so many.
@@ -70,68 +65,82 @@ class Curve:
         in_order = (np.diff(false_alarms) * (hits[..., 1:] + hits[..., :-1]) / 2).sum(-1)
         precisions = np.nansum(np.diff(hits) * self.precision[..., 1:], -1)
         pairs = hits[..., -1] * false_alarms[..., -1]
-        return np.stack([in_order, precisions * false_alarms[..., -1]]) / np.where(
-            pairs, pairs, np.nan
-        )
+        areas = np.stack([in_order, precisions * false_alarms[..., -1]])
+        return areas / np.where(pairs, pairs, np.nan)
 
 
-class ClassScores(NamedTuple):
-    """What the areas need of a table: all its scores, and which of them belong to true labels."""
-
-    values: np.ndarray  # (targets, outputs)
-    blocks: np.ndarray  # (targets), as in `Weights`
-    positives: tuple[np.ndarray, ...]  # the class, the score and the block of each true label
-
-    @classmethod
-    def of(cls, table: Predictions, weights: Weights) -> Self:
-        """An exclusive class that training never saw scores zero. A set's is passed over."""
-        values, (rows, classes) = np.asarray(table.values, np.float32), members_of(table.truth)
-        is_known = classes < values.shape[1]
-        scores = values[rows, classes * is_known] * is_known
-        kept = is_known | (table.truth.ndim == 1)
-        positives = classes[kept], scores[kept], weights.blocks[rows[kept]]
-        return cls(values, weights.blocks, positives)
-
-
-def areas(
-    parts: Sequence[ClassScores], matrix: np.ndarray, *, is_binary: bool, gather: Gather = alone
-) -> Figures:
+class Areas(Metric):
     """Each class is scored against the rest, and the mean is over those for which that is defined.
 
-    Args:
-        parts: this rank's, which may be none.
-        matrix: that of their `Weights`. With very many weightings, the curves are coarser.
-        is_binary: there are two exclusive classes. Only the second is scored, as is usual.
+    Of two exclusive classes only the second is scored, as is usual. An exclusive class that
+    training never saw scores zero, and such a class of a set is passed over.
     """
-    positives = list(chain(*gather([part.positives for part in parts])))
-    if not positives:
-        return {}
-    classes, scores, blocks = map(np.concatenate, zip(*positives, strict=True))
-    order = np.argsort(classes, kind="stable")
-    present, starts = np.unique(classes[order], return_index=True)
-    rows_of = dict(zip(present.tolist(), np.split(order, starts)[1:], strict=True))
-    if is_binary and list(rows_of) == [0, 1]:
-        del rows_of[0]
-    is_coarse = len(matrix) >= MANY_WEIGHTINGS
-    if not rows_of or (is_coarse and len(rows_of) > _MOST_RESAMPLED_CLASSES):
-        return {}
-    most = int(np.clip(_THRESHOLDS // len(rows_of), _FEWEST_THRESHOLDS, _MOST_THRESHOLDS))
-    thresholds = [
-        _thresholds(scores[rows], most if is_coarse else len(rows)) for rows in rows_of.values()
-    ]
-    own_blocks = np.concatenate([blocks[:0], *(part.blocks for part in parts)])
-    own_flagged = [
-        _at_least(column, edges, Weights(own_blocks, matrix))
-        for column, edges in zip(_columns(parts, list(rows_of)), thresholds, strict=True)
-    ]
-    each = []
-    for rows, edges, *flagged in zip(
-        rows_of.values(), thresholds, *gather(own_flagged), strict=True
-    ):
-        hits = _at_least(scores[rows], edges, Weights(blocks[rows], matrix))
-        each.append(Curve(edges, np.sum(flagged, 0), hits).areas)
-    defined = np.isfinite(each).sum(0)
-    return dict(zip(AREAS, np.nansum(each, 0) / np.where(defined, defined, np.nan), strict=True))
+
+    column, names = "values", ("auroc", "auprc")
+
+    def __init__(self, *, is_binary: bool = False) -> None:
+        self._is_binary, self._size, self._matrix = is_binary, 0, np.zeros((0, 0))
+        self._scores: list[np.ndarray] = []  # (targets, outputs) for each table
+        self._blocks: list[np.ndarray] = []  # (targets) for each table
+        self._positives: list[tuple[np.ndarray, ...]] = []  # their classes, scores and blocks
+
+    def update(self, table: Predictions, weights: Weights) -> None:
+        values, (rows, classes) = np.asarray(table.values, np.float32), members_of(table.truth)
+        self._size, self._matrix = self._size + values.size, weights.matrix
+        if self._size > _MOST_SCORES:
+            self._scores, self._blocks, self._positives = [], [], []
+            return
+        is_known = classes < values.shape[1]
+        scores, kept = (
+            values[rows, classes * is_known] * is_known,
+            is_known | (table.truth.ndim == 1),
+        )
+        self._scores.append(values)
+        self._blocks.append(weights.blocks)
+        self._positives.append((classes[kept], scores[kept], weights.blocks[rows[kept]]))
+
+    def compute(self, gather: Gather = alone) -> Figures:
+        own = self._size, self._matrix, self._positives
+        sizes, matrices, positives = zip(*gather(own), strict=True)
+        if max(sizes) > _MOST_SCORES:
+            _log.warning(
+                f"AUROC and AUPRC are left out: they would keep over {_MOST_SCORES:,} numbers."
+            )
+        if not 0 < max(sizes) <= _MOST_SCORES:
+            return {}
+        matrix = max(matrices, key=len)  # A rank that had no tables has none.
+        classes, scores, blocks = map(np.concatenate, zip(*chain(*positives), strict=True))
+        order = np.argsort(classes, kind="stable")
+        present, starts = np.unique(classes[order], return_index=True)
+        rows_of = dict(zip(present.tolist(), np.split(order, starts)[1:], strict=True))
+        if self._is_binary and list(rows_of) == [0, 1]:
+            del rows_of[0]
+        is_coarse = len(matrix) >= MANY_WEIGHTINGS
+        if not rows_of or (is_coarse and len(rows_of) > _MOST_RESAMPLED_CLASSES):
+            return {}
+
+        most = int(np.clip(_THRESHOLDS // len(rows_of), _FEWEST_THRESHOLDS, _MOST_THRESHOLDS))
+        edges = [
+            _thresholds(scores[own], most if is_coarse else len(own)) for own in rows_of.values()
+        ]
+        weights = Weights(np.concatenate([blocks[:0], *self._blocks]), matrix)
+        pairs = zip(self._columns(list(rows_of)), edges, strict=True)
+        of_ranks = gather([_at_least(column, thresholds, weights) for column, thresholds in pairs])
+        each = []
+        for rows, thresholds, *flagged in zip(rows_of.values(), edges, *of_ranks, strict=True):
+            hits = _at_least(scores[rows], thresholds, Weights(blocks[rows], matrix))
+            each.append(Curve(thresholds, np.sum(flagged, 0), hits).areas)
+        with np.errstate(invalid="ignore"):
+            return dict(zip(self.names, np.nansum(each, 0) / np.isfinite(each).sum(0), strict=True))
+
+    def _columns(self, classes: list[int]) -> Iterator[np.ndarray]:
+        """This rank's scores of each of some rising classes. Only a few are copied at a time."""
+        parts, targets = self._scores, sum(map(len, self._scores))
+        known = [label for label in classes if parts and label < parts[0].shape[1]]
+        step = max(1, _SCORES_AT_ONCE // max(1, targets))
+        for first in range(0, len(known), step):
+            yield from np.hstack([part.T[known[first : first + step]] for part in parts])
+        yield from [np.zeros(targets, np.float32)] * (len(classes) - len(known))
 
 
 def _thresholds(positives: np.ndarray, most: int) -> np.ndarray:
@@ -151,13 +160,3 @@ def _at_least(scores: np.ndarray, thresholds: np.ndarray, weights: Weights) -> n
         return weights.matrix * (len(scores) - np.searchsorted(np.sort(scores), thresholds))
     missed = len(thresholds) - np.searchsorted(thresholds[::-1], scores, "right")
     return weights.counts(missed, len(thresholds)).cumsum(1)
-
-
-def _columns(parts: Sequence[ClassScores], classes: list[int]) -> Iterator[np.ndarray]:
-    """The scores of each of some rising classes. Only a few are copied at a time."""
-    targets = sum(len(part.values) for part in parts)
-    known = [label for label in classes if parts and label < parts[0].values.shape[1]]
-    step = max(1, _SCORES_AT_ONCE // max(1, targets))
-    for first in range(0, len(known), step):
-        yield from np.hstack([part.values.T[known[first : first + step]] for part in parts])
-    yield from [np.zeros(targets, np.float32)] * (len(classes) - len(known))

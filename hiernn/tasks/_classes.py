@@ -16,6 +16,7 @@ from hiernn.data import Outputs, Schema, Target
 from hiernn.errors import HiernnError, abridge, suggest
 from hiernn.nn import CRF
 from hiernn.ragged import UNLABELLED, Batch
+from hiernn.tasks._areas import Areas
 from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric, Reliability, chance_of_truth
 from hiernn.tasks._predictions import Predictions
 from hiernn.tasks._ranking import BaselineRecall, Ranking, Seen
@@ -27,9 +28,19 @@ FEW_CLASSES = 30  # A forecast among more classes than this is a ranking, and is
 
 
 class Classification(Task):
-    """Its outputs are probabilities. They can be calibrated, weighed and, in a forecast, ranked."""
+    """Its outputs are probabilities. They can be calibrated, weighed and, in a forecast, ranked.
+
+    Attributes:
+        ranks: how many classes `Predictions.ranked` has for each target.
+    """
 
     can_calibrate: ClassVar[bool] = True
+
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
+        self.ranks = min(max(self.ks, default=0), target.outputs)
+        # Recall at 10 is the usual one.
+        self._recalls = [f"recall@{k}" for k in sorted(self.ks, key=lambda k: (k != 10, -k))]
 
     @abstractmethod
     def _choose(self, values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -53,11 +64,6 @@ class Classification(Task):
     def losses_of(self, values: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """A probability that was rounded to zero counts as the smallest float."""
         return -np.log(self._chances(values, truth).clip(min=np.finfo(np.float32).tiny)).sum(1)
-
-    @property
-    def ranks(self) -> int:
-        """How many classes `Predictions.ranked` has for each target."""
-        return min(max(self.ks, default=0), self.target.outputs)
 
     def _calibrated(self, logits: Tensor) -> Tensor:
         logits = widened(logits)
@@ -96,10 +102,6 @@ class Classification(Task):
 
     def _ranking_metrics(self) -> list[Metric]:
         return [Ranking(self.ks), BaselineRecall(self.ks)] if self.ks else []
-
-    def _recalls(self) -> list[str]:
-        """Recall at 10 is the usual one."""
-        return [f"recall@{k}" for k in sorted(self.ks, key=lambda k: (k != 10, -k))]
 
     def _given_weights(self, balanced: Tensor) -> Tensor | None:
         if (entries := self.settings.class_weights) == ["balanced"]:
@@ -149,14 +151,14 @@ class ClassTask(Classification):
     target_kind = "class"
     monitorable = ("loss", "accuracy", "f1_macro", "f1_weighted", "auroc", "auprc", "span_f1")
 
-    def __init__(
-        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
-        super().__init__(target, settings, schema, weight)
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
         counts = torch.tensor(target.class_counts)
         if (weights := self._given_weights(1 / counts)) is not None:
             # This scales them so that the average training target weighs 1.
             self.weights = weights * counts.sum() / (weights * counts).sum()
+        recalls = self._recalls if target.outputs > FEW_CLASSES else []
+        self.headlines = ["span_f1", *(["auroc"] if self.is_binary else recalls), "accuracy"]
         self._has_spans = target.model_depth > 0 and are_span_tags(target.classes)
         if settings.monitor == "val/span_f1" and not self._has_spans:
             raise HiernnError(
@@ -189,28 +191,30 @@ class ClassTask(Classification):
         top_k: int | None = None,
         rows: np.ndarray | None = None,
     ) -> Outputs:
-        wanted = slice(None) if rows is None else rows
         if not crf:
-            return self._outputs(self._calibrated(logits[wanted]).softmax(1))
+            return super().decode(logits, batch, crf, top_k, rows)
+        wanted = slice(None) if rows is None else rows
         marginals = crf.marginals(logits, batch)[wanted]
         if self.calibration:
             marginals = self._calibrated(marginals.log()).softmax(1)
         return Outputs(to_numpy(marginals), to_numpy(crf.viterbi(logits, batch)[wanted]))
 
+    def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
+        return self._outputs(self._calibrated(logits).softmax(1))
+
     def logits_of(self, values: Tensor) -> Tensor:
         return values.clamp(min=torch.finfo(values.dtype).tiny).log()
-
-    @property
-    def headlines(self) -> list[str]:
-        if self.is_binary:
-            return ["span_f1", "auroc", "accuracy"]
-        recalls = self._recalls() if self.target.outputs > FEW_CLASSES else []
-        return ["span_f1", *recalls, "accuracy"]
 
     def _metrics(self) -> list[Metric]:
         spans = [Spans()] if self._has_spans else []
         choices = Accuracy(), F1(are_exclusive=True), *spans
-        return [Loss(), *choices, Reliability(), *self._ranking_metrics()]
+        return [
+            Loss(),
+            *choices,
+            Areas(is_binary=self.is_binary),
+            Reliability(),
+            *self._ranking_metrics(),
+        ]
 
     def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
         labels = batch.labels(self.name).values

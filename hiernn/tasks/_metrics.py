@@ -1,17 +1,21 @@
-"""The metrics that follow from sums over the targets. They equal scikit-learn's.
+"""One definition of each metric. They equal scikit-learn's.
 
-Such *totals* add up over batches and ranks, so validation is exact and keeps no rows. The libraries'
-own functions take one weighting at a time, and the bootstrap has a thousand.
+The libraries' own functions take all targets at once, with one weighting. Validation has its targets
+a batch and a rank at a time, and the bootstrap has a thousand weightings.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from hiernn.tasks._predictions import MANY_WEIGHTINGS, Figures, Predictions, Weights, members_of
+from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
+
+Figures = dict[str, np.ndarray]  # Each metric has a figure for each weighting.
+# Given one rank's value, it returns that of every rank. All ranks must call it together.
+Gather = Callable[[Any], list[Any]]
 
 _BINS = 10  # of the calibration error, of equal width
 
@@ -20,15 +24,33 @@ def is_minimized(metric: str) -> bool:
     return metric.endswith(("loss", "mae", "rmse", "brier", "ece"))
 
 
+def alone(value: Any) -> list[Any]:
+    """The `Gather` of a single process."""
+    return [value]
+
+
 class Metric(ABC):
-    """Some figures that come from the same totals.
+    """Some figures of all the tables that it is given.
 
     Attributes:
-        column: that of the table which it needs, beside `truth`.
+        column: that of a table which it needs, beside `truth`.
     """
 
     column: ClassVar[str]
     names: Sequence[str]
+
+    @abstractmethod
+    def update(self, table: Predictions, weights: Weights) -> None: ...
+
+    @abstractmethod
+    def compute(self, gather: Gather = alone) -> Figures:
+        """Over all ranks. An undefined figure is NaN, or is left out."""
+
+
+class Summed(Metric):
+    """It follows from *totals*, which add up over batches and ranks. So it keeps no rows."""
+
+    _total: np.ndarray | None = None
 
     @abstractmethod
     def totals(self, table: Predictions, weights: Weights) -> np.ndarray:
@@ -36,14 +58,19 @@ class Metric(ABC):
 
     @abstractmethod
     def figures(self, totals: np.ndarray) -> Sequence[np.ndarray]:
-        """One for each of `names`. An undefined figure is NaN."""
+        """One for each of `names`."""
 
-    def named(self, totals: np.ndarray) -> Figures:
+    def update(self, table: Predictions, weights: Weights) -> None:
+        self._total = self.totals(table, weights) + (0 if self._total is None else self._total)
+
+    def compute(self, gather: Gather = alone) -> Figures:
+        if not (totals := [total for total in gather(self._total) if total is not None]):
+            return {}
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            return dict(zip(self.names, self.figures(totals), strict=True))
+            return dict(zip(self.names, self.figures(np.sum(totals, 0)), strict=True))
 
 
-class Mean(Metric):
+class Mean(Summed):
     """Each figure is the mean of the terms that are not NaN."""
 
     @abstractmethod
@@ -90,7 +117,7 @@ class Accuracy(Mean):
         return [(found == wanted) & (found == table.chosen.sum(1))]
 
 
-class F1(Metric):
+class F1(Summed):
     """From three counts for each class. A class that is neither wanted nor predicted is left out.
 
     Of exclusive classes, the micro average would be the accuracy.
@@ -99,6 +126,7 @@ class F1(Metric):
     column = "chosen"
 
     def __init__(self, *, are_exclusive: bool) -> None:
+        self.wanted = np.zeros(0)  # After `compute`, how many labels each class has.
         self.names = ["f1_macro", "f1_weighted"]
         if not are_exclusive:
             self.names.insert(0, "f1_micro")
@@ -116,7 +144,7 @@ class F1(Metric):
 
     def figures(self, totals: np.ndarray) -> Sequence[np.ndarray]:
         hits, predicted, wanted = totals.swapaxes(0, 1)
-        both = predicted + wanted
+        self.wanted, both = wanted[0], predicted + wanted
         each = 2 * hits / both.clip(min=1)
         micro, macro = 2 * hits.sum(1) / both.sum(1), each.sum(1) / (both > 0).sum(1)
         return [micro, macro, (each * wanted).sum(1) / wanted.sum(1)][-len(self.names) :]
@@ -131,7 +159,7 @@ def _hits(table: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, classes, is_known & chosen[rows, classes * is_known]
 
 
-class Reliability(Metric):
+class Reliability(Summed):
     """Whether probabilities can be taken at their word.
 
     The calibration error judges the second of two classes, the likeliest of more, and every class
@@ -169,7 +197,7 @@ def chance_of_truth(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return values[np.arange(len(truth)), truth * is_known] * is_known
 
 
-class Errors(Metric):
+class Errors(Summed):
     """Those of numbers. `r2` is averaged over the outputs that vary.
 
     Args:

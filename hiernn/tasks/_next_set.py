@@ -1,7 +1,7 @@
 """A set that is yet to come: a sigmoid for each class, of which a step computes only a few."""
 
 # Its network gives `SetScores` where the other tasks have a tensor of logits.
-# mypy: disable-error-code="override"
+# mypy: disable-error-code="override, arg-type"
 
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from hiernn.data import MOST_CLASSES, NextSetTarget, Outputs, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import BLOCK_TARGETS, CRF, SetScores, places_in
 from hiernn.ragged import UNLABELLED, Batch, on_host
+from hiernn.tasks._areas import Areas
 from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric
 from hiernn.tasks._predictions import Predictions
 from hiernn.tasks._ranking import Seen
@@ -42,10 +43,8 @@ class NextSetTask(SetTask):
     target_kind = "next_set"
     can_calibrate = False
 
-    def __init__(
-        self, target: NextSetTarget, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
-        super().__init__(target, settings, schema, weight)
+    def __init__(self, target: NextSetTarget, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
         self._usual_top_k, self._is_small = target.usual_top_k, target.outputs <= MOST_CLASSES
         monitored = settings.monitor.removeprefix("val/")
         if not self._is_small and monitored != "loss" and monitored in self.monitorable:
@@ -53,6 +52,10 @@ class NextSetTask(SetTask):
                 f"task.monitor={settings.monitor} is measured for up to {MOST_CLASSES:,} classes, "
                 f"and there are {target.outputs:,}. Choose val/loss, val/recall@10 or val/ndcg@10."
             )
+        self.headlines, self.most_kept = self._recalls, _MOST_SETS_KEPT
+        self.ranks = max(self.ranks, min(_MEMBERS_KEPT, target.outputs))
+        if self._is_small:  # Its tables have a cell for each class.
+            self._most_rows = BLOCK_TARGETS
         counts = torch.tensor(target.class_counts)
         self._usual_size = max(1, int(counts.sum()) / target.labelled)
         # Popular classes add the most to the loss, but rare ones must be drawn now and then too.
@@ -81,16 +84,8 @@ class NextSetTask(SetTask):
         plain = (losses(scores.shifts - scores.shifts.detach(), is_fixed=True) * stands_for).sum()
         return plain + (emphasised - emphasised.detach()), count
 
-    def decode(
-        self,
-        logits: SetScores,
-        batch: Batch,
-        crf: CRF | None,
-        top_k: int | None = None,
-        rows: np.ndarray | None = None,
-    ) -> Outputs:
+    def _decoded(self, scores: SetScores, top_k: int | None) -> Outputs:
         """The best classes. With no `top_k`, each class of a small catalogue has its column."""
-        scores = logits if rows is None else logits[torch.from_numpy(rows)]
         if top_k := top_k or self._usual_top_k:
             best, classes = scores.top(top_k)
             return Outputs(to_numpy(best.sigmoid()), classes=to_numpy(classes))
@@ -102,25 +97,8 @@ class NextSetTask(SetTask):
     def kept(self, table: Predictions) -> Predictions:
         return replace(table, values=None, chosen=None)
 
-    @property
-    def most_kept(self) -> int:
-        return _MOST_SETS_KEPT
-
-    @property
-    def ranks(self) -> int:
-        return min(max([_MEMBERS_KEPT, *self.ks]), self.target.outputs)
-
-    @property
-    def headlines(self) -> list[str]:
-        return self._recalls()
-
     def _metrics(self) -> list[Metric]:
-        return [Loss(), Accuracy(), F1(are_exclusive=False), *self._ranking_metrics()]
-
-    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """A small catalogue's table has a cell for each class, and so only a few targets."""
-        size = BLOCK_TARGETS if self._is_small else len(rows) + 1
-        return [rows[start : start + size] for start in range(0, len(rows), size)]
+        return [Loss(), Accuracy(), F1(are_exclusive=False), Areas(), *self._ranking_metrics()]
 
     def truth_of(self, labels: np.ndarray) -> np.ndarray:
         return labels

@@ -28,11 +28,10 @@ class NumberTask(Task):
 
     target_kind = "number"
     monitorable = ("loss", "mae", "rmse", "r2")
+    headlines = ("rmse",)  # Each loss aims at the mean, which is what the squared error rewards.
 
-    def __init__(
-        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
-        super().__init__(target, settings, schema, weight)
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
         self.loss_name = name = settings.loss_for(target)
         self.has_log_logits = name in ("poisson", "tweedie")
         if name != "squared" and target.usual_loss == "squared":
@@ -51,15 +50,8 @@ class NumberTask(Task):
         is_known = ~labels.isnan()
         return (self._terms(widened(logits), labels.nan_to_num()) * is_known).sum(), is_known.sum()
 
-    def decode(
-        self,
-        logits: Tensor,
-        batch: Batch,
-        crf: CRF | None,
-        top_k: int | None = None,
-        rows: np.ndarray | None = None,
-    ) -> Outputs:
-        wide = to_numpy(logits if rows is None else logits[rows]).astype(np.float64)
+    def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
+        wide = to_numpy(logits).astype(np.float64)
         if self.has_log_logits:
             with np.errstate(over="ignore"):
                 return Outputs(np.exp(wide) * self.target.centers)
@@ -70,11 +62,6 @@ class NumberTask(Task):
     def logits_of(self, values: Tensor) -> Tensor:
         centers, scales = map(values.new_tensor, (self.target.centers, self.target.scales))
         return (values / centers).log() if self.has_log_logits else (values - centers) / scales
-
-    @property
-    def headlines(self) -> list[str]:
-        """Each loss aims at the mean, which is what the squared error rewards."""
-        return ["rmse"]
 
     def _metrics(self) -> list[Metric]:
         return [Loss(), Errors(self.target.centers), BaselineError()]

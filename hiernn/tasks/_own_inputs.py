@@ -27,19 +27,10 @@ class NextTokenTask(ClassTask):
     monitorable = ("loss", "accuracy")  # type: ignore[assignment]
     can_calibrate = False
 
-    def __init__(
-        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
-        super().__init__(target, settings, schema, weight)
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
         self._classes = ["(unknown)", *schema.fitted[0].vocabulary]
-
-    @property
-    def most_kept(self) -> int:
-        return MOST_KEPT_TARGETS
-
-    @property
-    def headlines(self) -> list[str]:
-        return ["loss"]
+        self.headlines, self.most_kept = ["loss"], MOST_KEPT_TARGETS
 
     def _metrics(self) -> list[Metric]:
         return [TokenLoss(), Accuracy()]
@@ -64,14 +55,10 @@ class ContentsTask(Task):
     def decode(self, *args: object, **kwargs: object) -> NoReturn:
         raise HiernnError("A pretrained model gives embeddings, and no predictions.")
 
-    logits_of = decode
+    _decoded = logits_of = decode
 
     def scored(self, batch: Batch) -> Batch:
         return batch
-
-    @property
-    def headlines(self) -> list[str]:
-        return ["loss"]
 
     def _metrics(self) -> list[Metric]:
         return [Loss()]

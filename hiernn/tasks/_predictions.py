@@ -1,6 +1,6 @@
 """The one table of predictions. The model, its rival and an ensemble each yield it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -119,14 +119,3 @@ class Weights:
         count = self.matrix.shape[1]
         by_block = np.bincount(self.blocks * size + cells, minlength=count * size)
         return self.matrix @ by_block.reshape(count, size)
-
-
-Figures = dict[str, np.ndarray]  # Each metric has a figure for each weighting.
-
-# Given one rank's value, it returns that of every rank. All ranks must call it together.
-Gather = Callable[[Any], list[Any]]
-
-
-def alone(value: Any) -> list[Any]:
-    """The `Gather` of a single process."""
-    return [value]

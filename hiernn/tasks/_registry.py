@@ -45,7 +45,8 @@ def tasks_for(schema: Schema, settings: TaskSettings) -> dict[str, Task]:
             raise HiernnError(
                 f"task={own.name} needs a DataModule with target_kind='{asked_kind}'."
             )
-        tasks[name] = TASKS[name_for(target.kind)](target, own, schema, weights.get(name, 1))
+        tasks[name] = TASKS[name_for(target.kind)](target, own, schema)
+        tasks[name].weight = weights.get(name, 1)
     return tasks
 
 

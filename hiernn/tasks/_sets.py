@@ -10,6 +10,7 @@ from torch.nn import functional
 from hiernn.data import Outputs, Schema, Target
 from hiernn.nn import CRF
 from hiernn.ragged import Batch
+from hiernn.tasks._areas import Areas
 from hiernn.tasks._classes import Classification
 from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric, Reliability
 from hiernn.tasks._settings import TaskSettings
@@ -22,13 +23,12 @@ class SetTask(Classification):
     target_kind: ClassVar[str] = "set"
     monitorable = ("loss", "accuracy", "f1_micro", "f1_macro", "f1_weighted", "auroc", "auprc")
 
-    def __init__(
-        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
-        super().__init__(target, settings, schema, weight)
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
         present = torch.tensor(target.class_counts).clamp(1, max(1, target.labelled - 1))
         odds_against = (target.labelled - present).clamp(min=1) / present
         self.weights = weights = self._given_weights(odds_against)
+        self.headlines = [*self._recalls, "auroc", "f1_micro"]
         self.initial_bias = -odds_against.log() + (0 if weights is None else weights.log())
 
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
@@ -37,28 +37,17 @@ class SetTask(Classification):
         losses = entropies(widened(logits), marks, self.weights, self.settings.label_smoothing)
         return (losses * is_labelled).sum(), is_labelled.sum()
 
-    def decode(
-        self,
-        logits: Tensor,
-        batch: Batch,
-        crf: CRF | None,
-        top_k: int | None = None,
-        rows: np.ndarray | None = None,
-    ) -> Outputs:
-        return self._outputs(self._calibrated(logits if rows is None else logits[rows]).sigmoid())
+    def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
+        return self._outputs(self._calibrated(logits).sigmoid())
 
     def logits_of(self, values: Tensor) -> Tensor:
         """They are finite even for 0 and 1."""
         limits = torch.finfo(values.dtype)
         return values.clamp(limits.tiny, 1 - limits.eps).logit()
 
-    @property
-    def headlines(self) -> list[str]:
-        return [*self._recalls(), "auroc", "f1_micro"]
-
     def _metrics(self) -> list[Metric]:
         choices = Accuracy(), F1(are_exclusive=False)
-        return [Loss(), *choices, Reliability(), *self._ranking_metrics()]
+        return [Loss(), *choices, Areas(), Reliability(), *self._ranking_metrics()]
 
     def truth_of(self, labels: np.ndarray) -> np.ndarray:
         return labels == 1

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from hiernn.tasks._metrics import Metric
+from hiernn.tasks._metrics import Summed
 from hiernn.tasks._predictions import Predictions, Weights
 
 # The letters are those of BIO, IOBES, BILOU and BMES.
@@ -27,7 +27,7 @@ def are_span_tags(classes: Sequence[str]) -> bool:
     return places >= {"B", "I"}
 
 
-class Spans(Metric):
+class Spans(Summed):
     column, names = "chosen", ("span_f1", "span_precision", "span_recall")
 
     def totals(self, table: Predictions, weights: Weights) -> np.ndarray:

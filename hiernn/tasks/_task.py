@@ -1,7 +1,8 @@
 """What a task is: all that training and evaluation must know of one kind of target."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -13,9 +14,8 @@ from torch import Tensor, nn
 from hiernn.data import Outputs, Places, Plain, Schema, Target
 from hiernn.nn import CRF
 from hiernn.ragged import UNLABELLED, Batch, on_host, owners_of
-from hiernn.tasks._areas import AREAS, ClassScores, areas
-from hiernn.tasks._metrics import Metric
-from hiernn.tasks._predictions import Figures, Predictions, Weights
+from hiernn.tasks._metrics import Figures, Metric
+from hiernn.tasks._predictions import Predictions, Weights
 from hiernn.tasks._settings import TaskSettings
 
 # Of a very large split, at most so many targets are kept, and so many numbers of their answers.
@@ -36,6 +36,8 @@ class Task(nn.Module, ABC):
         settings: the `task.*` keys, as they would be if the model had no other target.
         weight: that of its loss among those of several targets.
         prefix: what the names of its metrics begin with: `spend/` of several targets, and else "".
+        headlines: the metrics that could sum up the task, the most telling first.
+        most_kept: the bootstrap and the report get at most so many targets of a split.
         ks: each k at which a forecast's ranking is scored.
         weights: those of the classes, in the loss.
         calibration: evaluation and prediction apply it.
@@ -48,13 +50,17 @@ class Task(nn.Module, ABC):
     can_calibrate: ClassVar[bool] = False
 
     weights: Tensor | None
+    headlines: Sequence[str] = ("loss",)
+    _most_rows = sys.maxsize  # of one table
 
-    def __init__(
-        self, target: Target, settings: TaskSettings, schema: Schema, weight: float = 1
-    ) -> None:
+    def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
         super().__init__()
-        self.name, self.target, self.settings, self.weight = target.name, target, settings, weight
-        self.prefix = schema.prefix(target.name)
+        self.name, self.target, self.settings = target.name, target, settings
+        self.prefix, self.weight = schema.prefix(target.name), 1.0
+        self.is_binary = target.kind == "class" and target.outputs == 2
+        self.most_kept = min(
+            MOST_KEPT_TARGETS, max(1, _MOST_KEPT_NUMBERS // max(1, target.outputs))
+        )
         self.ks = settings.recall_ks(target.outputs) if target.is_ranked else []
         self.register_buffer("weights", None, persistent=False)
         self.calibration: Calibration | None = None
@@ -68,7 +74,6 @@ class Task(nn.Module, ABC):
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
         """The training loss summed over the labelled targets, and their number."""
 
-    @abstractmethod
     def decode(
         self,
         logits: Tensor,
@@ -78,6 +83,10 @@ class Task(nn.Module, ABC):
         rows: np.ndarray | None = None,
     ) -> Outputs:
         """Those of all targets, or of some `rows`. They may leave out all but the `top_k` classes."""
+        return self._decoded(logits if rows is None else logits[torch.from_numpy(rows)], top_k)
+
+    @abstractmethod
+    def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs: ...
 
     @abstractmethod
     def logits_of(self, values: Tensor) -> Tensor:
@@ -89,11 +98,6 @@ class Task(nn.Module, ABC):
 
     @abstractmethod
     def _metrics(self) -> list[Metric]: ...
-
-    @property
-    @abstractmethod
-    def headlines(self) -> list[str]:
-        """The metrics that could sum up the task, the most telling first."""
 
     def usual_logits(self) -> Tensor | None:
         """Those of a model that knows only the training labels, if they are not zero."""
@@ -119,7 +123,9 @@ class Task(nn.Module, ABC):
     def predictions(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Iterator[Predictions]:
         """The model's, for the targets that an evaluation scores. There may be several tables, or none."""
         batch = self.scored(batch)
-        for rows in self._blocks(self.labelled_rows(batch)):
+        labelled = self.labelled_rows(batch)
+        for start in range(0, len(labelled), self._most_rows):
+            rows = labelled[start:][: self._most_rows]
             table = self.unanswered(batch, rows)
             losses = to_numpy(self._losses(logits, batch, crf, rows))
             yield replace(self._answered(table, logits, batch, crf, rows), losses=losses)
@@ -136,11 +142,6 @@ class Task(nn.Module, ABC):
         """What the bootstrap and the report get of a table."""
         return table
 
-    @property
-    def most_kept(self) -> int:
-        """How many targets they get at most."""
-        return min(MOST_KEPT_TARGETS, max(1, _MOST_KEPT_NUMBERS // max(1, self.target.outputs)))
-
     def metrics(
         self,
         table: Predictions,
@@ -148,32 +149,18 @@ class Task(nn.Module, ABC):
         names: Collection[str] | None = None,
     ) -> Figures:
         """Each metric that `table` allows, or at least those among `names`. An undefined one is NaN."""
-        weights = weights or Weights.equal(len(table))
         found: Figures = {}
-        for metric in self.summed_metrics(names):
+        for metric in self.new_metrics(names):
             if metric.column in table.columns:
-                found |= metric.named(metric.totals(table, weights))
-        if table.values is not None and self.has_areas(names):
-            parts = [ClassScores.of(table, weights)]
-            found |= areas(parts, weights.matrix, is_binary=self.is_binary)
+                metric.update(table, weights or Weights.equal(len(table)))
+                found |= metric.compute()
         return found
 
-    def summed_metrics(self, names: Collection[str] | None) -> list[Metric]:
+    def new_metrics(self, names: Collection[str] | None = None) -> list[Metric]:
         return [one for one in self._metrics() if names is None or set(names) & set(one.names)]
-
-    def has_areas(self, names: Collection[str] | None) -> bool:
-        return bool(self.target.classes) and (names is None or bool(set(names) & set(AREAS)))
-
-    @property
-    def is_binary(self) -> bool:
-        return self.target.kind == "class" and self.target.outputs == 2
 
     def labelled_rows(self, batch: Batch) -> np.ndarray:
         return np.flatnonzero(self.target.has_label(to_numpy(batch.labels(self.name).values)))
-
-    def _blocks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """The rows of each table that a batch gives."""
-        return [rows] if len(rows) else []
 
     def unanswered(self, batch: Batch, rows: np.ndarray) -> Predictions:
         """The table of some labelled `rows`, with no answers yet."""

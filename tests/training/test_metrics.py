@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from hiernn.data import Places
-from hiernn.tasks import Curve, Predictions, Scorer, _areas, _scorer, are_span_tags
+from hiernn.tasks import Curve, Predictions, Scorer, _areas, are_span_tags
 from tests.evaluation.helpers import table_of, task_of
 
 TAGS = ["O", *(f"{place}-{kind}" for kind in ("PER", "LOC") for place in "BIESLU")]
@@ -91,7 +91,7 @@ def test_a_curve_is_scikit_learns(random):
 
 
 def test_areas_that_would_take_too_much_memory_are_left_out(random, monkeypatch, caplog):
-    monkeypatch.setattr(_scorer, "_MOST_SCORES", 100)
+    monkeypatch.setattr(_areas, "_MOST_SCORES", 100)
     task, table = labelled(random, "multiclass", 20, 4)
     assert "auroc" not in scorer_of(task, table, table).scores()
     assert "AUROC and AUPRC are left out" in caplog.text
