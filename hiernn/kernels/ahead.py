@@ -8,12 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hiernn.kernels.compile import Kernel, announce
 from hiernn.kernels.gradients import correlate, sum_rows
-from hiernn.kernels.loops import run_backward, run_forward
 from hiernn.kernels.matmul import fill_panels, multiply
-from hiernn.kernels.recurrence import Layer, share_out
+from hiernn.kernels.recurrence import Layer, run_backward, run_forward, share_out
 from hiernn.kernels.rows import no_floats, no_indices
+from hiernn.kernels.runtime import Kernel, announce
 
 _ROWS, _STACK = no_floats(2), no_floats(3)
 _LAYER = Layer(0, False, no_indices(1), no_floats(4), _STACK, _STACK, _STACK, _STACK)

@@ -16,7 +16,7 @@ Every argument but `size`, the hidden size, points to a row of floats:
     output     the hidden state after it
 """
 
-from hiernn.kernels.compile import inlined, subroutine
+from hiernn.kernels.runtime import inlined, subroutine
 from hiernn.kernels.simd import WIDTH, Pointer, Vector, advance, if_equal, if_less, load, store
 
 LSTM, GRU, RNN_TANH, RNN_RELU = range(4)

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.compile import Kernel, inlined, subroutine
 from hiernn.kernels.matmul import DEPTH
-from hiernn.kernels.parallel import in_parallel
 from hiernn.kernels.rows import (
     PIECE,
     Matrix,
@@ -21,6 +19,7 @@ from hiernn.kernels.rows import (
     row_of,
     rows_from,
 )
+from hiernn.kernels.runtime import Kernel, in_parallel, inlined, subroutine
 from hiernn.kernels.simd import LINE, Pointer, address, advance
 from hiernn.kernels.tile import PANEL, panel_span, times_panel
 

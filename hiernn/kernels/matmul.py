@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.compile import Kernel, subroutine
-from hiernn.kernels.parallel import in_parallel
 from hiernn.kernels.rows import (
     Matrix,
     clear_row,
@@ -20,6 +18,7 @@ from hiernn.kernels.rows import (
     row_of,
     rows_from,
 )
+from hiernn.kernels.runtime import Kernel, in_parallel, subroutine
 from hiernn.kernels.simd import Pointer, address, advance
 from hiernn.kernels.tile import PANEL, TILE_ROWS, panel_span, times_panel
 

@@ -16,7 +16,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from hiernn.kernels.compile import inlined
+from hiernn.kernels.runtime import inlined
 from hiernn.kernels.simd import (
     LINE,
     REGISTERS,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.compile import Kernel, subroutine
+from hiernn.kernels.runtime import Kernel, subroutine
 
 # A row. Visits are the distinct times. A faded count and a faded sum follow for each half-life.
 _COUNT, _SUM, _SQUARES, _LOWEST, _HIGHEST, _FIRST, _LAST = range(7)

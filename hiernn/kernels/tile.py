@@ -14,8 +14,8 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from hiernn.kernels.compile import inlined, subroutine
 from hiernn.kernels.rows import serve
+from hiernn.kernels.runtime import inlined, subroutine
 from hiernn.kernels.simd import (
     LLVM_VECTOR,
     REGISTERS,

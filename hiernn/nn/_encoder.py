@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.errors import HiernnError, suggest
-from hiernn.nn._dropout import Dropout
 from hiernn.nn._packed import Rows, Terms
+from hiernn.nn._rnn import Dropout
 from hiernn.ragged import UNKNOWN_TOKEN, Batch, FieldSpec, Plan
 
 FieldValues = Tensor | tuple[Tensor, Tensor]

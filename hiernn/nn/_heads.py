@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.nn._crf import CRF
-from hiernn.nn._dropout import Dropout
+from hiernn.nn._rnn import Dropout
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import Batch, Plan
 

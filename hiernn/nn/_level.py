@@ -15,7 +15,6 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend, way_for
 from hiernn.nn._bridge import PoolName
 from hiernn.nn._cudnn import call_unnarrowed
-from hiernn.nn._dropout import Dropout, dropout
 from hiernn.nn._packed import (
     Outputs,
     Rows,
@@ -26,7 +25,7 @@ from hiernn.nn._packed import (
     unwrap_state,
     wrap_state,
 )
-from hiernn.nn._rnn import GRU, LSTM, RNN, FusedRNNBase
+from hiernn.nn._rnn import GRU, LSTM, RNN, Dropout, FusedRNNBase, dropout
 from hiernn.ragged import Plan
 
 Cell = Literal["lstm", "gru", "rnn", "none"]

@@ -10,11 +10,11 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend
 from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
-from hiernn.nn._dropout import Dropout
 from hiernn.nn._encoder import Encoder, EncoderFactory
 from hiernn.nn._heads import Head, NextItemHead
 from hiernn.nn._level import Level, LevelSpec, Noise, build_level
 from hiernn.nn._packed import State, Wanted, along_sequences
+from hiernn.nn._rnn import Dropout
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
 from hiernn.ragged import SOLE_FIELD, SOLE_TARGET, Batch, FieldSpec, Ragged, unwrapped
 

@@ -4,13 +4,21 @@ import copy
 from dataclasses import replace
 from typing import Any, TypeVar, cast, get_args
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError, suggest
-from hiernn.nn._backends import Backend, Way, check_triton_covers, layer_function, way_for
-from hiernn.nn._dropout import dropout
+from hiernn.nn._backends import (
+    Backend,
+    Way,
+    check_triton_covers,
+    interceptor,
+    layer_function,
+    way_for,
+)
 from hiernn.nn._packed import (
     Outputs,
     Rows,
@@ -28,6 +36,8 @@ _Model = TypeVar("_Model", bound=nn.Module)
 
 _DENSE_BATCH = 16  # sequences
 _WIDE_STATE = 256  # From this many units, oneDNN is the faster even on a few sequences.
+
+_RATES = 2**16  # A rate of dropout is rounded to a multiple of 1 / _RATES.
 
 
 class FusedRNNBase(nn.RNNBase):
@@ -228,3 +238,24 @@ def _become_torchs(module: nn.Module) -> nn.Module:
         module.__class__ = _TORCH_CLASSES[type(module)]
         vars(module).pop("backend")
     return module
+
+
+def dropout(values: Tensor, rate: float, training: bool) -> Tensor:
+    """`functional.dropout`, with a mask that is cheaper on a CPU: a 64-bit draw serves four elements.
+
+    torch's seed decides the mask here too.
+    """
+    if not training:
+        return values
+    dropped = round(rate * _RATES)
+    if not values.is_cpu or interceptor() or dropped in (0, _RATES):
+        return functional.dropout(values, rate, training)
+    generator = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
+    draws = generator.random_raw(values.numel() // 4 + 1).view(np.uint16)[: values.numel()]
+    scales = np.multiply(draws >= dropped, _RATES / (_RATES - dropped), dtype=np.float32)
+    return values * torch.from_numpy(scales).view(values.shape).to(values.dtype)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p, self.training)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.errors import HiernnError
-from hiernn.nn._dropout import Dropout
+from hiernn.nn._rnn import Dropout
 from hiernn.ragged import SUMMARIES, Batch, FieldSpec, send
 
 _MEMBERS, _HIDDEN, _EFFECT_SIZE = 4, 64, 5

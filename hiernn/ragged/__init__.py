@@ -23,8 +23,15 @@ from hiernn.ragged._offsets import Paths, folded, inverse, offsets_of, owners_of
 if TYPE_CHECKING:
     from hiernn.ragged._batch import Batch
     from hiernn.ragged._fields import SOLE_TARGET, unwrapped
-    from hiernn.ragged._pasts import Pasts
-    from hiernn.ragged._plan import Layout, Plan, UnevenPlan, plan_even, plan_levels, plan_uneven
+    from hiernn.ragged._plan import (
+        Layout,
+        Pasts,
+        Plan,
+        UnevenPlan,
+        plan_even,
+        plan_levels,
+        plan_uneven,
+    )
     from hiernn.ragged._ragged import Ragged
     from hiernn.ragged._transfer import PinnedBatch, delivered, on_host, send, widest_float
 

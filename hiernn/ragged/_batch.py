@@ -13,8 +13,7 @@ from torch import Tensor
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged._fields import SOLE_TARGET, Labels
 from hiernn.ragged._item_history import Repeats
-from hiernn.ragged._pasts import Pasts
-from hiernn.ragged._plan import Plan, plan_levels
+from hiernn.ragged._plan import Pasts, Plan, plan_levels
 from hiernn.ragged._ragged import checked_offsets
 from hiernn.ragged._transfer import Transferable
 

@@ -52,7 +52,7 @@ def test_each_batch_is_sent_on_a_side_stream_before_the_one_before_it_is_used(mo
         lambda one, *how, **more: one.clone() if how == (card,) else to(one, *how, **more),
     )
     data = load([{"x": [n], "y": n % 2} for n in range(3)], inputs="x", target="y", batch_size=1)
-    batches = iter(make_loader(data._corpus.epoch("train", 0, 0, 1), data._settings, card))
+    batches = iter(make_loader(data.epoch("train"), data.settings, card))
     while batch := next(batches, None):
         log.append(len(batch))
     assert log == ["sent", "sent", "awaited", 1, "sent", "awaited", 1, "awaited", 1]
