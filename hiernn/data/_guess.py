@@ -125,20 +125,16 @@ def guess_kind(
 
 
 def _of_strings(found: FieldSurvey, is_alone: bool) -> KindGuess:
+    """Text has several words. So may the names of countries or products, but each comes many times."""
     stats = found.stats
     phrases, breaks = stats.phrases / stats.present, stats.word_breaks / stats.present
-    # The names of countries or products have several words too, but each comes many times.
     repeats = stats.present >= 10 * stats.texts
-    if breaks >= 3:
+    if breaks >= 3 or (is_alone and phrases > 0.2 and not (repeats and found.variations)):
         return _PERHAPS_TEXT if repeats and breaks < 6 else KindGuess(Text)
-    if phrases <= 0.2:
+    if phrases <= 0.2 or (repeats and len(stats.distinct) <= _FEW_NAMES and not is_alone):
         return _CODES
-    if is_alone and not (repeats and found.variations):
-        return _PERHAPS_TEXT if repeats else KindGuess(Text)
-    if phrases >= 0.5 and stats.is_mostly_distinct and not repeats:
-        return KindGuess(Text)
-    is_a_short_list = repeats and len(stats.distinct) <= _FEW_NAMES
-    return _CODES if is_a_short_list and not is_alone else _PERHAPS_NAMES
+    is_text = phrases >= 0.5 and stats.is_mostly_distinct and not repeats
+    return KindGuess(Text) if is_text else _PERHAPS_NAMES
 
 
 def _of_recent_times(numbers: np.ndarray) -> KindGuess | None:

@@ -165,15 +165,14 @@ def _kinds(survey: Survey, purpose: Purpose) -> _Kinds:
     has_text = Text in given.values() or any(guess.kind is Text for guess in guesses.values())
     has_sequence = any(survey.fields[name].depth for name in settings.inputs)
     if not has_text and (settings.tokenize or purpose.tokenizer or not has_sequence):
-        stats = {name: survey.stats(name) for name in guesses}
-        wordiness = {
-            name: own.word_breaks + own.texts / own.present
-            for name, own in stats.items()
-            if own.texts and not (own.holds_numbers or own.is_time)
+        stats = {
+            name: survey.stats(name) for name, guess in guesses.items() if guess.kind is Category
         }
-        if wordiness:
-            doubt = "that is only because the model needs a column to split"
-            guesses[max(wordiness, key=wordiness.__getitem__)] = KindGuess(Text, doubt)
+        if strings := [name for name, own in stats.items() if own.texts > 2 * own.numbers]:
+            wordiest = max(strings, key=lambda name: (stats[name].word_breaks, stats[name].texts))
+            guesses[wordiest] = KindGuess(
+                Text, "that is only because the model needs a column to split"
+            )
     for name, (kind, doubt, rivals) in guesses.items():
         if doubt:
             keys = " or ".join(f"data.{other.key}" for other in (kind, *rivals))
@@ -278,12 +277,6 @@ def _beside(field: Field, leader: Field, survey: Survey) -> Field:
         )
     if alignment.is_parallel:
         return field
-    if alignment.is_doubtful:
-        survey.log.warn(
-            f"'{name}' is read as sets, but its lists are mostly as long as those of "
-            f"'{leader.name}' ({alignment.example}). "
-            "To settle it, name it in data.sets or data.sequences."
-        )
     return CategorySet(name=name, depth=field.depth - 1, format=field.format)
 
 

@@ -127,7 +127,6 @@ class Alignment:
         example: where the first two that differ are.
     """
 
-    lists: int = 0
     telling: int = 0
     differing: int = 0
     example: str = ""
@@ -142,7 +141,6 @@ class Alignment:
         sizes, expected, column = descendants(ours[level:]), descendants(theirs[level:]), own[level]
         is_given = to_numpy(column.values.is_valid())  # A null list stands for missing values.
         differs = is_given & (sizes != expected)
-        self.lists += int(is_given.sum())
         self.telling += int((differs | (is_given & (sizes > 1))).sum())
         self.differing += int(differs.sum())
         if differs.any() and not self.example:
@@ -156,11 +154,6 @@ class Alignment:
     def is_parallel(self) -> bool:
         """Whether the lists are meant to have the same lengths."""
         return self.differing <= max(_MISTAKES * self.telling, self.telling >= _FEWEST_TELLING)
-
-    @property
-    def is_doubtful(self) -> bool:
-        """They are not parallel, but match too often for chance."""
-        return 2 * self.differing < self.telling or self.differing < _MISTAKES * self.lists
 
 
 class Survey:
@@ -202,7 +195,7 @@ class Survey:
     def alignment(self, name: str, leader: str) -> Alignment:
         """How a field's lists match another's, at the deepest level that both have."""
         if self.of_cutoffs & {name, leader}:
-            return Alignment(lists=1, telling=1, differing=1)
+            return Alignment(telling=1, differing=1)
         return self._alignments[name, leader]
 
     def are_parallel(self, one: FieldSurvey, other: FieldSurvey) -> bool:

@@ -143,8 +143,7 @@ def test_lists_that_are_only_often_as_long_are_sets(caplog):
     assert not caplog.text
     with pytest.raises(HiernnError, match=r"record 121: field 'b' has a list of 3.*data\.sets=b"):
         kind(faulty)
-    doubtful = two_lists(parallel + [(2, 3)] * 20)
-    assert kind(doubtful) == "bag"
-    assert "name it in data.sets or data.sequences" in caplog.text
+    often_alike = two_lists(parallel + [(2, 3)] * 20)
+    assert kind(often_alike) == "bag"
     with pytest.raises(HiernnError, match="field 'b' has a list of 3 where 'a' has 2"):
-        kind(doubtful, sequences="b")
+        kind(often_alike, sequences="b")

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import Journal
+from hiernn.data._blocks import ReadLog
 from hiernn.data._parse.dates import read_dates
 from hiernn.errors import HiernnError
 
@@ -153,7 +153,7 @@ class KeyMatcher:
         by_key = {self._respelled[known]: known for known in claims.keys() & self._respelled.keys()}
         return [by_key.get(key, key) for key in keys]
 
-    def report(self, table: str, journal: Journal) -> None:
+    def report(self, table: str, log: ReadLog) -> None:
         """Call this after the last block. A key may have turned up after a lookalike took its row."""
         for known in sorted(self._taken & self._respelled.keys())[:1]:
             raise HiernnError(
@@ -162,7 +162,7 @@ class KeyMatcher:
             )
         for known, key in list(self._respelled.items())[:1]:
             what = f"keys that {table} spells another way, such as {key!r} for {known!r}"
-            journal.note(what, len(self._respelled))
+            log.note(what, len(self._respelled))
 
 
 def _plain(name: str) -> str:
