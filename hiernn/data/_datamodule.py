@@ -18,7 +18,6 @@ from hiernn.data._blocks import log_notes
 from hiernn.data._cache import Write, get_store
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
-from hiernn.data._cutoffs.schedule import Schedule
 from hiernn.data._data_settings import DataSettings, is_paths
 from hiernn.data._dataset import Dataset
 from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
@@ -95,7 +94,7 @@ class DataModule(LightningDataModule):
         target_kind: TargetKind | Mapping[str, TargetKind] = "class",
         pretrained: str | None = None,
         pretrained_size: int | None = None,
-        summaries: SummariesChoice = False,
+        summaries: SummariesChoice = "auto",
         future: Mapping[str, object] | None = None,
         causal: bool | None = None,
         ranks_sets: bool = False,
@@ -130,12 +129,11 @@ class DataModule(LightningDataModule):
             ranks_sets=ranks_sets,
             own_kinds={} if predicts_next else {name: str(kind) for name, kind in own.items()},
             outcomes=outcomes,
-            earlier=init,
+            earlier=None if schema else init,
         )
         # A trained model has its own copy of the vectors.
         self._pretrained = None if schema or init else pretrained
         self._pretrained_size, self._summaries = pretrained_size, summaries
-        self._schedule: Schedule | None = None
         self._stored, self._is_resuming = stored, False
 
     @property
@@ -162,14 +160,6 @@ class DataModule(LightningDataModule):
     def leakage(self) -> Leakage:
         """Which of the scored samples the model has trained on."""
         return Leakage(self.splits, self.schema, self.settings)
-
-    @property
-    def _overlap(self) -> Leakage:  # LEGACY
-        return self.leakage
-
-    @property
-    def _corpus(self) -> "DataModule":  # LEGACY
-        return self
 
     def describe(self, *, in_full: bool = False) -> str:
         """The splits and the fields' types; in full, also lengths, class balance and a sample."""
@@ -252,39 +242,36 @@ class DataModule(LightningDataModule):
 
     @cached_property
     def _prepared(self) -> _Prepared:
-        pretrained, earlier = None, None if self._trained else self._purpose.earlier
+        purpose, pretrained = self._purpose, None
         if self._pretrained:
             pretrained = load_pretrained(self._pretrained).reduced(self._pretrained_size)
-            self._purpose = self._purpose.updated(tokenizer=pretrained.tokenizer)
-        splits = self._split(self._stores())
-        schema = self._trained or splits["train"].store.manifest.inferred
-        vectors: dict[str, np.ndarray] = {}
-        if self._schedule and schema.cutoffs and not self._trained:
-            schema = schema.updated(cutoffs=schema.cutoffs.updated(schedule=self._schedule))
+            purpose = purpose.updated(tokenizer=pretrained.tokenizer)
+        stores = self._stores(self._trained or purpose)
+        schema = self._trained or stores["train"].manifest.inferred
+        if self._future.target or schema.outcomes:
+            schema, splits = plan_backtest(schema, stores, self.settings, self._future)
+        else:
+            splits = self._split(stores)
         datasets = {name: self._dataset(name, split, schema) for name, split in splits.items()}
+        vectors: dict[str, np.ndarray] = {}
         if not self._trained:
-            schema = self._fit(datasets["train"]).with_next_set(always=self._purpose.ranks_sets)
-            if earlier:
-                schema = with_earlier_scaling(schema, earlier).updated(
-                    pretrained=earlier.pretrained
-                )
+            schema = self._fit(train := datasets["train"])
             if pretrained:
                 schema, vectors = pretrained.applied(
                     schema, self.settings.max_vocabulary, self._seed
                 )
             if are_wanted(self._summaries, schema):
-                kept = earlier and earlier_summaries(schema, earlier)
-                summaries = kept or fit_summaries(datasets["train"].with_schema(schema))
-                schema = schema.updated(summaries=summaries)
-        datasets = {name: dataset.with_schema(schema) for name, dataset in datasets.items()}
+                kept = purpose.earlier and earlier_summaries(schema, purpose.earlier)
+                schema = schema.updated(summaries=kept or fit_summaries(train.with_schema(schema)))
+            datasets = {name: dataset.with_schema(schema) for name, dataset in datasets.items()}
         for name, dataset in datasets.items():
-            if name != "train" or earlier:
+            if name != "train" or purpose.earlier:
                 Surprises(dataset.surprises()).log(name)
         return _Prepared(schema, vectors, splits, datasets)
 
-    def _stores(self) -> dict[str, Store]:
+    def _stores(self, wanted: Schema | Purpose) -> dict[str, Store]:
         """The first store decides the formats of the others."""
-        stores, wanted = {}, self._trained or self._purpose
+        stores = {}
         for name in SPLITS:
             if (source := getattr(self.settings, name)) is not None:
                 changes = {} if name == "train" else {"split_by": None}
@@ -295,30 +282,14 @@ class DataModule(LightningDataModule):
         return stores
 
     def _split(self, stores: Mapping[str, Store]) -> dict[str, Split]:
-        if self._future.target:
-            return self._split_by_cutoffs(stores)
         keeps_orphans = self._has_own_labels
         return make_splits(
             stores, self.settings, self._seed, self._stored, keeps_orphans=keeps_orphans
         )
 
-    def _split_by_cutoffs(self, stores: Mapping[str, Store]) -> dict[str, Split]:
-        """Each split of a question about the future is all of the histories, at its own cutoffs."""
-        if train := stores.get("train"):
-            has_val = "val" in stores or self._future.val or self.settings.val_fraction
-            stores = {name: stores.get(name, train) for name in SPLITS if has_val or name != "val"}
-        layout, is_inclusive = (
-            self._trained and self._trained.cutoffs,
-            self.settings.cutoff_inclusive,
-        )
-        trained = layout.schedule if layout else None
-        self._schedule = plan_backtest(stores, self._future, trained, is_inclusive=is_inclusive)
-        names = (name for name in stores if name in self._schedule.cutoffs)
-        return {name: Split(stores[name], stores[name].samples) for name in names}
-
     def _dataset(self, name: str, split: Split, schema: Schema) -> Dataset:
         samples, shown = split.samples, split.store.shown.as_parts()
-        if schedule := self._schedule:
+        if schedule := schema.cutoffs and schema.cutoffs.schedule:
             if name == "train":  # Training then does not depend on the order of the file.
                 samples = samples.select(np.argsort(samples.column(KEY), kind="stable"))
             times, is_inclusive = np.array(schedule.cutoffs[name]), schedule.is_inclusive
@@ -337,25 +308,29 @@ class DataModule(LightningDataModule):
 
     def _fit(self, train: Dataset) -> Schema:
         """The schema with the vocabularies, scaling and classes of the training samples."""
-        schema, targets = train.schema, []
+        schema, earlier, targets = train.schema, self._purpose.earlier, []
         try:
             fields = tuple(
                 field.fitted(train.stored(field_owner(index)), self.settings)
                 for index, field in enumerate(schema.fields)
             )
-            if earlier := self._purpose.earlier:
+            if earlier:
                 fields = continuing_fields(fields, earlier, self.settings)
             for target in schema.targets.values():
                 labels = train.stored(target.owner)
                 labelled = train.count(target.model_depth) - target.count_unlabelled(labels)
                 targets.append(target.fitted(labels, fields).updated(labelled=labelled))
         except HiernnError as error:
-            if not self._schedule:
+            if not schema.outcomes:
                 raise
             raise HiernnError(
                 f"{error} Training is at {spelled_cutoffs(train)}. Try another future.horizon."
             ) from None
-        return schema.updated(fields=fields).with_targets(targets)
+        schema = schema.updated(fields=fields).with_targets(targets)
+        schema = schema.with_next_set(always=self._purpose.ranks_sets)
+        if earlier:
+            return with_earlier_scaling(schema, earlier).updated(pretrained=earlier.pretrained)
+        return schema
 
     @cached_property
     def _samplers(self) -> dict[str, Sampler]:

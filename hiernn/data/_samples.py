@@ -31,7 +31,6 @@ SPLIT_TIME = "split.time"  # its latest time in `data.split_by`
 SPLIT_GROUP = "split.group"  # or a hash of its group there
 SPLIT_NUMBER = "split.number"  # or a number that could be either
 SPLIT_PART = "split.part"  # or the part that it is marked as
-SPLIT = "split"  # in checkpoint format 1, the time or the hash
 GROUP_STARTS, GROUP_ENDS = "groups.start", "groups.end"  # in a forecast's data, if it has times
 FIRST_SCORED = "first_scored"  # if its earlier groups are only its past; never in a store
 ORPHAN = "orphan"  # whether it is a label row with no events

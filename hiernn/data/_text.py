@@ -22,7 +22,7 @@ from hiernn.data._parse.names import Dictionary, mix
 from hiernn.data._parse.text import TextFormat
 from hiernn.data._read import TextFile, list_files
 from hiernn.data._read.request import Request
-from hiernn.data._samples import IDS, TARGET, Part, Samples, field_owner, part_column, read_runs
+from hiernn.data._samples import IDS, Part, Samples, field_owner, part_column, read_runs
 from hiernn.data._schema import Schema
 from hiernn.data._store import StoreWriter
 from hiernn.data._targets import NextTokenTarget
@@ -106,13 +106,20 @@ def _whole_words(pieces: Iterator[str]) -> Iterator[str]:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TextDataset(Dataset):
-    """Windows of `length` tokens that overlap by half, and score every token but the first once.
+    """Windows of `length` tokens, a `stride` apart. `samples` is always the whole text, in pieces.
 
-    After the first window, the first half of each is only context. `samples` is always the whole
-    text, in pieces.
+    Attributes:
+        context: after the first window, so many tokens at the start of each have no target.
     """
 
     length: int
+    stride: int
+    context: int = 0
+
+    @classmethod
+    def scoring(cls, text: Dataset, length: int) -> Self:
+        """Windows that overlap by half, and score every token but the first exactly once."""
+        return cls(**vars(text), length=length, stride=(length + 1) // 2, context=length // 2)
 
     def __len__(self) -> int:
         return self._window_count if self.selected is None else len(self.selected)
@@ -123,7 +130,7 @@ class TextDataset(Dataset):
 
     @property
     def costs(self) -> np.ndarray:
-        return np.minimum(self.length, self.count(1) - 1 - self.units * self._stride)
+        return np.minimum(self.length, self.count(1) - 1 - self.units * self.stride)
 
     def sizes(self, depth: int) -> np.ndarray:
         return self.costs if depth else np.ones(len(self), np.int64)
@@ -132,20 +139,15 @@ class TextDataset(Dataset):
         return replace(self, selected=self.units[index])
 
     def batch(self) -> Arrays:
-        starts, lengths = self.units * self._stride, self.costs
-        arrays = self.windows(starts, lengths, (starts > 0) * (self.length - self._stride))
-        places = Places.of_samples(self.keys, self.units, np.diff(arrays.offsets[0]))
-        return arrays._replace(places=places)
-
-    def windows(self, starts: np.ndarray, lengths: np.ndarray, contexts: np.ndarray) -> Arrays:
-        """A batch of any windows. So many `contexts` at the start of each have no target."""
-        codes = self._codes(starts, lengths + 1)  # The token after a window is its last target.
+        starts, lengths = self.units * self.stride, self.costs
+        codes = self._codes(lengths + 1)  # The token after a window is its last target.
         inputs = ranges(offsets_of(lengths + 1)[:-1], lengths)
-        encoded = Encoded((lengths,), {OWNER: {"codes": codes[inputs]}, TARGET: {}})
+        encoded = Encoded((lengths,), {OWNER: {"codes": codes[inputs]}})
         arrays = self.batcher.arrays(encoded, [f"window at token {at}" for at in starts.tolist()])
         targets = self.batcher.ids[OWNER][codes[inputs + 1]]
-        targets[ranges(offsets_of(lengths)[:-1], contexts)] = UNLABELLED
-        return arrays.with_labels("next_token", targets)
+        targets[ranges(offsets_of(lengths)[:-1], (starts > 0) * self.context)] = UNLABELLED
+        places = Places.of_samples(self.keys, self.units, np.diff(arrays.offsets[0]))
+        return arrays.with_labels("next_token", targets)._replace(places=places)
 
     def sample(
         self,
@@ -156,7 +158,7 @@ class TextDataset(Dataset):
         may_cut: bool = False,
     ) -> Self:
         count = self._window_count
-        wanted = min(count, max(1, min(most_targets, most_items) // self._stride))
+        wanted = min(count, max(1, min(most_targets, most_items) // self.stride))
         size = max(1, wanted // _STRETCHES)
         stretches = shuffled(np.arange(math.ceil(wanted / size)), math.ceil(count / size), key=0)
         starts = np.sort(stretches) * size
@@ -165,22 +167,18 @@ class TextDataset(Dataset):
 
     def load(self) -> Samples:
         lengths, none = self.costs, np.zeros(len(self), np.int64)
-        codes = self._codes(self.units * self._stride, lengths)
+        codes = self._codes(lengths)
         columns = {_CODES: Part("1", codes), IDS: Part(IDS, np.zeros(0, np.uint8))}
         counts = {"0": none + 1, "1": lengths, IDS: none}
         return Samples.of(columns, counts, 1, self.samples.dictionaries)
 
     @property
-    def _stride(self) -> int:
-        return (self.length + 1) // 2
-
-    @property
     def _window_count(self) -> int:
-        return 1 + max(0, math.ceil((self.count(1) - 1 - self.length) / self._stride))
+        return 1 + max(0, math.ceil((self.count(1) - 1 - self.length) / self.stride))
 
-    def _codes(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    def _codes(self, lengths: np.ndarray) -> np.ndarray:
         first = self.samples.spans["1"].starts[0]
-        return read_runs(self.samples.columns[_CODES], first + starts, lengths)
+        return read_runs(self.samples.columns[_CODES], first + self.units * self.stride, lengths)
 
 
 def shuffled(positions: np.ndarray, count: int, key: int) -> np.ndarray:

@@ -119,7 +119,7 @@ class TextDataModule(DataModule):
     _write = staticmethod(write_tokens)
 
     def __init__(self, *, seed: int = 0, schema: Schema | None = None, **settings: Any) -> None:
-        super().__init__(seed=seed, schema=schema, predicts_next=True, summaries=False, **settings)
+        super().__init__(seed=seed, schema=schema, predicts_next=True, **settings)
 
     def describe(self, *, in_full: bool = False) -> str:
         (unit,) = self.settings.tokenize
@@ -138,9 +138,12 @@ class TextDataModule(DataModule):
     def epoch(self, split: str, number: int = 0, rank: int = 0, world_size: int = 1) -> Batches:
         text, batch_size = self.datasets[split], self.settings.batch_size or USUAL_BATCH
         assert isinstance(text, TextDataset)
-        counts = self._counts(text.count(1)) if split == "train" else None
+        if split != "train":
+            return _TextEpoch(text, 1, len(text), batch_size, rank, world_size)
+        counts = self._counts(text.count(1))
+        text = replace(text, stride=counts.stride, context=0)
         key = int(np.random.SeedSequence([self._seed, number]).generate_state(1)[0])
-        return _TextEpoch(text, batch_size, rank, world_size, counts, key)
+        return _TextEpoch(text, counts.chunks, counts.per_chunk, batch_size, rank, world_size, key)
 
     @cached_property
     def _samplers(self) -> dict[str, Any]:
@@ -195,7 +198,7 @@ class TextDataModule(DataModule):
         return splits
 
     def _dataset(self, name: str, split: Split, schema: Schema) -> Dataset:
-        return TextDataset(**vars(Dataset.of(split.samples, schema)), length=self._length)
+        return TextDataset.scoring(Dataset.of(split.samples, schema), self._length)
 
     def _fit(self, train: Dataset) -> Schema:
         schema, settings = super()._fit(train), self.settings
@@ -216,38 +219,27 @@ class TextDataModule(DataModule):
 
 @dataclass(frozen=True)
 class _TextEpoch:
-    """One rank's batches. With `counts`, `key` shuffles the chunks, and the windows of each."""
+    """One rank's batches. A `key` shuffles the chunks, and the windows of each."""
 
     text: TextDataset
+    chunks: int
+    per_chunk: int
     batch_size: int
     rank: int
     world_size: int
-    counts: WindowCounts | None
-    key: int
+    key: int | None = None
 
     def __len__(self) -> int:
-        return self._steps * (self.counts.chunks if self.counts else 1)
+        return self.chunks * math.ceil(self.per_chunk / (self.batch_size * self.world_size))
 
     def __getitem__(self, position: int) -> Arrays:
-        (turn, step), size = divmod(position, self._steps), self.batch_size * self.world_size
-        stop = min((step + 1) * size, self._per_chunk)
-        windows = np.arange(step * size + self.rank, stop, self.world_size)
-        if (counts := self.counts) is None:
-            return replace(self.text, selected=windows).batch()
-        chunk = int(shuffled(np.array([turn]), counts.chunks, self.key)[0])
-        windows = chunk * counts.per_chunk + shuffled(
-            windows, counts.per_chunk, self.key + 1 + chunk
-        )
-        lengths = np.full(len(windows), counts.sequence_length)
-        return self.text.windows(windows * counts.stride, lengths, 0 * lengths)
-
-    @property
-    def _per_chunk(self) -> int:
-        return self.counts.per_chunk if self.counts else len(self.text)
-
-    @property
-    def _steps(self) -> int:
-        return math.ceil(self._per_chunk / (self.batch_size * self.world_size))
+        turn, step = divmod(position, len(self) // self.chunks)
+        size, count = self.batch_size * self.world_size, self.per_chunk
+        windows = np.arange(step * size + self.rank, min((step + 1) * size, count), self.world_size)
+        if self.key is not None:
+            chunk = int(shuffled(np.array([turn]), self.chunks, self.key)[0])
+            windows = chunk * count + shuffled(windows, count, self.key + 1 + chunk)
+        return replace(self.text, selected=windows).batch()
 
 
 def _stretch(name: str, store: Store, start: int, count: int) -> Split:

@@ -13,6 +13,8 @@ from hiernn.data._cutoffs.schedule import Schedule
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration
 from hiernn.data._parse.dates import DAY
+from hiernn.data._schema import Schema
+from hiernn.data._splits.splits import Split
 from hiernn.data._store import Store
 from hiernn.data._tables.layout import ordering_columns
 from hiernn.errors import HiernnError
@@ -47,18 +49,13 @@ def check_for_future(settings: DataSettings, future: FutureSettings) -> None:
 
 
 def plan_backtest(
-    stores: Mapping[str, Store],
-    future: FutureSettings,
-    trained: Schedule | None,
-    *,
-    is_inclusive: bool,
-) -> Schedule:
-    """A trained model keeps its cutoffs. Given only test data, it also gets those that are new there.
+    schema: Schema, stores: Mapping[str, Store], settings: DataSettings, future: FutureSettings
+) -> tuple[Schema, dict[str, Split]]:
+    """The schema with its schedule, and the splits. Each is all of some histories, at its own cutoffs.
 
-    `stores` has the events of each split that is wanted.
+    A trained model keeps its cutoffs. Given only test data, it also gets those that are new there.
     """
-    first = next(iter(stores.values()))
-    layout = first.manifest.inferred.cutoffs
+    layout, first = schema.cutoffs, next(iter(stores.values()))
     if layout is None or not layout.outcomes:
         raise HiernnError("This model was not trained with future.target, so leave that out.")
     for outcome in layout.outcomes:
@@ -68,17 +65,27 @@ def plan_backtest(
             raise HiernnError(
                 f"No event counts for future.target: none has {' and '.join(needs or ['a time'])}."
             )
+    if "train" in stores:
+        has_val = "val" in stores or future.val or settings.val_fraction
+        names = ("train", "val", "test") if has_val else ("train", "test")
+        stores = {name: stores.get(name, first) for name in names}
     coverages = {name: found for name, one in stores.items() if (found := one.manifest.coverage)}
-    if trained and "train" in stores:
-        return trained
-    if trained:
-        return _Planner(trained, future, coverages, layout.clock).for_newer_data()
-    spans = {key: span for key in SPANS if (span := future.duration(key)) and span.count}
-    for key, span in spans.items():
-        layout.clock.check_span(span, f"future.{key}")
-    gap, active = spans.get("gap", Duration()), spans.get("active")
-    blank = Schedule(horizon=spans["horizon"], gap=gap, active=active, is_inclusive=is_inclusive)
-    return _Planner(blank, future, coverages, layout.clock).for_training()
+    if (schedule := layout.schedule) is None:
+        spans = {key: span for key in SPANS if (span := future.duration(key)) and span.count}
+        for key, span in spans.items():
+            layout.clock.check_span(span, f"future.{key}")
+        blank = Schedule(
+            horizon=spans["horizon"],
+            gap=spans.get("gap", Duration()),
+            active=spans.get("active"),
+            is_inclusive=settings.cutoff_inclusive,
+        )
+        schedule = _Planner(blank, future, coverages, layout.clock).for_training()
+    elif "train" not in stores:
+        schedule = _Planner(schedule, future, coverages, layout.clock).for_newer_data()
+    wanted = [name for name in stores if name in schedule.cutoffs]
+    splits = {name: Split(stores[name], stores[name].samples) for name in wanted}
+    return schema.updated(cutoffs=layout.updated(schedule=schedule)), splits
 
 
 @dataclass(frozen=True)
