@@ -135,7 +135,7 @@ class Dataset:
         is_single_pass: bool = True,
     ) -> "Dataset":
         """Asks each history at each of the rising `times` before which it has a recent event."""
-        from hiernn.data._cutoffs.dataset import HistoryDataset  # noqa: PLC0415
+        from hiernn.data._cutoffs.histories import HistoryDataset  # noqa: PLC0415
 
         dataset = Dataset.of(histories, schema, shown=shown, is_single_pass=is_single_pass)
         return HistoryDataset.scheduled(dataset, times, is_inclusive=is_inclusive)
@@ -283,7 +283,7 @@ class Dataset:
             yield from kind.surprises(scored.stored(owner))
 
     def _with_cutoffs(self) -> "Dataset":
-        from hiernn.data._cutoffs.dataset import HistoryDataset  # noqa: PLC0415
+        from hiernn.data._cutoffs.histories import HistoryDataset  # noqa: PLC0415
 
         return HistoryDataset.listed(self) if CUTOFFS in self.samples.columns else self
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._cutoffs.dataset import HistoryDataset
+from hiernn.data._cutoffs.histories import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
 from hiernn.errors import HiernnError

@@ -36,6 +36,9 @@ FIRST_SCORED = "first_scored"  # if its earlier groups are only its past; never 
 ORPHAN = "orphan"  # whether it is a label row with no events
 CUTOFFS = "cutoffs"  # It sees only the events before this time.
 EVENT_TIMES = "event_times"
+OUTCOMES = (
+    "outcomes"  # It begins the extent of the events that count for a question about the future.
+)
 HISTORY = "history"  # This extent has a value for each history, which all of its cutoffs share.
 TIMES = "shown"  # This part is a time as it was read. It is for people, and no batch needs it.
 SHARED = -1  # In place of a count: the sample has the same span as the one before it.

@@ -1,244 +1,314 @@
-"""A split whose samples are cutoffs: what is asked of each history, and the batches that ask it."""
+"""A dataset whose units are histories, and whose samples are the cutoffs at which those are asked.
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property
-from typing import NamedTuple
+The cutoffs are either *listed*, as the rows of a label table, or *scheduled*: all histories then have
+the same ones, and each batch works out its own labels. Either way a history is stored once.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._batcher import Batcher
+from hiernn.data._blocks import descendants, sum_within
 from hiernn.data._cutoffs.timeline import Timeline, View
+from hiernn.data._dataset import Dataset, Places
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.field import Moments
+from hiernn.data._parse.clock import limits_of
 from hiernn.data._samples import (
+    CUTOFFS,
     EVENT_TIMES,
+    HISTORY,
+    IDS,
+    OUTCOMES,
     Part,
     Parts,
     Samples,
+    Span,
     Stored,
     cut_into_pieces,
     lengths_column,
     taken,
 )
-from hiernn.data._schema import Schema
-from hiernn.ragged import PERIOD
+from hiernn.ragged import offsets_of, ranges
 
 _PIECE = 1 << 20
 _FEW_ITEMS = 10_000  # What so few items give is kept, since finding it again would cost the most.
+_MOST_PERIODS = 24
+_FEWEST_PER_PERIOD = 10  # With fewer labels on average, a cutoff's own metrics would say nothing.
 
 
-def _cutoff_at(limit: float) -> float:
-    """An inclusive cutoff's limit is the next float after it, which rounding takes back."""
-    return float(f"{limit:.15g}")
-
-
-class Asked(NamedTuple):
+class _Asked(NamedTuple):
     """The cutoffs of some loaded histories."""
 
     owners: np.ndarray  # each one's history
-    limits: np.ndarray
-    places: np.ndarray  # each one's place in the schedule, or in the list of cutoffs
-
-    def only(self, place: int) -> "Asked":
-        return Asked(*(values[[place]] for values in self))
+    limits: np.ndarray  # It sees the events before this time.
+    places: np.ndarray  # each one's place in `HistoryDataset.limits`
 
 
-class Histories(ABC):
-    """A sampler deals the `units`. Each is one history, with one or more of its cutoffs.
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HistoryDataset(Dataset):
+    """`samples` has a row for each history. All that it counts or fits on is what the cutoffs see.
 
     Attributes:
-        cutoffs: how many each unit has.
-        last_limits: each unit's latest cutoff.
-        can_share: a unit's cutoffs may share its groups in a batch.
-        periods: the distinct limits, if there are few enough for each to have metrics of its own.
+        limits: those of all the cutoffs. An inclusive cutoff's limit is just after its time.
+        spans: for each unit of the whole split, its cutoffs in `limits`.
+        counts, last_limits: for each of those, at how many it is asked, and the last.
+        rows: if the cutoffs are listed, a sample for each.
+        times: if they are scheduled, their times.
+        windows: the limits of those cutoffs' windows, if the histories have what labels are made of.
+        active_from: for each cutoff, the time from which a history needs an event to be asked.
+        most_groups: a cutoff's copy of its past has only so many of the latest groups.
     """
 
-    units: Samples
-    cutoffs: np.ndarray
+    limits: np.ndarray
+    spans: Span
+    counts: np.ndarray
     last_limits: np.ndarray
-    periods = np.zeros(0)
-    _limits: np.ndarray
+    rows: Samples | None = None
+    times: np.ndarray | None = None
+    windows: tuple[np.ndarray, ...] = ()
+    active_from: np.ndarray | None = None
+    most_groups: int | None = None
 
-    def __init__(self, schema: Schema) -> None:
-        self.schema, self.can_share = schema, schema.is_single_pass
-        self._stored: dict[str, Stored] = {}
-
-    @abstractmethod
-    def ask(self, units: np.ndarray, timeline: Timeline) -> Asked: ...
-
-    @abstractmethod
-    def listed(self, units: np.ndarray, shown: Mapping[str, Part]) -> Samples:
-        """A sample for each cutoff of some units, as a label table gives. It has the `shown` columns too."""
-
-    @abstractmethod
-    def _own_parts(self, owner: str, loaded: Samples, asked: Asked) -> Parts | None:
-        """Those of an owner that has a value for each cutoff, and none in the history."""
-
-    @abstractmethod
-    def _ids(self, loaded: Samples, asked: Asked) -> list[str]: ...
-
-    def arrays(
-        self,
-        units: np.ndarray,
-        loaded: Samples,
-        batcher: Batcher,
-        *,
-        is_shared: bool = False,
-        most_groups: int | None = None,
-        only: int | None = None,
-    ) -> Arrays:
-        """A batch with a sample for each cutoff. Unless it `is_shared`, each has a copy of its past.
-
-        Args:
-            most_groups: a copy has only so many of the latest groups.
-            only: the place of the one cutoff that is wanted.
-        """
-        timeline = Timeline(loaded := loaded.load())
-        asked = self.ask(units, timeline)
-        if only is not None:
-            asked = asked.only(only)
-        if is_shared:
-            runs, sharing = timeline.shared(asked.owners, asked.limits)
-        else:
-            runs = timeline.apart(asked.owners, asked.limits, most_groups)
-        view = timeline.view(runs)
-        parts = self._parts(loaded, timeline, view, asked)
-        paths = sharing.paths(view.lengths[0]) if is_shared else None
-        arrays = batcher.arrays(Encoded(view.lengths, parts), self._ids(loaded, asked), paths)
-        if len(self.periods):
-            arrays.fields[PERIOD] = np.searchsorted(self.periods, asked.limits)
-            arrays = arrays._replace(periods=self._period_names)
-        return arrays
-
-    def costs(self, *, is_shared: bool) -> np.ndarray:
-        """About how many items and steps the model reads for each unit."""
-        costs = []
-        for units, _, timeline in self._pieces():
-            asked, count = self.ask(units, timeline), len(units)
-            owners = asked.owners
-            if is_shared:
-                runs, sharing = timeline.shared(owners, asked.limits)
-                work = timeline.items(runs) + np.append(np.zeros(count), sharing.tail_over)
-                run_owners = np.append(np.arange(count), sharing.tail_owners)
-            else:
-                work, run_owners = timeline.items(timeline.apart(owners, asked.limits)), owners
-            costs.append(
-                np.bincount(run_owners, work, count) + np.bincount(owners, minlength=count) // 8
-            )
-        return np.concatenate([np.zeros(0), *costs]).astype(np.int64)
-
-    def seen_by(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each cutoff of some units in rising order: its time, and how many groups it sees."""
-        limits, groups = [], []
-        for piece, _, timeline in self._pieces():
-            asked = self.ask(piece, timeline)
-            is_wanted = np.isin(piece, units)[asked.owners]
-            limits.append(asked.limits[is_wanted])
-            groups.append(timeline.begun(asked.owners, asked.limits)[is_wanted])
-        distinct, places = np.unique(np.concatenate(limits), return_inverse=True)
-        return np.array(list(map(_cutoff_at, distinct)))[places], np.concatenate(groups)
-
-    @cached_property
-    def counts(self) -> list[int]:
-        """How many cutoffs there are, and how many nodes they see at each depth. Each counts once."""
-        seen = np.zeros(self.units.levels, np.int64)
-        for lengths in self.seen_lengths():
-            seen += [level.sum() for level in lengths]
-        return [int(self.cutoffs.sum()), *seen.tolist()]
-
-    def stored(self, owner: str) -> Stored:
-        return self._stored.setdefault(
-            owner, Stored(self.units, owner, lambda: self.seen_parts(owner))
+    @classmethod
+    def listed(cls, dataset: Dataset) -> Self:
+        """For a single pass, the rows of a history are one unit. Otherwise each row is a unit."""
+        rows, counts = dataset.samples, np.ones(len(dataset), np.int64)
+        if dataset.is_single_pass:
+            starts = rows.spans[HISTORY].starts
+            _, firsts, owners = np.unique(starts, return_index=True, return_inverse=True)
+            rows = rows.select(np.argsort(firsts[owners], kind="stable"))
+            counts = np.bincount(owners)[np.argsort(firsts)]
+        spans, limits = Span.of(counts), rows.column(CUTOFFS)
+        own = rows.columns_of(one for one in dataset.schema.owners if rows.extent_of(one) == "0")
+        histories = rows.select(spans.starts).only(rows.columns.keys() - own)
+        return cls(
+            **vars(replace(dataset, samples=histories)),
+            limits=limits,
+            spans=spans,
+            counts=counts,
+            last_limits=np.maximum.reduceat(limits, spans.starts),
+            rows=rows.beside(dataset.shown),
         )
 
-    def seen_parts(self, owner: str) -> Iterator[Parts]:
-        """An owner's parts, a piece at a time: at every cutoff, or of what each unit's last one sees."""
+    @classmethod
+    def scheduled(cls, dataset: Dataset, times: np.ndarray, *, is_inclusive: bool) -> Self:
+        """The histories that are asked at one or more of the times."""
+        layout, limits = dataset.schema.cutoffs, limits_of(times, is_inclusive=is_inclusive)
+        assert layout
+        schedule, clock = layout.schedule, layout.clock
+        has_labels = any(extent.startswith(OUTCOMES) for extent in dataset.samples.spans)
+        edges = schedule.windows(times, clock) if schedule and has_labels else ()
+        firsts, sizes, counts, lasts = np.zeros((4, len(dataset)), np.int64)
+        everyone = cls(
+            **vars(dataset),
+            limits=limits,
+            spans=Span(firsts, sizes),
+            counts=np.full(len(dataset), len(times)),
+            last_limits=np.zeros(0),
+            times=times,
+            windows=tuple(limits_of(edge, is_inclusive=is_inclusive) for edge in edges),
+            active_from=schedule.active_from(times, clock) if schedule else None,
+        )
+        for piece, _, timeline in everyone._pieces():
+            firsts[piece.units] = np.searchsorted(limits, timeline.beginnings, "right")
+            sizes[piece.units] = len(limits) - firsts[piece.units]
+            asked = piece._ask(timeline)
+            counts[piece.units] = np.bincount(asked.owners, minlength=len(piece))
+            np.maximum.at(lasts, piece.units[asked.owners], asked.places)
+        return replace(everyone, counts=counts, last_limits=limits[lasts]).select(counts > 0)
+
+    @cached_property
+    def cutoffs(self) -> np.ndarray:
+        return self._times(np.unique(self.limits, return_index=True)[1])
+
+    @property
+    def periods(self) -> dict[float, str]:
+        count, most = len(np.unique(self.limits)), len(self.limits)
+        if self.rows:
+            most = min(_MOST_PERIODS, most // _FEWEST_PER_PERIOD)
+        assert self.schema.cutoffs
+        spell = self.schema.cutoffs.clock.spell
+        return (
+            {time: str(spell(time)) for time in self.cutoffs.tolist()} if 1 < count <= most else {}
+        )
+
+    @cached_property
+    def costs(self) -> np.ndarray:
+        costs = []
+        for piece, _, timeline in self._pieces():
+            owners, limits, _ = piece._ask(timeline)
+            if self.is_single_pass:
+                runs, sharing = timeline.shared(owners, limits)
+                work = timeline.items(runs) + np.append(np.zeros(len(piece)), sharing.tail_over)
+                owners = np.append(np.arange(len(piece)), sharing.tail_owners)
+            else:
+                work = timeline.items(timeline.apart(owners, limits))
+            costs.append(np.bincount(owners, work, len(piece)) + piece.sizes(0) // 8)
+        return np.concatenate(costs).astype(np.int64)
+
+    def sizes(self, depth: int) -> np.ndarray:
+        return self.counts[self.units] * self.samples.counts(depth)
+
+    def batch(self) -> Arrays:
+        timeline = Timeline(loaded := self.samples.load())
+        owners, limits, _ = asked = self._ask(timeline)
+        if self.is_single_pass:
+            runs, sharing = timeline.shared(owners, limits)
+            view = timeline.view(runs)
+            paths = sharing.paths(view.lengths[0])
+        else:
+            view, paths = timeline.view(timeline.apart(owners, limits, self.most_groups)), None
+        encoded = Encoded(view.lengths, self._parts(loaded, timeline, view, asked))
+        arrays = self.batcher.arrays(encoded, self._ids(loaded, asked), paths)
+        groups, times = timeline.begun(owners, limits), self._times(asked.places)
+        places = Places.of_samples(self.keys[owners], self.units[owners], groups, times)
+        return arrays._replace(places=places)
+
+    def load(self) -> Samples:
+        timeline = Timeline(loaded := super().load())
+        asked = self._ask(timeline)
+        view = timeline.view(timeline.apart(asked.owners, asked.limits))
+        ids, ones = [name.encode() for name in self._ids(loaded, asked)], np.ones_like(asked.owners)
+        # What a history has once keeps the extent HISTORY, apart from what each cutoff has.
+        top = HISTORY if HISTORY in loaded.spans else "0"
+        nodes = {top: asked.owners}
+        counts = {"0": ones, HISTORY: ones, IDS: np.array(list(map(len, ids)), np.int64)}
+        for depth, seen in enumerate(view.nodes, 1):
+            nodes[str(depth)], counts[str(depth)] = seen, descendants(view.lengths[:depth])
+        for name, members in loaded.nestings():
+            if members not in nodes and (sets := nodes.get(loaded.extents[name])) is not None:
+                sizes = loaded.columns[name]
+                nodes[members] = ranges(offsets_of(sizes)[sets], sizes[sets])
+                counts[members] = sum_within(sizes[sets], counts[loaded.extents[name]])
+        columns = {
+            name: Part(HISTORY if extent == top else extent, values.take(nodes[extent], axis=0))
+            for name, (extent, values) in loaded.as_parts().items()
+            if extent in nodes
+        }
+        for depth in range(1, loaded.levels):
+            columns[lengths_column(depth)] = Part(str(depth), view.lengths[depth])
+        columns[IDS] = Part(IDS, np.frombuffer(b"".join(ids), np.uint8))
+        columns[CUTOFFS] = Part("0", asked.limits)
+        rows = Samples.of(columns, counts, loaded.levels, loaded.dictionaries)
+        for owner in self.schema.owners:
+            if (own := self._own_parts(owner, loaded, asked)) is not None:
+                rows = rows.with_parts(owner, own, "0")
+        return rows
+
+    def count(self, depth: int) -> int:
+        """A node counts once, however many cutoffs see it."""
+        return int((self.lengths(depth - 1) if depth else self.sizes(0)).sum())
+
+    def lengths(self, depth: int) -> np.ndarray:
+        views = (piece._last_view(timeline) for piece, _, timeline in self._pieces())
+        return np.concatenate([view.lengths[depth] for view in views])
+
+    def stored(self, owner: str) -> Stored:
+        return self._stored[owner]
+
+    def _seen(self, owner: str) -> Iterator[Parts]:
+        """An owner's parts, a piece at a time: at every cutoff, or of what each unit's last sees."""
         if self._kept_parts:
             yield self._kept_parts[owner]
             return
-        for units, loaded, timeline in self._pieces(self._columns_for(owner)):
-            if self._is_nested(owner):
-                yield self._of_nodes(owner, loaded, self._last_view(units, timeline))
+        own = next((one.stored_columns for one in self.schema.outcomes if one.owner == owner), ())
+        columns = self.samples.columns_of([owner]) | (self.samples.columns.keys() & own)
+        for piece, loaded, timeline in self._pieces(columns):
+            if self._depth_of(owner):
+                yield self._of_nodes(owner, loaded, piece._last_view(timeline))
             else:
-                yield self._of_cutoffs(owner, loaded, timeline, self.ask(units, timeline))
+                yield self._of_cutoffs(owner, loaded, timeline, piece._ask(timeline))
+
+    @cached_property
+    def _stored(self) -> dict[str, Stored]:
+        return {
+            owner: Stored(self.samples, owner, partial(self._seen, owner))
+            for owner in self.schema.owners
+        }
 
     @cached_property
     def _kept_parts(self) -> dict[str, Parts]:
-        if not 0 < (self.units.counts(self.units.levels) + self.cutoffs).sum() <= _FEW_ITEMS:
+        if not 0 < self._weights.sum() <= _FEW_ITEMS:
             return {}
-        units, loaded = np.arange(len(self.units)), self.units.load()
-        timeline = Timeline(loaded)
-        view, asked = self._last_view(units, timeline), self.ask(units, timeline)
-        return self._parts(loaded, timeline, view, asked)
-
-    def seen_lengths(self) -> Iterator[tuple[np.ndarray, ...]]:
-        """The lengths at each level of what each unit's last cutoff sees, a piece at a time."""
-        return (self._last_view(units, timeline).lengths for units, _, timeline in self._pieces())
+        timeline = Timeline(loaded := self.samples.load())
+        return self._parts(loaded, timeline, self._last_view(timeline), self._ask(timeline))
 
     @property
-    def first_limit(self) -> float:
-        return float(self._limits.min())
+    def _weights(self) -> np.ndarray:
+        return self.samples.counts(self.samples.levels) + self.sizes(0) + 1
 
-    @property
-    def dates(self) -> str:
-        """Its cutoffs, in a few words."""
-        assert self.schema.cutoffs
-        return self.schema.cutoffs.clock.spell_all(list(map(_cutoff_at, np.unique(self._limits))))
+    def _ask(self, timeline: Timeline) -> _Asked:
+        spans = self.spans[self.units]
+        owners, places = (
+            np.arange(len(self)).repeat(spans.counts),
+            ranges(spans.starts, spans.counts),
+        )
+        if self.active_from is not None:
+            is_active = timeline.latest(owners, self.limits[places]) >= self.active_from[places]
+            owners, places = owners[is_active], places[is_active]
+        return _Asked(owners, self.limits[places], places)
 
-    @cached_property
-    def _period_names(self) -> tuple[str, ...]:
-        assert self.schema.cutoffs
-        cutoffs = map(_cutoff_at, self.periods)
-        return tuple(str(self.schema.cutoffs.clock.spell(cutoff)) for cutoff in cutoffs)
+    def _times(self, places: np.ndarray) -> np.ndarray:
+        """The times of the cutoffs at some places in `limits`."""
+        if self.times is not None:
+            return self.times[places]
+        # An inclusive cutoff's limit is the next float after its time, which rounding takes back.
+        distinct, owners = np.unique(self.limits[places], return_inverse=True)
+        return np.array([float(f"{limit:.15g}") for limit in distinct.tolist()])[owners]
 
-    def _columns_for(self, owner: str) -> set[str]:
-        return self.units.columns_of([owner])
+    def _ids(self, loaded: Samples, asked: _Asked) -> list[str]:
+        if self.rows:
+            return self.rows.select(asked.places).ids()
+        return np.array(loaded.ids(), object)[asked.owners].tolist()
 
-    def _pieces(
-        self, columns: Collection[str] = ()
-    ) -> Iterator[tuple[np.ndarray, Samples, Timeline]]:
+    def _own_parts(self, owner: str, loaded: Samples, asked: _Asked) -> Parts | None:
+        """Those of an owner that has a value for each cutoff, and none in the history."""
+        if (rows := self.rows) and rows.extent_of(owner) == "0":
+            return rows.only(rows.columns_of([owner])).select(asked.places).load().parts(owner)
+        for outcome in self.schema.outcomes:
+            if outcome.owner == owner and self.windows:
+                edges = (edge[asked.places] for edge in self.windows)
+                return outcome.labels(loaded, asked.owners, *edges)
+        return None
+
+    def _pieces(self, columns: Collection[str] = ()) -> Iterator[tuple[Self, Samples, Timeline]]:
         """A few units at a time, loaded with their lengths, their times and the given columns."""
-        levels = self.units.levels
-        light = self.units.only({EVENT_TIMES, *map(lengths_column, range(1, levels)), *columns})
-        for piece in cut_into_pieces(np.cumsum(light.counts(levels) + self.cutoffs + 1), _PIECE):
-            units = np.arange(piece.start, piece.stop)
-            loaded = light.select(units).load()
-            yield units, loaded, Timeline(loaded)
+        names = {EVENT_TIMES, *map(lengths_column, range(1, self.samples.levels)), *columns}
+        for piece in map(self.select, cut_into_pieces(self._weights.cumsum(), _PIECE)):
+            loaded = piece.samples.only(names).load()
+            yield piece, loaded, Timeline(loaded)
 
-    def _last_view(self, units: np.ndarray, timeline: Timeline) -> View:
-        return timeline.view(timeline.apart(np.arange(len(units)), self.last_limits[units]))
+    def _last_view(self, timeline: Timeline) -> View:
+        return timeline.view(timeline.apart(np.arange(len(self)), self.last_limits[self.units]))
 
-    def _is_nested(self, owner: str) -> bool:
-        return self.schema.depth_of(self.schema.owners[owner]) > 0
+    def _depth_of(self, owner: str) -> int:
+        return self.schema.depth_of(self.schema.owners[owner])
 
     def _parts(
-        self, loaded: Samples, timeline: Timeline, view: View, asked: Asked
+        self, loaded: Samples, timeline: Timeline, view: View, asked: _Asked
     ) -> dict[str, Parts]:
         return {
             owner: self._of_nodes(owner, loaded, view)
-            if self._is_nested(owner)
+            if self._depth_of(owner)
             else self._of_cutoffs(owner, loaded, timeline, asked)
             for owner in self.schema.owners
         }
 
     def _of_nodes(self, owner: str, loaded: Samples, view: View) -> Parts:
-        kind = self.schema.owners[owner]
-        level = self.schema.depth_of(kind) - 1
-        return kind.as_of(
-            taken(loaded.parts(owner), view.nodes[level]), Moments(view.limits[level])
-        )
+        level = self._depth_of(owner) - 1
+        parts = taken(loaded.parts(owner), view.nodes[level])
+        return self.schema.owners[owner].as_of(parts, Moments(view.limits[level]))
 
-    def _of_cutoffs(self, owner: str, loaded: Samples, timeline: Timeline, asked: Asked) -> Parts:
+    def _of_cutoffs(self, owner: str, loaded: Samples, timeline: Timeline, asked: _Asked) -> Parts:
         if (own := self._own_parts(owner, loaded, asked)) is not None:
             return own
-        kind, parts = self.schema.owners[owner], loaded.parts(owner)
+        (owners, limits, _), parts = asked, loaded.parts(owner)
         # What all of a history's rows repeat is unknown to a cutoff that sees none of them.
-        is_known = timeline.begun(asked.owners, asked.limits) > 0 if parts else None
-        moments = Moments(
-            asked.limits,
-            timeline.beginnings[asked.owners],
-            timeline.latest(asked.owners, asked.limits),
-        )
-        return kind.as_of(taken(parts, asked.owners, is_known), moments)
+        is_known = timeline.begun(owners, limits) > 0 if parts else None
+        moments = Moments(limits, timeline.beginnings[owners], timeline.latest(owners, limits))
+        return self.schema.owners[owner].as_of(taken(parts, owners, is_known), moments)

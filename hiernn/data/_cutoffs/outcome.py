@@ -15,7 +15,7 @@ from hiernn.data._nesting import Nesting, singles
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
-from hiernn.data._samples import TARGET, Part, Parts, Samples
+from hiernn.data._samples import OUTCOMES, TARGET, Part, Parts, Samples
 from hiernn.data._survey import Survey
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
@@ -154,7 +154,7 @@ class Outcome(Plain):
     @property
     def extent(self) -> str:
         """In a store, this has the events that count, in order of time."""
-        return self.owner.replace(TARGET, "outcomes")
+        return self.owner.replace(TARGET, OUTCOMES)
 
     @property
     def stored_columns(self) -> tuple[str, str]:
@@ -187,10 +187,6 @@ class Outcome(Plain):
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())
         return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
-
-    def adapted(self, survey: Survey) -> Self:  # LEGACY
-        keys = survey.settings
-        return self.updated(names=self.names.with_keys(keys), numbers=self.numbers.with_keys(keys))
 
     def read(
         self, nesting: Nesting, classes: Dictionary, others: Dictionary

@@ -66,10 +66,6 @@ class Cutoffs(Plain):
     outcomes: tuple[Outcome, ...] = ()
     schedule: Schedule | None = None
 
-    @property
-    def outcome(self) -> Outcome | None:  # LEGACY
-        return self.outcomes[0] if self.outcomes else None
-
     def asking(self, outcomes: Iterable[Outcome]) -> Self:
         return self.updated(outcomes=tuple(outcomes))
 

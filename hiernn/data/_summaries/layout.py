@@ -69,11 +69,6 @@ class Summaries(Plain):
     columns: tuple[Column, ...]
     anchored: tuple[str, ...] = ()
 
-    @property
-    def is_scaled(self) -> bool:
-        """It is not while it is being fitted."""
-        return bool(self.columns[0].knots)
-
 
 def summarised(schema: "Schema") -> list[int]:
     """The places of the fields that change within a sample, and so have a history."""
