@@ -108,9 +108,9 @@ def surest_first(forecasts: Pairs) -> Chart:
 
 
 def class_table(
-    names: Sequence[str], actual: np.ndarray, predicted: np.ndarray, hits: np.ndarray
+    names: Sequence[str], hits: np.ndarray, predicted: np.ndarray, actual: np.ndarray
 ) -> Table:
-    """The arrays count, for each class, the cases that have it, that are given it, and both."""
+    """The arrays count, for each class, the right calls, all the calls, and the cases that have it."""
     used = np.flatnonzero(actual + predicted)
     shown = used[_largest(actual[used], _MOST_CLASSES)]
     rows = [
@@ -135,7 +135,7 @@ def entity_table(
     is_found, is_predicted, is_actual = span_marks(predicted, actual, sequences, tags)
     # A tag is a letter, and then perhaps a mark and the kind.
     kinds, kind_of_tag = np.unique([tag[2:] or "entity" for tag in tags], return_inverse=True)
-    openings = (actual[is_actual], predicted[is_predicted], actual[is_found])
+    openings = (actual[is_found], predicted[is_predicted], actual[is_actual])
     counts = (np.bincount(kind_of_tag[own], minlength=len(kinds)) for own in openings)
     table = class_table(kinds.tolist(), *counts)
     columns = ["Kind", "Entities", *table.columns[2:]]

@@ -8,9 +8,9 @@ import numpy as np
 from hiernn.data import Target
 from hiernn.evaluation import Scored
 from hiernn.report import _charts as charts
-from hiernn.report._figures import Figure, Section
+from hiernn.report._figures import Figure, Section, Table
 from hiernn.report._wording import listed, number, percent, quoted
-from hiernn.tasks import Curve, are_span_tags
+from hiernn.tasks import F1, Curve, Weights, are_span_tags
 
 _MOST_PAIRS = 1_000_000  # of a case and a label. More would slow a page, and not change its curves.
 _MOST_COMPONENTS = 3  # of a vector
@@ -70,15 +70,18 @@ def _curves(pairs: charts.Pairs) -> dict[str, Curve]:
 
 def _class_sections(scored: Scored) -> list[Section]:
     predicted, actual, names = _own(scored, "chosen"), scored.truth, scored.classes
-    labels = (actual, predicted, actual[actual == predicted])
-    table = charts.class_table(names, *(np.bincount(own, minlength=len(names)) for own in labels))
-    figures: list[Figure] = [table, charts.confusion(predicted, actual, names)]
+    figures: list[Figure] = [_class_table(scored), charts.confusion(predicted, actual, names)]
     if len(names) > charts.MOST_IN_MATRIX:
         figures.append(charts.confused_pairs(predicted, actual, names))
     chosen = _each(scored, "chosen")
     forecasts = {who: (own, chosen[who] == actual) for who, own in _confidence(scored).items()}
     figures += [charts.surest_first(forecasts), charts.calibration(forecasts, "its answer")]
     return [Section("Which classes it gets right, and how sure it is", "", figures)]
+
+
+def _class_table(scored: Scored) -> Table:
+    (totals,) = F1(are_exclusive=False).totals(scored.model, Weights.equal(len(scored)))
+    return charts.class_table(scored.classes, *totals.astype(np.int64))
 
 
 def _confidence(scored: Scored) -> dict[str, np.ndarray]:
@@ -138,10 +141,8 @@ def _entity_sections(scored: Scored) -> list[Section]:
 
 
 def _set_sections(scored: Scored) -> list[Section]:
-    chosen, known = _own(scored, "chosen"), _known_labels(scored)
-    unseen = (0, len(scored.classes) - known.shape[1])
-    counts = (np.pad(marks.sum(0), unseen) for marks in (chosen, chosen & known))
-    figures: list[Figure] = [charts.class_table(scored.classes, scored.truth.sum(0), *counts)]
+    known = _known_labels(scored)
+    figures: list[Figure] = [_class_table(scored)]
     step, lead = 1 + known.size // _MOST_PAIRS, ""
     is_positive = known[::step].ravel()
     if is_positive.any() and not is_positive.all():

@@ -233,21 +233,22 @@ def test_a_reports_mistake_is_told_as_its_file_has_it():
     keys += "data.target=complains data.val_fraction=0.5 trainer.max_epochs=1 report=true"
     run = hiernn.train([*TINY, *keys.split()], data=orders)
     text = Page(run.path / "report.html").after("The worst mistakes").split(" customer ")[1]
+    text = text.replace("\N{MINUS SIGN}", "-")
     model, rows = hiernn.load(run), orders[orders.customer == text.split()[0]]
     label = int(re.search("the probability of (.)", text)[1])
     (record,) = model.explain(rows, 3, label=label)
     assert f"region {rows.region.iloc[0]}" in text
-    for visit, own in rows.groupby("visit"):
+    for number, (_, own) in enumerate(rows.groupby("visit", sort=False), 1):
         rest = model.predict(rows.drop(own.index))[0]
         effect = record["probabilities"][label] - rest["probabilities"][label]
-        shown = re.search(rf"{own.time.min():%Y-%m-%d %H:%M} visit {visit} (\S+) points", text)[1]
-        assert float(shown.replace("\N{MINUS SIGN}", "-")) == pytest.approx(100 * effect, abs=0.06)
+        shown = re.search(rf"{own.time.min():%Y-%m-%d %H:%M} group {number} (\S+) points", text)[1]
+        assert float(shown) == pytest.approx(100 * effect, abs=0.06)
         if len(own) <= 3:
             items = (f"product {row.product}, price {row.price:g}" for row in own.itertuples())
             assert " ".join(items) in text
-    assert all(
-        reason["text"] in text.split("The largest effects")[1] for reason in record["reasons"]
-    )
+    shown = re.findall(r"(\S+) points", text.split("The largest effects")[1])
+    expected = [100 * reason["effect"] for reason in record["reasons"]]
+    assert list(map(float, shown)) == pytest.approx(expected, abs=0.06)
 
 
 def test_the_last_group_alone_can_be_explained():

@@ -80,7 +80,7 @@ def test_calibration_equals_scikit_learns(yes_or_no):
 def test_the_tables_of_classes_equal_scikit_learns(count):
     predicted, actual = np.random.default_rng(0).integers(count, size=(2, 600))
     names = list("abcdefghijklmno")
-    tallies = (actual, predicted, actual[actual == predicted])
+    tallies = (actual[actual == predicted], predicted, actual)
     rows = charts.class_table(names, *(np.bincount(each, minlength=15) for each in tallies)).rows
     precision, recall, f1, support = metrics.precision_recall_fscore_support(actual, predicted)
     found = [list(map(figure, row[1:])) for row in sorted(rows)]
