@@ -55,6 +55,7 @@ def _measure(classes: int, device: torch.device, threads: int) -> list[str]:
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as cache:
         data = DataModule(
+            summaries=False,
             train=baskets(classes),
             levels=["customer", "basket"],
             inputs="product",

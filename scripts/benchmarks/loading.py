@@ -116,7 +116,7 @@ def _loader_against_model(*commands: list[str]) -> None:
     )
     for command in commands:
         config = config_from([*command, "model=small"]).config
-        data = DataModule(**dict(config.data))
+        data = DataModule(summaries=False, **dict(config.data))
         model: HierarchicalRNN = TrainingModule(
             data.schema, model=config.model.model_dump()
         ).network

@@ -41,7 +41,7 @@ def _race(name: str, settings: Mapping[str, Any], query: str, options: Namespace
 
 def _prepare(settings: Mapping[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        DataModule(**{**settings, "cache_dir": cache}).train_dataloader()
+        DataModule(summaries=False, **{**settings, "cache_dir": cache}).train_dataloader()
 
 
 def _sort_to_parquet(query: str) -> None:

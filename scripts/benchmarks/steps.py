@@ -151,7 +151,9 @@ def whole_steps(options: Namespace) -> None:
 
 
 def _measure(settings: dict[str, Any], size: int, device: torch.device, rounds: int) -> list[str]:
-    data, larger = (DataModule(batch_size=count, **settings) for count in (32, 128))
+    data, larger = (
+        DataModule(batch_size=count, summaries=False, **settings) for count in (32, 128)
+    )
     batch, large_batch = (
         next(iter(module.train_dataloader())).to(device) for module in (data, larger)
     )
