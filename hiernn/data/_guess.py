@@ -217,7 +217,7 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
         is_vocabulary = least < len(values) and most < 2 * len(values) and not is_bunched
         return _AMOUNTS if has_two_tails else _CODES if is_vocabulary else _PERHAPS_CODES
     if is_bunched:  # So are ids that go from the commonest to the rarest.
-        return _PERHAPS_AMOUNTS if least <= 1 and len(values) > _FEW_CODES else _AMOUNTS
+        return _PERHAPS_AMOUNTS if least <= 1 and most > _VOCABULARY else _AMOUNTS
     if not repeats:  # As a category, a new sample's values would be unknown.
         return _PERHAPS_AMOUNTS if looks_like_codes else _AMOUNTS
     is_counter = np.mean(np.diff(numbers) > 0) > 0.75

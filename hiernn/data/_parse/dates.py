@@ -25,6 +25,7 @@ _DATES = (
     _IN_ANY_ORDER,
     "%a%d %b, %y%s",
     "%a%d %b, %Y:%X%z",
+    "%a%d %b[-/]%y:%X%z",
     "%a%b %d, %y%s",
     "%a%b %d, %Y:%X%z",
     "%a%Y %b, %d%t",
@@ -180,7 +181,7 @@ def _iso_zones(cells: pa.Array) -> pa.Array:
 def read_dates(cells: pa.Array, zone: str | None = None, likely: Collection[str] = ()) -> Readings:
     """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC.
 
-    No cell matches two patterns, so trying the `likely` ones first only saves time.
+    No two patterns read a cell differently, so trying the `likely` ones first only saves time.
     """
     if iso := read_iso_dates(cells, zone):
         return iso
