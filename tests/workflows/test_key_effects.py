@@ -202,7 +202,7 @@ EFFECTS = [
     *(effect for level in ("inner", "middle", "outer") for effect in level_effects(level)),
     Effect("model.bridge.pool=mean,max", lambda o: o.network.levels[0].rnn.input_size, 2 * 16),
     Effect("model.head.pool=mean,max,last", lambda o: o.network.head.in_features, 3 * 16),
-    Effect("model.head.crf=true", has_weight("^crf"), True, "data.target=long"),
+    Effect("model.head.crf=true", has_weight("crf"), True, "data.target=long"),
     Effect("task.name=multilabel", lambda outcome: "test/f1_micro" in outcome.run.metrics, True),
     Effect(
         "task.monitor=accuracy",
@@ -248,7 +248,8 @@ EFFECTS = [
     Effect(
         "optimizer.averaging=false",
         lambda o: torch.equal(
-            o.network.head.weight, o.checkpoint("best")["state_dict"]["network.head.weight"]
+            o.network.head_0.output.weight,
+            o.checkpoint("best")["state_dict"]["network.head_0.output.weight"],
         ),
         True,
         "data.batch_size=2",
@@ -263,7 +264,7 @@ EFFECTS = [
     Effect("trainer.strategy=ddp", prints("trainer.strategy has no effect: one device"), True),
     Effect(
         "trainer.precision=64",
-        lambda o: o.checkpoint()["state_dict"]["network.head.weight"].dtype,
+        lambda o: o.checkpoint()["state_dict"]["network.head_0.output.weight"].dtype,
         torch.float64,
     ),
     Effect("trainer.max_epochs=2", steps, 12),

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import torch
 import hiernn
 from hiernn import HiernnError
 from hiernn.errors import Interrupted
+from hiernn.nn import HierarchicalRNN
 from hiernn.training import TrainingModule
 from hiernn.workflows._runs.trainer import lightning_errors
 from tests.conftest import make_records
@@ -184,14 +186,14 @@ def test_a_failed_save_is_reported_and_leaves_the_last_checkpoint(job, monkeypat
 
 
 def test_a_non_finite_loss_names_its_samples_and_leaves_the_checkpoints(job, monkeypatch):
-    forward = TrainingModule.forward
+    logits, times_seen = HierarchicalRNN.logits, count(1)
 
-    def poisoned(module, batch):
-        return forward(module, batch) * (
-            torch.nan if module.current_epoch == 1 and "30-7" in batch.ids else 1
-        )
+    def poisoned(network, batch, **options):
+        is_due = network.training and "30-7" in batch.ids and next(times_seen) == 2
+        found = logits(network, batch, **options)
+        return {name: one * (torch.nan if is_due else 1) for name, one in found.items()}
 
-    monkeypatch.setattr(TrainingModule, "forward", poisoned)
+    monkeypatch.setattr(HierarchicalRNN, "logits", poisoned)
     with pytest.raises(HiernnError, match=r"loss is not finite for the batch of samples .*30-7"):
         hiernn.train([*job, "hydra.run.dir=run"])
     assert all(
@@ -223,7 +225,7 @@ def test_a_checkpoint_that_cannot_be_used_gets_a_clear_message(job):
     best = hiernn.train(job).best_checkpoint
     content, raw = torch.load(best), best.read_bytes()
     Path("cut.ckpt").write_bytes(raw[: len(raw) // 2])
-    place = raw.index(content["state_dict"]["network.head.weight"].numpy().tobytes())
+    place = raw.index(content["state_dict"]["network.head_0.output.weight"].numpy().tobytes())
     Path("flipped.ckpt").write_bytes(raw[:place] + bytes([raw[place] ^ 1]) + raw[place + 1 :])
     torch.save({"state_dict": {}}, "foreign.ckpt")
     torch.save(content | {"extra": Trap()}, "code.ckpt")

@@ -42,7 +42,7 @@ class SplitColumn(NamedTuple):
     read: Callable[[Nesting], np.ndarray]
 
 
-def split_column(name: str, survey: Survey, *, is_format_1: bool = False) -> SplitColumn:
+def split_column(name: str, survey: Survey) -> SplitColumn:
     stats, spelling = survey.stats(name), NameFormat(missing=tuple(survey.settings.missing))
     meaning = survey.settings.split_as or _suggested_meaning(name, survey)
     if meaning == "time":
