@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 
 import numpy as np
@@ -173,7 +173,8 @@ class Updates:
         keys = {it.key: [sample[it.key]] * size for it in layout.lookups if it.key in sample}
         columns = keys | columns
         if not layout.events or not size:
-            return _block({name: columns[name] for name in names if name in columns}, size, log)
+            given = {name: columns[name] for name in names if name in columns}
+            return pa.record_batch(_as_arrow(given, size, log))
         tables = [self._table_of(columns, row) for row in range(size)]
         # A field that these tables lack is missing. One that they have and the rows lack is an error.
         lacking = {name for table in layout.events for name in table.fields}
@@ -188,9 +189,8 @@ class Updates:
                 raise HiernnError(f"The rows of '{table.name}' need their time, '{table.time}'.")
             others = {name for other in layout.events for name in other.fields} - {*table.fields}
             own = [own_time, *(name for name in names if name in columns and name not in others)]
-            rows = _block(
-                {name: [columns[name][row] for row in places] for name in own}, len(places), log
-            )
+            given = {name: [columns[name][row] for row in places] for name in own}
+            rows = pa.record_batch(_as_arrow(given, len(places), log))
             merged, _ = merged_rows(
                 rows, table, single_column(rows, own_time, log), time, names, layout
             )
@@ -258,8 +258,9 @@ class Updates:
                 raise HiernnError(
                     f"The model needs the sample's '{name}': stream({{'{name}': ...}})."
                 )
-        own = _block({name: [sample[name]] for name in self._of_sample if name in sample}, 1, log)
-        columns = dict(zip(own.column_names, own.columns, strict=True))
+        columns = _as_arrow(
+            {name: [sample[name]] for name in self._of_sample if name in sample}, 1, log
+        )
         if at is not None:
             if not (schema.cutoffs and schema.is_single_pass):
                 raise HiernnError(
@@ -267,7 +268,7 @@ class Updates:
                 )
             times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse([at], "at")
         elif cutoff in sample:
-            times = grouping.cutoffs(single_column(own, cutoff, log))
+            times = grouping.cutoffs(single_column(pa.record_batch(columns), cutoff, log))
         elif schema.is_single_pass:
             times = np.array([just_after(latest) if np.isfinite(latest) else np.inf])
         else:
@@ -288,17 +289,20 @@ class Updates:
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
 
-def _block(columns: _Columns, size: int, log: ReadLog) -> Block:
-    origins = pa.array(np.zeros(size, np.int64))
-    arrays = {
-        name: to_arrow(it, Column(name, origins, origins, log)) for name, it in columns.items()
-    }
-    return pa.record_batch(arrays | {ORIGIN: origins})
+def _as_arrow(columns: _Columns, size: int, log: ReadLog) -> dict[str, pa.Array]:
+    origins = _origins(size)
+    places = {name: Column(name, origins, origins, log) for name in columns}
+    return {name: to_arrow(it, places[name]) for name, it in columns.items()} | {ORIGIN: origins}
+
+
+@lru_cache(maxsize=256)
+def _origins(size: int) -> pa.Array:
+    return pa.array(np.zeros(size, np.int64))
 
 
 def _enclosed(values: pa.Array) -> pa.Array:
     """One list of them all."""
-    return pa.ListArray.from_arrays(np.array([0, len(values)], np.int32), values)
+    return pa.ListArray.from_arrays(pa.array([0, len(values)], pa.int32()), values)
 
 
 def plain(value: object) -> object:

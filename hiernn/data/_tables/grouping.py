@@ -120,8 +120,10 @@ class Grouping:
 
         wanted = {ORIGIN, EVENT_TIME, *names}
         kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
-        kept = kept.take(by_time[ranks]).append_column(ROW_RANK, pa.array(ranks))
+        if ((order := by_time[ranks])[1:] < order[:-1]).any():
+            kept = kept.take(order)
         columns = dict(zip(kept.column_names, kept.columns, strict=True))
+        columns[ROW_RANK] = pa.array(ranks)
         for bounds in (pa.array(it.astype(np.int32)) for it in reversed(offsets)):
             columns = {name: pa.ListArray.from_arrays(bounds, it) for name, it in columns.items()}
         return columns
