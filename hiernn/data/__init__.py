@@ -55,7 +55,6 @@ if TYPE_CHECKING:
     from hiernn.data._store import Store
     from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
-    from hiernn.data._updates import Announcements
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]
 

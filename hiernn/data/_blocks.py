@@ -25,6 +25,7 @@ Block: TypeAlias = pa.RecordBatch
 RESERVED = "\N{SYMBOL FOR NULL}"  # The names of hiernn's own columns start with it.
 ORIGIN = f"{RESERVED}origin"  # with a field's name appended, if it came from another file
 SAMPLE_ID = f"{RESERVED}id"
+SAMPLE_NUMBER = f"{RESERVED}sample"  # It rises in the order of the samples' first rows.
 EVENT_TIME = f"{RESERVED}time"
 ROW_RANK = f"{RESERVED}rank"  # a row's place in the order of time, before it was grouped
 CUTOFF = f"{RESERVED}cutoff"  # Only the events before this time are seen.

@@ -4,7 +4,7 @@ They come in input order, a block at a time, and are never cached.
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._blocks import CUTOFF_ROWS, ORIGIN, Column, descendants, log_notes
+from hiernn.data._blocks import CUTOFF_ROWS, ORIGIN, Column, ReadLog, descendants, log_notes
 from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
 from hiernn.data._drift import Surprises
@@ -21,7 +21,7 @@ from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, just_after, limits_of
 from hiernn.data._samples import Part, Samples
 from hiernn.data._schema import Schema
-from hiernn.data._source import SampleSource
+from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._tables.layout import LevelKey
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of, ranges
@@ -35,7 +35,103 @@ _RESULT_COLUMNS = (
 )
 
 
-def keyed_batches(
+class KeyedReader:
+    """Reads any number of sources for one model."""
+
+    def __init__(self, schema: Schema, settings: DataSettings) -> None:
+        self.settings, self._schema = settings, schema
+        # Plain text is read as one level, and is cut into segments as it is batched.
+        self._reading = with_overrides(schema.with_targets([]).updated(segments=None), settings)
+
+    def batches(
+        self,
+        sources: Mapping[str, Source],
+        at: Sequence[object] = (),
+        *,
+        is_single_pass: bool = False,
+        is_quiet: bool = False,
+    ) -> Iterator["KeyedBatch"]:
+        """The batches of the source `test`, with any `labels` and `events`.
+
+        Args:
+            at: the cutoffs, if the model has them and no label table gives them.
+            is_single_pass: the cutoffs of a history may share its groups in a batch.
+            is_quiet: what is odd about the source goes unlogged.
+        """
+        settings, schema = self.settings.model_copy(update=sources), self._schema
+        source = SampleSource(settings.test, settings, self._reading)
+        # Folding moves the rows a level down, so a table's keys no longer name the groups.
+        levels = [] if schema.group_size else source.reader.grouping.levels
+        times, spelled = self._times_asked(source, at)
+        make: Callable[..., Dataset] = Dataset.of
+        if len(times):
+            make = partial(Dataset.at, times=times, is_inclusive=settings.cutoff_inclusive)
+            source.stop_at(limits_of(times, is_inclusive=settings.cutoff_inclusive)[-1])
+        drift, histories, asked = Surprises(), 0, 0
+        for nesting in source:
+            encoder, given = Encoder(self._reading), nesting.of_target()
+            samples = Samples.of(*encoder.columns(nesting), self._reading.levels, encoder.entries())
+            shown = _group_keys(given, schema, levels)
+            dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
+            histories, asked = histories + len(nesting.block), asked + len(dataset)
+            drift.add(dataset.surprises())
+            for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
+                yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
+        if len(times):
+            self._count_unasked(histories, asked, spelled, source.log)
+        if not is_quiet:
+            log_notes("input", source.log.notes)
+            drift.log("input")
+
+    def _times_asked(
+        self, source: SampleSource, at: Sequence[object]
+    ) -> tuple[np.ndarray, pa.Array]:
+        """The cutoffs at which all histories are asked, if there are such, and their spellings."""
+        if not self._schema.cutoffs or self.settings.cutoff:
+            return np.zeros(0), pa.nulls(0)
+        clock = Clock(source.reader.grouping.event_format, self._schema.cutoffs.has_dates)
+        if at:
+            times = np.unique(clock.parse(at, "at"))
+        elif np.isfinite(last := source.reader.coverage.last):
+            times = np.array([just_after(last)])
+        else:
+            next(iter(source))  # An input with no rows has an error of its own.
+            raise HiernnError("No one is asked: no row of the input has a time.")
+        return times, pa.array(list(map(clock.spell, times)))
+
+    def _keyed(
+        self, dataset: Dataset, nesting: Nesting, times: np.ndarray, spelled: pa.Array
+    ) -> Iterator[tuple[Arrays, Keys, np.ndarray]]:
+        """Each batch of a block, with its samples' keys and their rows in the block."""
+        settings, stop = self.settings, 0
+        for arrays in dataset.batches(settings.batch_size, settings.max_items):
+            assert arrays.places
+            start, stop = stop, stop + len(arrays.ids)
+            keys, rows = {"id": pa.array(arrays.ids, pa.string())}, arrays.places.units
+            if name := settings.cutoff:
+                keys[_free_name(name, keys)] = nesting.samples.block[name][start:stop]
+            elif len(times):
+                keys["cutoff"] = spelled.take(
+                    times.searchsorted(arrays.places.cutoffs, "right") - 1
+                )
+            if nesting.has(CUTOFF_ROWS):
+                ends = nesting.block[CUTOFF_ROWS].offsets.to_numpy()[1:]
+                rows = ends.searchsorted(np.arange(start, stop), "right")
+            yield arrays, keys, rows
+
+    def _count_unasked(self, histories: int, asked: int, times: pa.Array, log: ReadLog) -> None:
+        reason = "no event before " + ("it" if len(times) == 1 else "any of them")
+        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        if schedule and schedule.active:
+            reason += f" within future.active={schedule.active}"
+        if not asked:
+            raise HiernnError(
+                f"No one is asked at {abridge(times.to_pylist())}: the input has {reason}."
+            )
+        log.note(f"histories that are not asked at the cutoff, having {reason}", histories - asked)
+
+
+def keyed_batches(  # LEGACY
     source: Source,
     settings: DataSettings,
     schema: Schema,
@@ -44,75 +140,8 @@ def keyed_batches(
     may_share: bool = False,
     is_quiet: bool = False,
 ) -> Iterator["KeyedBatch"]:
-    """The batches of a source.
-
-    Args:
-        at: the cutoffs, if the model has them and no label table gives them.
-        may_share: the cutoffs of a history may share its groups in a batch.
-        is_quiet: what is odd about the source goes unlogged.
-    """
-    # Plain text is read as one level, and is cut into segments as it is batched.
-    reading = SampleSource(source, settings, schema.with_targets([]).updated(segments=None))
-    # Folding moves the rows a level down, so a table's keys no longer name the groups.
-    levels = [] if schema.group_size else reading.reader.grouping.levels
-    times, spelled = _times_asked(reading, schema, settings, at)
-    make, is_inclusive = Dataset.of, settings.cutoff_inclusive
-    if len(times):
-        make = partial(Dataset.at, times=times, is_inclusive=is_inclusive)
-        reading.stop_at(limits_of(times, is_inclusive=is_inclusive)[-1])
-    drift, histories, asked = Surprises(), 0, 0
-    for nesting in reading:
-        encoder, shown = Encoder(reading.schema), _group_keys(nesting.of_target(), schema, levels)
-        samples = Samples.of(*encoder.columns(nesting), reading.schema.levels, encoder.entries())
-        dataset, start = make(samples, schema, shown=shown, is_single_pass=may_share), 0
-        histories, asked = histories + len(nesting.block), asked + len(dataset)
-        drift.add(dataset.surprises())
-        for arrays in dataset.batches(settings.batch_size, settings.max_items):
-            keys, own = (
-                {"id": pa.array(arrays.ids, pa.string())},
-                slice(start, start + len(arrays.ids)),
-            )
-            rows, start = arrays.places.units, own.stop
-            if name := settings.cutoff:
-                keys[_free_name(name, keys)] = nesting.samples.block[name][own]
-            elif len(times):
-                keys["cutoff"] = spelled.take(
-                    times.searchsorted(arrays.places.cutoffs, "right") - 1
-                )
-            if nesting.has(CUTOFF_ROWS):
-                ends = nesting.block[CUTOFF_ROWS].offsets.to_numpy()[1:]
-                rows = ends.searchsorted(np.arange(own.start, own.stop), "right")
-            yield KeyedBatch(arrays, keys, dataset, nesting.of_target(), rows, levels)
-    if len(times) and schema.cutoffs:
-        reason = "no event before " + ("it" if len(times) == 1 else "any of them")
-        if (schedule := schema.cutoffs.schedule) and schedule.active:
-            reason += f" within future.active={schedule.active}"
-        if not asked:
-            raise HiernnError(
-                f"No one is asked at {abridge(spelled.to_pylist())}: the input has {reason}."
-            )
-        what = f"histories that are not asked at the cutoff, having {reason}"
-        reading.log.note(what, histories - asked)
-    if not is_quiet:
-        log_notes("input", reading.log.notes)
-        drift.log("input")
-
-
-def _times_asked(
-    reading: SampleSource, schema: Schema, settings: DataSettings, at: Sequence[object]
-) -> tuple[np.ndarray, pa.Array]:
-    """The cutoffs at which all histories are asked, if there are such, and their spellings."""
-    if not schema.cutoffs or settings.cutoff:
-        return np.zeros(0), pa.nulls(0)
-    clock = Clock(reading.reader.grouping.event_format, schema.cutoffs.has_dates)
-    if at:
-        times = np.unique(clock.parse(at, "at"))
-    elif np.isfinite(last := reading.reader.coverage.last):
-        times = np.array([just_after(last)])
-    else:
-        next(iter(reading))  # An input with no rows has an error of its own.
-        raise HiernnError("No one is asked: no row of the input has a time.")
-    return times, pa.array(list(map(clock.spell, times)))
+    reader = KeyedReader(schema, settings)
+    return reader.batches({"test": source}, at, is_single_pass=may_share, is_quiet=is_quiet)
 
 
 def _group_keys(nesting: Nesting, schema: Schema, levels: Sequence[LevelKey]) -> dict[str, Part]:
@@ -137,6 +166,7 @@ class KeyedBatch:
 
     def dataset(self) -> Dataset:
         """The same samples, with the keys of their groups."""
+        assert self.arrays.places
         units = np.unique(self.arrays.places.units)
         return self._dataset.select(self._dataset.units.searchsorted(units))
 

@@ -17,6 +17,7 @@ from hiernn.data._blocks import (
     cutoff_rows,
     descendants,
     is_text,
+    nest,
     sum_within,
     to_numpy,
 )
@@ -197,3 +198,24 @@ def equality_codes(column: Column, rows: Rows) -> np.ndarray:
     encoded, names = column.encoded, NameFormat(missing=rows.missing)
     distinct = names.parse(encoded.dictionary).dictionary_encode().indices
     return to_numpy(distinct.take(encoded.indices).fill_null(-1))
+
+
+def events_before(block: Block, limits: np.ndarray) -> Block:
+    """Only the rows before each sample's limit, so that no later one is ever parsed or surveyed."""
+    times = Column.of(block, EVENT_TIME, ReadLog()).leaves()
+    if not times.depth:  # No sample here has any events.
+        return block
+    is_kept = to_numpy(times.values) < np.repeat(limits, descendants(times.lengths))
+    if is_kept.all() and all(level.all() for level in times.lengths):
+        return block
+    lengths = [sum_within(is_kept, times.lengths[-1])]
+    for level in reversed(times.lengths[:-1]):
+        is_left = lengths[0] > 0
+        lengths[:1] = [sum_within(is_left, level), lengths[0][is_left]]
+    columns = dict(zip(block.schema.names, block.columns, strict=True))
+    for name, rows in columns.items():
+        if pa.types.is_list(rows.type):  # Any other column has one value per sample.
+            for _ in lengths:
+                rows = rows.flatten()
+            columns[name] = nest(rows.filter(is_kept), lengths)
+    return pa.record_batch(columns)

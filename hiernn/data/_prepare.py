@@ -23,7 +23,7 @@ from hiernn.data._samples import (
     span_holders,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._source import SampleSource
+from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._splits.columns import GroupTimes, SplitColumn, split_column
 from hiernn.data._store import StoreWriter
 from hiernn.ragged import ranges
@@ -35,6 +35,8 @@ def write_store(
     source: Source, settings: ReadingSettings, schema: Schema | Purpose, folder: Path, scratch: Path
 ) -> None:
     """Fill the empty `folder`."""
+    if isinstance(schema, Schema):
+        schema = with_overrides(schema, settings)
     samples = SampleSource(source, settings, schema, scratch)
     writer, encoder = StoreWriter(folder), Encoder(samples.schema)
     split_by, group_times = None, GroupTimes.find(samples.schema, settings)

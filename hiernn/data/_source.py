@@ -15,23 +15,24 @@ from hiernn.data._fields.field import Field
 from hiernn.data._guess import infer_cells
 from hiernn.data._infer import Purpose, infer_schema
 from hiernn.data._inheritance import inherited_cells
-from hiernn.data._nesting import Nesting, Rows
+from hiernn.data._nesting import Nesting, Rows, events_before
 from hiernn.data._parse.clock import Clock
 from hiernn.data._parse.dates import UTC
 from hiernn.data._parse.lists import cells_with_keys
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
-from hiernn.data._spool import Spool, for_each
 from hiernn.data._survey import Survey
-from hiernn.data._tables.grouping import Grouping
-from hiernn.data._tables.labels import events_before
+from hiernn.data._tables.layout import Grouping
 from hiernn.data._tables.reader import TableReader
+from hiernn.data._tables.sorting import Spool, for_each
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of
 
 
 class SampleSource:
     """Iterate over it once. Given a purpose in place of a model's schema, it infers a schema.
+
+    A model's schema should come from `with_overrides`.
 
     Attributes:
         coverage: that of the events, if the source is read as histories.
@@ -46,13 +47,12 @@ class SampleSource:
         scratch: Path | None = None,
     ) -> None:
         self.log, self._settings, self._scratch = ReadLog(), settings, scratch
-        inputs = input_columns(settings)
+        if isinstance(schema, Schema):
+            layout, inputs = schema.table, [name for it in schema.fields for name in it.columns]
+        else:
+            layout, inputs = None, input_columns(settings)
         asked = [column for outcome in schema.outcomes for column in outcome.columns]
         names = list(filter(None, [*inputs, *settings.targets, settings.split_by, *asked]))
-        layout = None
-        if isinstance(schema, Schema):
-            _check_names(schema := with_overrides(schema, settings), names)
-            layout = schema.table
         self.reader = reader = TableReader(source, settings, names, layout, self.log, scratch)
         sparse, depth = set(settings.targets) - set(inputs), len(reader.layout.levels)
         self._rows = Rows(reader.row_fields, depth, tuple(settings.missing), sparse)
@@ -117,19 +117,16 @@ def parsed_field(schema: Schema, grouping: Grouping) -> str | None:
     return None
 
 
-def _check_names(schema: Schema, names: list[str]) -> None:
-    columns = [name for field in schema.fields for name in field.columns]
-    columns += [it.name for it in schema.targets.values() if it.has_column and not schema.outcomes]
-    for name in set(columns) - set(names):
-        raise HiernnError(
-            f"The model's schema has the field '{name}', but its data keys name only "
-            f"{abridge(names, 20)}. The schema is damaged, or is for other data."
-        )
-
-
 def with_overrides(schema: Schema, settings: ReadingSettings) -> Schema:
     """With the formats that keys such as `data.decimal` override, and no target if none is read."""
     targets = schema.targets.values() if settings.target or schema.outcomes else ()
+    for name in {it.name for it in targets if it.has_column and settings.target} - {
+        *settings.targets
+    }:
+        raise HiernnError(
+            f"The model's schema has the target '{name}', but data.target is {abridge(settings.targets)}. "
+            "The schema is damaged, or is for other data."
+        )
     outcomes = (
         it.updated(names=it.names.with_keys(settings), numbers=it.numbers.with_keys(settings))
         for it in schema.outcomes

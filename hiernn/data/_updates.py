@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,9 +23,7 @@ from hiernn.data._samples import Held
 from hiernn.data._schema import Schema
 from hiernn.data._source import parsed_field, with_overrides
 from hiernn.data._tables.events import TABLE, merged_rows
-from hiernn.data._tables.grouping import Grouping, single_column
-from hiernn.data._tables.joins import Join
-from hiernn.data._tables.layout import EventTable
+from hiernn.data._tables.layout import EventTable, Grouping, joined, single_column
 from hiernn.errors import HiernnError, abridge, suggest
 
 Record = dict[str, object]
@@ -72,8 +71,8 @@ class Updates:
     def encode(self, group: object, before: Update, at: object = None) -> tuple[Update, Arrays]:
         update, columns = before.continued(), self._columns(plain(group))
         sample, log = update.sample, update.log
-        join = Join(self._grouping.layout.lookups, self._wanted, [*columns, *sample])
-        rows = join(self._rows(columns, sample, join.inputs, log), log)
+        joins, inputs = self._grouping.layout.joins(self._wanted, [*columns, *sample])
+        rows = joined(self._rows(columns, sample, inputs, log), joins, log)
         present = rows.column_names
         for name in (name for name in self._needed if name not in present):
             raise HiernnError(f"The group has no field '{name}'. It has: {abridge(columns, 20)}.")
@@ -153,7 +152,8 @@ class Updates:
         # The field `visits.codes` is the `codes` of a visit.
         paths = (*self._streamed, *(lookup.key for lookup in self._schema.table.lookups))
         inner = {path: group[name] for path in paths if (name := path.partition(".")[2]) in group}
-        given, levels = inner | group, len(self._grouping.levels)
+        given: dict[str, Any] = inner | group
+        levels = len(self._grouping.levels)
         listed = {
             name: len(values)
             for name, values in given.items()
@@ -318,6 +318,3 @@ def plain(value: object) -> object:
     if isinstance(value, np.ndarray | np.generic) and value.dtype == "datetime64[ns]":
         value = value.astype("datetime64[us]")  # In nanoseconds, dates would become bare numbers.
     return value.tolist() if hasattr(value, "tolist") else value
-
-
-Announcements = Updates  # LEGACY

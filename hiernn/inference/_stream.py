@@ -72,7 +72,6 @@ class Stream:
         explain: int | None = None,
     ) -> None:
         refuse_reasons(explain)
-        model = getattr(model, "_model", model)  # LEGACY
         self._model, network, schema = model, model.network, model.schema
         has_crf = any(head.crf and head.depth == 1 for head in network.heads.values())
         if network.bridges[0].bidirectional or has_crf:

@@ -22,7 +22,7 @@ def write_text(path, text, encoding="utf-8"):
 
 
 def load(train, **settings):
-    data = DataModule(train=train, **({"val_fraction": 0} | settings))
+    data = DataModule(train=train, **({"val_fraction": 0, "summaries": False} | settings))
     data.setup()
     return data
 

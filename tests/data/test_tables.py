@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from hiernn import HiernnError
-from hiernn.data._blocks import SAMPLE_ID
-from hiernn.data._spool import thread_map
-from hiernn.data._tables import grouping
+from hiernn.data._blocks import SAMPLE_ID, SAMPLE_NUMBER
+from hiernn.data._tables import sorting
+from hiernn.data._tables.sorting import thread_map
 from tests.data.helpers import content, decoded, load, write_jsonl, write_text
 from tests.data.test_saved_tables import EVENTS, KEYS
 
@@ -225,7 +225,7 @@ def test_one_content_gives_the_same_batches_in_any_format_and_row_order(seed):
 
 def test_a_sample_may_span_the_sorts_blocks(monkeypatch):
     for name, value in {"_BLOCK_ROWS": 3, "_PIECE_ROWS": 4, "_HELD_BYTES": 0}.items():
-        monkeypatch.setattr(grouping, name, value)
+        monkeypatch.setattr(sorting, name, value)
     rows = [
         {"id": index % 3 // 2, "x": f"e{index}", "day": -(index // 6), "slot": index % 2}
         for index in range(30)
@@ -261,13 +261,13 @@ def test_an_input_with_no_values_is_refused():
 def test_rows_come_in_whole_samples_and_keep_their_order(held, tmp_path, monkeypatch):
     sizes = {"_BLOCK_ROWS": 7_000, "_PIECE_ROWS": 300, "_RUN_BYTES": 2**17, "_HELD_BYTES": held}
     for name, value in sizes.items():
-        monkeypatch.setattr(grouping, name, value)
+        monkeypatch.setattr(sorting, name, value)
     keys = (np.random.default_rng(0).zipf(1.5, 60_000) % 500).astype(str)
     blocks = pa.table({SAMPLE_ID: keys, "row": np.arange(len(keys))}).to_batches(5_000)
     blocks[-1] = blocks[-1].set_column(1, "row", blocks[-1]["row"].cast("double"))
-    rows, found = grouping.SortedRows(blocks, tmp_path), {}
+    rows, found = sorting.SortedRows(blocks, tmp_path), {}
     for block, _ in rows:
-        ids = rows.ids.take(block[grouping.SAMPLE_NUMBER]).to_pylist()
+        ids = rows.ids.take(block[SAMPLE_NUMBER]).to_pylist()
         assert found.keys().isdisjoint(ids)
         for key, row in zip(ids, block["row"].to_pylist(), strict=True):
             found.setdefault(key, []).append(row)

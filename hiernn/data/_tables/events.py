@@ -20,10 +20,16 @@ from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._read import Records, Request, find, require
 from hiernn.data._read.files import uncompressed_name
-from hiernn.data._spool import Spool
-from hiernn.data._tables.grouping import TABLE_GROUP, single_column
 from hiernn.data._tables.joins import open_side_table, without_empty_keys
-from hiernn.data._tables.layout import EventTable, LevelKey, TableLayout, ordering_columns
+from hiernn.data._tables.layout import (
+    TABLE_GROUP,
+    EventTable,
+    LevelKey,
+    TableLayout,
+    ordering_columns,
+    single_column,
+)
+from hiernn.data._tables.sorting import Spool
 from hiernn.data._tables.times import TimeColumns
 from hiernn.errors import HiernnError, abridge
 

@@ -1,7 +1,7 @@
-"""Tables that add fields by a key, such as those of `data.join`. Each is held in memory."""
+"""Tables that add fields by a key: `data.join` and `data.labels`. Each is held in memory."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,6 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import (
+    CUTOFF,
+    CUTOFF_ROWS,
+    IS_ORPHAN,
     ORIGIN,
     SAMPLE_ID,
     UNTYPED,
@@ -21,14 +24,19 @@ from hiernn.data._blocks import (
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings, Source
+from hiernn.data._nesting import events_before
+from hiernn.data._parse.clock import limits_of
 from hiernn.data._parse.format import USUAL, without_missing
-from hiernn.data._parse.matching import Matcher
+from hiernn.data._parse.matching import KeyMatcher, Matcher
 from hiernn.data._parse.names import EXACT_KEY_FORMAT, KEY_FORMAT, NameFormat, as_keys
 from hiernn.data._plain import Plain
-from hiernn.data._read import Records, Request, find
-from hiernn.errors import HiernnError, abridge
+from hiernn.data._read import Records, Request, find, require
+from hiernn.errors import HiernnError, abridge, suggest
+from hiernn.ragged import offsets_of, ranges
 
 _SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone"}
+
+_BLOCK_BYTES = 16 << 20
 
 
 def open_side_table(source: Source, request: Request) -> Records:
@@ -149,32 +157,6 @@ class Lookup(Plain):
         return Matcher(self._rows[SAMPLE_ID].to_pylist())
 
 
-class Join:
-    """The lookups that add those of the `wanted` fields which are not `present`.
-
-    Attributes:
-        inputs: the fields to read, which are the other wanted ones and the lookups' keys.
-    """
-
-    def __init__(
-        self, lookups: Sequence[Lookup], wanted: Sequence[str], present: Sequence[str]
-    ) -> None:
-        self._steps: list[tuple[Lookup, list[str]]] = []
-        for lookup in reversed(lookups):
-            if names := [
-                name for name in lookup.names if name in wanted and not find(name, present)
-            ]:
-                wanted = [*(name for name in wanted if name not in names), lookup.key]
-                self._steps.insert(0, (lookup, names))
-        self.inputs = list(dict.fromkeys(wanted))
-
-    def __call__(self, block: Block, log: ReadLog) -> Block:
-        for lookup, names in self._steps:
-            if lookup.key in block.column_names:  # A stream needs a sample's own key only once.
-                block = lookup.add_to(block, names, log)
-        return block
-
-
 def read_lookups(
     fields: Sequence[str], wanted: Sequence[str], request: Request
 ) -> tuple[Lookup, ...]:
@@ -222,3 +204,130 @@ def _ending_in(name: str, fields: Sequence[str]) -> str | None:
     """The one nested field, such as `visits.code`, whose last part is `name`."""
     nested = [field for field in fields if find(name, [field.rpartition(".")[2]])]
     return nested[0] if len(nested) == 1 else None
+
+
+class LabelTable:
+    """A label table, read whole.
+
+    Args:
+        wanted: the fields to read, from this table or from the data.
+        id_field: the field that names the data's samples.
+
+    Attributes:
+        names: the fields that this table gives.
+    """
+
+    def __init__(self, wanted: Sequence[str], id_field: str | None, request: Request) -> None:
+        self._settings, self._log = settings, log = request.settings, request.log
+        table, key = open_side_table(settings.labels, request), settings.labels_key or id_field
+        self.names = [name for name in wanted if find(name, table.own_fields) and name != id_field]
+        if table.is_arrays and len(settings.targets) == len(table.own_fields) == 1:
+            self.names = settings.targets  # A lone array takes the name that it is asked for.
+            table = open_side_table(settings.labels, Request(settings, log, self.names))
+        elif settings.cutoff:
+            require(settings.cutoff, table.own_fields, table.name)
+            self.names = list(dict.fromkeys([*self.names, settings.cutoff]))
+        _check_key(key, table)
+        keys = [key] if key else []
+        blocks = (without_empty_keys(rows, keys, request) for rows in table.read(keys + self.names))
+        self.name, self.own_fields = table.name, table.own_fields
+        self.rows = keyed_rows(blocks, key, table.name, log)
+
+    def attach(
+        self,
+        samples: Iterable[Block],
+        cutoffs: np.ndarray | None,
+        blank: Block,
+        *,
+        keeps_orphans: bool,
+        as_histories: bool,
+    ) -> Iterator[Block]:
+        """A sample for each label row, and one with nulls for each sample that has no such row.
+
+        Args:
+            cutoffs: the seconds of each row's cutoff.
+            blank: a block with the samples' columns, in case there is no other.
+            keeps_orphans: label rows that match no sample come last, as empty samples.
+            as_histories: a block keeps one row for each history, which lists its label rows.
+        """
+        table, identity = self.rows, [SAMPLE_ID]
+        as_histories &= cutoffs is not None
+        if cutoffs is not None:
+            limits = limits_of(cutoffs, is_inclusive=self._settings.cutoff_inclusive)
+            table, identity = table.append_column(CUTOFF, pa.array(limits)), [SAMPLE_ID, CUTOFF]
+        table = without_repeats(table, identity, self.names, self.name, self._log)
+        keys = table[SAMPLE_ID].dictionary_encode()
+        places = {key: place for place, key in enumerate(keys.dictionary.to_pylist())}
+        matcher, is_orphan = KeyMatcher(list(places)), np.ones(len(places) + 1, bool)
+        # After the keys' own rows comes row -1, for the samples that have none. But a history with
+        # no cutoff has no place in time, so training must not see any of it.
+        keeps_strangers = not (as_histories and self._settings.target)
+        by_key = np.append(np.argsort(to_numpy(keys.indices), kind="stable"), -1)
+        counts = np.append(np.bincount(to_numpy(keys.indices)), int(keeps_strangers))
+        starts, join = offsets_of(counts)[:-1], self._listed if as_histories else self._copied
+
+        for block in samples:
+            ids = matcher.matches(block[SAMPLE_ID].to_pylist())
+            found = np.array([places.get(key, -1) for key in ids], np.int64)
+            fate = "unlabelled" if keeps_strangers else "out"
+            self._log.note(f"samples with no row in {self.name}, left {fate}", (found < 0).sum())
+            is_orphan[found], blank = False, block[:0]
+            if len(rows := by_key[ranges(starts[found], counts[found])]):
+                yield from join(block, table, rows, counts[found], False)
+
+        matcher.report(self.name, self._log)
+        found = np.flatnonzero(is_orphan[:-1])
+        rows = by_key[ranges(starts[found], counts[found])]
+        if not keeps_orphans:
+            self._log.note(f"rows of {self.name} that belong to no sample here", len(rows))
+        elif len(rows):
+            empty = {field.name: pa.nulls(len(found), field.type) for field in blank.schema}
+            empty |= {name: table[name].take(by_key[starts[found]]) for name in (SAMPLE_ID, ORIGIN)}
+            yield from join(pa.record_batch(empty), table, rows, counts[found], True)
+
+    def _listed(
+        self, block: Block, table: Block, rows: np.ndarray, counts: np.ndarray, are_orphans: bool
+    ) -> Iterator[Block]:
+        if not counts.all():
+            block, counts = block.filter(counts > 0), counts[counts > 0]
+        ids = block.select([SAMPLE_ID]).take(np.arange(len(block)).repeat(counts))
+        ids = ids.append_column(ORIGIN, table[ORIGIN].take(rows.clip(0)))
+        labelled = self._labelled(ids, table, rows, are_orphans)
+        last_cutoffs = np.maximum.reduceat(_limits(table, rows), offsets_of(counts)[:-1])
+        listed = nest(labelled.to_struct_array(), [counts])
+        yield events_before(block, last_cutoffs).append_column(CUTOFF_ROWS, listed)
+
+    def _copied(
+        self, block: Block, table: Block, rows: np.ndarray, counts: np.ndarray, are_orphans: bool
+    ) -> Iterator[Block]:
+        positions = np.arange(len(block)).repeat(counts)
+        # Each cutoff has its own copy of the events, so a block may have to be cut up.
+        parts = 1 + block.nbytes * len(rows) // len(block) // _BLOCK_BYTES
+        for part in np.array_split(np.arange(len(rows)), min(parts, len(rows))):
+            copies = block.take(positions[part])
+            if self._settings.cutoff:
+                copies = events_before(copies, _limits(table, rows[part]))
+            yield self._labelled(copies, table, rows[part], are_orphans)
+
+    def _labelled(self, block: Block, table: Block, rows: np.ndarray, are_orphans: bool) -> Block:
+        if self._settings.cutoff:
+            block = block.append_column(CUTOFF, pa.array(_limits(table, rows)))
+        block = add_rows(block, table, self.names, rows)
+        return block.append_column(IS_ORPHAN, pa.repeat(are_orphans, len(block)))
+
+
+def _check_key(key: str | None, table: Records) -> None:
+    if key is None and not table.is_arrays:
+        raise HiernnError(
+            "data.labels is joined on the field that names a sample: set data.id or data.levels."
+        )
+    if key is not None and not find(key, table.fields):
+        raise HiernnError(
+            f"{table.name} has no field '{key}' to join on. Name its key with data.labels_key. "
+            + suggest(key, table.own_fields)
+        )
+
+
+def _limits(table: Block, rows: np.ndarray) -> np.ndarray:
+    """A sample with no label row sees all of its events."""
+    return np.where(rows < 0, np.inf, to_numpy(table[CUTOFF])[rows])

@@ -25,13 +25,18 @@ from hiernn.data._parse.clock import Coverage
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
-from hiernn.data._spool import Spool, for_each, thread_map
 from hiernn.data._tables.events import EventTables
-from hiernn.data._tables.grouping import Grouping, SortedRows, single_column
-from hiernn.data._tables.joins import Join, read_lookups, without_empty_keys
-from hiernn.data._tables.labels import LabelTable
-from hiernn.data._tables.layout import LevelKey, TableLayout, ordering_columns
+from hiernn.data._tables.joins import LabelTable, read_lookups, without_empty_keys
+from hiernn.data._tables.layout import (
+    Grouping,
+    LevelKey,
+    TableLayout,
+    joined,
+    ordering_columns,
+    single_column,
+)
 from hiernn.data._tables.meds import open_meds
+from hiernn.data._tables.sorting import SortedRows, Spool, for_each, thread_map
 from hiernn.data._tables.times import TimeColumns
 from hiernn.errors import HiernnError
 
@@ -160,13 +165,13 @@ class TableReader:
         wanted = _distinct(*self._fields, *keys, self.id_field, *grouping.order)
         if self._settings.join:
             self.layout = self.layout.updated(lookups=read_lookups(table.fields, wanted, request))
-        join = Join(self.layout.lookups, wanted, table.fields)
+        joins, inputs = self.layout.joins(wanted, table.fields)
         if self.labels or self.layout.lookups:
             others = [name for lookup in self.layout.lookups for name in lookup.names]
             everywhere = _distinct(
                 *table.fields, *others, *(self.labels.own_fields if self.labels else ())
             )
-            for name in join.inputs:
+            for name in inputs:
                 if not find(name.partition(".")[0], table.fields) and not find(name, table.fields):
                     require(name, everywhere, f"{self.name}, with the tables joined to it,")
 
@@ -176,13 +181,13 @@ class TableReader:
             keys = _distinct(
                 self.id_field, *(key for key in inner if key not in grouping.fallbacks)
             )
-            joined = (join(block, self._log) for block in table.read(join.inputs))
-            return filter(len, (without_empty_keys(block, keys, request) for block in joined))
+            blocks = (joined(block, joins, self._log) for block in table.read(inputs))
+            return filter(len, (without_empty_keys(block, keys, request) for block in blocks))
         if self._times:
-            blocks, self.layout = table.survey(join.inputs, self.layout, self._times, self._scratch)
+            merged, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
         else:
-            blocks = table.read(join.inputs, self.layout)
-        return (join(block, self._log) for block in blocks)
+            merged = table.read(inputs, self.layout)
+        return (joined(block, joins, self._log) for block in merged)
 
     def _surveyed(
         self, rows: Iterable[Block], times: TimeColumns, *, has_cutoffs: bool

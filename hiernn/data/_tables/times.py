@@ -13,8 +13,7 @@ from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.dates import DAY, UTC
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._parse.times import TimeFormat
-from hiernn.data._tables.grouping import single_column
-from hiernn.data._tables.layout import EventTime
+from hiernn.data._tables.layout import EventTime, single_column
 from hiernn.errors import HiernnError
 
 _SPELLED = {"dates": "dates", "durations": "durations or times of day", "numbers": "plain numbers"}

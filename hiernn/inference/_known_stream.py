@@ -1,5 +1,0 @@
-"""LEGACY"""
-
-from hiernn.inference._stream import Stream
-
-KnownStream = Stream
