@@ -218,7 +218,8 @@ class Dataset:
         if batch_size is None and max_items is None:
             max_items = self.evaluation_items
         whole = replace(self, selected=self.units)
-        for start, stop in pairwise(batch_bounds(self.costs, batch_size, max_items)):
+        costs = np.maximum(self.costs, self.sizes(0))  # Each cutoff has a row of outputs.
+        for start, stop in pairwise(batch_bounds(costs, batch_size, max_items)):
             yield whole.select(slice(start, stop)).batch()
 
     @property

@@ -202,14 +202,20 @@ class HistoryDataset(Dataset):
 
     def count(self, depth: int) -> int:
         """A node counts once, however many cutoffs see it."""
-        return int((self.lengths(depth - 1) if depth else self.sizes(0)).sum())
+        return int(self._nodes_seen[depth - 1] if depth else self.sizes(0).sum())
 
     def lengths(self, depth: int) -> np.ndarray:
-        views = (piece._last_view(timeline) for piece, _, timeline in self._pieces())
-        return np.concatenate([view.lengths[depth] for view in views])
+        return np.concatenate([lengths[depth] for lengths in self._lengths_seen()])
 
     def stored(self, owner: str) -> Stored:
         return self._stored[owner]
+
+    def _lengths_seen(self) -> Iterator[tuple[np.ndarray, ...]]:
+        return (piece._last_view(timeline).lengths for piece, _, timeline in self._pieces())
+
+    @cached_property
+    def _nodes_seen(self) -> np.ndarray:
+        return np.sum([[level.sum() for level in lengths] for lengths in self._lengths_seen()], 0)
 
     def _seen(self, owner: str) -> Iterator[Parts]:
         """An owner's parts, a piece at a time: at every cutoff, or of what each unit's last sees."""

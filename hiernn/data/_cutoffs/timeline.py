@@ -11,7 +11,7 @@ import numpy as np
 
 from hiernn.data._blocks import descendants, sum_within
 from hiernn.data._samples import EVENT_TIMES, Samples
-from hiernn.ragged import Paths, offsets_of, ranges
+from hiernn.ragged import Paths, offsets_of, owners_of, ranges
 
 
 class Runs(NamedTuple):
@@ -45,6 +45,7 @@ class Timeline:
         self._times = histories.columns[EVENT_TIMES]
         self._depth = int(histories.extents[EVENT_TIMES])  # Nodes at this depth are the events.
         self._first_groups = offsets_of(histories.counts(1))
+        self._group_owners = owners_of(self._first_groups)
         self._first_events = offsets_of(histories.counts(self._depth))
 
     @cached_property
@@ -63,8 +64,7 @@ class Timeline:
 
     def begun(self, owners: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """How many of its history's groups each cutoff needs."""
-        starts = np.minimum.accumulate(self._by_group(np.minimum)[::-1])[::-1]
-        return np.searchsorted(starts, paired(owners, limits)) - self._first_groups[owners]
+        return np.searchsorted(self._starts, paired(owners, limits)) - self._first_groups[owners]
 
     def apart(self, owners: np.ndarray, limits: np.ndarray, most_groups: int | None = None) -> Runs:
         """A run for each cutoff, with all that it sees or with just the last groups of that."""
@@ -75,7 +75,7 @@ class Timeline:
     def shared(self, owners: np.ndarray, limits: np.ndarray) -> tuple[Runs, "Sharing"]:
         """A run for each history, with the groups that are over at some cutoff; then one for each tail."""
         pairs, firsts = paired(owners, limits), self._first_groups[:-1]
-        ends = np.maximum.accumulate(self._by_group(np.maximum))
+        ends = np.maximum.accumulate(paired(self._group_owners, self._reduced(np.maximum, 1)))
         over = np.searchsorted(ends, pairs) - firsts[owners]
         begun, trunks = self.begun(owners, limits), np.zeros(len(firsts), np.int64)
         np.maximum.at(trunks, owners, over)
@@ -97,7 +97,7 @@ class Timeline:
         for depth in range(1, len(self._lengths) + 1):
             members, limit = ranges(starts, counts), limit.repeat(counts)
             if depth <= self._depth:
-                is_seen = self._reduced(np.minimum, depth)[members] < limit
+                is_seen = self._earliest[depth - 1][members] < limit
                 members, limit = members[is_seen], limit[is_seen]
                 counts = sum_within(is_seen, counts)
             lengths.append(counts)
@@ -115,16 +115,20 @@ class Timeline:
 
     @cached_property
     def _events(self) -> np.ndarray:
-        owners = np.arange(len(self._first_events) - 1).repeat(np.diff(self._first_events))
-        return np.sort(paired(owners, self._times), kind="stable")
+        return np.sort(paired(owners_of(self._first_events), self._times), kind="stable")
 
     @cached_property
     def _sorted_times(self) -> np.ndarray:
         return np.append(self._events.imag, np.nan)
 
-    def _by_group(self, reduction: np.ufunc) -> np.ndarray:
-        owners = np.arange(len(self._lengths[0])).repeat(self._lengths[0])
-        return paired(owners, self._reduced(reduction, 1))
+    @cached_property
+    def _earliest(self) -> list[np.ndarray]:
+        return [self._reduced(np.minimum, depth) for depth in range(1, self._depth + 1)]
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """For each group, the earliest event in it or in any later group of its history."""
+        return np.minimum.accumulate(paired(self._group_owners, self._earliest[0])[::-1])[::-1]
 
     def _reduced(self, reduction: np.ufunc, depth: int) -> np.ndarray:
         """The earliest or the latest time under each node at `depth`."""

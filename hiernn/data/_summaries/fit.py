@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from hiernn.data._dataset import Dataset
-from hiernn.data._samples import field_owner
+from hiernn.data._samples import cut_into_pieces, field_owner
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.choice import SCALES, best_anchor, candidates, choose, may_have_anchor
 from hiernn.data._summaries.layout import GROUPS, Column, Summaries, summarised
@@ -18,7 +18,7 @@ SummariesChoice = Literal["auto"] | bool
 
 _MOST_OUTPUTS = 1_000  # With more, a second head would double the time of a step.
 _NODES_SAMPLED = 2_000_000  # items and cutoffs
-_ITEMS_AT_ONCE = 50_000
+_NODES_AT_ONCE = 50_000
 _ROWS_SAMPLED = 30_000
 _SCALE_RATIO = 3.0  # of each half-life to the one before
 # Knots lie at even steps of a standard normal, so the tails have as many as the middle.
@@ -112,14 +112,15 @@ def _sampled_rows(
     With them come some numeric `targets` at the same places, in the user's units.
     """
     train = train.with_schema(train.schema.updated(summaries=summaries))
-    items = train.samples.counts(train.samples.levels)
-    if not train.is_single_pass:
-        items = train.sizes(train.samples.levels)
-    train = train.select(slice(None, None, 1 + (items + train.sizes(0)).sum() // _NODES_SAMPLED))
+    samples, copies = train.samples, 1 if train.is_single_pass else train.sizes(0)
+    nodes = samples.counts(samples.levels) * copies + train.sizes(0)
+    chosen = slice(None, None, 1 + nodes.sum() // _NODES_SAMPLED)
+    train = train.select(chosen)
     step = 1 + train.sizes(int(summaries.is_per_group)).sum() // _ROWS_SAMPLED
     found, skipped = [], 0
     labels: dict[str, list[np.ndarray]] = {target.name: [] for target in targets}
-    for arrays in train.batches(max_items=_ITEMS_AT_ONCE):
+    for piece in cut_into_pieces(nodes[chosen].cumsum(), _NODES_AT_ONCE):
+        arrays = train.select(piece).batch()
         statistics = train.schema.summary_reader.statistics(arrays)
         found.append(statistics[skipped::step].copy())
         for target in targets:

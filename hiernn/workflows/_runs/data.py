@@ -57,14 +57,9 @@ def prepared_data(
     init = read_checkpoint(config.init).schema if config.init and not schema else None
     predicts_next = config.task.name == "next_token"
     if predicts_next and not config.data.inputs:
-        if config.model.pretrained:
-            raise HiernnError(
-                "model.pretrained is for nested data, and plain text has no data.inputs."
-            )
-        if config.model.summaries is True:
-            raise HiernnError(
-                "model.summaries is for nested data, and plain text has no data.inputs."
-            )
+        if config.model.pretrained or config.model.summaries is True:
+            key = "pretrained" if config.model.pretrained else "summaries"
+            raise HiernnError(f"model.{key} is for nested data, and plain text has no data.inputs.")
         return TextDataModule(seed=config.seed, schema=schema, init=init, **settings)
     kinds = {
         name: cast(TargetKind, TASKS[task.name].target_kind) for name, task in config.tasks.items()
