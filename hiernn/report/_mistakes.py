@@ -67,10 +67,9 @@ def worst_mistakes(
         if model.schema.predicts_next:
             yield _passage(scored, row, miss, is_plain_text=model.schema.is_plain_text)
             continue
-        unit = EditableSamples.load(
-            dataset.select(places.units[[row]]), target.name, model.settings
-        )
-        sample, place = unit.select([places.samples[row]]), places.targets[[row]]
+        unit = dataset.select(places.units[[row]])
+        samples = EditableSamples.load(unit, target.name, model.settings)
+        sample, place = samples.select([places.samples[row]]), places.targets[[row]]
         explanation = Explanation(model, target.name, sample, place, _REASONS, miss.output)
         yield _Timeline(explanation, target, place[0]).of(miss, noun)
 
@@ -85,12 +84,9 @@ def _passage(scored: Scored, row: int, miss: Miss, *, is_plain_text: bool) -> Mi
     rows = rows[np.lexsort((places.targets[rows], places.units[rows]))]
     are_letters = all(len(token) <= 1 for token in scored.classes[1:])
     middle, before = rows.tolist().index(row), _PASSAGE_LETTERS if are_letters else _PASSAGE_WORDS
-    pieces = [
-        Piece(
-            _in_text(scored.classes[scored.truth[at]]), min(1, losses[at] / losses[row]), at == row
-        )
-        for at in rows[max(0, middle - before) : middle + 1 + before // 10].tolist()
-    ]
+    shown = rows[max(0, middle - before) : middle + 1 + before // 10]
+    texts = (_in_text(scored.classes[token]) for token in scored.truth[shown])
+    pieces = list(map(Piece, texts, (losses[shown] / losses[row]).clip(max=1), shown == row))
     return Mistake(miss, [Step(pieces=pieces)], "" if are_letters else " ")
 
 

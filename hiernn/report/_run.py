@@ -1,7 +1,7 @@
 """The page of a run or an evaluation, with a chapter for each target."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -59,7 +59,7 @@ def run_page(inputs: ReportInputs) -> str:
 
 
 class _Chapter:
-    """All that the page says of one target. The template reads the public attributes."""
+    """All that the page says of one target. The template calls the public methods."""
 
     def __init__(self, inputs: ReportInputs, target: Target) -> None:
         self._inputs, self._schema, self._target = inputs, inputs.model.schema, target
@@ -67,42 +67,16 @@ class _Chapter:
         self._metrics = own_metrics(inputs.results.metrics, self._prefix)
         monitor = "loss" if self._prefix else inputs.config["task"]["monitor"].removeprefix("val/")
         self._judgement = inputs.results.judgements.get(target.name) or Judgement({}, monitor)
-        self._metric, parts = self._judgement.metric, self._judgement.parts
+        self._metric = self._judgement.metric
         keys = (f"{split}/{self._metric}" for split in ("test", "val"))
         self._headline = next((key for key in keys if key in self._metrics), None)
+        self._importance = [
+            row
+            for row in inputs.importance
+            if row.metric.partition("/")[2].startswith(self._prefix)
+        ]
 
-        rows = [row for row in inputs.importance if own_metrics({row.metric: 0}, self._prefix)]
-        self.every_input = importance_bars(rows) if len(rows) > _MOST_INPUTS else None
-        if any(row.name for row in rows):
-            # The measurements by name say more than their two columns do as a whole.
-            columns = inputs.config["data"].get("name_value") or ()
-            rows = [row for row in rows if row.name or row.input not in columns]
-        result = headline_plot(self._metrics, self._headline) if self._headline else None
-        cards = (result, importance_bars(rows[:_MOST_INPUTS]), self._data_table())
-        self.question, self.about, self.banner = self._question(), self._about(), self._banner()
-        self.overview: list[Figure] = [card for card in cards if card]
-
-        tables = score_tables(self._metrics, self._meaningful())
-        scores = Section("All the scores", "The range under a score is its 95% interval.", tables)
-        self.sections = [scores, self._learning()]
-        if main := self._judgement.main:
-            self.sections[:0] = [*self._view.sections(main.scored), self._breakdowns(main.scored)]
-        # Studying the test data's mistakes is a way of tuning on it, so validation's come first.
-        split = "val" if "val" in parts else "test"
-        self.mistakes_from = SPLIT_NAMES[split]
-        self.mistakes: list[Mistake] = []
-        if inputs.data and split in parts:
-            dataset, scored = inputs.data.datasets[split], parts[split].scored
-            self.mistakes += worst_mistakes(inputs.model, dataset, scored, self._noun(0))
-
-    def _noun(self, depth: int) -> str:
-        """What the user calls a sample, a group or an item: its key column, if it has one."""
-        keys = [LevelKey.parse(entry) for entry in self._schema.table.levels]
-        if depth < len(keys) and not keys[depth].count:
-            return visible(keys[depth].column)
-        return self._schema.node_name(depth)
-
-    def _question(self) -> str:
+    def question(self) -> str:
         schema, target = self._schema, self._target
         if schema.cutoffs and schema.cutoffs.schedule and (outcome := schema.outcome_of(target)):
             window = schema.cutoffs.schedule.window_in_words()
@@ -113,7 +87,7 @@ class _Chapter:
             text="the text" if schema.is_plain_text else quoted(schema.fields[0].name),
         )
 
-    def _about(self) -> str:
+    def about(self) -> str:
         """The sources and their dates, and what the model reads of them."""
         schema, keys, data = self._schema, self._inputs.config["data"], self._inputs.data
         paths = [path for split in SPLIT_NAMES for path in keys.get(split) or ()]
@@ -131,7 +105,7 @@ class _Chapter:
             text += f". The model reads {listed(list(map(visible, inputs)))}"
         return text + (", up to each cutoff." if schema.cutoffs else ".")
 
-    def _banner(self) -> Banner:
+    def banner(self) -> Banner:
         judgement, warnings = self._judgement, list(self._judgement.warnings)
         verdict, rival, main = judgement.verdict, judgement.rival, judgement.main
         if not self._inputs.data:
@@ -144,9 +118,7 @@ class _Chapter:
             cases = len(main.scored)
             warnings.append(f"The charts rest on {cases:,} of the cases, drawn at random.")
         if self._schema.is_pretraining:
-            return Banner(
-                "Pretrained", "Judge it by a run that starts from it, with init.", warnings
-            )
+            return Banner("Pretrained", "Judge it by a run that starts from it (init).", warnings)
         if verdict and rival:
             about = f"The rival is {rival.name}, fitted on the same data."
             text = " ".join(filter(None, [_compared(verdict), about, rival.remark, verdict.caveat]))
@@ -159,6 +131,46 @@ class _Chapter:
         if rival:
             text += f" The rival would be {rival.name}. {rival.remark}"
         return Banner("Not compared with a simple rival", text, warnings)
+
+    def overview(self) -> list[Figure]:
+        rows = self._importance
+        if any(row.name for row in rows):
+            # The measurements by name say more than their two columns do as a whole.
+            columns = self._inputs.config["data"].get("name_value") or ()
+            rows = [row for row in rows if row.name or row.input not in columns]
+        result = headline_plot(self._metrics, self._headline) if self._headline else None
+        return list(
+            filter(None, [result, importance_bars(rows[:_MOST_INPUTS]), self._data_table()])
+        )
+
+    def sections(self) -> Iterator[Section]:
+        if main := self._judgement.main:
+            yield from self._view.sections(main.scored)
+            yield self._breakdowns(main.scored)
+        tables = score_tables(self._metrics, self._meaningful())
+        yield Section("All the scores", "The range under a score is its 95% interval.", tables)
+        if ending := self._inputs.results.ending:
+            yield Section("How training went", ending.in_words(), self._learning(ending.kept_epoch))
+
+    def every_input(self) -> Figure | None:
+        """If the first screen has no room for them all."""
+        return importance_bars(self._importance) if len(self._importance) > _MOST_INPUTS else None
+
+    def mistakes(self) -> tuple[str, list[Mistake]]:
+        """Studying the test data's mistakes is a way of tuning on it, so validation's come first."""
+        model, data, parts = self._inputs.model, self._inputs.data, self._judgement.parts
+        if not (data and parts):
+            return "", []
+        split = "val" if "val" in parts else "test"
+        found = worst_mistakes(model, data.datasets[split], parts[split].scored, self._noun(0))
+        return SPLIT_NAMES[split], list(found)
+
+    def _noun(self, depth: int) -> str:
+        """What the user calls a sample, a group or an item: its key column, if it has one."""
+        keys = [LevelKey.parse(entry) for entry in self._schema.table.levels]
+        if depth < len(keys) and not keys[depth].count:
+            return visible(keys[depth].column)
+        return self._schema.node_name(depth)
 
     def _data_table(self) -> Table:
         counts = {split: int(self._metrics.get(f"{split}/count", 0)) for split in SPLIT_NAMES}
@@ -211,19 +223,16 @@ class _Chapter:
             own += [family + k for k in (ks if family == "recall@" else usual)]
         return own if self._metric in own else [self._metric, *own]
 
-    def _learning(self) -> Section:
+    def _learning(self, kept: float) -> Sequence[Figure]:
         """The loss, and the headline metric. One of them is the monitored one."""
-        if not (ending := self._inputs.results.ending):
-            return Section("", "", [])
         rows = [own_metrics(row, self._prefix) for row in self._inputs.curves]
         validation = learning_curve(rows, "val/loss", "validation", "model")
         training = learning_curve(rows, "train/loss", "training", "faint")
         note = "If it falls in training but rises in validation, the model is learning by heart."
-        charts = over_epochs("loss", note, [validation, training], ending.kept_epoch)
+        charts = over_epochs("loss", note, [validation, training], kept)
         key = "val/accuracy" if self._metric == "loss" else f"val/{self._metric}"
-        scores = [learning_curve(rows, key, "", "model")]
-        charts += over_epochs(key, "On the validation data.", scores, ending.kept_epoch)
-        return Section("How training went", ending.in_words(), charts)
+        scores = learning_curve(rows, key, "", "model")
+        return charts + over_epochs(key, "On the validation data.", [scores], kept)
 
 
 def _compared(verdict: Verdict) -> str:

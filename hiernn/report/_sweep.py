@@ -1,5 +1,6 @@
 """The page of a sweep or a search, with its settings side by side; and its notebook cell."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
@@ -22,9 +23,7 @@ from hiernn.report._wording import SPLIT_NAMES, counted, listed, sentence, term_
 _PLAINER = ("span_f1", "ndcg@10", "f1_micro", "auroc", "rmse", "accuracy")
 _MOST_RANKED_TRIALS = 8
 
-_Mean = Mapping[
-    str, Any
-]  # a row of the leaderboard: the keys that were swept, and then mean scores
+_Mean = Mapping[str, Any]  # a row of the leaderboard: the swept keys, and then mean scores
 
 
 class Job(NamedTuple):
@@ -65,7 +64,7 @@ def sweep_page(
 
 
 class _Sweep:
-    """The one chapter of the page. The template reads the public attributes."""
+    """The one chapter of the page. The template calls the public methods."""
 
     def __init__(
         self, monitor: str, ranking: Sequence[tuple[_Mean, Job]], jobs: Sequence[Job]
@@ -79,24 +78,10 @@ class _Sweep:
         drawn = jobs if len(ranking) == 1 else [job for _, job in ranking]
         self.curves = {job.name: job.curves for job in drawn if not job.error}
 
-        self.question = f"Which {'trial' if self.is_search else 'setting'} scores best?"
-        self.about, self.banner = self._about(), self._banner()
-        self.overview = list(map(self._plot, self._ranked_by()))
-        self.sections = [self._trials(), self._learning()] if self.is_search else [self._learning()]
+    def question(self) -> str:
+        return f"Which {'trial' if self.is_search else 'setting'} scores best?"
 
-    def job_table(self) -> Table:
-        rows = [[job.name, visible(job.folder), self._score(job)] for job in self._jobs]
-        return Table("", "", ["Job", "Folder", self._heading], rows, 2, most_shown=len(rows))
-
-    def _score(self, job: Job) -> str:
-        return (
-            "failed" if job.error else term_for(self._monitor).spell(job.metrics.get(self._monitor))
-        )
-
-    def _name(self, mean: _Mean, job: Job) -> str:
-        return job.name if self.is_search else _name_of(_swept(mean)) or "All jobs"
-
-    def _about(self) -> str:
+    def about(self) -> str:
         jobs = self._jobs
         if self.is_search:
             text = f"A search of {counted(len(jobs), 'trial')}, chosen by validation data alone."
@@ -109,7 +94,7 @@ class _Sweep:
             text += " Jobs that differ only in seed or fold are repeats of one setting."
         return text
 
-    def _banner(self) -> Banner:
+    def banner(self) -> Banner:
         key, term, failed = self._monitor, term_for(self._monitor), len(self.failures)
         warnings = [f"{counted(failed, 'job')} failed. See the end of the page."] if failed else []
         if not (scored := [(mean, job) for mean, job in self._ranking if key in mean]):
@@ -129,14 +114,28 @@ class _Sweep:
             )
         return Banner(f"Best: {self._name(*scored[0])}", text, warnings)
 
-    def _ranked_by(self) -> list[str]:
-        """The monitored metric, and then one on the test data if there is any."""
+    def overview(self) -> list[IntervalPlot]:
+        """By the monitored metric, and then on the test data if there is any."""
         monitored = self._monitor.removeprefix("val/")
         names = [*_PLAINER, monitored] if monitored == "loss" else [monitored]
         present = {key for mean, _ in self._ranking for key in mean}
         keys = (f"{split}/{name}" for split in ("test", "val") for name in names)
         second = next((key for key in keys if key in present), "")
-        return [key for key in dict.fromkeys([self._monitor, second]) if key in present]
+        return [self._plot(key) for key in dict.fromkeys([self._monitor, second]) if key in present]
+
+    def sections(self) -> list[Section]:
+        return [self._trials(), self._learning()] if self.is_search else [self._learning()]
+
+    def job_table(self) -> Table:
+        rows = [[job.name, visible(job.folder), self._score(job)] for job in self._jobs]
+        return Table("", "", ["Job", "Folder", self._heading], rows, 2, most_shown=len(rows))
+
+    def _score(self, job: Job) -> str:
+        score = job.metrics.get(self._monitor)
+        return "failed" if job.error else term_for(self._monitor).spell(score)
+
+    def _name(self, mean: _Mean, job: Job) -> str:
+        return job.name if self.is_search else _name_of(_swept(mean)) or "All jobs"
 
     def _plot(self, key: str) -> IntervalPlot:
         term, rows = term_for(key), []
@@ -160,9 +159,7 @@ class _Sweep:
             values = (visible(job.settings[key]) for key in keys)
             rows.append([job.name, outcome, self._score(job), *values])
         # The spaces let a long key break across lines.
-        names = [
-            visible(key).removeprefix("model.").replace(".", " ").replace("_", " ") for key in keys
-        ]
+        names = (re.sub(r"^model\.|[._]", " ", visible(key)).strip() for key in keys)
         table = Table("", "", ["Trial", "Outcome", self._heading, *names], rows, text_columns=2)
         return Section("What each trial tried", "The best is first.", [table])
 
