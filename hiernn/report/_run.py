@@ -147,7 +147,7 @@ class _Chapter:
         if main := self._judgement.main:
             yield from self._view.sections(main.scored)
             yield self._breakdowns(main.scored)
-        tables = score_tables(self._metrics, self._meaningful())
+        tables = score_tables(self._metrics, self._meaningful(), explains=True)
         yield Section("All the scores", "The range under a score is its 95% interval.", tables)
         if ending := self._inputs.results.ending:
             yield Section("How training went", ending.in_words(), self._learning(ending.kept_epoch))

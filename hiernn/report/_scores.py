@@ -25,7 +25,7 @@ def headline_plot(metrics: Mapping[str, float], key: str) -> IntervalPlot:
     return IntervalPlot(title, sentence(term.meaning), term, rows, is_headline=True)
 
 
-def score_tables(metrics: Mapping[str, float], names: Sequence[str]) -> list[Table]:
+def score_tables(metrics: Mapping[str, float], names: Sequence[str], explains: bool) -> list[Table]:
     """One for each split that was scored, with those of the named metrics that it has."""
     tables: list[Table] = []
     for split in (split for split in ("test", "val") if metrics.get(f"{split}/count")):
@@ -36,7 +36,11 @@ def score_tables(metrics: Mapping[str, float], names: Sequence[str]) -> list[Tab
         for key in keys:
             # A key's middle part names one cutoff or one target. Only the first table explains.
             term, owner = term_for(key), key.partition("/")[2].rpartition("/")[0]
-            row = [Cell(term.name, visible(owner) if owner else "" if tables else term.meaning)]
+            row = [
+                Cell(
+                    term.name, term.meaning if explains and not tables else owner and visible(owner)
+                )
+            ]
             for prefix in sides.values():
                 value, *ends = estimate_in(metrics, prefix + key) or [None] * 3
                 row.append(Cell(term.spell(value), term.spell_range(*ends)))
@@ -54,7 +58,7 @@ def run_cell(folder: str, metrics: Mapping[str, float], verdict: str) -> str:
     """For a notebook. The metrics of one cutoff or one target come after the others."""
     keys = (key for key in metrics if not key.endswith(("_low", "_high", "/count", "/trained_on")))
     names = dict.fromkeys(key.partition("/")[2] for key in keys)
-    tables = score_tables(metrics, sorted(names, key=lambda name: "/" in name))
+    tables = score_tables(metrics, sorted(names, key=lambda name: "/" in name), explains=False)
     return TEMPLATES.get_template("cell.html").render(
         title=f"Run {folder}",
         remark=verdict if tables else "There was no held-out data to score.",
