@@ -10,7 +10,6 @@ from hiernn.evaluation._verdict import (
     FEW_LABELS,
     Ending,
     Judgement,
-    Limits,
     Results,
     RivalNote,
     Verdict,

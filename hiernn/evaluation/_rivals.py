@@ -47,6 +47,8 @@ def fit_rival(
     if target.kind == "next_set":
         favourites = {split: replace(one, ranked=one.baseline) for split, one in tables.items()}
         return favourites, RivalNote("a ranking by own favourites")
+    if target.kind not in ("class", "set", "number", "next_token"):
+        return {}, RivalNote.skipped("this kind of target has none")
     if not (chosen := _rival_for(target, data)):
         return {}, RivalNote.skipped(f"the target has over {_MOST_OUTPUTS:,} outputs")
 

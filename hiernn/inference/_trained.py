@@ -22,7 +22,7 @@ from hiernn.data import (
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model, Rows, finite, reading_keys
 from hiernn.ragged import Batch
-from hiernn.tasks import Predictions, Task, TaskSettings, tasks_for
+from hiernn.tasks import Predictions, TaskSettings, tasks_for
 from hiernn.training import Checkpoint, build_network
 
 _KERNELS_RUN_ON = {"fused": "cpu", "triton": "cuda"}
@@ -59,14 +59,6 @@ def load_network(
     return network.to(device).eval().requires_grad_(False)
 
 
-def tasks_of(checkpoint: Checkpoint) -> dict[str, Task]:
-    """Each target's, with its calibration."""
-    tasks = tasks_for(checkpoint.schema, checkpoint.settings(TaskSettings, "task"))
-    for name, task in tasks.items():
-        task.calibration = checkpoint.calibrations.get(name)
-    return tasks
-
-
 class TrainedModel(Model):
     """One network with its tasks. A predictor, its streams and a report all share it.
 
@@ -77,10 +69,11 @@ class TrainedModel(Model):
     def __init__(
         self, checkpoint: Checkpoint, trust_code: bool, device: str | torch.device = "cpu"
     ) -> None:
-        self.network, self.tasks = (
-            load_network(checkpoint, trust_code, device),
-            tasks_of(checkpoint),
-        )
+        self.network = load_network(checkpoint, trust_code, device)
+        self.tasks = tasks_for(checkpoint.schema, checkpoint.settings(TaskSettings, "task"))
+        for name, task in self.tasks.items():
+            task.calibration = checkpoint.calibrations.get(name)
+        self.surprises = Surprises()  # These are of all of its streams together.
         self.config, self.data_state = checkpoint.config, checkpoint.data_state
         reading = reading_keys(checkpoint.config["data"], checkpoint.schema)
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)
@@ -152,10 +145,6 @@ class TrainedModel(Model):
         return validated(ReadingSettings, self.reading | {"labels": ["the stream"]}, "data")
 
     @cached_property
-    def surprises(self) -> Surprises:
-        return Surprises()
-
-    @cached_property
     def frozen(self) -> nn.HierarchicalRNN:
         return nn.frozen(self.network)
 
@@ -167,5 +156,6 @@ class TrainedModel(Model):
         return digest.hexdigest()[:16]
 
     def _on_device(self, arrays: Arrays) -> Batch:
-        weight = next(self.network.parameters())
-        return as_batch(arrays).to(weight.device, weight.dtype)
+        batch, weight = as_batch(arrays), next(self.network.parameters())
+        is_as_built = weight.is_cpu and weight.dtype == torch.float32
+        return batch if is_as_built else batch.to(weight.device, weight.dtype)

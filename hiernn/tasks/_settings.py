@@ -131,6 +131,7 @@ class TaskSettings(Settings):
             )
 
     def check_head(self, head: Any) -> None:
+        """`head` is `model.head`, whose class lies in a layer above."""
         if head.crf and (self.name != "multiclass" or self.class_weights or self.label_smoothing):
             raise HiernnError(
                 "model.head.crf needs task=multiclass, with no class weights or label smoothing."

@@ -188,7 +188,7 @@ def widened(logits: Tensor) -> Tensor:
 
 def to_numpy(values: Tensor) -> np.ndarray:
     """NumPy has no bfloat16, so half precision is widened."""
-    values = on_host(values).detach()
+    values = (values if values.is_cpu else on_host(values)).detach()
     return (widened(values) if values.is_floating_point() else values).numpy()
 
 

@@ -5,7 +5,9 @@ import pytest
 
 import hiernn
 import hiernn.cli
-from hiernn.evaluation import Ending, Limits, RivalNote, judge
+from hiernn.evaluation import RivalNote, judge
+from hiernn.workflows._config.compose import config_from
+from hiernn.workflows._runs.scoring import ending_of
 from tests.conftest import TINY, make_records
 from tests.evaluation.helpers import judgement_of, scored
 from tests.future.events import JOB, QUESTION, make_events
@@ -41,7 +43,7 @@ def test_the_verdict_follows_the_interval_of_the_difference(noise, keys, monitor
         ([3, 1, 2, 2], (2, 0, 9, -1), "val/loss had made no progress for 2 validations", 2),
         ([3, 1, 0.99, 2], (2, 0.1, 9, -1), "no progress for 2", 3),
         ([3, 1, 2], (2, 0, 3, -1), "trainer.max_epochs", 2),
-        ([3, 1], (None, 0, 9, 20), "trainer.max_steps", 2),
+        ([3, 1], ("null", 0, 9, 20), "trainer.max_steps", 2),
         ([3, 1], (2, 0, -1, -1), "trainer.max_time", 2),
         ([None, None], (2, 0, 2, -1), "With no validation, the last weights were kept", 2),
     ],
@@ -51,7 +53,9 @@ def test_why_training_stopped(losses, limits, reason, kept):
         {"epoch": epoch, "step": 10 * epoch} | ({"val/loss": loss} if loss else {})
         for epoch, loss in enumerate(losses, 1)
     ]
-    ending = Ending.of(curves, Limits("val/loss", *limits))
+    keys = "early_stopping.patience early_stopping.min_delta trainer.max_epochs trainer.max_steps"
+    settings = [f"{key}={value}" for key, value in zip(keys.split(), limits, strict=True)]
+    ending = ending_of(config_from([*settings, "trainer.max_time=00:01:00:00"]).config, curves)
     assert reason in ending.in_words()
     assert ending.kept_epoch == kept
 

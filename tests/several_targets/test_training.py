@@ -31,11 +31,13 @@ def test_each_head_answers_as_a_model_of_its_target_alone(summaries):
         data.train_dataloader(),
     )
     logits = network(batch)
-    for place, (name, view) in enumerate(data.schema.views.items()):
-        own = model | {"head": model["head"] | {"crf": view.target_depth > 0}}
+    for name, target in data.schema.targets.items():
+        own = model | {"head": model["head"] | {"crf": target.model_depth > 0}}
         task = {"name": "regression" if name == "size" else "multiclass"}
-        alone = TrainingModule(view, model=own, task=task).network.eval()
-        weights = network.state_dict() | network.head[place].state_dict()
+        alone = TrainingModule(
+            data.schema.with_targets([target]), model=own, task=task
+        ).network.eval()
+        weights = network.state_dict() | network.heads[name].state_dict(prefix="head_0.")
         alone.load_state_dict({key: weights[key] for key in alone.state_dict()})
         torch.testing.assert_close(logits[name], alone(batch))
     # DDP needs a gradient for every weight.
@@ -56,7 +58,7 @@ def test_a_weight_scales_its_targets_share_of_the_loss(job):
 
     (plain, _), (weighed, metrics) = first_step(), first_step("task.weights=size:0.25")
     for place, factor in enumerate([1, 0.25, 1, 1]):
-        key = f"network.head.{place}.head.weight"
+        key = f"network.head_{place}.output.weight"
         assert plain[key].any()
         torch.testing.assert_close(weighed[key], factor * plain[key])
     total = sum(metrics[f"test/{name}/loss"] for name in TARGETS) - 0.75 * metrics["test/size/loss"]

@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 from hiernn import HiernnError
 from hiernn.data import DataModule
+from hiernn.ragged import unwrapped
 from hiernn.training import TrainingModule
 from hiernn.training._module import training_loss
 from tests.conftest import TINY
@@ -40,7 +41,9 @@ def test_any_form_of_one_validation_loader_gives_the_same_share_and_scores():
         loader = DataLoader(list(data.val_dataloader()), batch_size=None, **workers)
         trainer = Trainer(accelerator="cpu", max_epochs=2, enable_model_summary=False, **QUIET)
         trainer.fit(module, data.train_dataloader(), wrap(loader))
-        return float(module.network.heads["y"].summary_nets.rnn_share), module.scores["val/count"]
+        return float(unwrapped(module.network.heads).summary_nets.rnn_share), module.scores[
+            "val/count"
+        ]
 
     expected = fitted(lambda loader: loader)
     assert expected[0] != 0.5
@@ -60,9 +63,8 @@ def test_the_loss_reads_no_value_back(target, monkeypatch):
     data, module = data_and_module(target)
     batch = next(iter(data.train_dataloader())).to("meta")
     network = module.network.to("meta")
-    loss, *_ = training_loss(
-        network.heads["y"], module.tasks["y"], batch, network.logits(batch, blend=False)["y"]
-    )
+    logits = network.logits(batch, blend=False)[target]
+    loss, *_ = training_loss(network.heads[target], module.tasks[target], batch, logits)
     assert loss.is_meta
 
 

@@ -100,7 +100,7 @@ def run_job(
     return replace(run, path=folder)
 
 
-def check_is_the_same_job(config: TrainConfig, folder: Path, *_: object) -> None:
+def check_is_the_same_job(config: TrainConfig, folder: Path) -> None:
     """Refuse to take over results that came from other settings or other data."""
     if not has_results(folder):
         return
@@ -174,8 +174,9 @@ def _fit_and_score(
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=str(folder / LAST) if resumes else None)
             best = _score_best(scoring, early_stop, folder)
+        tested = {key: one for key, one in scoring.scores.items() if key.startswith("test/")}
         for logger in loggers:
-            logger.log_metrics(_test_scores(scoring.scores), trainer.global_step)
+            logger.log_metrics(tested, trainer.global_step)
     run = Run(folder, scoring.scores)
     if best:
         results = scoring.results(history.rows, has_rival=config.baseline)
@@ -227,10 +228,6 @@ def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) ->
         trainer.validate(module, datamodule=scoring.data, verbose=False)
     scoring.received_sigterm = trainer.received_sigterm
     return scoring.score_best(read_checkpoint(folder / BEST) if trainer.is_global_zero else None)
-
-
-def _test_scores(scores: dict[str, float]) -> dict[str, float]:
-    return {key: value for key, value in scores.items() if key.startswith("test/")}
 
 
 def _start_from_init(config: TrainConfig, module: TrainingModule, data: DataModule) -> None:

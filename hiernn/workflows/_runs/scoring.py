@@ -1,6 +1,7 @@
 """Scoring a model's best weights, calibrating them, and judging the result."""
 
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,6 @@ from hiernn.evaluation import (
     FEW_LABELS,
     Ending,
     Judgement,
-    Limits,
     Results,
     RivalNote,
     Scored,
@@ -24,7 +24,7 @@ from hiernn.evaluation import (
     fit_rival,
     judge,
 )
-from hiernn.tasks import Calibration, Predictions, Task
+from hiernn.tasks import Calibration, Predictions, Task, is_minimized
 from hiernn.training import (
     BEST,
     Checkpoint,
@@ -195,17 +195,29 @@ def judge_again(
 
 
 def ending_of(config: TrainConfig, curves: Sequence[Row]) -> Ending | None:
-    stopping, trainer = config.early_stopping, config.trainer
-    epochs = 1 if trainer.fast_dev_run else trainer.max_epochs
-    limits = Limits(
-        config.task.monitor,
-        stopping.patience,
-        stopping.min_delta,
-        epochs,
-        trainer.max_steps,
-        bool(trainer.max_time),
+    """Why a run stopped, and which of its weights were kept."""
+    if not curves:
+        return None
+    stopping, trainer, monitor = config.early_stopping, config.trainer, config.task.monitor
+    last, sign = curves[-1], 1 if is_minimized(monitor) else -1
+    validated = [row for row in curves if monitor in row]
+    kept = min(validated, key=lambda row: sign * row[monitor], default=last)
+    mark, stale = math.inf, 0
+    for cost in (sign * row[monitor] for row in validated):
+        mark, stale = (cost, 0) if cost < mark - stopping.min_delta else (mark, stale + 1)
+    cause = ""
+    if stopping.patience and stale >= stopping.patience:
+        validations = "1 validation" if stale == 1 else f"{stale} validations"
+        cause = f"{monitor} had made no progress for {validations}"
+    elif 0 <= (1 if trainer.fast_dev_run else trainer.max_epochs) <= last["epoch"]:
+        cause = "that is the limit, trainer.max_epochs"
+    elif 0 <= trainer.max_steps <= last["step"]:
+        cause = "it had reached trainer.max_steps"
+    other = (
+        "it had reached trainer.max_time" if trainer.max_time else "it was interrupted or pruned"
     )
-    return Ending.of(curves, limits)
+    epochs = kept["epoch"], last["epoch"]
+    return Ending(cause or other, *epochs, monitor if validated else None, bool(cause))
 
 
 def announce(results: Results) -> None:
