@@ -248,7 +248,7 @@ EFFECTS = [
     Effect(
         "optimizer.averaging=false",
         lambda o: torch.equal(
-            o.network.head_0.output.weight,
+            o.network.head.weight,
             o.checkpoint("best")["state_dict"]["network.head_0.output.weight"],
         ),
         True,
