@@ -76,6 +76,8 @@ class Batcher:
             arrays = schema.summary_reader.with_summaries(arrays, schema, parts)
         targets = {}
         for name, target in schema.targets.items():
+            if target.has_column and not parts[target.owner]:  # It is only predicted for.
+                continue
             if labels := target.batch_labels(arrays, parts[target.owner], self.unseen_labels[name]):
                 targets[name] = labels
                 if first_scored is not None:

@@ -74,7 +74,6 @@ class Schema(Plain):
         cutoffs: if each history is kept once, and the samples are its cutoffs.
         is_plain_text: the data is one run of tokens, in `segments` if it has two levels.
         pretrained: the Hugging Face model that gave the first vectors, as NAME@COMMIT.
-        splits_as_format_1: samples are held out as they were for checkpoints of that format.
     """
 
     fields: tuple[Annotated[SerializeAsAny[Field], of_its_kind(*FIELDS)], ...]
@@ -89,7 +88,6 @@ class Schema(Plain):
     segments: Segments | None = None
     pretrained: str | None = None
     summaries: Summaries | None = None
-    splits_as_format_1: bool = False
 
     def model_post_init(self, _: object, /) -> None:
         """Each target learns its depth in the model, which follows from the fields and their folding."""

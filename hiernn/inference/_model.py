@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -14,6 +14,7 @@ from hiernn.data import (
     Arrays,
     DataSettings,
     KeyedBatch,
+    KeyedReader,
     Outputs,
     ReadingSettings,
     Schema,
@@ -21,7 +22,6 @@ from hiernn.data import (
     as_texts,
     for_records,
     is_paths,
-    keyed_batches,
 )
 from hiernn.errors import HiernnError
 
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # For each target that is wanted: its places in a batch, or None for all of them.
 Rows = Mapping[str, np.ndarray | None]
 
+_SIDE_TABLES = ("labels", "events")
 _as_source = TypeAdapter(Source).validate_python
 
 
@@ -64,9 +65,9 @@ class Model(ABC):
     def __init__(
         self, name: str, schema: Schema, reading: Mapping[str, object], trust_code: bool
     ) -> None:
-        self.name, self.reading, self.trust_code = name, dict(reading), trust_code
+        self.name, self.reading, self.trust_code = name, dict[str, Any](reading), trust_code
         self.schema = for_records(schema) if schema.is_plain_text else schema
-        self._settings: dict[bool, DataSettings] = {}  # with a label table, and without
+        self._readers: dict[bool, KeyedReader] = {}  # with a label table, and without
 
     @abstractmethod
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
@@ -82,49 +83,43 @@ class Model(ABC):
 
     def batches(self, query: Query) -> Iterator[KeyedBatch]:
         times = as_texts(query.at)
-        settings = self._settings_for(query, has_times=bool(times))
-        if is_paths(settings.test) and "reader" not in query.changes:
-            check_reader(self.name, settings.reader, self.trust_code)
-        return keyed_batches(
-            settings.test,
-            settings,
-            self.schema,
-            times,
-            may_share=self.is_single_pass and not query.of_groups,
-            is_quiet=query.is_quiet,
+        sources = {key: _as_source(query.changes.get(key)) for key in _SIDE_TABLES}
+        if isinstance(sources["events"], list | dict):
+            sources["events"] = sources["events"] or None
+        sources["test"], has_labels = _as_source(query.source), sources["labels"] is not None
+        self._check_cutoffs(query, has_times=bool(times), has_labels=has_labels)
+        reader = self._reader_for(query, has_labels=has_labels)
+        if "reader" not in query.changes and reader.settings.reader and is_paths(sources["test"]):
+            check_reader(self.name, reader.settings.reader, self.trust_code)
+        is_single_pass = self.is_single_pass and not query.of_groups
+        return reader.batches(
+            sources, times, is_single_pass=is_single_pass, is_quiet=query.is_quiet
         )
 
-    def _settings_for(self, query: Query, *, has_times: bool) -> DataSettings:
-        """The keys are validated once. A query that changes none of them only brings its sources."""
-        values = {**self.reading, **query.changes, "test": query.source}
-        has_labels = values["labels"] is not None
+    def _check_cutoffs(self, query: Query, *, has_times: bool, has_labels: bool) -> None:
+        column = query.changes.get("cutoff", self.reading.get("cutoff"))
         if has_times and not self.schema.cutoffs:
             raise HiernnError(
                 "at is for a model that was trained with future.target or data.cutoff."
             )
         if has_times and has_labels:
             raise HiernnError("Both at and data.labels give cutoffs. Leave out one of them.")
-        if not has_labels:
-            if (cutoff := values.get("cutoff")) and not has_times:
-                other_way = "; or give at" if self.schema.cutoffs else ""
-                raise HiernnError(
-                    "This model predicts as of a time, so give data.labels, with the column "
-                    f"'{cutoff}'{other_way}."
-                )
-            values |= {"labels_key": None, "cutoff": None}
-        if not set(query.changes) <= {"labels", "events"}:
-            return validated(DataSettings, values, "data")
-        if has_labels not in self._settings:
-            stand_ins = {
-                "test": "input",
-                "labels": "labels" if has_labels else None,
-                "events": None,
-            }
-            self._settings[has_labels] = validated(DataSettings, values | stand_ins, "data")
-        sources = {key: _as_source(values[key]) for key in ("test", "labels", "events")}
-        if isinstance(sources["events"], list | dict):
-            sources["events"] = sources["events"] or None
-        return self._settings[has_labels].model_copy(update=sources)
+        if column and not (has_times or has_labels):
+            other_way = "; or give at" if self.schema.cutoffs else ""
+            raise HiernnError(
+                "This model predicts as of a time, so give data.labels, with the column "
+                f"'{column}'{other_way}."
+            )
+
+    def _reader_for(self, query: Query, *, has_labels: bool) -> KeyedReader:
+        """The keys are validated once, unless a query changes some. Each query brings its sources."""
+        changes = {key: value for key, value in query.changes.items() if key not in _SIDE_TABLES}
+        if not changes and has_labels in self._readers:
+            return self._readers[has_labels]
+        labels = {"labels": "labels"} if has_labels else {"labels_key": None, "cutoff": None}
+        values = {**self.reading, **changes, **labels, "test": "input"}
+        reader = KeyedReader(self.schema, validated(DataSettings, values, "data"))
+        return reader if changes else self._readers.setdefault(has_labels, reader)
 
 
 def reading_keys(data: Mapping[str, object], schema: Schema) -> dict[str, object]:

@@ -13,8 +13,8 @@ import numpy as np
 from hiernn._validation import validated
 from hiernn.data import Choices, Source
 from hiernn.errors import HiernnError, suggest
-from hiernn.inference._frames import as_data_frame
 from hiernn.inference._model import Model, Query
+from hiernn.inference._output import as_data_frame
 from hiernn.inference._records import (
     DEPTHS,
     check_has_labels,
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from hiernn.inference._members import Runs
     from hiernn.inference._stream import Stream
     from hiernn.nn import HierarchicalRNN
+
+_USUAL = Choices()
 
 
 def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Predictor":
@@ -116,7 +118,8 @@ class Predictor:
         """
         given = {"top_k": top_k, "threshold": threshold, "groups": groups, "explain": explain}
         query = Query(records, {"labels": labels, "events": events}, at)
-        return self._predict(query, validated(Choices, given), as_frame=as_frame)
+        choices = _USUAL if given.items() <= vars(_USUAL).items() else validated(Choices, given)
+        return self._predict(query, choices, as_frame=as_frame)
 
     def explain(
         self,

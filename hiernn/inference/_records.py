@@ -152,7 +152,7 @@ def _by_sample(
 ) -> list[object]:
     """From one entry for each node at `depth`; or for just the `rows` of the samples' last groups."""
     if rows is None:
-        return arrays.nested(nodes, depth)
+        return arrays.nested(nodes, depth) if depth else nodes
     given = dict(zip(rows.tolist(), nodes, strict=True))
     every_node = [given.get(row) for row in range(arrays.bounds(depth)[-1])]
     groups = arrays._replace(offsets=arrays.offsets[1:]).nested(every_node, depth - 1)

@@ -17,7 +17,17 @@ from hiernn.nn._encoder import Encoder, FieldValues
 from hiernn.nn._heads import Head
 from hiernn.nn._level import LevelSpec
 from hiernn.nn._model import HierarchicalRNN, _read_levels
-from hiernn.ragged import Batch, FieldSpec, Ragged, offsets_of, on_host, owners_of, ranges, send
+from hiernn.ragged import (
+    SOLE_TARGET,
+    Batch,
+    FieldSpec,
+    Ragged,
+    offsets_of,
+    on_host,
+    owners_of,
+    ranges,
+    send,
+)
 
 _MOST_ASKED = 2_048  # of a batch's steps, for one question
 
@@ -57,7 +67,7 @@ class PretrainingRNN(HierarchicalRNN):
             for level, spec in enumerate(levels)
             if level and is_blind[level] and spec.cell != "none"
         ]
-        self.head = nn.ModuleList(
+        self.heads[SOLE_TARGET].output = nn.ModuleList(
             Contents(
                 list(self.encoders)[level + 1 :],
                 levels[level].output_size + (0 if level else self.encoders[0].size),

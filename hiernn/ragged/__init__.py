@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 from hiernn.ragged._fields import (
     NO_CLASS,
-    PERIOD,
     SIGHTINGS,
     SOLE_FIELD,
     SUMMARIES,

@@ -126,7 +126,7 @@ def test_own_favourites_and_their_scores():
     table = task.unanswered(batch, rows := task.labelled_rows(batch))
     table = replace(table, ranked=table.baseline)
     for place, (past, wanted) in enumerate(pasts[row] for row in rows):
-        names = [classes[index] for index in table.baseline[place]]
+        names = [classes[index] for index in table.baseline[place][:10]]
         times = Counter(item for basket in past for item in set(basket))
         assert names == sorted(popular, key=lambda item: -times[item])[:10]
         found = task.metrics(replace(table.where([place]), baseline=None))

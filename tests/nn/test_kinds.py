@@ -61,7 +61,7 @@ def test_the_running_form_equals_the_batch_form_across_saves(pool, prepare):
     for groups in ([], GROUPS[:1], [], GROUPS[1:3], GROUPS[3:]):
         seen += groups
         logits, carried = advance(running, batch_of(groups), carried)
-        assert_close(logits[""], model(batch_of(seen)))
+        assert_close(logits["target"], model(batch_of(seen)))
         saved = json.dumps({name: [part.tolist() for part in carried[name]] for name in carried})
         assert_close(restore_carried(json.loads(saved)), carried, atol=0, rtol=0)
 

@@ -20,7 +20,7 @@ def assert_same_batches(several, alone, name):
         torch.testing.assert_close(own.target, expected.target, equal_nan=True)
         shared = {key: own.fields[key] for key in expected.fields}
         torch.testing.assert_close(shared, expected.fields, equal_nan=True)
-    fitted = several.schema.views[name].target.model_dump(exclude={"owner"})
+    fitted = several.schema.targets[name].model_dump(exclude={"owner"})
     assert fitted == alone.schema.target.model_dump(exclude={"owner"})
 
 

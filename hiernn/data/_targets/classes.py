@@ -51,9 +51,8 @@ class CategoricalTarget(Target, ABC):
 
     @classmethod
     def of_outcome(cls, name: str, stats: ColumnStats | None) -> Target:
-        if stats is None:
-            return cls(name=name, format=NameFormat(), label_type="truth")
-        return cls(name=name, **naming_of(stats))
+        naming = naming_of(stats) if stats else {"format": NameFormat(), "label_type": "truth"}
+        return cls(name=name, **naming)
 
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
         found = zip(train.dictionary, train.code_counts().tolist(), strict=False)
@@ -198,6 +197,8 @@ class ClassTarget(CategoricalTarget):
         skips_ignored: the label -100 means unlabelled, as it does to torch.
     """
 
+    label_part = "codes"
+
     kind: str = "class"
     skips_ignored: bool = False
 
@@ -231,9 +232,6 @@ class ClassTarget(CategoricalTarget):
         )
         return {"codes": codes}
 
-    def count_unlabelled(self, stored: Stored) -> int:
-        return int(stored.code_counts()[-1])
-
     def base_rate(self, stored: Stored, labelled: int) -> str:
         counts = stored.code_counts()[:-1]
         code = stored.dictionary.index("true") if self.label_type == "truth" else counts.argmax()
@@ -241,7 +239,7 @@ class ClassTarget(CategoricalTarget):
 
     def strata(self, stored: Stored) -> Strata:
         def find(parts: Parts) -> tuple[np.ndarray, np.ndarray]:
-            places = np.flatnonzero(parts["codes"] >= 0)
+            places = np.flatnonzero(self.is_labelled(parts))
             return places, parts["codes"][places]
 
         return class_strata(stored, find, shift=self.shift)

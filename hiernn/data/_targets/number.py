@@ -1,6 +1,7 @@
 """A number, or a vector, at each place. A batch has it standardised, with NaN where it is missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -36,6 +37,8 @@ _SHAPES: dict[NumberLoss, str] = {
 
 
 class NumberTarget(Target):
+    label_part = "numbers"
+
     kind: str = "number"
     format: NumberFormat
 
@@ -69,33 +72,30 @@ class NumberTarget(Target):
         numbers = self.format.parse(nesting.values(self.name, self.depth, self.width))
         return {"numbers": numbers.reshape(-1, self.width or 1)}
 
-    def count_unlabelled(self, stored: Stored) -> int:
-        return sum(int(np.isnan(numbers).all(1).sum()) for numbers in stored.pieces("numbers"))
-
     def base_rate(self, stored: Stored, labelled: int) -> str:
-        sums = [
-            (np.nansum(numbers, dtype=float), (numbers == 0).sum())
-            for numbers in stored.pieces("numbers")
-        ]
-        mean, zeros = np.sum(sums, 0) / labelled
+        mean, zeros = (
+            _total(stored, part).sum() / labelled for part in (np.positive, np.logical_not)
+        )
         return f"the mean is {mean:,.4g}, and {zeros:.1%} are zero"
 
     def strata(self, stored: Stored) -> Strata:
         def find(parts: Parts) -> tuple[np.ndarray, np.ndarray]:
-            places = np.flatnonzero(~np.isnan(parts["numbers"]).all(1))
+            places = np.flatnonzero(self.is_labelled(parts))
             return places, np.nanmean(parts["numbers"][places], 1)
 
         return quantile_strata(stored, find, shift=self.shift)
 
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
-        centers = self._moment(train, 1, np.zeros(1))
-        spreads = np.sqrt(self._moment(train, 2, centers))
-        scales = np.where(spreads > 0, spreads, 1)
+        counts = _total(train, np.isfinite)
+        if not counts.all():
+            raise HiernnError(f"The training samples have no values of the target '{self.name}'.")
+        centers = _total(train, np.positive) / counts
+        spreads = np.sqrt(_total(train, lambda numbers: (numbers - centers) ** 2) / counts)
         return self.updated(
             outputs=len(centers),
             centers=centers.tolist(),
-            scales=scales.tolist(),
-            usual_loss=self._suited_loss(train, centers, spreads),
+            scales=np.where(spreads > 0, spreads, 1).tolist(),
+            usual_loss=_suited_loss(train, counts, centers, spreads),
         )
 
     def is_labelled(self, parts: Parts) -> np.ndarray:
@@ -113,10 +113,9 @@ class NumberTarget(Target):
     def surprises(self, stored: Stored) -> list[Surprise]:
         if self.usual_loss == "squared":
             return []
-        negative = total = 0
-        for numbers in stored.pieces("numbers"):
-            negative += int((numbers < 0).sum())
-            total += int((~np.isnan(numbers)).sum())
+        negative, total = (
+            int(_total(stored, part).sum()) for part in (partial(np.greater, 0), np.isfinite)
+        )
         fate = "Only task.loss=squared can predict one"
         return [Surprise(f"negative values of '{self.name}'", fate, negative, total)]
 
@@ -136,27 +135,6 @@ class NumberTarget(Target):
         names = [f"prediction_{place}" for place in range(self.width)] or ["prediction"]
         return list(zip(names, map(pa.array, _numbers(outputs, choices).T), strict=True))
 
-    def _suited_loss(self, train: Stored, centers: np.ndarray, spreads: np.ndarray) -> NumberLoss:
-        """The numbers of a vector share one loss, so each of them must suit it."""
-        has_negatives = any((numbers < 0).any() for numbers in train.pieces("numbers"))
-        is_skewed = self._moment(train, 3, centers) > _LEAST_SKEW * spreads**3
-        if not (is_skewed & (spreads > _LEAST_VARIATION * centers)).all():
-            return "squared" if has_negatives else "clipped"
-        if has_negatives:
-            return "tweedie" if _are_only_refunds(train) else "squared"
-        has_fractions = any((numbers % 1 > 0).any() for numbers in train.pieces("numbers"))
-        is_dispersed = (spreads**2 > _MOST_DISPERSION * centers).any()
-        return "tweedie" if has_fractions or is_dispersed else "poisson"
-
-    def _moment(self, train: Stored, power: int, centers: np.ndarray) -> np.ndarray:
-        total, count = np.zeros((2, self.width or 1))
-        for numbers in train.pieces("numbers"):
-            values = (numbers - centers) ** power
-            total, count = total + np.nansum(values, 0), count + (~np.isnan(values)).sum(0)
-        if not count.all():
-            raise HiernnError(f"The training samples have no values of the target '{self.name}'.")
-        return total / count
-
 
 def _numbers(outputs: Outputs, choices: Choices) -> np.ndarray:
     if choices.top_k or choices.threshold is not None:
@@ -166,12 +144,24 @@ def _numbers(outputs: Outputs, choices: Choices) -> np.ndarray:
     return outputs.values
 
 
-def _are_only_refunds(train: Stored) -> bool:
-    totals = sum(
-        np.nansum(
-            [numbers == 0, ~np.isnan(numbers), np.maximum(-numbers, 0), np.maximum(numbers, 0)], 1
-        )
-        for numbers in train.pieces("numbers")
-    )
-    zeros, count, refunded, spent = np.asarray(totals)
-    return bool(((zeros >= _LEAST_ZEROS * count) & (refunded <= _MOST_REFUNDED * spent)).all())
+def _suited_loss(
+    train: Stored, counts: np.ndarray, centers: np.ndarray, spreads: np.ndarray
+) -> NumberLoss:
+    """The numbers of a vector share one loss, so each of them must suit it."""
+    refunded = _total(train, lambda numbers: np.maximum(-numbers, 0))
+    skews = _total(train, lambda numbers: (numbers - centers) ** 3) / counts
+    if not ((skews > _LEAST_SKEW * spreads**3) & (spreads > _LEAST_VARIATION * centers)).all():
+        return "squared" if refunded.any() else "clipped"
+    if refunded.any():
+        has_zeros = _total(train, np.logical_not) >= _LEAST_ZEROS * counts
+        are_refunds = refunded <= _MOST_REFUNDED * (centers * counts + refunded)
+        return "tweedie" if (has_zeros & are_refunds).all() else "squared"
+    has_fractions = _total(train, lambda numbers: numbers % 1 > 0).any()
+    is_dispersed = (spreads**2 > _MOST_DISPERSION * centers).any()
+    return "tweedie" if has_fractions or is_dispersed else "poisson"
+
+
+def _total(stored: Stored, term: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """For each of a vector's numbers, the sum of a term over the places where it is not missing."""
+    sums = (np.nansum(term(numbers), 0, float) for numbers in stored.pieces("numbers"))
+    return sum(sums, np.zeros(1))

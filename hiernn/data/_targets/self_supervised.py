@@ -59,3 +59,6 @@ class ContentsTarget(Target):
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
         return cls(depth=1)
+
+    def batch_labels(self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]) -> None:
+        return None

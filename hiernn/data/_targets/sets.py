@@ -42,6 +42,8 @@ class SetTarget(CategoricalTarget):
     A batch has a row of 0 and 1 for each place, or a row of NaN if the place is unlabelled.
     """
 
+    label_part = "known"
+
     kind: str = "set"
 
     @classmethod
@@ -99,9 +101,6 @@ class SetTarget(CategoricalTarget):
         most = MOST_CATALOGUE if self.shift else MOST_CLASSES
         nodes.refuse(sum_within(codes >= most, sizes) > 0, f"passes the limit of {most:,} classes")
         return {"codes": codes, "sizes": sizes, "known": is_known}
-
-    def count_unlabelled(self, stored: Stored) -> int:
-        return sum(int((~is_known).sum()) for is_known in stored.pieces("known"))
 
     def base_rate(self, stored: Stored, labelled: int) -> str:
         return f"the mean set has {stored.code_counts().sum() / labelled:.3g} members"

@@ -1,12 +1,12 @@
 """What a kind of target is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pydantic
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt
 
 from hiernn._validation import Settings
 from hiernn.data._arrays import Arrays
@@ -30,10 +30,7 @@ class Outputs(NamedTuple):
     classes: np.ndarray | None = None  # (targets, k): if `values` are those of only the k best
 
     def of_targets(self, rows: np.ndarray) -> "Outputs":
-        parts = {
-            name: part for name, part in self._asdict().items() if isinstance(part, np.ndarray)
-        }
-        return self._replace(**{name: part[rows] for name, part in parts.items()})
+        return self._make(None if part is None else part[rows] for part in self)
 
 
 class Choices(Settings):
@@ -45,17 +42,16 @@ class Choices(Settings):
     explain: PositiveInt | None = None
     explain_label: str | None = None
 
-    @model_validator(mode="after")
-    def _check_label(self) -> Self:
+    def _faults(self) -> Iterator[str]:
         if self.explain_label is not None and not self.explain:
-            raise ValueError("explain_label says what the reasons are for, so set explain too.")
-        return self
+            yield "explain_label says what the reasons are for, so set explain too."
 
 
 class Target(Owner):
     """What a model predicts.
 
     Attributes:
+        label_part: the stored part that `is_labelled` reads.
         has_column: its labels come from a column or from the future, and not from the inputs.
         is_sampled: its classes may be so many that no array has a cell for each.
         model_depth: where it leaves the model. Its schema sets this.
@@ -79,6 +75,7 @@ class Target(Owner):
         "usual_loss",
     )
 
+    label_part: ClassVar[str]
     has_column: ClassVar[bool] = True
     is_sampled: ClassVar[bool] = False
 
@@ -125,7 +122,8 @@ class Target(Owner):
         raise NotImplementedError
 
     def count_unlabelled(self, stored: Stored) -> int:
-        return 0
+        pieces = stored.pieces(self.label_part) if self.has_column else ()
+        return sum(int((~self.is_labelled({self.label_part: piece})).sum()) for piece in pieces)
 
     def base_rate(self, stored: Stored, labelled: int) -> str:
         """In a few words, what some labels are like on the whole."""
@@ -157,9 +155,7 @@ class Target(Owner):
     def batch_labels(
         self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
     ) -> Labels[np.ndarray] | None:
-        """Those of a batch that has its inputs, unless the source has none."""
-        if not parts:
-            return None
+        """Those of a batch that has its inputs."""
         values = self.array(parts, self.outputs + len(unseen))
         if not self.shift:
             return Labels(values, None, unseen)
