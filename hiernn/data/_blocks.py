@@ -108,10 +108,6 @@ class Column:
         return cls(name, block[name], block[ORIGIN + name if has_own_origin else ORIGIN], log)
 
     @property
-    def journal(self) -> ReadLog:
-        return self.log
-
-    @property
     def depth(self) -> int:
         return len(self.lengths)
 

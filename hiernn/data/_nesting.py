@@ -64,10 +64,6 @@ class Nesting:
     seconds: Mapping[str, np.ndarray] = field(default_factory=dict)
     as_given: Block | None = None
 
-    @property
-    def journal(self) -> ReadLog:
-        return self.log
-
     def has(self, name: str) -> bool:
         return self.block.schema.get_field_index(name) >= 0
 

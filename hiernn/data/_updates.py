@@ -19,7 +19,7 @@ from hiernn.data._known_inputs import with_known
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
 from hiernn.data._parse.clock import Clock, just_after, limits_of
 from hiernn.data._read.records import to_arrow
-from hiernn.data._samples import Held
+from hiernn.data._samples import Stored
 from hiernn.data._schema import Schema
 from hiernn.data._source import parsed_field, with_overrides
 from hiernn.data._tables.events import TABLE, merged_rows
@@ -285,7 +285,7 @@ class Updates:
         encoded = (encoder := Encoder(self._reading))(nesting)
         dictionaries = encoder.entries()
         for owner, kind in zip(self._reading.owners, self._schema.fields, strict=True):
-            update.surprises += kind.surprises(Held.of(owner, encoded.parts[owner], dictionaries))
+            update.surprises += kind.surprises(Stored.of(owner, encoded.parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
 
