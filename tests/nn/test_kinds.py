@@ -42,7 +42,7 @@ def batch_of(*samples):
 
 def exported(model):
     graph = Graph()
-    graph.output("outputs", onnx_forms.forward(graph, model)[""], np.float32, 3)
+    graph.output("outputs", onnx_forms.forward(graph, model)["target"], np.float32, 3)
     return graph.model()
 
 
