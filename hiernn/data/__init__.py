@@ -14,7 +14,7 @@ from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings,
 from hiernn.data._demo import DEMO_FIELDS, write_demo
 from hiernn.data._drift import Surprises
 from hiernn.data._inheritance import same_targets
-from hiernn.data._keyed import KeyedBatch, keyed_batches
+from hiernn.data._keyed import KeyedBatch
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._parse.clock import as_texts
 from hiernn.data._parse.names import KEY_FORMAT

@@ -131,19 +131,6 @@ class KeyedReader:
         log.note(f"histories that are not asked at the cutoff, having {reason}", histories - asked)
 
 
-def keyed_batches(  # LEGACY
-    source: Source,
-    settings: DataSettings,
-    schema: Schema,
-    at: Sequence[object] = (),
-    *,
-    may_share: bool = False,
-    is_quiet: bool = False,
-) -> Iterator["KeyedBatch"]:
-    reader = KeyedReader(schema, settings)
-    return reader.batches({"test": source}, at, is_single_pass=may_share, is_quiet=is_quiet)
-
-
 def _group_keys(nesting: Nesting, schema: Schema, levels: Sequence[LevelKey]) -> dict[str, Part]:
     """For reasons, which name groups. A bucket of time has no key but its time."""
     columns = {}
