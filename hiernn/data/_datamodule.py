@@ -304,7 +304,7 @@ class DataModule(LightningDataModule):
         else:
             is_whole = not (name == "train" and self.settings.truncate)
             dataset = Dataset.of(samples, schema, shown=shown, is_single_pass=is_whole)
-        return dataset.with_keys(has_ids=split.store.manifest.has_ids)
+        return dataset.as_split(has_ids=split.store.manifest.has_ids)
 
     def _fit(self, train: Dataset) -> Schema:
         """The schema with the vocabularies, scaling and classes of the training samples."""

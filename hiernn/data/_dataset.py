@@ -148,8 +148,11 @@ class Dataset:
         """The schema may differ only in what is fitted or derived, or by having fewer targets."""
         return replace(self, batcher=Batcher(schema, self.samples.dictionaries))
 
-    def with_keys(self, *, has_ids: bool) -> Self:
-        """Numbers the keys in a random order. Samples with no ids are keys, and copies are one key."""
+    def as_split(self, *, has_ids: bool) -> Self:
+        """These units as a whole split, whose keys are numbered in a random order.
+
+        Samples with no ids are keys of their own, but copies are one key.
+        """
         samples = self.samples
         hashes = samples.column(KEY) if has_ids else content_hashes(samples, INPUTS)
         distinct, keys = np.unique(hashes, return_inverse=True)
@@ -159,9 +162,7 @@ class Dataset:
             np.maximum.at(contents, keys, samples.column(CONTENT))
         shuffle = np.random.default_rng(0).permutation(len(distinct))
         numbers[np.argsort(contents, kind="stable")] = shuffle
-        all_keys = np.zeros(self.units.max(initial=0) + 1, np.int64)
-        all_keys[self.units] = numbers[keys]
-        return replace(self, all_keys=all_keys)
+        return replace(self, selected=None, all_keys=numbers[keys])
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -45,6 +45,7 @@ def test_a_batch_says_the_key_the_cutoff_and_the_groups_of_each_sample(
     assert set(cutoffs) == set(CUTOFFS)
     assert len({*zip(keys, names, strict=True)}) == len(set(keys)) == len(set(names))
     assert (np.diff(ids) > 0).all()
+    assert dataset.select(batches[-1].places.units[-1:]).batch().ids[-1] == names[-1]
     for name, cutoff, count in zip(names, cutoffs, groups, strict=True):
         past = before(events[events.customer == name], cutoff, inclusive=inclusive)
         assert count == past.visit.nunique()

@@ -62,7 +62,7 @@ def test_only_a_loss_on_logarithms_uses_it(loss, is_used):
     module = TrainingModule(data.schema, task=task, model={"rnn_share": 0}).eval()
     batch = next(iter(data.test_dataloader()))
     with torch.no_grad():
-        module.average.summary_nets.last.zero_()
+        module.average.heads["sum:amount"].summary_nets.last.zero_()
         assert torch.allclose(module(batch), is_used * batch.fields[SUMMARIES][:, -1:])
 
 

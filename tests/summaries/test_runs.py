@@ -11,6 +11,7 @@ import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import DataModule
+from hiernn.ragged import unwrapped
 from hiernn.training import TrainingModule, _module
 from tests.conftest import TINY
 from tests.future.events import INPUTS, JOB, QUESTION, TABLE, make_events
@@ -29,7 +30,7 @@ def planted(label, count=160, length=12):
 
 
 def share_of(run):
-    return float(hiernn.load(run).network.summary_nets.rnn_share)
+    return float(unwrapped(hiernn.load(run).network.heads).summary_nets.rnn_share)
 
 
 def test_the_summaries_find_a_sum_within_a_category_at_once():
@@ -136,7 +137,7 @@ def test_a_stream_and_onnx_give_what_predict_does(keys):
     visits_apart(0).to_csv("events.csv", index=False)
     run = hiernn.train([*JOB, *keys.split(), "model.rnn_share=0.25", "optimizer.lr=0.03"])
     model, events = hiernn.load(run), visits_apart(1)
-    assert model.network.summary_nets
+    assert unwrapped(model.network.heads).summary_nets
     column = "prediction" if "sum:" in keys else "probabilities"
     records = model.predict(events)
 

@@ -102,7 +102,9 @@ def test_validation_scores_each_token_after_the_first_once(length, world_size):
     data = TextDataModule(train=write_text("a.txt", TEXT), sequence_length=length, batch_size=1)
     data.setup()
     ranks = [data.epoch("val", 0, rank, world_size) for rank in range(world_size)]
-    targets = np.concatenate([rank[step].target for step in range(len(ranks[0])) for rank in ranks])
+    targets = np.concatenate(
+        [rank[step].targets["next_token"].values for step in range(len(ranks[0])) for rank in ranks]
+    )
     assert spell(data, targets[targets >= 0]) == TEXT[int(0.9 * len(TEXT)) + 1 :]
 
 

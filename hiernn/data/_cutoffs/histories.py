@@ -122,6 +122,10 @@ class HistoryDataset(Dataset):
             np.maximum.at(lasts, piece.units[asked.owners], asked.places)
         return replace(everyone, counts=counts, last_limits=limits[lasts]).select(counts > 0)
 
+    def as_split(self, *, has_ids: bool) -> Self:
+        own = {name: getattr(self, name)[self.units] for name in ("spans", "counts", "last_limits")}
+        return replace(super().as_split(has_ids=has_ids), **own)
+
     @cached_property
     def cutoffs(self) -> np.ndarray:
         return self._times(np.unique(self.limits, return_index=True)[1])
