@@ -30,12 +30,18 @@ def as_path(name: str | os.PathLike[str]) -> Path:
         return Path(text).expanduser()
     from upath import UPath  # noqa: PLC0415
 
+    from hiernn._urls import WholeUrl  # noqa: PLC0415
+
     try:
         path = UPath(text)
+        path.fs.invalidate_cache()  # fsspec's listings never expire, and would miss new files.
         path.exists()  # This finds a missing package or missing credentials before any work.
     except Exception as error:  # Each of fsspec's file systems has its own kinds of error.
         raise HiernnError(f"Cannot use {text}: {str(error).rstrip('.')}.") from None
-    return Path(path.path) if path.protocol in ("file", "local") else cast("Path", path)
+    if path.protocol in ("file", "local"):
+        return Path(path.path)
+    has_host = path.storage_options.keys() & {"host", "account_name"}
+    return cast("Path", WholeUrl(path) if has_host else path)
 
 
 def _as_text(name: str | os.PathLike[str]) -> str:

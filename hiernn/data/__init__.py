@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
     from hiernn.data._cutoffs.future_settings import span_as_text
+    from hiernn.data._data_settings import loosely
     from hiernn.data._datamodule import DataModule
     from hiernn.data._dataset import Dataset, Places
     from hiernn.data._editing import EditableSamples

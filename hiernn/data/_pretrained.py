@@ -163,6 +163,11 @@ def _read_model(source: str, file: Callable[[str], Path]) -> Pretrained:
         weights = file(shards[_table_name(list(shards), source)])
     with import_extra("safetensors", "pretrained").safe_open(weights, "pt") as tensors:
         table = tensors.get_tensor(_table_name(tensors.keys(), source)).float().numpy()
+        # model2vec lets tokens share a row, and gives each a weight of its own.
+        if "mapping" in (names := tensors.keys()):
+            table = table[tensors.get_tensor("mapping").numpy()]
+        if "weights" in names:
+            table = table * tensors.get_tensor("weights").float().numpy()[:, None]
     ids = {token: row for token, row in tokenizer.compile().get_vocab().items() if row < len(table)}
     tokens = sorted(ids, key=ids.__getitem__)
     return Pretrained(tokens, table[[ids[token] for token in tokens]], tokenizer.to_str())

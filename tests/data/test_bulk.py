@@ -34,7 +34,6 @@ ODD = [
     "\x1a",
     "\0",
     "\ufeff",
-    "Total",
     "\\",
 ]
 regular_rows = st.lists(st.sampled_from(REGULAR), min_size=3, max_size=3)

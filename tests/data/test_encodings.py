@@ -19,9 +19,11 @@ WIDE = ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"]
 PLAIN = "1,plain\n" * 50_000
 
 
-def text_of(content, name="file.txt"):
+def text_of(content, name="file.txt", **keys):
     Path(name).write_bytes(content)
-    return "".join(TextFile(Path(name), Request(ReadingSettings(), ReadLog(), [])).pieces(1000))
+    return "".join(
+        TextFile(Path(name), Request(ReadingSettings(**keys), ReadLog(), [])).pieces(1000)
+    )
 
 
 def zipped(content):
@@ -85,15 +87,14 @@ def test_compression_is_known_by_content(compressor, name):
             text_of(damaged, name)
 
 
-def test_a_source_that_is_not_utf8_gets_one_warning_even_from_the_cache(caplog):
+def test_a_source_that_is_not_utf8_gets_one_note_even_from_the_cache(caplog):
+    caplog.set_level("INFO")
     for index, word in enumerate(["café", "thé", "maté"]):
         write_text(f"notes/{index}.txt", f"some {word} please", "cp1252")
     for _ in range(2):
         caplog.clear()
         load("notes", inputs="text")
-        (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
-        assert "'café'" in warning
-        assert "data.encoding" in warning
+        assert caplog.text.count("read as Windows-1252 (data.encoding)") == 1
     caplog.clear()
     load("notes", inputs="text", encoding="cp1252")
     assert "data.encoding" not in caplog.text
@@ -102,3 +103,15 @@ def test_a_source_that_is_not_utf8_gets_one_warning_even_from_the_cache(caplog):
 @pytest.mark.parametrize("text", ["BZh", "BZhang,score\n1,2\n", "BZh91,score\n1,2\n"])
 def test_plain_text_may_begin_like_bzip2(text):
     assert text_of(text.encode()) == text
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("Москва", "cp1251"), ("καλημέρα", "cp1253"), ("서울특별시", "cp949")],
+)
+def test_another_script_needs_its_encoding_which_does_not_apply_to_utf8(word, encoding):
+    text = PLAIN + f"2,{word}\n" * 9
+    with pytest.raises(HiernnError, match=f"{word}.*data.encoding={encoding}"):
+        text_of(text.encode(encoding))
+    assert text_of(text.encode(encoding), encoding=encoding) == text
+    assert text_of(text.encode(), encoding=encoding) == text

@@ -218,27 +218,26 @@ def test_a_folder_above_the_source_is_not_a_column_to_join_on():
         (".hoodie/a", "Hudi"),
     ],
 )
-def test_a_table_that_keeps_old_versions_is_never_read_in_silence(log, kind, caplog):
+def test_a_table_that_keeps_old_versions_is_refused(log, kind):
     write_text(f"lake/{log}", "{}")
     Path("lake/data").mkdir()
     parquet.write_table(TABLE, "lake/data/part-00000.parquet")
-    with pytest.raises(HiernnError, match=f"lake is a table in the {kind} format"):
-        load("lake", **KEYS)
-    load("lake/*/*.parquet", **KEYS)
-    assert f"in the {kind} format" in caplog.text
+    for source in ("lake", "lake/*/*.parquet"):
+        with pytest.raises(HiernnError, match=f"lake is a table in the {kind} format"):
+            load(source, **KEYS)
 
 
-def test_parts_of_a_table_and_shards_of_several_splits_are_pointed_out(caplog):
+def test_parts_of_a_table_need_levels_and_shards_of_several_splits_are_refused():
     for index in range(2):
         write_text(f"parts/part-0000{index}.csv", "who,page\na,home\na,cart\n")
     assert len(decoded(load("parts", levels="who", inputs="page"))) == 1
-    assert "data.levels" not in caplog.text
-    assert len(decoded(load("parts", inputs="page"))) == 2
-    assert "set data.levels" in caplog.text
+    assert len(decoded(load("parts", levels="file", inputs="page"))) == 2
+    with pytest.raises(HiernnError, match=r"Set data\.levels"):
+        load("parts", inputs="page")
     for split in ("train", "test"):
         write_text(f"hub/{split}-00000-of-00001.jsonl", '{"x": ["a"]}')
-    load("hub", inputs="x")
-    assert "holds the splits test, train" in caplog.text
+    with pytest.raises(HiernnError, match="holds the splits test, train"):
+        load("hub", inputs="x")
 
 
 CLASSES = {"names": ["neg", "pos"], "_type": "ClassLabel"}

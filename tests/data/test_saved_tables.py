@@ -8,6 +8,7 @@ import pytest
 
 from hiernn import HiernnError
 from tests.data.helpers import decoded, load, write_text
+from tests.data.reading import read_columns
 
 EVENTS = """\
 customer,session,time,page,amount,device,churned
@@ -143,15 +144,24 @@ def test_rows_split_in_bulk_and_rows_parsed_one_by_one_agree(monkeypatch, odd):
         load(write_text("bad.csv", text + "\n1,2"), **settings)
 
 
-def test_a_total_row_is_pointed_out(caplog):
-    caplog.set_level("INFO")
-    load(
-        write_text("t.csv", "id,text,y\n1,a b,1\n2,c d,2\nTotal,,3\n"),
-        inputs="text",
-        target="y",
-        target_kind="number",
-    )
-    assert "last row starts with 'Total'" in caplog.text
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize(
+    ("last", "ids"),
+    [
+        (["Total", "", "3"], ["1", "2"]),
+        (["", "Grand total:", "$3.00"], ["1", "2"]),
+        (["Total", "e f", "3"], ["1", "2", "Total"]),
+        (["Total", "7", "3"], None),
+    ],
+)
+def test_a_last_row_of_totals_is_no_sample(name, last, ids):
+    table = pd.DataFrame([["1", "a b", "1"], ["2", "c d", "2"], last], columns=["id", "text", "y"])
+    (table.to_csv if name == "t.csv" else table.to_excel)(name, index=False)
+    if ids:
+        assert read_columns(name, ["id"])["id"] == ids
+    else:
+        with pytest.raises(HiernnError, match="4 says 'Total', and could be a sum"):
+            read_columns(name, ["id"])
 
 
 def test_spellings_of_one_value_do_not_make_a_column_vary():

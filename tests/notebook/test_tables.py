@@ -120,3 +120,11 @@ def test_a_cell_shows_the_scores_and_keeps_text_as_text():
     assert {text, "0.750", "2 runs"} <= set(board.texts)
     assert "img" not in page.tags | board.tags
     assert "no held-out data" in Run(Path("run"), {})._repr_html_()
+
+
+def test_a_run_keeps_no_column_that_it_does_not_read():
+    run = train(data=shop.orders().assign(card="4111-1111"))
+    (kept,) = (run.path / "tables").iterdir()
+    assert "4111" not in str(pa.ipc.open_file(kept).read_all().to_pydict())
+    with pytest.raises(HiernnError, match="lacks the values of 'card'"):
+        train(data=str(kept), inputs="card")

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 import hiernn
 from hiernn import HiernnError
 from hiernn.data._pretrained import load_pretrained
+from hiernn.inference import Query
 from tests.conftest import TINY
 from tests.data.helpers import write_text
 
@@ -25,7 +26,7 @@ def table_of(run):
     model = hiernn.load(run)
     return dict(
         zip(
-            model._schema.fields[0].vocabulary,
+            model._model.schema.fields[0].vocabulary,
             model.network.encoders[2].fields[0].weight[1:].tolist(),
             strict=True,
         )
@@ -114,9 +115,11 @@ def test_a_hugging_face_folder_gives_its_tokenizer_and_table_and_never_truncates
     shutil.rmtree("bert")
     assert table_of(run) == table
     model = hiernn.load(run)
-    (keyed,) = model._batches([{"text": ["Good file<br />fun"]}], {})
+    (keyed,) = model._model.batches(Query([{"text": ["Good file<br />fun"]}]))
     arrays = keyed.arrays
-    assert [model._schema.fields[0].vocabulary[index - 1] for index in arrays.fields["text"]] == [
+    assert [
+        model._model.schema.fields[0].vocabulary[index - 1] for index in arrays.fields["text"]
+    ] == [
         "good",
         "fil",
         "##e",
@@ -141,3 +144,13 @@ def test_a_bad_file_of_vectors(content, message):
         write_text("v.txt", content)
     with pytest.raises(HiernnError, match=message):
         trained("model.pretrained=v.txt")
+
+
+def test_tokens_of_a_model2vec_table_share_rows_and_have_weights():
+    tokens, rows = write_model("static"), torch.randn(3, 5)
+    mapping, weights = torch.tensor([0, 2, 1, 1, 0, 2, 2]), torch.rand(7)
+    tensors = {"embeddings": rows, "mapping": mapping, "weights": weights}
+    save_file(tensors, "static/model.safetensors")
+    found = table_of(trained("model.pretrained=static", "model.freeze_pretrained=true"))
+    for index, token in enumerate(tokens):
+        assert found[token] == pytest.approx((rows[mapping[index]] * weights[index]).tolist())

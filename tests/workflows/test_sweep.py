@@ -117,3 +117,9 @@ def test_parallel_and_distributed_jobs(job, way):
     subprocess.run(command, check=True, timeout=180)
     assert sorted(row["model.inner.cell"] for row in leaderboard()) == ["gru", "rnn"]
     assert [metrics(number)["test/count"] for number in (0, 1)] == [11, 11]
+
+
+def test_losses_of_different_scales_are_not_ranked_by_loss(job, capsys):
+    assert sweep(*job, "task.label_smoothing=0,0.2") == 1
+    assert "Set task.monitor" in capsys.readouterr().err
+    assert not Path("my sweep").exists()

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hiernn._plugins import import_extra
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, ReadLog, nest, to_numpy
 from hiernn.data._limits import refuse_if_long
 from hiernn.data._read.files import LocalFile
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeError, MemoryError)
 # A field with this metadata holds text that may stand for numbers or gaps, as a CSV file's does.
 IS_UNTYPED = {b"hiernn": b"untyped"}
+# A field with this metadata is in a run's copy of a table by name only.
+IS_NOT_KEPT = {b"hiernn": b"not kept"}
 
 # In nanoseconds, Spark's INT96 timestamps would wrap round after the year 2262.
 _OPTIONS = {"buffer_size": BLOCK_BYTES, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 
+_UUID_BYTES = 16
 _MOST_BUFFER_BYTES = 1 << 30
 _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # These begin zstd and LZ4 data.
 _BEST_COMPRESSION = 1 << 16
@@ -56,12 +61,27 @@ class ArrowReader:
     def _untyped(self) -> set[str]:
         return {column.name for column in self.schema if column.metadata == IS_UNTYPED}
 
+    @cached_property
+    def _periods(self) -> dict[str, str]:
+        """The frequency of each column of pandas' periods, whether or not pandas is imported."""
+        found = {one.name: one.type.freq for one in self.schema if hasattr(one.type, "freq")}
+        for one in self.schema:
+            if (one.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+                found[one.name] = json.loads(one.metadata[b"ARROW:extension:metadata"])["freq"]
+        return found
+
     def fields(self) -> list[str]:
         return [".".join(path) for path in self._field_paths]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         known = dict(zip(self.fields(), self._field_paths, strict=True))
         found = {name: require(name, self.fields(), self.name) for name in names}
+        for own in found.values():
+            if self.schema.field(known[own][0]).metadata == IS_NOT_KEPT:
+                raise HiernnError(
+                    f"{self.name} lacks the values of '{own}', since a run keeps only the columns "
+                    "that it reads. Give the table again."
+                )
         base, first = self.log.open(self.name, "row"), 1
         try:
             for batch in self.batches_of_columns(list({known[own][0] for own in found.values()})):
@@ -87,8 +107,14 @@ class ArrowReader:
     def _plain(self, array: pa.Array, path: tuple[str, ...], name: str) -> pa.Array:
         """The field at `path`, in the few types that later stages know."""
         kind = array.type
+        if name in self._periods and not path:
+            return _starts_of(getattr(array, "storage", array), self._periods[name])
         if isinstance(kind, pa.BaseExtensionType):
             return self._plain(array.storage, path, name)
+        if kind == pa.binary(_UUID_BYTES):
+            return pa.array(
+                [key and str(UUID(bytes=key)) for key in array.to_pylist()], pa.string()
+            )
         if _is_list(kind):
             lengths = to_numpy(pc.list_value_length(array).fill_null(-1)).astype(np.int64)
             return nest(self._plain(array.flatten(), path, name), [lengths])
@@ -111,6 +137,12 @@ class ArrowReader:
         if pa.types.is_primitive(kind) or kind in (pa.string(), pa.null()):
             return array
         raise HiernnError(f"{self.name}: field '{name}' is {kind}, not text, numbers or times.")
+
+
+def _starts_of(periods: pa.Array, frequency: str) -> pa.Array:
+    pandas = import_extra("pandas", "notebook")
+    index = pandas.PeriodIndex.from_ordinals(to_numpy(periods.fill_null(0)), freq=frequency)
+    return pa.array(index.start_time.to_numpy(), mask=to_numpy(periods.is_null()))
 
 
 def _decoded_size(array: pa.Array) -> int:

@@ -12,7 +12,7 @@ import pyarrow.csv
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, to_numpy
 from hiernn.data._limits import MOST_ROW_CELLS, refuse_if_long
 from hiernn.data._read.files import TextFile
-from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, note_total
+from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, is_total
 from hiernn.data._read.request import Request
 from hiernn.errors import HiernnError, abridge
 
@@ -50,17 +50,25 @@ class DelimitedReader:
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         places = self._header.places(names, self._file.path, self._log)
-        base, last_passage, last_line = self._log.open(self._file.path), "", 0
+        path, base = self._file.path, self._log.open(self._file.path)
+        block = None
         for first, passage in self._passages():
             rows, lines = self._data_rows(passage, first, places)
-            if len(rows):
-                columns = {
-                    name: pc.utf8_trim(rows[str(place)].combine_chunks(), _BLANK)
-                    for name, place in zip(names, places, strict=True)
-                }
-                yield pa.record_batch({**columns, ORIGIN: base + lines})
-                last_passage, last_line = passage, lines[-1] - first
-        note_total(last_passage.split("\n")[last_line], self._log)
+            if not len(rows):
+                continue
+            if block:  # It is held back in case it is the last, which may end in totals.
+                yield block
+            columns = {
+                name: pc.utf8_trim(rows[str(place)].combine_chunks(), _BLANK)
+                for name, place in zip(names, places, strict=True)
+            }
+            block, number = pa.record_batch({**columns, ORIGIN: base + lines}), lines[-1]
+            ending = passage, number - first
+        if block:
+            passage, line = ending
+            cells = _cells(passage.split("\n")[line][:MOST_ROW_CELLS], self._delimiter)
+            has_total = is_total(cells, self._header, f"{path}, line {number}", self._log)
+            yield block[:-1] if has_total else block
 
     def _passages(self) -> Iterator[tuple[int, str]]:
         """Runs of whole rows below the header, each with the number of its first line."""

@@ -20,7 +20,7 @@ import pyarrow as pa
 from xopen import xopen
 
 from hiernn._files import is_url
-from hiernn.data._blocks import ORIGIN, Block, ReadLog
+from hiernn.data._blocks import ORIGIN, Block
 from hiernn.data._limits import MOST_RECORD_CHARACTERS, MOST_ROW_CELLS, refuse_if_long
 from hiernn.data._read.request import Request, find
 from hiernn.errors import HiernnError
@@ -32,14 +32,22 @@ _TEXT_LIKE_BZIP2 = re.compile(rb"BZh(?![1-9](1AY&SY|\x17rE8P\x90))")
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _ARCHIVE_CLUTTER = re.compile(r".*/|(.*/)?(\.[^/]*|Thumbs\.db|desktop\.ini|_SUCCESS)|__MACOSX/.*")
 
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 # Left to choose among all encodings, chardet mistakes ordinary Windows-1252 for a rarer one.
-_ENCODINGS = ("cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_NARROW = (*(f"cp{page}" for page in (*range(1250, 1258), 874, 932, 949)), "gb18030", "big5hkscs")
+_LEAST_CONFIDENCE = 0.04  # Below this, chardet's choice for a few Western words is a coin's toss.
 _PIECE = 1 << 16
 _HEAD_LINES = 200
 
 
 def uncompressed_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
+
+
+def write_ahead_log(database: Path) -> Path:
+    """Where SQLite keeps its latest rows: beside the file itself, and not beside a link to it."""
+    file = database if is_url(database) else database.resolve()
+    return file.with_name(f"{file.name}-wal")
 
 
 class _Nameless(io.BufferedReader):
@@ -92,24 +100,25 @@ class LocalFile:
             folder = tempfile.mkdtemp(prefix="hiernn-")
             weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
             self.path = Path(folder, "copy")
-            with (
-                open_bytes(path, decompress=is_compressed) as content,
-                self.path.open("wb") as copy,
-            ):
-                shutil.copyfileobj(content, copy)
+            copies = {path: self.path}
+            if (log := write_ahead_log(path)).is_file():
+                copies[log] = write_ahead_log(self.path)
+            for source, target in copies.items():
+                with open_bytes(source, decompress=is_compressed) as old, target.open("wb") as new:
+                    shutil.copyfileobj(old, new)
 
 
 class TextFile:
-    """A file's characters. It is taken to be UTF-8 unless its bytes or the settings say otherwise."""
+    """A file's characters. `data.encoding` is for a file that is not UTF-8."""
 
     def __init__(self, path: Path, request: Request) -> None:
         self.path, self.characters_read = path, 0
         with open_bytes(path) as content:
-            start, given = content.read(_PIECE), request.settings.encoding
-            self._guess = None if given else _guess_encoding(start, content, path, request.log)
+            start = content.read(_PIECE)
+            self._encoding = _encoding_of(start, content, path, request)
+        self._is_guessed = not request.settings.encoding
         # A folder can hold thousands of small files, so those are opened only once.
         self._whole = start if len(start) < _PIECE else None
-        self._encoding = given or self._guess or "utf-8-sig"
 
     def pieces(self, size: int) -> Iterator[str]:
         """Its characters exactly as they are, `size` at a time."""
@@ -159,7 +168,8 @@ class TextFile:
 
     def _unmixed(self, text: str) -> str:
         """Refuse UTF-8 with a few stray bytes, all of whose accents Windows-1252 would garble."""
-        if self._guess == "cp1252" and not text.encode("cp1252").decode(errors="ignore").isascii():
+        is_western = self._is_guessed and self._encoding == "cp1252"
+        if is_western and not text.encode("cp1252").decode(errors="ignore").isascii():
             raise self._not_valid("utf-8")
         return text
 
@@ -180,26 +190,35 @@ def _lines_of(passage: str) -> list[str]:
     return [*io.StringIO(passage[:start]), passage[start:]] if passage else []
 
 
-def _guess_encoding(piece: bytes, rest: IO[bytes], path: Path, log: ReadLog) -> str | None:
-    """None for UTF-8. Otherwise chardet is shown the first piece that is not UTF-8."""
+def _encoding_of(piece: bytes, rest: IO[bytes], path: Path, request: Request) -> str:
+    """UTF-8 if the file is that. Otherwise chardet is shown the first piece that is not."""
+    given = request.settings.encoding
     if not (is_wide := _may_be_wide(piece[:200])):
-        decoder = codecs.getincrementaldecoder("utf-8")()
+        decoder, is_ascii = codecs.getincrementaldecoder("utf-8")(), True
         with suppress(UnicodeError):
             while decoder.decode(piece, final=len(piece) < _PIECE):
+                is_ascii &= piece.isascii()
                 piece = rest.read(_PIECE)
-            return None
+            return given if given and is_ascii else "utf-8-sig"
+    if given:
+        return given
     # chardet needs five characters to recognise UTF-16, and takes NULs that pad cells for a sign of it.
-    evidence = piece * 5 if is_wide else piece.replace(b"\0", b"")
-    detected = chardet.detect(evidence, include_encodings=_ENCODINGS, compat_names=False)
-    if not detected["encoding"] and b"\0" in piece:
+    lines = (line for line in piece.replace(b"\0", b"").splitlines(True) if not line.isascii())
+    evidence = piece * 5 if is_wide else b"".join(lines)
+    found = chardet.detect(evidence, include_encodings=_WIDE + _NARROW, compat_names=False)
+    if not (encoding := found["encoding"]) and b"\0" in piece:
         raise HiernnError(f"{path} is not text, nor a format that hiernn knows. See data.reader.")
-    encoding = detected["encoding"] or "cp1252"
-    verdict = f"is not UTF-8. It, and any other file like it, was read as {encoding}, which gives"
-    if not any(verdict in note for note in log.notes):
-        words = re.findall(r"[^\s,;|]{1,40}", piece.decode(encoding, "replace"))
-        word = min(words, key=str.isascii, default="")
-        log.warn(f"{path} {verdict} {word!r}. If that is wrong, set data.encoding.")
-    return encoding
+    if encoding in _WIDE:
+        return encoding
+    as_found, as_western = (evidence.decode(one or "cp1252", "replace") for one in (encoding, None))
+    if as_found != as_western and found["confidence"] >= _LEAST_CONFIDENCE:
+        word = min(re.findall(r"[^\s,;|]{1,40}", as_found), key=str.isascii)
+        raise HiernnError(
+            f"{path} is not UTF-8, and does not say what it is. As {encoding} it has the word "
+            f"{word!r}. If that is right, set data.encoding={encoding}."
+        )
+    request.log.note("files that are not UTF-8, read as Windows-1252 (data.encoding)")
+    return "cp1252"
 
 
 def _may_be_wide(start: bytes) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hiernn._files import as_path, is_url
-from hiernn.data._read.files import open_bytes, uncompressed_name
+from hiernn.data._read.files import open_bytes, uncompressed_name, write_ahead_log
 from hiernn.errors import HiernnError, abridge, suggest
 
 FILE_FIELDS = ("file", "folder")
@@ -117,11 +117,7 @@ def _children(folder: Path) -> list[Path]:
 
 
 def _children_with_rows(folder: Path) -> list[Path]:
-    if kind := logged_table_kind(folder):
-        raise HiernnError(
-            f"{folder} is a table in the {kind} format, whose files can hold rows that were deleted or "
-            "replaced. Export it as plain Parquet, or load it in Python and pass the table."
-        )
+    refuse_logged_table(folder)
     return _shards(folder) or _children(folder)
 
 
@@ -130,12 +126,16 @@ def _is_empty_part(path: Path) -> bool:
     return bool(PART.fullmatch(path.name)) and path.is_file() and not path.stat().st_size
 
 
-def logged_table_kind(folder: Path) -> str | None:
-    """The format's name, if the folder is a table that keeps old versions of its files."""
+def refuse_logged_table(folder: Path) -> None:
+    """Refuse a folder that is a table which keeps old versions of its files."""
+    kinds = [kind for log, kind in _LOGS.items() if (folder / log).is_dir()]
     versions = (folder / "metadata").iterdir() if (folder / "metadata").is_dir() else ()
-    if any(_ICEBERG_VERSION.fullmatch(version.name) for version in versions):
-        return "Iceberg"
-    return next((kind for log, kind in _LOGS.items() if (folder / log).is_dir()), None)
+    kinds += ["Iceberg" for version in versions if _ICEBERG_VERSION.fullmatch(version.name)]
+    if kinds:
+        raise HiernnError(
+            f"{folder} is a table in the {kinds[0]} format, whose files can hold rows that were "
+            "deleted or replaced. Export it as plain Parquet, or load it in Python and pass the table."
+        )
 
 
 def _natural_order(path: Path) -> list[int | str]:
@@ -164,7 +164,7 @@ def identify(patterns: Sequence[str]) -> Iterator[object]:
         yield identify_file(file), table, partitions(path)
         # A database's latest changes, and the names of a data set's classes, are in other files.
         if uncompressed_name(file).suffix.lower() in (*DATABASE_SUFFIXES, ".arrow"):
-            for other in (file.with_name(f"{file.name}-wal"), file.with_name(DATASET_INFO)):
+            for other in (write_ahead_log(file), file.with_name(DATASET_INFO)):
                 if other.is_file() and other.stat().st_size:
                     yield identify_file(other)
 

@@ -13,7 +13,8 @@ ROWS_PEEKED = 50
 # Besides ASCII's spaces, these are NUL and the no-break, narrow, ideographic and zero-width spaces.
 PADDING = " \t\n\r\0\xa0\u202f\u3000\u200b"
 
-_TOTAL = re.compile(r"(?i)\W*(grand )?totals?\b")
+_TOTAL = re.compile(r"(?i)\W*(grand )?totals?\W*")
+_FIGURE = re.compile(r"[^\w]*\d[\d\W]*")
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,15 @@ def find_header(
     return best, best_way
 
 
-def note_total(last_row: str, log: ReadLog) -> None:
-    if _TOTAL.match(last_row):
-        advice = "It is read as data, so remove it if it is a sum."
-        log.warn(f"A table's last row starts with 'Total'. {advice}")
+def is_total(last_row: list[str], header: Header, where: str, log: ReadLog) -> bool:
+    """Whether a table's last row holds sums: the word Total, and then only figures and gaps."""
+    label, *others = [cell for cell in last_row if cell] or [""]
+    if not (_TOTAL.fullmatch(label) and others and all(map(_FIGURE.fullmatch, others))):
+        return False
+    if 1 + len(others) >= len(header.fields):
+        raise HiernnError(
+            f"{where} says {label!r}, and could be a sum or a row like any other. "
+            "Remove it if it is a sum, or else move it up."
+        )
+    log.note("last rows of totals, skipped")
+    return True

@@ -1,6 +1,6 @@
 """A table in memory: a DataFrame, an Arrow table or a Hugging Face data set, and saving one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from hiernn._files import replacing
 from hiernn.data._blocks import Column, ReadLog
-from hiernn.data._read.arrow import ARROW_ERRORS, IS_UNTYPED, ArrowReader, class_names
+from hiernn.data._read.arrow import ARROW_ERRORS, IS_NOT_KEPT, IS_UNTYPED, ArrowReader, class_names
 from hiernn.data._read.records import RecordReader, to_arrow
 from hiernn.data._read.request import Reader
 from hiernn.errors import HiernnError, abridge
 
 _DATA_SET_ROWS = 1000
 
+_NOT_FOR_ARROW = (pa.ArrowInvalid, pa.ArrowNotImplementedError, TypeError)
 _BATCH_ROWS = 10_000
 
 
@@ -28,8 +29,8 @@ def open_table(data: Any, log: ReadLog) -> Reader:
         raise HiernnError(f"Data is {kinds}, not a {type(data).__name__}.")
     try:
         table = pa.table(data)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-        # A pandas column may mix types, which Arrow does not allow.
+    except _NOT_FOR_ARROW:
+        # A pandas column may be sparse or mix types, which Arrow does not allow.
         return RecordReader.of("the table", data.to_dict("records"), log)
     return ArrowReader("the table", table.schema, lambda own: table.select(own).to_batches(), log)
 
@@ -58,20 +59,27 @@ def is_table(data: object) -> bool:
     return hasattr(data, "__arrow_c_stream__") and not hasattr(type(data), "with_format")
 
 
-def as_table(data: Any) -> pa.Table:
-    """Raises ValueError if a column holds what no file can, such as Python objects."""
+def as_table(data: Any, is_wanted: Callable[[str], bool] = lambda _: True) -> pa.Table:
+    """Of a column that is not wanted, only the name is left.
+
+    Raises ValueError if a wanted column holds what no file can, such as Python objects.
+    """
     try:
         table = pa.table(data)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-        fields, columns = zip(*(_column(str(name), data[name]) for name in data), strict=True)
-        table = pa.table(columns, pa.schema(fields))
+    except _NOT_FOR_ARROW:
+        parts = [_column(str(name), data[name], is_wanted(str(name))) for name in data]
+        table = pa.table([values for _, values in parts], pa.schema(field for field, _ in parts))
+    for place, name in enumerate(table.column_names):
+        if not is_wanted(name):
+            blank = pa.field(name, pa.null(), metadata=IS_NOT_KEPT)
+            table = table.set_column(place, blank, pa.nulls(len(table)))
     return table.replace_schema_metadata().unify_dictionaries()
 
 
-def _column(name: str, values: Any) -> tuple[pa.Field, pa.Array]:
+def _column(name: str, values: Any, is_wanted: bool) -> tuple[pa.Field, pa.Array]:
     """A pandas column that mixes types, as a spreadsheet's may, becomes untyped text."""
-    with suppress(pa.ArrowException):
-        column = pa.array(values)
+    with suppress(*_NOT_FOR_ARROW):
+        column = pa.array(values) if is_wanted else pa.nulls(len(values))
         return pa.field(name, column.type), column
     log = ReadLog()
     origins = pa.repeat(log.open("the table", ""), len(values))

@@ -12,6 +12,7 @@ from functools import cached_property, partial, reduce
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -34,7 +35,7 @@ _PLAIN_TYPES: dict[tuple[type, int], pa.DataType] = {
     for kind, leaf in ((str, pa.string()), (int, pa.int64()), (float, pa.float64()))
     for depth in range(MOST_LEVELS)
 }
-_SCALARS = (str, int, float, decimal.Decimal, datetime.date, datetime.timedelta, _NULL)
+_SCALARS = (str, int, float, decimal.Decimal, datetime.date, datetime.timedelta, UUID, _NULL)
 
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
@@ -216,6 +217,8 @@ def _scalars_to_arrow(values: list[Any], types: set[type]) -> pa.Array:
         value != value for value in values if isinstance(value, float)
     ):
         return pa.array(values, pa.string(), from_pandas=True)
+    if types == {UUID}:
+        return pa.array(map(_spelled, values), pa.string())
     if len(types) <= 1 or types == {int, float}:
         try:
             return pa.array(values)

@@ -34,8 +34,8 @@ from hiernn.data._read.finding import (
     file_fields,
     list_tables,
     locate,
-    logged_table_kind,
     partitions,
+    refuse_logged_table,
     split_table,
 )
 from hiernn.data._read.memory import open_table
@@ -44,9 +44,10 @@ from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, find
 from hiernn.data._read.typed_cells import SqliteReader, WorkbookReader
 from hiernn.errors import HiernnError, abridge
 
-# The Hugging Face Hub keeps all of a data set's splits in one folder, under names like this.
-_SHARD_OF_SPLIT = re.compile(r"\b(train|validation|test)(-\d{5}-of-\d{5}|\.arrow$)")
-
+# A file, a shard or a folder that is named after a split, as in test-00000-of-00001.parquet.
+_SPLIT_NAME = re.compile(
+    r"(?:.*[-=])?(train|validation|val|dev|test)(?:-\d{5}-of-\d{5}.*|\.[\w.]+)?", re.IGNORECASE
+)
 _Opener = Callable[[Path, Request], Reader]
 
 _BY_SUFFIX: dict[str, _Opener] = {
@@ -157,7 +158,7 @@ class Records:
         if not self.paths:
             yield from self._first.read(names)
         elif not self._request.settings.reader:
-            self._warn_of_doubtful_files()
+            self._check_files_are_one_table()
         for index, path in enumerate(self.paths):
             reader = self._open(path) if index else self._first
             added = self._from_path(path, names)
@@ -185,26 +186,25 @@ class Records:
         request = replace(self._request, table=table) if table else self._request
         return _open_file(file, request, is_alone=self.is_one_file)
 
-    def _warn_of_doubtful_files(self) -> None:
-        first, settings, warn = self.paths[0], self._request.settings, self._request.log.warn
-        above = first.absolute().parents if first.suffix == ".parquet" else ()
-        for folder in above:
-            if kind := logged_table_kind(folder):
-                warn(
-                    f"{self.name} is part of a table in the {kind} format, {folder}. Its files are read "
-                    "as they are, so they may hold rows that were deleted or replaced."
+    def _check_files_are_one_table(self) -> None:
+        first, settings = self.paths[0], self._request.settings
+        for folder in first.absolute().parents if first.suffix == ".parquet" else ():
+            refuse_logged_table(folder)
+        if not settings.inputs:  # A label table or a lookup table may cover several splits.
+            return
+        for pattern in () if settings.split_by or len(self._patterns) > 1 else self._patterns:
+            names = {part for path in self.paths for part in path.parts} - {*as_path(pattern).parts}
+            splits = {found[1].lower() for found in map(_SPLIT_NAME.fullmatch, names) if found}
+            if "train" in splits and len(splits) > 1:
+                raise HiernnError(
+                    f"{self.name} holds the splits {abridge(sorted(splits))}. Give each its own "
+                    "key, such as data.train and data.test, or list them to read them as one."
                 )
-        splits = {found[1] for path in self.paths if (found := _SHARD_OF_SPLIT.search(path.name))}
-        if len(splits) > 1:
-            warn(
-                f"{self.name} holds the splits {abridge(sorted(splits))}, which are read as one. "
-                f"To read one split, use a glob such as {first.parent}/*train*."
-            )
         is_file_per_sample = self.is_delimited and not self.is_one_file and not settings.levels
-        if is_file_per_sample and settings.inputs and PART.fullmatch(first.name):
-            warn(
-                f"Each file of {self.name} is read as one sample. If the files are parts of one "
-                "table, set data.levels to the column that names a sample."
+        if is_file_per_sample and PART.fullmatch(first.name):
+            raise HiernnError(
+                f"The files of {self.name} are parts of one table. Set data.levels to the column "
+                "that names a sample, or to 'file' if each file is one."
             )
 
 

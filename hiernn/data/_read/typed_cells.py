@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block
 from hiernn.data._limits import MOST_RECORD_CHARACTERS, MOST_UNPACKED_BYTES
 from hiernn.data._read.files import LocalFile
-from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, note_total
+from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, is_total
 from hiernn.data._read.request import Request, in_blocks, require
 from hiernn.errors import HiernnError, abridge, suggest
 
@@ -47,6 +47,8 @@ class WorkbookReader:
         _choose_table(path, request.table, pickle.load(self._pickles), "sheet")
         # These are the first row, the last row and the column of each merged cell.
         self._merged: list[tuple[int, int, int]] = pickle.load(self._pickles)
+        # These are the row and the column of each column's first formula with no result.
+        self._uncalculated: list[tuple[int, int]] = pickle.load(self._pickles)
         self._rows_start = self._pickles.tell()
         self._header = Header(list(request.settings.columns))
         if not self._header.names:
@@ -60,6 +62,12 @@ class WorkbookReader:
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         places = self._header.places(names, self._name, self._request.log)
+        for number, place in self._uncalculated:
+            if place in places:
+                raise HiernnError(
+                    f"{self._name}, row {number}: field '{self._header.names[place]}' is a formula "
+                    "that was never calculated. Open the workbook in a spreadsheet, and save it."
+                )
         base = self._request.log.open(self._name, "row")
         rows = ((base + number, [row[at] for at in places]) for number, row in self._data_rows())
         return _blocks_of(rows, names, self._request)
@@ -70,7 +78,7 @@ class WorkbookReader:
             yield [_whole(cell) for cell in pickle.load(self._pickles)]
 
     def _data_rows(self) -> Iterator[tuple[int, list[Cell]]]:
-        header, log, last_row = self._header, self._request.log, list[Cell]()
+        header, log, held = self._header, self._request.log, None
         for number, row in self._unmerged(islice(enumerate(self._rows(), 1), header.row, None)):
             if len(row) != len(header.names):
                 raise HiernnError(
@@ -79,8 +87,11 @@ class WorkbookReader:
             if (texts := _texts(row)) == header.names:
                 log.note("rows that repeat the header, skipped")
             elif any(texts):
-                yield number, (last_row := row)
-        note_total(" ".join(_texts(last_row)), log)
+                if held:  # It is held back in case it is the last, which may hold totals.
+                    yield held
+                held = number, row
+        if held and not is_total(_texts(held[1]), header, f"{self._name}, row {held[0]}", log):
+            yield held
 
     def _unmerged(self, rows: Iterator[tuple[int, list[Cell]]]) -> Iterator[tuple[int, list[Cell]]]:
         """A cell that is merged over several rows is stored in the first, but belongs to them all."""

@@ -122,7 +122,11 @@ def search(command: Command, *, keeps_tables: bool = True) -> Leaderboard:
     check_trainable(asked)
     check_nothing_is_lost(folder, [asked])
     home = keeping_folder(asked, folder) if keeps_tables else None
-    with as_files(command.sources, home) as files, claimed(folder), resumable("search", folder):
+    with (
+        as_files(command.sources, home, [asked.stored()]) as files,
+        claimed(folder),
+        resumable("search", folder),
+    ):
         command = replace(command, sources=files)
         space, record = _plan(command, asked, folder)
         _run_trials(command, space, record, asked, folder)

@@ -26,6 +26,7 @@ from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
 from hiernn.workflows._runs.folder import has_results
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job
 from hiernn.workflows._runs.leaderboard import Leaderboard
+from hiernn.workflows._runs.search_space import changes_the_monitor
 from hiernn.workflows._runs.sweep_folder import (
     FOLDER_KEY,
     check_nothing_is_lost,
@@ -89,8 +90,9 @@ def _sweep(
         return search(Command(arguments, sources, files, is_sweep=True))
     folder = as_path(lasting_folder(name, overrides) if is_name_computed else name)
     check_nothing_is_lost(folder, configs)
+    stored = [config.stored() for config in configs]
     with (
-        as_files(sources, keeping_folder(configs[0], folder)) as shared,
+        as_files(sources, keeping_folder(configs[0], folder), stored) as shared,
         resumable("sweep", folder),
     ):
         _run_jobs(overrides, shared, files, folder)
@@ -115,6 +117,12 @@ def _checked_jobs(
         with composing(job, files) as composed:
             configs.append(checked(composed, sources))
         check_trainable(configs[-1])
+        for key in configs[-1].differences(configs[0].stored()):
+            if changes_the_monitor(key, configs[0]):
+                raise HiernnError(
+                    f"A sweep over {key} cannot be ranked by {configs[0].task.monitor}, whose scale "
+                    "that key changes. Set task.monitor to another metric."
+                )
     return configs
 
 

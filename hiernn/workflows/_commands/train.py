@@ -137,7 +137,7 @@ def _resume(overrides: Sequence[str], sources: Mapping[str, object]) -> Run:
     if checkpoint.path.parts[-2:] != LAST.parts:
         raise HiernnError(f"resume takes a run folder, which holds {LAST}, not {checkpoint.path}.")
     folder = checkpoint.path.parents[1]
-    with as_files(sources, folder, may_write=False) as files:
+    with as_files(sources, folder, [checkpoint.config], may_write=False) as files:
         return run_job(_resumed_config(checkpoint, changes | files), folder, resumes=True)
 
 

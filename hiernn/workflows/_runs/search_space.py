@@ -136,13 +136,17 @@ def _check_may_vary(key: str, config: TrainConfig) -> None:
         reason = "it does not change the model"
     elif _is_among(key, _FIXED.split()) and key not in _FREE_ALL_THE_SAME.split():
         reason = "trials must be scored alike, on the same validation data. Sweep it with -m"
-    elif key in _CHANGE_THE_LOSS and monitor.endswith("/loss"):
+    elif changes_the_monitor(key, config):
         reason = f"it changes what {monitor} measures. Set task.monitor to another metric"
     elif key in _CHANGE_THE_TOKENS and config.task.name == "next_token":
         reason = "it changes which tokens are predicted"
     else:
         return
     raise HiernnError(f"search.space cannot vary {key}: {reason}.")
+
+
+def changes_the_monitor(key: str, config: TrainConfig) -> bool:
+    return key in _CHANGE_THE_LOSS and config.task.monitor.endswith("/loss")
 
 
 def _is_among(key: str, patterns: Sequence[str]) -> bool:

@@ -3,6 +3,7 @@
 import inspect
 import re
 import signal
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -15,6 +16,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
 from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
+from hiernn._files import is_url, replacing
 from hiernn._plugins import load_plugin
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import EpochProgress, History, Row, TrainerSettings
@@ -113,7 +115,20 @@ def _is_of_dead_worker(error: Exception) -> bool:
 
 @contextmanager
 def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
-    """Only the first rank has any."""
+    """Only the first rank has any. A remote folder gets their files at the end.
+
+    Loggers append to their files, which Google's and Azure's storage cannot do.
+    """
+    if is_url(folder):
+        with tempfile.TemporaryDirectory() as local:
+            try:
+                with open_loggers(config, Path(local)) as loggers:
+                    yield loggers
+            finally:
+                for file in filter(Path.is_file, Path(local).rglob("*")):
+                    with replacing(folder / file.relative_to(local).as_posix()) as copy:
+                        copy.write(file.read_bytes())
+        return
     loggers = [
         _build_logger(name, config, folder) for name in config.trainer.logger if not global_rank()
     ]
