@@ -1,5 +1,6 @@
 """Stores by key. One process writes each, in a side folder; the others wait, and then share it."""
 
+import errno
 import hashlib
 import inspect
 import json
@@ -28,6 +29,8 @@ from hiernn.errors import HiernnError, abridge
 
 _log = logging.getLogger(__name__)
 
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 Write = Callable[[Source, ReadingSettings, Schema | Purpose, Path, Path], None]
 
 
@@ -50,9 +53,15 @@ def get_store(
                     build(folder)
         return open_store(folder)
     except OSError as error:
-        raise HiernnError(
-            f"Cannot prepare data in {cache} (see data.cache_dir): {error}."
-        ) from error
+        path = Path(str(error.filename)).absolute()
+        is_in_cache = path.is_relative_to(cache.absolute()) or path in cache.absolute().parents
+        if is_in_cache or error.errno in _NO_ROOM:
+            problem = f"Cannot prepare data in {cache} (see data.cache_dir)"
+        elif settings.reader:
+            problem = f"data.reader={settings.reader} failed"
+        else:
+            problem = f"Cannot read {abridge(source, 3) if is_paths(source) else 'the data'}"
+        raise HiernnError(f"{problem}: {str(error).rstrip('.')}.") from error
 
 
 def _temporary(build: Callable[[Path], None], cache: Path) -> Store:

@@ -94,6 +94,7 @@ class ReadingSettings(Settings):
     encoding: str | None = None
     decimal: Literal["point", "comma"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    time_format: Several[str] = []
     timezone: Annotated[str | None, AfterValidator(_known_zone)] = None
     missing: Several[str] = []
 
@@ -105,6 +106,7 @@ class ReadingSettings(Settings):
     cutoff: str | None = None
     cutoff_inclusive: bool = False
     join: Several[str] = []
+    join_key: Several[str] = []
     events: Annotated[Source, AfterValidator(_none_if_empty)] = None
     meds: bool = False
 
@@ -232,6 +234,7 @@ class DataSettings(ReadingSettings):
     val_fraction: float = Field(default=0.1, ge=0, lt=1)
     folds: int | None = Field(default=None, ge=2)
     fold: NonNegativeInt = 0
+    allow_leakage: bool = False
 
     min_count: PositiveInt = 1  # Token dropout trains the unknown token, so rare ones can stay.
     max_vocabulary: PositiveInt = 100_000
@@ -259,6 +262,17 @@ class DataSettings(ReadingSettings):
     def cache_folder(self) -> Path:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hiernn")
         return Path(self.cache_dir or default).expanduser()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_one_source_twice(cls, values: object) -> object:
+        """To name one source for two splits is to ask for scores on the same samples."""
+        if not isinstance(values, dict):
+            return values
+        given = [values[name] for name in ("train", "val", "test") if values.get(name) is not None]
+        names = [paths if is_paths(paths := _as_source(one)) else id(one) for one in given]
+        is_repeated = any(names.count(name) > 1 for name in names)
+        return values | {"allow_leakage": True} if is_repeated else values
 
     def _faults(self) -> Iterator[str]:
         yield from super()._faults()

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hiernn._secrets import without_secrets
 from hiernn.data._mapped import Folder, MappedColumn
 from hiernn.data._parse.clock import Coverage
 from hiernn.data._plain import Plain
@@ -108,7 +109,7 @@ class StoreWriter:
             inferred=inferred,
             has_ids=has_ids,
             coverage=coverage,
-            notes=dict(notes),
+            notes=without_secrets(notes),
             columns=self._columns,
             checksums=self._checksums,
         )

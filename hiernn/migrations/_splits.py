@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from hashlib import sha256
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -40,7 +41,8 @@ class Format2State(DataState):
     def membership_in(
         self, store: Store, pool: Samples, settings: DataSettings, seed: int
     ) -> Membership | None:
-        """It is today's draw, but that numbers which could be times or groups were guessed at."""
+        """It is today's draw, but that cutoffs played no part, and that it guessed what numbers mean."""
+        pool = pool.only(pool.columns.keys() - {"cutoffs"})
         if "split.number" in pool.columns:
             numbers, name = pool.column("split.number"), settings.split_by or ""
             known = np.unique(numbers[np.isfinite(numbers)])
@@ -129,6 +131,13 @@ def _fingerprint(checksums: dict[str, int]) -> str:
         if name not in ("inputs", "opening") and not name.endswith(".shown")
     }
     return sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
+
+
+def upgraded_hashes(state: dict[str, Any]) -> dict[str, Any]:
+    """An id alone no longer marks a sample as learned."""
+    for record in filter(None, [state.get("trained_on"), *state.get("inherited", ())]):
+        record |= {"ends": record.pop("ids")[:0], "targets": []}
+    return state
 
 
 def state_of(fingerprints: dict[str, str]) -> DataState:

@@ -8,7 +8,7 @@ from typing import Any
 from hiernn.errors import HiernnError
 from hiernn.migrations import _cutoffs, _formats, _tables, _targets
 from hiernn.migrations._format1 import schema_as_format_2
-from hiernn.migrations._splits import Format1State, Format2State
+from hiernn.migrations._splits import Format1State, Format2State, upgraded_hashes
 
 # Raise this when an older release could not read what this one writes, and add the steps here.
 FORMAT_VERSION = 3
@@ -34,7 +34,7 @@ def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
             own["config"]["task"]["calibrate"] = False
         for key in content.keys() & {"DataModule", "TextDataModule"}:
             kind = Format1State if began_as_format_1 else Format2State
-            content[key] = kind.model_validate(content[key])
+            content[key] = kind.model_validate(upgraded_hashes(content[key]))
         if "callbacks" in content:
             content["callbacks"].setdefault("History", {"rows": []})
         _targets.upgrade_content(content)
@@ -101,15 +101,20 @@ def _each(value: object, names: str) -> dict[str, object]:
 # A new key joins this table and makes a new format. A value here never changes, though a default may.
 _ADDED: dict[str, Any] = {
     "init": None,
+    "refit": False,
     **_each(True, "report importance baseline"),
     "data": {
         **_each(None, "split_as timezone events"),
-        **_each([], "known calendar sets sequences lists"),
+        **_each([], "known join_key time_format calendar sets sequences lists"),
         **_each(False, "cutoff_inclusive meds"),
         "target_shift": 0,
+        "allow_leakage": True,
         "missing_keys": "error",
     },
-    "future": {**_each(None, "target horizon gap active every"), **_each([], "where val test")},
+    "future": {
+        **_each(None, "target horizon gap active every start end"),
+        **_each([], "where val test"),
+    },
     "model": {
         **_each(0, "number_size locked_dropout weight_drop"),
         **_each("auto", "summaries rnn_share"),

@@ -6,7 +6,7 @@ import pickle
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,11 +35,20 @@ class Entry(BaseModel):
     model_config = ConfigDict(strict=True, arbitrary_types_allowed=True, defer_build=True)
 
 
-class _Own(Entry):
-    config: dict[str, Any]
+class _Model(Entry):
     stored_schema: dict[str, Any] = Field(alias="schema")
     schema_entries: int
     calibrations: dict[str, Calibration] = {}  # Only a finished run's best checkpoint has any.
+
+
+class _Refit(_Model):
+    state_dict: dict[str, torch.Tensor]
+    until: float | None
+
+
+class _Own(_Model):
+    config: dict[str, Any]
+    refit: _Refit | None = None
 
 
 class _Trained(Entry):
@@ -49,7 +58,13 @@ class _Trained(Entry):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What using a trained model takes. `calibrations` is by the name of each target."""
+    """What using a trained model takes.
+
+    Attributes:
+        calibrations: by the name of each target.
+        refit: the model after it also learned from the validation and test periods.
+        refit_until: answers at a cutoff below this are not the refit's, which learned their windows.
+    """
 
     path: Path
     config: dict[str, Any]
@@ -57,6 +72,8 @@ class Checkpoint:
     weights: dict[str, torch.Tensor]
     data_state: DataState
     calibrations: dict[str, Calibration]
+    refit: "Checkpoint | None" = None
+    refit_until: float | None = None
 
     def settings(self, kind: type[_Settings], group: str = "") -> _Settings:
         """One group of the stored config, or all of it. A missing key does not take its default."""
@@ -83,15 +100,7 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
         path = next((file for file in candidates if file.is_file()), path / default)
     content = load_content(path)
     own = checked_entry(_Trained, content, path).hiernn
-    if own.schema_entries != count_entries(own.stored_schema):
-        raise damaged(path, "its entry 'hiernn.schema' is not whole")
-    try:
-        schema = Schema.model_validate(own.stored_schema)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        raise damaged(path, "its entry 'hiernn.schema' cannot be read") from None
-    outputs = {name: target.outputs for name, target in schema.targets.items()}
-    if any(len(one.shifts) != outputs.get(name) for name, one in own.calibrations.items()):
-        raise damaged(path, "its entry 'hiernn.calibrations' does not fit its targets")
+    schema = _schema_of(own, path, "hiernn")
     # Lightning stores a data module's state under the name of its class.
     key = "TextDataModule" if schema.is_plain_text else "DataModule"
     data_state = checked_entry(DataState, content.get(key, {"fingerprints": {}}), path, key)
@@ -102,18 +111,46 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
     sources = (data.train, data.val, data.test, data.labels, data.events)
     if not all(source is None or is_paths(source) for source in sources):
         raise HiernnError(f"The config in {path} is damaged: a source is not a list of paths.")
-    return checkpoint
+    if not own.refit:
+        return checkpoint
+    refit = replace(
+        checkpoint,
+        schema=_schema_of(own.refit, path, "hiernn.refit"),
+        weights=own.refit.state_dict,
+        calibrations=own.refit.calibrations,
+    )
+    return replace(checkpoint, refit=refit, refit_until=own.refit.until)
+
+
+def _schema_of(model: _Model, path: Path, name: str) -> Schema:
+    if model.schema_entries != count_entries(model.stored_schema):
+        raise damaged(path, f"its entry '{name}.schema' is not whole")
+    try:
+        schema = Schema.model_validate(model.stored_schema)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise damaged(path, f"its entry '{name}.schema' cannot be read") from None
+    outputs = {key: target.outputs for key, target in schema.targets.items()}
+    if any(len(one.shifts) != outputs.get(key) for key, one in model.calibrations.items()):
+        raise damaged(path, f"its entry '{name}.calibrations' does not fit its targets")
+    return schema
 
 
 def own_entry(config: dict[str, Any], schema: Schema) -> dict[str, Any]:
     """The entry "hiernn" of a new checkpoint."""
+    return {"format_version": FORMAT_VERSION, "config": config, **_stored_model(schema, {})}
+
+
+def _stored_model(schema: Schema, calibrations: Mapping[str, Calibration]) -> dict[str, Any]:
     stored = schema.model_dump(mode="json")
-    return {
-        "format_version": FORMAT_VERSION,
-        "config": config,
-        "schema": stored,
-        "schema_entries": count_entries(stored),
-    }
+    own = {name: one.model_dump() for name, one in calibrations.items()}
+    return {"schema": stored, "schema_entries": count_entries(stored), "calibrations": own}
+
+
+def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
+    content, weights = _unpickled(path), {name: one.cpu() for name, one in refit.weights.items()}
+    stored = _stored_model(refit.schema, refit.calibrations)
+    content["hiernn"]["refit"] = stored | {"state_dict": weights, "until": until}
+    save_content(content, path)
 
 
 def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:

@@ -76,3 +76,10 @@ print(DataModule(train={source!r}, **{KEYS!r}).schema.classes)
     ]
     printed = "".join(job.communicate()[0] for job in jobs)
     assert (printed.count("Preparing"), printed.count("['0', '1']")) == (1, 2)
+
+
+def test_a_readers_own_error_is_not_blamed_on_the_cache():
+    write_text("broken_reader.py", "def read(path):\n    yield open('absent.txt')\n")
+    with pytest.raises(HiernnError, match=r"absent\.txt") as refusal:
+        load(write_text("data.bin", "x"), reader="broken_reader:read", **KEYS)
+    assert "cache" not in str(refusal.value)

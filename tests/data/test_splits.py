@@ -281,3 +281,16 @@ def test_parts_that_cannot_work_are_refused(parts, settings, message):
 def test_settings_that_cannot_work_are_refused(settings, message):
     with pytest.raises(HiernnError, match=message):
         load(RECORDS, **(KEYS | settings))
+
+
+def test_labels_with_their_own_cutoffs_are_split_by_time():
+    events = [{"id": i, "time": day, "x": "ab"[i % 2]} for i in range(10) for day in range(30)]
+    labels = [{"id": i, "as_of": day, "y": i % 2} for i in range(10) for day in range(5, 30, 5)]
+    keys = {"labels": labels, "levels": "id", "order_by": "time", "cutoff": "as_of", **KEYS}
+    data = load(events, val_fraction=0.2, **keys)
+    assert data.splits["val"].is_by_time
+    assert data.datasets["val"].cutoffs.tolist() == [25]
+    assert data.datasets["train"].cutoffs.tolist() == [5, 10, 15, 20]
+    assert not load(events, val_fraction=0.2, split_by="id", **keys).splits["val"].is_by_time
+    with pytest.raises(HiernnError, match=r"train on the future.*data\.split_by"):
+        load(events, folds=2, **keys)

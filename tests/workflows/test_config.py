@@ -152,3 +152,30 @@ def test_a_misspelt_key_in_a_users_file_is_refused():
 def test_missing_inputs_are_answered_with_the_datas_fields(job, capsys):
     assert main(["inspect", "data.train=train.jsonl"]) == 1
     assert "The data has: id, x, y, long, file, folder." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "sftp://ann:hunter2@host/a.csv",
+        "ftp://ann:a@hunter2@host/a.csv",
+        "https://hunter2@host/a.csv",
+        "simplecache::https://host/a.csv?v=1&access_token=hunter2",
+        "https://host/a.csv?X-Amz-Signature=hunter2&v=1",
+    ],
+)
+def test_a_password_is_used_but_not_stored(url, monkeypatch):
+    found = config(f"data.train={url}")
+    assert found.data.train == [url]
+    assert "hunter2" not in json.dumps(found.stored())
+    with pytest.raises(HiernnError, match="stored without its password"):
+        TrainConfig(**found.stored()).anchored()
+    with pytest.raises(HiernnError, match=r"data\.train has a password.*oc\.env"):
+        config(f"data.train={url}", "search.trials=2")
+    monkeypatch.setenv("SOURCE", url)
+    assert config("data.train=${oc.env:SOURCE}", "search.trials=2").data.train == [url]
+
+
+@pytest.mark.parametrize("url", ["abfs://box@account/a.csv", "http://host:80/a@b?.csv?v=1"])
+def test_a_url_with_no_password_is_stored_as_it_is(url):
+    assert config(f"data.train={url}").stored()["data"]["train"] == [url]

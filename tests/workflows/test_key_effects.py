@@ -353,6 +353,8 @@ SHOWN_ELSEWHERE = {
     "task.weights": "several_targets/test_training.py::test_a_weight_scales",
     "task.loss": "training/test_number_losses.py::test_a_loss_holds_in_every_use",
     "data.split_by": "data/test_splits.py::test_samples_that_share_a_value",
+    "data.allow_leakage": "workflows/test_trained_on.py::test_a_run_remembers_its_samples",
+    "data.join_key": "data/test_joins.py::test_a_joins_key_can_be_named",
     "data.folds": "data/test_splits.py::test_folds_test_each_sample_once",
     "data.fold": "data/test_splits.py::test_folds_test_each_sample_once",
     "data.min_count": "data/test_splits.py::test_rare_tokens_can_be_made",

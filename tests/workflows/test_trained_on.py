@@ -1,4 +1,4 @@
-"""A score that rests on training samples says so, and one that does not raises no alarm."""
+"""No score rests on a label that was learned, and no other label is left out."""
 
 import random
 import shutil
@@ -10,6 +10,7 @@ import torch
 
 import hiernn
 from hiernn import HiernnError
+from hiernn.data import DataState
 from hiernn.training import read_checkpoint
 from hiernn.workflows import report
 from tests.conftest import TINY
@@ -32,7 +33,7 @@ def samples(count, seed, *, length=12, letters="abcdefgh", name=None):
 
 
 def trained_on(train, test, **settings):
-    return load(train, test=test, **KEYS | settings).leakage.counts["test"]
+    return load(train, test=test, allow_leakage=True, **KEYS | settings).leakage.counts["test"]
 
 
 def test_copies_count_whatever_their_labels_and_ids(caplog):
@@ -41,7 +42,7 @@ def test_copies_count_whatever_their_labels_and_ids(caplog):
     assert trained_on(train, samples(50, 1), id="id") == 0
     assert not caplog.text
     assert trained_on(train, samples(50, 1) + copies, id="id") == 3
-    assert "test has 3 samples that the model trains on" in caplog.text
+    assert "test has 3 samples that the model has learned from" in caplog.text
 
 
 @pytest.mark.parametrize("name", [None, str, "c{}".format])
@@ -78,24 +79,83 @@ def test_samples_that_had_no_label_were_not_trained_on():
     assert trained_on(train, records[28:], id="id") == 2
 
 
-def test_val_and_test_that_share_samples_are_pointed_out(caplog):
-    others = samples(20, 1)
-    load(samples(20, 0), val=others[:12], test=others[10:], **KEYS)
-    assert "test shares 2 samples with val" in caplog.text
+def ids_of(loader):
+    return {name for batch in loader for name in batch.ids}
 
 
-def test_a_run_remembers_its_samples_without_its_files(caplog):
+def test_each_scored_split_loses_just_the_samples_of_another():
+    train, others = samples(30, 0), samples(20, 1)
+    data = load(train, val=others[:12] + train[:2], test=others[10:] + train[:5], id="id", **KEYS)
+    assert data.leakage.counts == {"val": 2, "test": 5}
+    assert ids_of(data.val_dataloader()) == {record["id"] for record in others[:10]}
+    assert ids_of(data.test_dataloader()) == {record["id"] for record in others[10:]}
+    with pytest.raises(HiernnError, match=r"test has only samples that.*data\.allow_leakage"):
+        load(train, test=train[:9], **KEYS)
+
+
+def test_to_name_one_source_twice_is_to_ask_for_its_score(caplog):
+    source = write_jsonl("all.jsonl", samples(30, 0))
+    assert len(ids_of(load(source, val=source, **KEYS).val_dataloader())) == 30
+    assert "too high" in caplog.text
+
+
+def test_the_same_ids_in_another_period_are_scored():
+    train, later = samples(40, 0, name="a{}7".format), samples(40, 1, name="a{}7".format)
+    assert load(train, test=later, id="id", **KEYS).leakage.counts["test"] <= 1
+
+
+def test_a_forecast_scores_only_the_groups_that_a_history_has_gained():
+    draw = random.Random(0)
+    test = [
+        {"id": f"{draw.getrandbits(40):x}", "x": [draw.choices("abcdef", k=2) for _ in range(7)]}
+        for _ in range(20)
+    ]
+    train = [record | {"x": record["x"][: 4 + i % 4]} for i, record in enumerate(test)]
+    keys = {"inputs": "x", "target": "x", "target_shift": 1, "target_kind": "set", "id": "id"}
+    batches = list(load(train, test=test, **keys).test_dataloader())
+    scored = sum(int((~batch.target.isnan().any(1)).sum()) for batch in batches)
+    assert scored == sum(7 - len(record["x"]) for record in train)
+
+
+def test_what_an_earlier_run_learned_is_left_out_only_for_its_own_target():
+    train, test = samples(30, 0), [record | {"z": record["y"]} for record in samples(12, 1)]
+    earlier = DataState(fingerprints={}).after(DataState(**load(test[:5], **KEYS).state_dict()))
+    train = [record | {"z": record["y"]} for record in train]
+    for target, count in {"y": 5, "z": 0}.items():
+        data = load(train, test=test, stored=earlier, inputs="x", target=target)
+        assert data.leakage.counts["test"] == count
+
+
+def test_a_period_that_an_earlier_run_read_is_refused():
+    rows = [{"id": i % 9, "time": i, "x": "abc"[i % 3]} for i in range(200)]
+    keys = {"levels": "id", "order_by": "time", "inputs": "x"}
+    question = {"future": {"target": "count", "horizon": 20}, "target_kind": "number", **keys}
+
+    def after(seen):
+        earlier = DataState(**load(seen, pretrains=True, **keys).state_dict())
+        return load(rows, stored=DataState(fingerprints={}).after(earlier), **question)
+
+    after(rows[:100])
+    with pytest.raises(
+        HiernnError, match="run of init, has learned from events in the test period"
+    ):
+        after(rows)
+
+
+def test_a_run_remembers_its_samples_without_its_files():
     train, fresh = samples(30, 0), samples(10, 1)
-    run = hiernn.train(RUN, data=train, val=fresh + train[:2], test=fresh[:1] + train[:5])
+    run = hiernn.train(RUN, data=train, val=fresh[3:] + train[:2], test=fresh[:3] + train[:5])
     assert (run.metrics["val/trained_on"], run.metrics["test/trained_on"]) == (2, 5)
-    assert "test/trained_on" not in hiernn.evaluate(checkpoint="run", test=fresh)
+    assert (run.metrics["val/count"], run.metrics["test/count"]) == (7, 3)
+    expected = hiernn.evaluate(checkpoint="run", test=fresh)
+    assert "test/trained_on" not in expected
 
-    pd.DataFrame(fresh + train[10:17]).assign(y="q").to_parquet("other.parquet")
-    for name in ("best", "last"):
-        caplog.clear()
-        scores = hiernn.evaluate(f"checkpoint=run/checkpoints/{name}.ckpt data.test=other.parquet")
-        assert scores["test/trained_on"] == 7
-        assert caplog.text.count("test has 7 samples that the model trains on") == 1
+    relabelled = [record | {"y": "q"} for record in train[10:17]]
+    pd.DataFrame(fresh + relabelled).to_parquet("other.parquet")
+    scores = hiernn.evaluate("checkpoint=run data.test=other.parquet")
+    assert (scores["test/trained_on"], scores["test/loss"]) == (7, expected["test/loss"])
+    scores = hiernn.evaluate("checkpoint=run data.test=other.parquet data.allow_leakage=true")
+    assert (scores["test/trained_on"], scores["test/count"]) == (7, 17)
 
 
 @pytest.mark.parametrize("is_recorded", [True, False])
@@ -134,7 +194,7 @@ def test_a_marked_test_part_is_evaluated_even_after_it_changed():
     assert hiernn.evaluate(checkpoint="run")["test/count"] == 10
     write_jsonl(source, [record | {"part": "test"} for record in records[:14]] + records[14:])
     scores = hiernn.evaluate(checkpoint="run")
-    assert (scores["test/count"], scores["test/trained_on"]) == (14, 4)
+    assert (scores["test/count"], scores["test/trained_on"]) == (10, 4)
 
 
 def test_a_run_of_format_1_knows_its_training_file(caplog):

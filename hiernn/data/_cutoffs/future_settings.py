@@ -25,6 +25,7 @@ def span_as_text(span: object) -> object:
 
 
 _Span = Annotated[str | None, BeforeValidator(span_as_text)]
+_Time = Annotated[str | None, BeforeValidator(lambda time: time if time is None else str(time))]
 _Times = Annotated[list[str], BeforeValidator(as_texts)]
 
 
@@ -35,6 +36,8 @@ class FutureSettings(Settings):
     where: Several[str] = []
     active: _Span = None
     every: _Span = None
+    start: _Time = None
+    end: _Time = None
     val: _Times = []
     test: _Times = []
 

@@ -10,10 +10,10 @@ from pydantic import Field, PlainValidator
 from hiernn.data._blocks import to_numpy
 from hiernn.data._parse.names import mix
 from hiernn.data._plain import Plain
-from hiernn.data._samples import CUTOFFS, IDS, INPUTS, KEY, OPENING, Samples
+from hiernn.data._samples import CUTOFFS, FIRST_SCORED, IDS, INPUTS, KEY, OPENING, Samples
 from hiernn.data._splits.strata import strata_of
 from hiernn.data._store import Store
-from hiernn.ragged import offsets_of
+from hiernn.ragged import offsets_of, ranges
 
 # A set of hashes is kept as the gaps between them, of this mean size so that each fits in 32 bits.
 # False matches: 1 in 2^27.
@@ -39,54 +39,75 @@ _HashSet = Annotated[np.ndarray, PlainValidator(lambda stored: as_array(stored))
 
 
 class TrainingHashes(Plain):
-    """Each of its three sets of hashes takes four bytes a sample.
+    """Each set of hashes takes four bytes a sample, and `ends` eight if the samples have ids.
 
     Attributes:
         inputs: the samples' inputs, so that other labels make no difference.
-        ids: their ids, if they have any.
-        openings: if the ids count from 0 or 1, each id together with its sample's first values.
+        openings: each id together with its sample's first values, which stay as a history grows.
+        ends: for a forecast, each of those two together with its sample's number of groups.
         repeats: by number of values, the share of the samples whose inputs another sample has too.
         source: a hash of the inputs of the whole source, in any order.
         count: the number of samples.
+        targets: the names of the targets that were learned, or none if that is not known.
     """
 
     inputs: _HashSet
-    ids: _HashSet
     openings: _HashSet
+    ends: _HashSet
     repeats: list[float] = Field(min_length=_LONG + 1)
     source: int
     count: int
+    targets: list[str]
 
     @classmethod
     def of(cls, store: Store, samples: Samples, *, uses_ids: bool) -> Self:
-        samples, none = _labelled(store, samples), np.zeros(0, np.uint64)
+        schema, none = store.manifest.inferred, np.zeros(0, np.uint64)
+        samples = samples.select(_labelled(store, samples))
         inputs, sizes = samples.column(INPUTS), _sizes(samples)
         _, which, copies = np.unique(inputs, return_inverse=True, return_counts=True)
         repeated = np.bincount(sizes, copies[which] > 1, _LONG + 1)
-        uses_ids |= CUTOFFS in samples.columns
-        ids = _ids(samples) if uses_ids and store.manifest.has_ids else none
-        is_counted = len(ids) > 0 and _has_counted_ids(store.samples)
+        has_ids = store.manifest.has_ids and (uses_ids or CUTOFFS in samples.columns)
+        names = [inputs, mix(_ids(samples), samples.column(OPENING))] if has_ids else [inputs]
+        ends = [mix(one, samples.counts(1)) for one in names] if schema.is_forecast else [none]
         return cls(
             inputs=_packed(inputs),
-            ids=_packed(ids),
-            openings=_packed(mix(ids, samples.column(OPENING)) if is_counted else none),
+            openings=_packed(names[1] if has_ids else none),
+            ends=_packed(np.concatenate(ends)),
             repeats=(repeated / np.bincount(sizes, minlength=_LONG + 1).clip(1)).tolist(),
             source=_source_hash(store),
             count=len(samples),
+            targets=list(schema.targets),
         )
 
-    def find_in(self, store: Store, samples: Samples) -> tuple[int, np.ndarray]:
-        """How many labelled `samples` are recorded here, and a mark for each that can be told to be."""
-        is_same_source = _source_hash(store) == self.source
-        # The whole source has all the recorded samples, even if they are too short to show it.
-        is_whole = is_same_source and len(samples) == len(store.samples)
-        samples = _labelled(store, samples)
-        is_known = self._match_by_inputs(samples)
-        if len(self.ids) and store.manifest.has_ids:
-            is_known |= self._match_by_id(samples, store.samples, is_same_source)
-        return max(int(is_known.sum()), min(self.count, len(samples)) if is_whole else 0), is_known
+    def groups_in(self, store: Store, samples: Samples, *, is_held_out: bool) -> np.ndarray:
+        """For each sample, how many of its groups have recorded labels: none, some or all.
 
-    def _match_by_inputs(self, samples: Samples) -> np.ndarray:
+        Args:
+            is_held_out: the samples were held out of the same source as the recorded ones.
+        """
+        schema, learned = store.manifest.inferred, np.zeros(len(samples), np.int64)
+        is_other_question = self.targets and not schema.targets.keys() & self.targets
+        if is_other_question or (FIRST_SCORED in samples.columns and not len(self.ends)):
+            return learned
+        rows = _labelled(store, samples)
+        is_alike, is_telling, is_beyond_chance = self._match_by_inputs(samples.select(rows))
+        # The whole source has all the recorded samples, even if they are too short to show it.
+        is_whole = _source_hash(store) == self.source and len(samples) == len(store.samples)
+        is_known = is_alike & (is_telling | is_whole | (is_beyond_chance and not is_held_out))
+        if len(self.openings) and store.manifest.has_ids:
+            is_known |= self._match_by_id(store, samples.select(rows))
+        known = samples.select(rows := rows[is_known])
+        sizes = known.counts(1).clip(1)
+        if schema.is_forecast:  # Its later groups are new if the recorded sample ended before them.
+            ends, owners = ranges(np.ones_like(sizes), sizes), rows.repeat(sizes)
+            for names in (known.column(INPUTS), mix(_ids(known), known.column(OPENING))):
+                is_end = _contains(self.ends, mix(names.repeat(sizes), ends))
+                np.maximum.at(learned, owners[is_end], ends[is_end])
+        learned[rows] = np.where(learned[rows] > 0, learned[rows], sizes)
+        return learned
+
+    def _match_by_inputs(self, samples: Samples) -> tuple[np.ndarray, np.ndarray, bool]:
+        """Which are recorded, which could not be so by chance, and whether too many others are."""
         sizes = _sizes(samples)
         is_alike = _contains(self.inputs, samples.column(INPUTS)) & (sizes > 0)
         # A new sample is like a recorded one about as often as the recorded ones are like one another.
@@ -98,28 +119,27 @@ class TrainingHashes(Plain):
         # The chances are estimates, from repeats that come in pairs, which widens the spread.
         variance = (chances * (1 - chances)).sum() * (1 + 2 * len(samples) / (self.count + 1))
         is_beyond_chance = is_alike[is_short].sum() > chances.sum() + _SIGMAS * variance**0.5 + 1
-        return is_alike & (is_telling | is_beyond_chance)
+        return is_alike, is_telling, bool(is_beyond_chance)
 
-    def _match_by_id(self, samples: Samples, source: Samples, is_same_source: bool) -> np.ndarray:
-        ids = _ids(samples)
-        is_shared = _contains(self.ids, ids)
-        may_be_positions = len(self.openings) > 0 and not is_same_source and is_shared.any()
-        if not (may_be_positions and _has_counted_ids(source)):
-            return is_shared
-        # Both files count their samples, so an id means one sample only if they also begin alike,
-        # and do so more often than samples that are paired at random.
-        openings, shared = samples.column(OPENING), np.flatnonzero(is_shared)
+    def _match_by_id(self, store: Store, samples: Samples) -> np.ndarray:
+        """The same id with other first values is another part of its history, or another sample."""
+        ids, openings = _ids(samples), samples.column(OPENING)
         begins_alike = _contains(self.openings, mix(ids, openings))
-        shared = shared[np.argsort(ids[shared], kind="stable")]
-        strangers = np.roll(openings[shared], len(shared) // 2)
-        by_chance, found = _contains(self.openings, mix(ids[shared], strangers)), begins_alike.sum()
-        return begins_alike & (found - by_chance.sum() > _SIGMAS * (found + by_chance.sum()) ** 0.5)
+        is_same_source = _source_hash(store) == self.source
+        if is_same_source or not (begins_alike.any() and _has_counted_ids(store.samples)):
+            return begins_alike
+        # Two files that count their samples share ids. They share samples only if those begin alike
+        # more often than samples that are paired at random.
+        order = np.argsort(ids, kind="stable")
+        strangers = mix(ids[order], np.roll(openings[order], len(order) // 2))
+        by_chance, found = _contains(self.openings, strangers).sum(), begins_alike.sum()
+        return begins_alike & (found - by_chance > _SIGMAS * (found + by_chance) ** 0.5)
 
 
-def _labelled(store: Store, samples: Samples) -> Samples:
-    """A model learns nothing from unlabelled samples, and no score rests on them."""
+def _labelled(store: Store, samples: Samples) -> np.ndarray:
+    """Their places. A model learns nothing from the other samples, and no score rests on them."""
     strata = strata_of(store.manifest.inferred.targets.values(), samples)
-    return samples.select(np.flatnonzero(strata.is_labelled(len(samples))))
+    return np.flatnonzero(strata.is_labelled(len(samples)))
 
 
 def _ids(samples: Samples) -> np.ndarray:

@@ -8,6 +8,7 @@ from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.names import mix
 from hiernn.data._samples import (
     CONTENT,
+    CUTOFFS,
     INPUTS,
     KEY,
     SPLIT_GROUP,
@@ -36,6 +37,10 @@ def hold_out_samples(store: Store, pool: Samples, settings: DataSettings, seed: 
         return holdout.as_marked(pool.column(SPLIT_PART))
     if SPLIT_TIME in pool.columns:
         return holdout.by_time(pool.column(SPLIT_TIME))
+    draws = settings.folds or (settings.val is None and settings.val_fraction)
+    has_cutoffs = draws and CUTOFFS in pool.columns and not settings.split_by
+    if has_cutoffs and len(np.unique(cutoffs := pool.column(CUTOFFS))) > 1:
+        return holdout.by_time(cutoffs)
     if SPLIT_NUMBER not in pool.columns:
         return holdout.at_random(np.ones(len(pool), bool))
     if not are_times(numbers := pool.column(SPLIT_NUMBER), has_folds=bool(settings.folds)):
@@ -82,11 +87,12 @@ class _Holdout:
         return {"train": Members.of(pool, is_left), **held_out}
 
     def by_time(self, times: np.ndarray) -> Membership:
-        pool, name = self._pool, self._settings.split_by
+        pool, name = self._pool, self._settings.split_by or self._settings.cutoff
         if self._settings.folds:
             raise HiernnError(
-                "data.folds cannot follow a split by time: the folds would train on the future. If "
-                "data.split_by names groups of samples, set data.split_as=groups."
+                f"data.folds cannot follow a split by the times in '{name}': the folds would train on "
+                "the future. To deal groups of samples, name them in data.split_by, and set "
+                "data.split_as=groups."
             )
         # A sample with no events has nothing that could come from the future.
         is_untimed = np.isinf(times) & (pool.counts(pool.levels) > 0)
@@ -99,7 +105,7 @@ class _Holdout:
         start = threshold(times[self._is_labelled & ~is_untimed], self._settings.val_fraction)
         return {
             "train": Members.of(pool, (times < start) & ~is_untimed),
-            "val": self._val(times >= start, f"the latest samples by '{name}'"),
+            "val": self._val(times >= start, f"the latest samples by '{name}'", is_by_time=True),
         }
 
     def as_marked(self, marks: np.ndarray) -> Membership:
@@ -140,7 +146,9 @@ class _Holdout:
         groups = pool.column(SPLIT_GROUP)
         return _joined(groups, pool.column(KEY)) if self._has_ids else groups
 
-    def _val(self, is_val: np.ndarray, origin: str, *, is_drawn: bool = True) -> Members:
+    def _val(
+        self, is_val: np.ndarray, origin: str, *, is_drawn: bool = True, is_by_time: bool = False
+    ) -> Members:
         samples, codes, names = self._strata
         absent = np.setdiff1d(codes, codes[is_val[samples]])
         if listed := sorted(repr(names[code]) for code in absent[absent < len(names)]):
@@ -148,7 +156,7 @@ class _Holdout:
                 f"val has no sample of {len(listed):,} of the classes ({abridge(listed)}), so its "
                 "scores say nothing about them."
             )
-        return Members.of(self._pool, is_val, origin, is_drawn=is_drawn)
+        return Members.of(self._pool, is_val, origin, is_drawn=is_drawn, is_by_time=is_by_time)
 
     def _log_unused(self, is_unused: np.ndarray) -> None:
         if count := is_unused.sum():

@@ -80,7 +80,8 @@ def hold_out_groups(
     if targets.sum() < 2:
         raise HiernnError(f"There are too few targets to hold any out. {_INSTEAD}")
     times = GroupTimes.find(store.manifest.inferred, settings)
-    if times and (starts := _target_times(pool, times, int(targets.sum()))) is not None:
+    starts = _target_times(pool, times, int(targets.sum())) if times else None
+    if times and starts is not None:
         start = float(threshold(starts, settings.val_fraction))
         first, begin, last = map(_clock(times, starts).spell, (starts.min(), start, starts.max()))
         where = f"from {begin} on by '{times.name}', whose targets run from {first} to {last}"
@@ -101,7 +102,9 @@ def hold_out_groups(
     return {
         # A sample that begins after the cut is left out, and so are its own fields.
         "train": Members.of(samples, (kept > 0) | (sizes == 0), groups=kept),
-        "val": Members.of(samples, scored > 0, origin, groups=first_scored),
+        "val": Members.of(
+            samples, scored > 0, origin, is_by_time=starts is not None, groups=first_scored
+        ),
     }
 
 

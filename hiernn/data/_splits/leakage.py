@@ -1,7 +1,8 @@
-"""Scores that rest on training samples: how many there are in each split, and warnings of them."""
+"""No score rests on a label that the model or an earlier run learned, or on a period that they read."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,14 @@ from hiernn.data._samples import (
     GROUP_ENDS,
     GROUP_STARTS,
     INPUTS,
+    SPLIT_TIME,
     TIMES,
     field_owner,
     part_column,
 )
 from hiernn.data._schema import Schema
 from hiernn.data._splits.hashes import TrainingHashes
-from hiernn.data._splits.splits import Split
+from hiernn.data._splits.splits import Split, scored_from
 from hiernn.data._splits.state import DataState
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
@@ -29,47 +31,54 @@ from hiernn.ragged import offsets_of
 _log = logging.getLogger(__name__)
 
 _SCORED = ("val", "test")
-_TOO_HIGH = "Its scores may be too high."
+_ANYWAY = "To score it all the same, set data.allow_leakage=true."
 
 
 class Leakage:
-    """Compares the scored splits with the training split, or with the one that a checkpoint records.
+    """Compares the scored splits with what the model learned from.
+
+    Args:
+        stored: the state of the run that is resumed or scored, or of those that a new run starts from.
 
     Attributes:
-        counts: for each scored split, how many of its samples the model trained on.
+        splits: without the labels that were learned, unless `data.allow_leakage` is set.
+        counts: for each scored split, how many of its samples had such labels.
     """
 
-    def __init__(self, splits: Mapping[str, Split], schema: Schema, settings: DataSettings) -> None:
-        self._splits, self._schema = splits, schema
-        self.counts: dict[str, int] = {}
-
-        def hashes(name: str) -> TrainingHashes | None:
-            # Plain text and a question about the future have no samples to record.
-            if name not in splits or INPUTS not in splits[name].samples.columns:
-                return None
-            split = splits[name]
-            return TrainingHashes.of(split.store, split.samples, uses_ids=not settings.cutoff)
-
-        train = splits.get("train")
+    def __init__(
+        self,
+        splits: Mapping[str, Split],
+        schema: Schema,
+        settings: DataSettings,
+        stored: DataState | None = None,
+    ) -> None:
+        self.splits, self.counts = dict(splits), dict[str, int]()
+        self._schema, self._settings, self._stored = schema, settings, stored
+        train, run = splits.get("train"), stored or DataState(fingerprints={})
+        until = _learned_until(train, schema) if train else None
         self._state = DataState(
             fingerprints={name: split.store.fingerprint for name, split in splits.items()},
             membership=train.membership if train else None,
-            trained_on=hashes("train"),
-            until=_learned_until(train, schema) if train else None,
+            trained_on=run.trained_on or self._hashes("train"),
+            inherited=run.inherited,
+            until=max((time for time in (until, run.until) if time is not None), default=None),
         )
-        self._compare(_SCORED)
-        validated = hashes("val") if "test" in splits else None
-        if validated and (count := self._find([validated], "test")[0][0]):
-            _log.warning(f"test shares {count:,} samples with val, by id or by inputs. {_TOO_HIGH}")
+        for name in filter(splits.__contains__, _SCORED):
+            self._check_period(name, until)
+            self._check_source(name, run if run.fingerprints else self._state)
+            self.counts[name] = self._leave_out(name, self._state, "the model has learned from")
+        # A forecast's test samples may well go on from those of its validation.
+        if "val" in splits and not schema.is_forecast and (tested := self._hashes("test")):
+            self._leave_out("val", DataState(fingerprints={}, trained_on=tested), "test has too")
 
     def state_dict(self) -> dict[str, Any]:
         """A `DataState` as plain data, with tensors for arrays."""
         return dict(default_convert(self._state.model_dump()))
 
     def resume(self, stored: DataState | Mapping[str, Any]) -> None:
-        """The run that `stored` is of goes on, with what it inherited."""
+        """Refuse to go on with a run on other data, or on another split of it."""
         state = DataState.model_validate(stored)
-        if changed := state.changed(self._splits):
+        if changed := state.changed(self.splits):
             raise HiernnError(
                 f"The {changed[0]} data has changed since this run began, so it cannot resume. "
                 "Restore the data, or start a new run."
@@ -80,35 +89,14 @@ class Leakage:
                 "This run held out other samples than these settings do, so it cannot resume. "
                 "Give the seed and the data keys that it began with."
             )
-        self._take(state.inherited, state.until)
-
-    def inherit(self, state: DataState, *, had_labels: bool) -> None:
-        """The model starts from that of the run which `state` is of."""
-        own, until = [state.trained_on] if state.trained_on else [], self._state.until
-        for name in filter(self._splits.__contains__, _SCORED):
-            since = _scored_since(name, self._splits[name], self._schema)
-            if since is not None and until is not None and until < since:
-                if state.until is not None and state.until >= since:
-                    _log.warning(
-                        f"The run of init learned from events in this run's {name} period. {_TOO_HIGH}"
-                    )
-            elif own and not had_labels and (count := self._find(own, name)[0][0]):
-                _log.warning(
-                    f"The run of init learned from the inputs of {count:,} {name} samples, though "
-                    f"not from their labels. {_TOO_HIGH}"
-                )
-        self._take([*state.inherited, *own] if had_labels else state.inherited, state.until)
 
     def recall(
         self, stored: DataState | Mapping[str, Any], scored: Iterable[str] = _SCORED
     ) -> None:
-        """The model of the run that `stored` is of is about to be scored on these splits."""
-        state, names = (
-            DataState.model_validate(stored),
-            [*filter(self._splits.__contains__, scored)],
-        )
-        for name in names:
-            split = self._splits[name]
+        """Refuse to score a run on these splits, if they are not those that it held out."""
+        state = DataState.model_validate(stored)
+        for name in filter(self.splits.__contains__, scored):
+            split = self.splits[name]
             was_held_out = split.is_drawn and name in state.fingerprints
             if was_held_out and not state.is_source("train", split.store):
                 raise HiernnError(
@@ -116,51 +104,77 @@ class Leakage:
                     "be found in it again. Restore the data, or evaluate the run on other samples "
                     "with data.test=PATH."
                 )
-        trained_on = state.trained_on or self._state.trained_on
-        self._state = self._state.updated(trained_on=trained_on, inherited=state.inherited)
-        self._compare(names, state)
+            # Under a user's own Trainer, the checkpoint arrives only after the batches are planned.
+            is_late = self._stored is None and not self._settings.allow_leakage
+            if is_late and (count := np.count_nonzero(self._learned(split, state))):
+                raise HiernnError(
+                    f"The model has learned from {count:,} samples of {name}. {_ANYWAY}"
+                )
 
-    def unite(self, name: str, members: Sequence["Leakage"]) -> int:
-        """Count the samples that any of some models trained on. Each has recalled its own run."""
-        leaking = (member for member in members if member.counts.get(name))
-        self.counts[name] = _united([one for member in leaking for one in member._trained(name)])
-        return self.counts[name]
+    def _hashes(self, name: str) -> TrainingHashes | None:
+        # Plain text and a question about the future have no samples to record.
+        if not (split := self.splits.get(name)) or INPUTS not in split.samples.columns:
+            return None
+        return TrainingHashes.of(split.store, split.samples, uses_ids=not self._settings.cutoff)
 
-    def _take(self, inherited: list[TrainingHashes], until: float | None) -> None:
-        times = [time for time in (self._state.until, until) if time is not None]
-        self._state = self._state.updated(inherited=inherited, until=max(times, default=None))
-        if inherited:
-            self._compare(_SCORED)
+    def _learned(self, split: Split, state: DataState) -> np.ndarray:
+        """For each sample with a learned label that is scored, how many of its groups were learned."""
+        samples, found = split.samples, np.zeros(len(split.samples), np.int64)
+        for record in filter(None, [state.trained_on, *state.inherited]):
+            if INPUTS in samples.columns:
+                is_own = record is state.trained_on and bool(split.origin)
+                found = np.maximum(
+                    found, record.groups_in(split.store, samples, is_held_out=is_own)
+                )
+        return np.where(found > _first_scored(split), found, 0)
 
-    def _find(self, records: Iterable[TrainingHashes], name: str) -> list[tuple[int, np.ndarray]]:
-        split = self._splits[name]
-        return [record.find_in(split.store, split.samples) for record in records]
+    def _leave_out(self, name: str, state: DataState, reason: str) -> int:
+        split = self.splits[name]
+        learned = self._learned(split, state)
+        if not (count := int(np.count_nonzero(learned))):
+            return 0
+        if self._settings.allow_leakage:
+            _log.warning(f"{name} has {count:,} samples that {reason}. Its scores may be too high.")
+            return count
+        is_kept = learned < np.maximum(split.samples.counts(1), 1)
+        if not is_kept.any():
+            raise HiernnError(
+                f"{name} has only samples that {reason}, by id or by inputs. Give it others. {_ANYWAY}"
+            )
+        _log.info(f"{name}: {count:,} samples that {reason} are not scored")
+        places, firsts = split.samples.spans["0"].starts, np.maximum(learned, _first_scored(split))
+        samples = scored_from(split.store, places[is_kept], firsts[is_kept])
+        self.splits[name] = replace(split, samples=samples)
+        return count
 
-    def _trained(self, name: str) -> list[tuple[int, np.ndarray]]:
-        return self._find(filter(None, [self._state.trained_on, *self._state.inherited]), name)
+    def _check_period(self, name: str, own_until: float | None) -> None:
+        """Only where this run keeps the period from its own training."""
+        split, until, cutoffs = self.splits[name], self._state.until, self._schema.cutoffs
+        if (since := _scored_since(name, split, self._schema)) is None or until is None:
+            return
+        is_later = own_until is not None and own_until < since
+        if until >= since and (is_later or (cutoffs and cutoffs.schedule)):
+            self._object(
+                f"The model, or the run of init, has learned from events in the {name} period. Give "
+                "that split later times, or start from a run that read only the events before it."
+            )
 
-    def _compare(self, names: Iterable[str], run: DataState | None = None) -> None:
-        for name in filter(self._splits.__contains__, names):
-            split = self._splits[name]
-            if FIRST_SCORED in split.samples.columns:
-                continue  # It shares its samples with training by design, but none of its targets.
-            is_whole = not (split.origin or self._schema.cutoffs)
-            if self._state.trained_on:
-                count = _united(self._trained(name))
-                if count and count != self.counts.get(name):
-                    _log.warning(
-                        f"{name} has {count:,} samples that the model trains on, or copies of "
-                        f"them, by id or by inputs. {_TOO_HIGH}"
-                    )
-                self.counts[name] = count
-            elif is_whole and (run or self._state).is_source("train", split.store):
-                _log.warning(f"{name} is the data that the model trains on. {_TOO_HIGH}")
+    def _check_source(self, name: str, run: DataState) -> None:
+        """With no record of samples, only the training source itself can be recognised."""
+        split, has_record = self.splits[name], self._state.trained_on or self._schema.cutoffs
+        if not (has_record or split.origin) and run.is_source("train", split.store):
+            self._object(f"{name} is the data that the model trains on.")
+
+    def _object(self, problem: str) -> None:
+        if not self._settings.allow_leakage:
+            raise HiernnError(f"{problem} {_ANYWAY}")
+        _log.warning(f"{problem} Its scores may be too high.")
 
 
-def _united(found: Sequence[tuple[int, np.ndarray]]) -> int:
-    """How many samples are in any record, from what `TrainingHashes.find_in` gave for each."""
-    marked = int(np.any([marks for _, marks in found], 0).sum())
-    return max([marked, *(count for count, _ in found)])
+def _first_scored(split: Split) -> np.ndarray:
+    if FIRST_SCORED in split.samples.columns:
+        return split.samples.column(FIRST_SCORED)
+    return np.zeros(len(split.samples), np.int64)
 
 
 def _learned_until(train: Split, schema: Schema) -> float | None:
@@ -187,6 +201,8 @@ def _scored_since(name: str, split: Split, schema: Schema) -> float | None:
         return float(schedule.limits(np.array(schedule.cutoffs[name])).min())
     if CUTOFFS in samples.columns:
         return float(samples.column(CUTOFFS).min())
+    if split.is_by_time and SPLIT_TIME in samples.columns:
+        return float(samples.column(SPLIT_TIME).min())
     if FIRST_SCORED not in samples.columns or GROUP_STARTS not in samples.columns:
         return None
     firsts = offsets_of(samples.counts(1))[:-1] + samples.column(FIRST_SCORED)

@@ -25,6 +25,7 @@ class Split:
     Attributes:
         origin: if they were held out of the training source, words that follow "val is".
         is_drawn: hiernn chose them, so that any change in the source could change the choice.
+        is_by_time: they were held out as the latest, on a clock that all samples share.
         membership: of the training split, how its source was divided.
     """
 
@@ -32,6 +33,7 @@ class Split:
     samples: Samples
     origin: str = ""
     is_drawn: bool = False
+    is_by_time: bool = False
     membership: Membership | None = None
 
     @property
@@ -71,7 +73,10 @@ def make_splits(
         if name in given:
             splits[name] = given[name]
         elif members := membership.get(name):
-            splits[name] = Split(store, _scored(store, members), members.origin, members.is_drawn)
+            samples = scored_from(store, members.places, members.groups)
+            splits[name] = Split(
+                store, samples, members.origin, members.is_drawn, members.is_by_time
+            )
     return splits
 
 
@@ -97,12 +102,13 @@ def _training(store: Store, members: Members) -> Samples:
     return samples.windows(order, np.zeros_like(order), members.groups[order])
 
 
-def _scored(store: Store, members: Members) -> Samples:
-    if members.groups is None:
-        return store.samples.select(members.places)
+def scored_from(store: Store, places: np.ndarray, groups: np.ndarray | None) -> Samples:
+    """The samples at `places`. Each one's first `groups` are only the past of those that are scored."""
+    if groups is None or not groups.any():
+        return store.samples.select(places)
     firsts = np.zeros(len(store.samples), np.int64)
-    firsts[members.places] = members.groups
-    return store.samples.beside({FIRST_SCORED: Part("0", firsts)}).select(members.places)
+    firsts[places] = groups
+    return store.samples.beside({FIRST_SCORED: Part("0", firsts)}).select(places)
 
 
 def _scored_alone(name: str, store: Store, keeps_orphans: bool) -> Split:

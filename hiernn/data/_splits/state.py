@@ -41,13 +41,14 @@ class Members(Plain):
         places: their places in the source.
         groups: if the split divides samples, then for each member how many groups train, or the
             first group that is scored.
-        origin, is_drawn: as in `Split`.
+        origin, is_drawn, is_by_time: as in `Split`.
     """
 
     places: _Compressed
     groups: _Compressed | None
     origin: str
     is_drawn: bool
+    is_by_time: bool
 
     @classmethod
     def of(
@@ -57,6 +58,7 @@ class Members(Plain):
         origin: str = "",
         *,
         is_drawn: bool = True,
+        is_by_time: bool = False,
         groups: np.ndarray | None = None,
     ) -> Self:
         """`is_member` and `groups` have an entry for each sample of `pool`."""
@@ -65,6 +67,7 @@ class Members(Plain):
             groups=None if groups is None else groups[is_member],
             origin=origin,
             is_drawn=is_drawn,
+            is_by_time=is_by_time,
         )
 
     def are(self, other: "Members | None") -> bool:
@@ -90,6 +93,18 @@ class DataState(Plain):
     trained_on: TrainingHashes | None = None
     inherited: list[TrainingHashes] = []
     until: float | None = None
+
+    def after(self, *others: "DataState") -> Self:
+        """This state, for a model that also knows what those of other runs learned."""
+        records = [
+            record
+            for run in others
+            if run is not self
+            for record in (run.trained_on, *run.inherited)
+            if record
+        ]
+        times = [run.until for run in (self, *others) if run.until is not None]
+        return self.updated(inherited=[*self.inherited, *records], until=max(times, default=None))
 
     def is_source(self, name: str, store: Store) -> bool:
         """Whether `store` holds what the source of the split `name` held."""

@@ -18,6 +18,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from hiernn._files import is_url
+from hiernn._secrets import without_secrets
 from hiernn._validation import as_list, flattened, validated, with_values
 from hiernn.data import ReadLog, Records, Request, find
 from hiernn.errors import HiernnError, suggest
@@ -121,7 +122,9 @@ def _set_runtime(composed: DictConfig) -> None:
     HydraConfig.instance().set_config(composed)
 
 
-def checked(composed: DictConfig, values: Mapping[str, object] | None = None) -> TrainConfig:
+def checked(
+    composed: DictConfig, values: Mapping[str, object] | None = None, *, is_sweep: bool = False
+) -> TrainConfig:
     own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
     with _clear_errors():
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
@@ -132,7 +135,15 @@ def checked(composed: DictConfig, values: Mapping[str, object] | None = None) ->
     if given.get("init"):
         typed = map(key_of, HydraConfig.get().overrides.task)
         given = inheriting(given, {*typed, *(values or {}), *_changed_keys(plain)})
-    return validated(TrainConfig, _with_whole_target(given)).anchored()
+    config = validated(TrainConfig, _with_whole_target(given)).anchored()
+    if is_sweep or config.search.trials:
+        for key, value in flattened(written):
+            if without_secrets(value) != value and "${" not in str(value):
+                raise HiernnError(
+                    f"The URL in {key} has a password or another credential, and a sweep or a search "
+                    "writes down its arguments. Put the URL in a variable, and give ${oc.env:NAME}."
+                )
+    return config
 
 
 @cache

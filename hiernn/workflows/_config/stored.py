@@ -32,14 +32,14 @@ MACHINE_KEYS = (
 # Keys that say how a source is read. Another source may need other values than training's.
 SOURCE_KEYS = _keys(
     "data",
-    "labels labels_key cutoff join events id levels order_by reader columns delimiter quoting "
-    "encoding decimal date_order timezone missing missing_keys batch_size max_items",
+    "labels labels_key cutoff join join_key events id levels order_by reader columns delimiter quoting "
+    "encoding decimal date_order time_format timezone missing missing_keys batch_size max_items",
 )
 # The keys that a run may take from the run of `init`.
 _READING = _keys(
     "data",
-    "inputs id reader columns delimiter quoting encoding decimal date_order timezone missing levels "
-    "order_by missing_keys join events meds name_value calendar tokenize group_size segment "
+    "inputs id reader columns delimiter quoting encoding decimal date_order time_format timezone missing "
+    "levels order_by missing_keys join join_key events meds name_value calendar tokenize group_size segment "
     "min_count max_vocabulary",
 )
 _OF_COLUMNS = _keys("data", "text categorical numeric time sets sequences lists vectors depths")

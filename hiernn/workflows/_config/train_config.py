@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from hiernn._files import is_url
+from hiernn._secrets import HIDDEN, without_secrets
 from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
 from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
 from hiernn.errors import HiernnError, suggest
@@ -62,6 +63,7 @@ class SearchSettings(Settings):
 class TrainConfig(Settings):
     seed: Seed = 0
     init: str | None = None
+    refit: Literal["auto"] | bool = "auto"  # "auto" is true where the split is by time.
     checkpoint_minutes: PositiveFloat = 10
     report: bool = True
     importance: bool = True
@@ -170,13 +172,13 @@ class TrainConfig(Settings):
         return self._with_data({**paths, "root": None, "cache_dir": cache})
 
     def stored(self) -> dict[str, Any]:
-        """As plain data, for config.yaml and checkpoints."""
+        """As plain data with no passwords, for config.yaml and checkpoints."""
         held = {
             key: [IN_MEMORY]
             for key in SOURCES
             if (source := getattr(self.data, key)) is not None and not is_paths(source)
         }
-        return self._with_data(held).model_dump(mode="json")
+        return dict(without_secrets(self._with_data(held).model_dump(mode="json")))
 
     def differences(self, stored: Mapping[str, Any]) -> dict[str, object]:
         """The value of each key that a `stored` config has otherwise."""
@@ -221,6 +223,10 @@ def _tasks_of_questions(
 
 
 def _anchored(name: str, root: str) -> str:
+    if is_url(name) and HIDDEN in name:
+        raise HiernnError(
+            f"{name} was stored without its password or token. Give that source again in full."
+        )
     if name == IN_MEMORY or is_url(name):
         return name
     path = Path(name).expanduser()
