@@ -46,6 +46,7 @@ class _Prepared(NamedTuple):
     vectors: dict[str, np.ndarray]
     splits: dict[str, Split]
     datasets: dict[str, Dataset]
+    leakage: Leakage
 
 
 class DataModule(LightningDataModule):
@@ -156,10 +157,10 @@ class DataModule(LightningDataModule):
         """The batches of each split."""
         return self._prepared.datasets
 
-    @cached_property
+    @property
     def leakage(self) -> Leakage:
         """Which of the scored samples the model has trained on."""
-        return Leakage(self.splits, self.schema, self.settings)
+        return self._prepared.leakage
 
     def describe(self, *, in_full: bool = False) -> str:
         """The splits and the fields' types; in full, also lengths, class balance and a sample."""
@@ -191,7 +192,7 @@ class DataModule(LightningDataModule):
         if self.trainer is not None:
             # Lightning would keep the first epoch's loader and length, but each epoch has its own.
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
-        _ = self._samplers, self.leakage
+        _ = self._samplers
 
     def train_dataloader(self, epoch: int | None = None) -> DataLoader[Batch]:
         """The batches of one epoch: by default the trainer's current one, or else the first."""
@@ -252,6 +253,8 @@ class DataModule(LightningDataModule):
             schema, splits = plan_backtest(schema, stores, self.settings, self._future)
         else:
             splits = self._split(stores)
+        leakage = Leakage(splits, schema, self.settings, self._stored)
+        splits = leakage.splits
         datasets = {name: self._dataset(name, split, schema) for name, split in splits.items()}
         vectors: dict[str, np.ndarray] = {}
         if not self._trained:
@@ -267,7 +270,7 @@ class DataModule(LightningDataModule):
         for name, dataset in datasets.items():
             if name != "train" or purpose.earlier:
                 Surprises(dataset.surprises()).log(name)
-        return _Prepared(schema, vectors, splits, datasets)
+        return _Prepared(schema, vectors, splits, datasets, leakage)
 
     def _stores(self, wanted: Schema | Purpose) -> dict[str, Store]:
         """The first store decides the formats of the others."""

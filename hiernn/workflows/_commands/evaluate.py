@@ -41,6 +41,7 @@ _KEYS = (
     ),
     *SOURCE_KEYS,
     "data.test",
+    "data.allow_leakage",
     "future.test",
     "task.score",
     "task.recall_at",
@@ -171,21 +172,23 @@ def _score(members: Sequence[_Member], page: Path | None) -> dict[str, float]:
 
 def _ensemble_scoring(members: Sequence[_Member]) -> Scoring:
     """Any code that the members name is trusted by now."""
-    # The data of the member that trained last warns if a test cutoff lies within its training.
+    # Every member is asked at the cutoffs of the one that trained last.
     members = sorted(members, key=_last_training_cutoff, reverse=True)
+    # No score may rest on what any member learned.
+    states = [saved.data_state for saved, _ in members]
+    members = [
+        _Member(replace(saved, data_state=saved.data_state.after(*states)), config)
+        for saved, config in members
+    ]
     checkpoints = [replace(saved, config=config.stored()) for saved, config in members]
     ensemble, (first, config) = EnsembleModel(checkpoints, trust_code=True), members[0]
     _check_same_test(members)
     data = data_to_score(config, first, ensemble.schema)
     own_data = [_member_data(member, members[0]) for member in members]
-    if count := data.leakage.unite("test", [own.leakage for own in own_data]):
-        _log.warning(
-            f"test has {count:,} samples that a member of the ensemble trains on, or copies of "
-            "them, by id or by inputs. Its scores may be too high."
-        )
     datasets = [own.datasets["test"] for own in own_data]
-    for member, dataset in zip(checkpoints, datasets, strict=True):
-        if not np.array_equal(dataset.units, datasets[0].units):
+    places = [own.splits["test"].samples.spans["0"].starts for own in (data, *own_data)]
+    for member, own in zip(checkpoints, places[1:], strict=True):
+        if not np.array_equal(own, places[0]):
             raise HiernnError(f"{first.path} and {member.path} find different test samples.")
     return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, datasets), data)
 

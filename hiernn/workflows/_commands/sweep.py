@@ -115,7 +115,7 @@ def _checked_jobs(
     configs = []
     for job in _each_choice(overrides):
         with composing(job, files) as composed:
-            configs.append(checked(composed, sources))
+            configs.append(checked(composed, sources, is_sweep=True))
         check_trainable(configs[-1])
         for key in configs[-1].differences(configs[0].stored()):
             if changes_the_monitor(key, configs[0]):

@@ -40,6 +40,7 @@ _RESUME_KEYS = (
     *(f"trainer.{key}" for key in ("max_epochs", "max_steps", "max_time")),
     "early_stopping.patience",
     "checkpoint_minutes",
+    "refit",
 )
 _SWEEP_ONLY_KEYS = (
     "hydra.sweeper.params",

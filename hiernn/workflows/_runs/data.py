@@ -54,7 +54,10 @@ def prepared_data(
             raise HiernnError(
                 f"This run's data.{key} was given in memory, so it has to be given again."
             )
-    init = read_checkpoint(config.init).schema if config.init and not schema else None
+    init = None
+    if config.init and not schema:
+        earlier = read_checkpoint(config.init)
+        init, stored = earlier.schema, DataState(fingerprints={}).after(earlier.data_state)
     predicts_next = config.task.name == "next_token"
     if predicts_next and not config.data.inputs:
         if config.model.pretrained or config.model.summaries is True:

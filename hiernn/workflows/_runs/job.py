@@ -246,4 +246,3 @@ def _start_from_init(config: TrainConfig, module: TrainingModule, data: DataModu
     if kept:
         heads = "its head" if len(module.tasks) == 1 else f"the heads of {abridge(kept)}"
     _log.info("Starting from %s, with %s.", earlier.path, heads)
-    data.leakage.inherit(earlier.data_state, had_labels=earlier.schema.has_labels)
