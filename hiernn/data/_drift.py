@@ -13,13 +13,15 @@ from hiernn.errors import abridge
 _log = logging.getLogger(__name__)
 
 _EXAMPLES = 3
+_NEGLIGIBLE = 0.01
 
 
 class Surprise(NamedTuple):
     """It reads as "has 3 `what` (1.5% of 200), such as `examples`. `fate`".
 
     Attributes:
-        usual_share: above this share of the `total` it is a warning, and otherwise a note.
+        usual_share: above this share of the `total` it is a warning, and otherwise a note. If some
+            are usual, a negligible share is not mentioned.
     """
 
     what: str
@@ -31,9 +33,11 @@ class Surprise(NamedTuple):
 
     def log(self, source: str) -> None:
         what, fate, found, total, examples, usual_share = self
+        if usual_share and found < _NEGLIGIBLE * total:
+            return
         such_as = f", such as {abridge(examples)}" if examples else ""
         _log.log(
-            logging.WARNING if found > usual_share * total else logging.INFO,
+            logging.WARNING if found > max(usual_share, _NEGLIGIBLE) * total else logging.INFO,
             f"{source} has {found:,} {what} ({found / total:.1%} of {total:,}){such_as}. {fate}.",
         )
 

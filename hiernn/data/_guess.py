@@ -167,9 +167,11 @@ def _of_fractions(stats: ColumnStats) -> KindGuess:
     # A program writes numbers either all with the same decimals, or all with no final zero.
     decimals = {len(text.partition(".")[2]) for text in texts}
     is_uneven = len(decimals) > 1 and any(re.search(r"\.[0-9]+0$", text) for text in texts)
-    if is_uneven + is_quoted + _have_one_width(stats.some_numbers) >= 2:
+    numbers = stats.some_numbers
+    may_be_codes = is_quoted and len(numbers) >= 2 * len(np.unique(numbers))  # Codes recur.
+    if is_uneven + may_be_codes + _have_one_width(numbers) >= 2:
         return _PERHAPS_CODES
-    return _PERHAPS_AMOUNTS if is_quoted else _AMOUNTS
+    return _PERHAPS_AMOUNTS if may_be_codes else _AMOUNTS
 
 
 def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
@@ -182,7 +184,10 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
         stats.some_numbers,
         np.unique(stats.some_numbers, return_counts=True),
     )
-    negatives, may_be_tokens = values[values < -1], found.in_lists or pa.string() in stats.types
+    repeats, negatives = len(numbers) >= 2 * len(values), values[values < -1]
+    may_be_tokens = found.in_lists or (
+        pa.string() in stats.types and (repeats or len(numbers) < _ENOUGH)
+    )
     are_pixels = len(found.widths) == 1 and _are_pixels(values, counts)
     is_padded = found.in_lists and negatives.tolist() == [-100]  # torch fills lists with this.
     if (
@@ -207,7 +212,6 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
     # With an even spread, the middle half would cover half of the range, give or take chance.
     is_bunched = high - low < min(0.36, 0.5 - 1.7 / len(numbers) ** 0.5) * (most - least)
     has_two_tails = is_bunched and min(low - least, most - high) > 0.4 * (high - low) > 0
-    repeats = len(numbers) >= 2 * len(values)
     is_catalogue = len(values) > _VOCABULARY and (is_numbered or (may_be_tokens and repeats))
     if is_rough or (is_catalogue and not has_two_tails):
         if may_be_tokens or looks_like_codes:

@@ -163,3 +163,27 @@ def test_passing_over_settled_names_changes_no_match(monkeypatch):
     quick = [matching.Matcher(known).places(names) for known in knowns]
     monkeypatch.setattr(matching, "_SETTLED", re.compile("(?!)"))
     assert quick == [matching.Matcher(known).places(names) for known in knowns]
+
+
+def test_names_in_another_case_or_with_padding_are_one_unless_declared():
+    names = ["basket", "basket", "Basket", "basket ", "a", "A"]
+    train, val = [{"x": names}], [{"x": ["BASKET", "A"]}]
+    data = load(train, val=val, inputs="x")
+    assert decoded(data)["0"]["x"] == [*["basket"] * 4, "a", "A"]
+    assert decoded(data, data.val_dataloader())["0"]["x"] == ["basket", "A"]
+    assert "Basket" in decoded(load(train, inputs="x", categorical="x"))["0"]["x"]
+
+
+def test_na_among_codes_is_a_class_only_where_that_is_settled():
+    def labels(*cells, **keys):
+        source = table("a.csv", x=["a b"] * len(cells), y=cells)
+        return load(source, inputs="x", target="y", **keys).schema.labels
+
+    assert labels("yes", "NA", "no") == ["no", "yes"]
+    assert (
+        labels("EU", "NA", "APAC", "")
+        == labels("EU", "NA", "APAC", missing="NULL")
+        == ["APAC", "EU", "NA"]
+    )
+    with pytest.raises(HiernnError, match=r"data\.missing=NA"):
+        labels("EU", "NA", "APAC")

@@ -11,6 +11,7 @@ import pytest
 from hiernn import HiernnError
 from hiernn.data._blocks import UNTYPED, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.clock import Clock, Coverage, spelled_times
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._parse.times import TimeFormat
 from tests.data.helpers import decoded, load
@@ -68,6 +69,7 @@ def seconds(*texts):
         ("%Y%m%d %H:%M:%S", "UTC"),
         ("%Y%m%d%H%M%S", "UTC"),
         ("%Y%m%d%H%M", "UTC"),
+        ("%d-%b-%y:%H:%M:%S", "UTC"),
         ("%d%b%Y:%H:%M:%S", "UTC"),
         ("%b %d, %Y, %I:%M\u202f%p", "UTC"),
         ("%A, %B %d, %Y at %I:%M:%S%p GMT+9", "Asia/Tokyo"),
@@ -149,12 +151,12 @@ def test_an_abbreviation_of_several_zones_needs_the_zone():
 
 
 @pytest.mark.parametrize(("pattern", "order"), [("%y-%m-%d", "ymd"), ("%d/%m/%y", "dmy")])
-def test_years_of_two_digits_are_read_the_likelier_way_with_a_warning(pattern, order):
+def test_years_of_two_digits_are_told_from_a_months_days(pattern, order):
     days = [datetime(2024, 1, 1, tzinfo=UTC) + timedelta(9 * step) for step in range(9)]
     cells, expected = [day.strftime(pattern) for day in days], [day.timestamp() for day in days]
     found, trained, warnings = read(cells)
     assert found == expected
-    assert f"is read with data.date_order={order}" in warnings
+    assert (trained.order, warnings) == (order, "")
     assert read(cells, date_order=order)[::2] == (expected, "")
     assert read(cells[:1], trained)[::2] == (expected[:1], "")
 
@@ -205,9 +207,9 @@ def test_a_zone_that_training_did_not_have_gets_a_warning(later):
 
 
 @pytest.mark.parametrize(
-    ("zone", "days"), [(None, [["a"], ["b", "c"]]), ("Asia/Tokyo", [["a", "b"], ["c"]])]
+    ("zone", "days"), [("UTC", [["a"], ["b", "c"]]), (None, [["a", "b"], ["c"]])]
 )
-def test_buckets_are_in_utc_unless_a_zone_is_given(zone, days):
+def test_buckets_are_in_the_zone_of_the_times_unless_another_is_given(zone, days):
     times = ["2024-03-01 08:00+09:00", "2024-03-01 23:00+09:00", "2024-03-02 01:00+09:00"]
     rows = [{"who": 0, "time": time, "x": x} for time, x in zip(times, "abc", strict=True)]
     data = load(rows, levels=["who", "time:1d"], inputs="x", timezone=zone)
@@ -256,3 +258,72 @@ def test_the_blocks_of_one_source_are_all_read_one_way():
 def test_an_order_that_a_key_gave_is_never_overruled():
     with pytest.raises(HiernnError, match="not a time in the order dmy"):
         read(["01/13/2024"], read(DATES)[1], date_order="dmy")
+
+
+def test_monthly_dates_with_short_years_need_the_order():
+    bills = [f"15/{month:02}/{year}" for year in (21, 22, 23) for month in range(1, 13)]
+    with pytest.raises(HiernnError, match=r"data\.date_order"):
+        read(bills)
+    assert read(bills, date_order="dmy")[0][-1:] == seconds("2023-12-15")
+
+
+def test_a_date_and_an_hour_in_ten_digits():
+    expected = seconds("2024-04-16 23:00", "2024-12-01")
+    assert read([2024041623, 2024120100])[0] == expected
+    assert read([2024041623, 2024120100], read(DATES)[1])[0] == expected
+    assert read([2024041623, 2024041699])[0] == [2024041623, 2024041699]
+
+
+def test_a_twelve_hour_clock_alone():
+    assert read(["02:31 PM", "12:05:09 am", "12:00 p.m."])[0] == [52_260, 309, 43_200]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["%d-%m-%Y:%H.%M", "%Y%m%d-%H:%M:%S:%f", "%d%m%y", "%Y-%d-%m", "[%A %d.%B %Y, %I%p] %z"],
+)
+def test_a_key_gives_any_other_spelling(pattern):
+    cells = [time.replace(tzinfo=UTC).strftime(pattern) for time in TIMES]
+    expected = [datetime.strptime(cell, pattern).replace(tzinfo=UTC).timestamp() for cell in cells]
+    found, trained, _ = read(cells, time_format=[f"time:{pattern}"])
+    assert found == expected == read(cells, trained)[0]
+    assert read([TIMES[1]], trained)[0] == seconds(str(TIMES[1]))
+
+
+@pytest.mark.parametrize(
+    "entries", [[], ["time"], ["time:%Q"], ["time:%d %d"], ["time:%d-%m:%H.%M"]]
+)
+def test_an_unknown_spelling_names_the_key(entries):
+    with pytest.raises(HiernnError, match=r"data\.time_format"):
+        read(["30-01:11.02"], time_format=entries)
+
+
+def test_days_that_a_spreadsheet_swapped_are_refused():
+    cells = ["2024-03-01", "2024-07-01", "2024-12-01", "13/01/2024", "25/01/2024"]
+    with pytest.raises(HiernnError, match="swaps the day and the month"):
+        read(cells)
+    assert read([*cells, "2024-01-26"])[0][-2:] == seconds("2024-01-25", "2024-01-26")
+
+
+def test_a_bucket_that_would_hold_all_plain_numbers_is_refused():
+    rows = [{"who": 0, "day": day, "x": "a"} for day in range(1, 29)]
+    with pytest.raises(HiernnError, match="as in day:7"):
+        load(rows, levels=["who", "day:1w"], inputs="x")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["2024-01-01", "9999-12-31"],
+        ["0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"],
+        ["2024-01-01T00:00-05:00", "9999-12-31T23:59-05:00"],
+        [timedelta(0), timedelta(2)],
+    ],
+)
+def test_extreme_times_and_durations_are_read_and_spelled(times):
+    found, trained, _ = read(times)
+    clock = Clock.of(trained, coverage := Coverage().including(np.array(found), trained))
+    assert clock.spell(clock.end_of(coverage) + 1)
+    assert all(spelled_times(np.array(found), trained))
+    rows = [{"who": 0, "time": time} for time in times]
+    assert load(rows, levels=["who", "time:1d"], inputs="time").describe()

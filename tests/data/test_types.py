@@ -127,3 +127,25 @@ def test_single_words_are_text_if_the_model_needs_some(caplog):
     records = [{"a": "Good!", "b": 1.5}, {"a": "bad", "b": 2.5}]
     assert decoded(load(records, inputs=["a", "b"]))["0"]["a"] == ["good", "!"]
     assert "'a' is read as text" in caplog.text
+
+
+def test_debits_and_credits_have_signs():
+    def read(*cells):
+        rows = [{"who": 1, "x": cell} for cell in cells]
+        return decoded(load(rows, levels="who", inputs="x"))["1"]["x"]
+
+    assert read("41.50 DR", "$1,200.25 Cr", "3.50DR", "0.00") == [-41.5, 1200.25, -3.5, 0]
+    with pytest.raises(HiernnError, match="marked DR or CR"):
+        read("41.50", "12.25 CR")
+
+
+def test_quoted_prices_are_numbers(caplog):
+    prices = [f"{price:.2f}" for price in np.random.default_rng(0).uniform(100, 999, 60)]
+    assert load([{"x": prices}], inputs="x").schema.fields[0].kind == "number"
+    assert not caplog.text
+
+
+def test_points_beside_a_column_of_decimal_commas_need_the_key():
+    source = write_text("a.csv", "who;x;y\n1;1.250;2,5\n1;2.100;3,25\n")
+    with pytest.raises(HiernnError, match=r"data\.decimal=comma"):
+        load(source, levels="who", inputs=["x", "y"])

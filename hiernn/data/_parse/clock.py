@@ -42,7 +42,7 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _ROUND_STEPS = (DAY, 3_600, 60, 1)
 _MONTHLY = 31 * DAY  # As a resolution, it says that all times are the starts of months.
 _LONGEST_READING = 400 * DAY  # Times that all lie closer to zero are readings, such as 47:30.
-_YEAR_10000 = 253_402_300_800
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
 _SPANS = ((2 * DAY, DAY, "days"), (7_200, 3_600, "hours"), (120, 60, "minutes"))
 
 
@@ -143,7 +143,8 @@ class Clock:
 
     @classmethod
     def of(cls, writing: TimeFormat, coverage: Coverage) -> Self:
-        is_far = _LONGEST_READING < max(abs(coverage.first), abs(coverage.last)) < _YEAR_10000
+        reach = max(abs(coverage.first), abs(coverage.last))
+        is_far = reach > _LONGEST_READING and (writing.nature == "dates" or reach < _YEAR_10000)
         return cls(writing, writing.unit != "plain" and is_far)
 
     def parse(self, values: Sequence[object], key: str) -> np.ndarray:
@@ -161,6 +162,8 @@ class Clock:
         if not self.has_dates:
             return int(seconds) if round(seconds, 9).is_integer() else float(seconds)
         local = self._wall_clock(seconds)
+        if not _YEAR_1 < local < _YEAR_10000:  # Python's dates end there, and NumPy's do not.
+            return str(np.datetime64(int(local), "s")).removesuffix("T00:00:00")
         moment = _EPOCH + datetime.timedelta(seconds=local)
         if self.format.zone and round(local - seconds):
             zone = datetime.timezone(datetime.timedelta(seconds=round(local - seconds)))
@@ -210,7 +213,7 @@ class Clock:
                 f"{key}={span} needs a unit, as in {span}d, since the times are dates."
             )
         if span.unit and self.format.unit == "plain":
-            _log.warning(
+            _log.info(
                 f"{key}={span} has a unit, so the times, which are plain numbers, count as seconds."
             )
 

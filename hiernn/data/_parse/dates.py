@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn.data._blocks import to_numpy
+from hiernn.errors import HiernnError
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
@@ -48,21 +49,20 @@ _PERIODS = (
     "%Y%_Q%q",
     "Q%q%_%Y",
 )
-# A clock reading such as 47:30, the durations of pandas and Postgres, and ISO's.
+# A clock reading such as 47:30 or 2:31 PM, the durations of pandas and Postgres, and ISO's.
 _WHOLE_DAYS = r"(?P<days>-?\d+)\sdays?"
 _DURATIONS = (
     rf"(?:{_WHOLE_DAYS},?\s)?(?P<sign>[-+])?(?P<hours>\d+):(?P<minutes>[0-5]\d)"
     r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?",
     _WHOLE_DAYS,
+    r"(?P<hours>\d\d?):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?%p",
     r"P(?:(?P<days>-?\d+)D)?T\B(?:(?P<hours>\d+)H)?(?:(?P<minutes>\d+)M)?"
     r"(?:(?P<seconds>\d+(?:\.\d+)?)S)?",
 )
 
 _FRACTION = r"(?:[.,](?P<fraction>\d+))?"
-_CLOCK = (
-    rf"(?P<hours>\d\d?):(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?){_FRACTION})?"
-    r"(?:[ \x{a0}\x{202f}]*(?P<half>[ap])\.?m\b\.?)?"
-)
+_HALF = r"[ \x{a0}\x{202f}]*(?P<half>[ap])\.?m\b\.?"
+_CLOCK = rf"(?P<hours>\d\d?):(?P<minutes>\d\d?)(?::(?P<seconds>\d\d?){_FRACTION})?(?:{_HALF})?"
 _ZONE = r" *(?P<zone>[-+a-z\[].{0,70}?)?"
 _SHORTHANDS = {
     ", ": r"[-/., ]+",
@@ -83,6 +83,7 @@ _SHORTHANDS = {
     "%H": r"(?P<hours>\d\d)",
     "%X": _CLOCK,
     "%0X": rf"(?P<hours>\d\d)(?P<minutes>\d\d)(?:(?P<seconds>\d\d){_FRACTION})?",
+    "%p": _HALF,
     "%z": _ZONE,
     # A time of day, if there is one. `%s` takes no colon first, or "Mar 1 15:05:00" would be in 2015.
     "%t": rf"\.?(?:(?:[T_:, ]| at ) *{_CLOCK}{_ZONE}|[T,])?",
@@ -91,6 +92,22 @@ _SHORTHANDS = {
 _PATTERNS = {
     pattern: "(?i)^ *" + re.sub(r"%0?.|,? ", lambda found: _SHORTHANDS[found[0]], pattern) + " *$"
     for pattern in (*_DATES, *_DURATIONS, *_PERIODS)
+}
+# What each of strptime's directives matches, in a pattern that `data.time_format` gives.
+_DIRECTIVES = {
+    **{letter: _SHORTHANDS[f"%{letter}"] for letter in "Ymbp"},
+    **{
+        letter: rf"(?P<{part}>\d\d?)"
+        for letter, part in zip(
+            "dHIMS", ("day", "hours", "hours", "minutes", "seconds"), strict=True
+        )
+    },
+    **dict.fromkeys("aA", r"\pL+"),
+    **dict.fromkeys("zZ", r"(?P<zone>\S+)"),
+    "B": _SHORTHANDS["%b"],
+    "y": r"(?P<year>\d\d)",
+    "f": r"(?P<fraction>\d+)",
+    "%": "%",
 }
 
 _NAMES = "january february march april may june july august september october november december"
@@ -178,28 +195,62 @@ def _iso_zones(cells: pa.Array) -> pa.Array:
     return pc.extract_regex(ends.dictionary, r"(?P<zone>Z|[-+][\d:]+)$").field(0).take(ends.indices)
 
 
-def read_dates(cells: pa.Array, zone: str | None = None, likely: Collection[str] = ()) -> Readings:
+@lru_cache(maxsize=64)
+def _translated(pattern: str) -> str:
+    """A regular expression for a pattern of strptime. Parts that touch have both of their digits."""
+    pieces = re.split(r"%-?(.?)", pattern)  # Literal text and directives take turns.
+    letters, written = pieces[1::2], re.escape(pieces[0])
+    if not _DIRECTIVES.keys() >= {*letters} or len({*letters}) < len(letters):
+        known = " ".join(f"%{letter}" for letter in sorted(_DIRECTIVES))
+        raise HiernnError(
+            f"data.time_format has '{pattern}'. A pattern may have each of {known} once."
+        )
+    are_touching = not all(pieces[2:-1:2])
+    for letter, literal in zip(letters, pieces[2::2], strict=True):
+        part = _DIRECTIVES[letter]
+        written += part.replace(r"\d\d?", r"\d\d") if are_touching and letter in "mdHMS" else part
+        written += re.escape(literal)
+    return f"(?i)^ *{written} *$"
+
+
+def own_pattern(entries: Collection[str], name: str) -> str | None:
+    """The regular expression that `data.time_format` gives a column, whose name may follow its table's."""
+    for entry in entries:
+        if not (found := re.fullmatch(r"(.+?):([^:%]*%.*)", entry)):
+            raise HiernnError(
+                f"data.time_format has '{entry}'. Write COLUMN:PATTERN, as in time:%d%m%Y."
+            )
+        if f":{name}".endswith(f":{found[1]}"):
+            return _translated(found[2])
+    return None
+
+
+def read_dates(
+    cells: pa.Array, zone: str | None = None, likely: Collection[str] = (), own: str | None = None
+) -> Readings:
     """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC.
 
-    No two patterns read a cell differently, so trying the `likely` ones first only saves time.
+    A column's `own` pattern comes first. No two of the others read a cell differently, so trying the
+    `likely` ones next only saves time.
     """
-    if iso := read_iso_dates(cells, zone):
+    if not own and (iso := read_iso_dates(cells, zone)):
         return iso
     count, matched = len(cells), []
     seconds, zones = np.full((len(ORDERS), count), np.nan), np.full(count, "", object)
     is_date, is_period, unread = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
-    for pattern in sorted(_PATTERNS, key=lambda pattern: pattern not in likely):
+    for pattern in filter(None, [own, *sorted(_PATTERNS, key=lambda known: known not in likely)]):
         if not len(cells):
             break
-        is_match = to_numpy(pc.match_substring_regex(cells, _PATTERNS[pattern]))
+        expression = _PATTERNS.get(pattern, pattern)
+        is_match = to_numpy(pc.match_substring_regex(cells, expression))
         if not is_match.any():  # Matching is many times faster than extracting.
             continue
-        found = pc.extract_regex(cells.filter(is_match).cast(pa.string()), _PATTERNS[pattern])
+        found = pc.extract_regex(cells.filter(is_match).cast(pa.string()), expression)
         parts = _Parts(zip(found.type.names, found.flatten(), strict=True))
         places, unread, cells = unread[is_match], unread[~is_match], cells.filter(~is_match)
         matched.append(pattern)
         is_period[places] = pattern in (*_PERIODS, _WHOLE_DAYS)
-        if pattern in _DURATIONS:
+        if parts.keys().isdisjoint({"year", "day"}):
             seconds[:, places] = _durations(parts)
         else:
             seconds[:, places] = _dates(parts, zone, is_in_any_order=pattern == _IN_ANY_ORDER)
@@ -223,22 +274,30 @@ class _Parts(dict[str, pa.Array]):
 
 def _dates(parts: _Parts, home: str | None, *, is_in_any_order: bool) -> np.ndarray:
     """Seconds since 1970, with a row for each of the `ORDERS` or one for all."""
-    hours, minutes, seconds = map(parts.number, ("hours", "minutes", "seconds"))
-    is_am, is_pm = (to_numpy(pc.equal(pc.ascii_lower(parts["half"]), half)) for half in "ap")
-    of_twelve = np.where((hours >= 1) & (hours <= 12), hours % 12 + 12 * is_pm, np.nan)
-    clock = clock_seconds(np.where(is_am | is_pm, of_twelve, hours), minutes, seconds)
+    clock = clock_seconds(_hours(parts), parts.number("minutes"), parts.number("seconds"))
     times = DAY * np.array(_days(parts, is_in_any_order)) + clock
     zones = parts["zone"].dictionary_encode()
     for code, name in enumerate(zones.dictionary.to_pylist()):
         is_here = to_numpy(zones.indices) == code
         times[:, is_here] = [_named_to_utc(row, name, home) for row in times[:, is_here]]
+    return times + _fraction(parts)
+
+
+def _hours(parts: _Parts) -> np.ndarray:
+    hours, half = parts.number("hours"), pc.ascii_lower(parts["half"])
+    is_am, is_pm = (to_numpy(pc.equal(half, letter)) for letter in "ap")
+    of_twelve = np.where((hours >= 1) & (hours <= 12), hours % 12 + 12 * is_pm, np.nan)
+    return np.where(is_am | is_pm, of_twelve, hours)
+
+
+def _fraction(parts: _Parts) -> np.ndarray:
     nanoseconds = pc.utf8_rpad(pc.utf8_slice_codeunits(parts["fraction"], 0, 9), 9, "0")
-    return times + to_numpy(nanoseconds.cast(pa.int64())) / PER_SECOND["ns"]
+    return to_numpy(nanoseconds.cast(pa.int64())) / PER_SECOND["ns"]
 
 
 def _days(parts: _Parts, is_in_any_order: bool) -> list[np.ndarray]:
     last, month, day = parts.number("year"), parts.number("month", "1"), parts.number("day", "1")
-    is_short = parts.width("year") <= 2
+    is_short = (parts.width("year") <= 2) & ("year" in parts)
     year = np.where(is_short, _in_full(last), last)
     if is_in_any_order:
         first_year = np.where(is_short & (parts.width("day") == 2), _in_full(day), 0)
@@ -276,7 +335,12 @@ def clock_seconds(hours: np.ndarray, minutes: np.ndarray, seconds: np.ndarray) -
 
 
 def _durations(parts: _Parts) -> np.ndarray:
-    clock = np.dot([3600, 60, 1], list(map(parts.number, ("hours", "minutes", "seconds"))))
+    clock = (
+        3600 * _hours(parts)
+        + 60 * parts.number("minutes")
+        + parts.number("seconds")
+        + _fraction(parts)
+    )
     is_negative = to_numpy(pc.equal(parts["sign"], "-"))
     return DAY * parts.number("days") + np.where(is_negative, -clock, clock)
 

@@ -28,13 +28,19 @@ class NameFormat(Format):
         literal: those of the usual spellings of missing that are names in this column.
         drops_point_zero: the text "7.0" is "7". pandas writes integers so when some are missing.
         lowers_truths: the texts "TRUE" and "True" are "true".
+        trims: padding is no part of a name.
+        usual_cases: a name that differs from one of these only in case is that one.
     """
 
     literal: Spellings = ()
     drops_point_zero: bool = True
     lowers_truths: bool = True
+    trims: bool = False
+    usual_cases: Spellings = ()
 
     def parse(self, values: pa.Array) -> pa.Array:
+        if self.trims and is_text(values):
+            values = pc.utf8_trim_whitespace(values)
         values = without_missing(values, self.missing or self._usual)
         if pa.types.is_floating(values.type):
             return _float_names(values)
@@ -42,7 +48,19 @@ class NameFormat(Format):
             return values.cast(pa.string())
         names = self._respelled(values).cast(pa.string())
         # An accent may be part of its letter or follow it. The NFC form makes it part.
-        return pc.utf8_normalize(names, "NFC") if pc.string_is_ascii(names).false_count else names
+        if pc.string_is_ascii(names).false_count:
+            names = pc.utf8_normalize(names, "NFC")
+        return self._in_usual_case(names) if self.usual_cases else names
+
+    def _in_usual_case(self, names: pa.Array) -> pa.Array:
+        encoded = names.dictionary_encode()
+        given = encoded.dictionary.to_pylist()
+        usual = [self._by_case.get(name.casefold(), name) for name in given]
+        return names if usual == given else pa.array(usual, pa.string()).take(encoded.indices)
+
+    @cached_property
+    def _by_case(self) -> dict[str, str]:
+        return {name.casefold(): name for name in self.usual_cases}
 
     @cached_property
     def _usual(self) -> Spellings:

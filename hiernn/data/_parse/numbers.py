@@ -24,6 +24,7 @@ DecimalMark = Literal["point", "comma"]
 _GROUPING = "[ '\xa0\u202f\u2019]"
 _CURRENCY = r"[$€£¥]"
 _WIDE_DIGIT = r"[\x{ff10}-\x{ff19}]"  # East Asian keyboards type these.
+_DEBIT_OR_CREDIT = r"(?i)^(.*\d |.*[.,]\d\d)(?:(D)|C)R\.?$"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -82,7 +83,10 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
     if mark != "comma":
         with suppress(pa.ArrowInvalid):
             return to_numpy(cells.cast(pa.float64()))
-    cells = undecorated(cells)
+    is_marked, cells = pc.match_substring_regex(cells, _DEBIT_OR_CREDIT), undecorated(cells)
+    if is_marked.true_count:  # Some statements mark only the credits, and some only the debits.
+        is_bare = pc.and_not(pc.match_substring_regex(cells, "[1-9]"), is_marked)
+        column.refuse(is_bare, "is {} beside amounts marked DR or CR. Mark them all, or use signs")
     column.refuse(
         pc.invert(pc.match_substring_regex(cells, NUMBERS[mark or "point"])),
         f"is {{}}, which is not a number with a decimal {mark or 'point'}. If it marks a gap, "
@@ -110,8 +114,12 @@ def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
 
 
 def undecorated(cells: pa.Array) -> pa.Array:
-    """Without currency signs. Wide digits, and the other ways of writing a minus, are made plain."""
+    """Without currency signs. Wide digits, and other ways to write a minus such as DR, are made plain."""
     written = text_bytes(cells)
+    if any(mark in written for mark in (b"DR", b"CR", b"Dr", b"Cr")):
+        signed = pc.replace_substring_regex(cells, _DEBIT_OR_CREDIT, r"\2\1")
+        signed = pc.replace_substring_regex(pc.utf8_rtrim(signed, " "), "^[Dd]", "-")
+        cells = pc.if_else(pc.match_substring_regex(cells, _DEBIT_OR_CREDIT), signed, cells)
     is_bare = written.isascii() and b"$" not in written and b"(" not in written
     if is_bare and not pc.ends_with(cells, "-").true_count:
         return cells

@@ -1,5 +1,6 @@
 """What all of a training column's values show, and the formats that follow from that."""
 
+import re
 from collections import Counter
 from functools import cached_property
 from typing import TypeVar
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import UNTYPED, ReadLog, is_text, to_numpy
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._parse.clock import Duration
 from hiernn.data._parse.dates import (
     ORDERS,
     PER_SECOND,
@@ -17,6 +19,7 @@ from hiernn.data._parse.dates import (
     UTC,
     DateOrder,
     Readings,
+    own_pattern,
     read_dates,
     read_iso_dates,
     zones_meant,
@@ -33,6 +36,7 @@ from hiernn.data._parse.times import (
     nature_of_type,
     shown_unit,
 )
+from hiernn.errors import HiernnError
 
 _Key = TypeVar("_Key")
 
@@ -41,6 +45,9 @@ _MOST_NUMBERS = 1_000_000
 _MOST_STRAYS = 100
 _LONGEST_NUMBER_OR_TIME = 400  # bytes
 _YEAR = 3.2e7  # seconds
+_FEW_CLASSES = 20
+_WITH_COMMAS = "a column with decimal commas"  # A source's log has its name under this key.
+_CAPITAL_CODE = re.compile(r"(?!TRUE$|FALSE$|YES$)[A-Z]{2,5}")
 
 
 class ColumnStats:
@@ -48,7 +55,7 @@ class ColumnStats:
 
     Attributes:
         present: how many values are not missing.
-        distinct: the first few thousand different values.
+        distinct, text_counts: the first few thousand different values, and how often each text is.
         texts, numbers, padded: the different texts of each block, and those of them that are
             numbers, and numbers such as 007.
         strays: some of the texts among numbers that are not numbers, with their counts.
@@ -63,10 +70,11 @@ class ColumnStats:
         self._missing = tuple(settings.missing)
         self.types: set[pa.DataType] = set()
         self.distinct: set[object] = set()
+        self.text_counts: Counter[str] = Counter()
         self.present = self.texts = self.numbers = self.padded = 0
         self.word_breaks = self.phrases = 0
         self._literal: set[str] = set()
-        self._are_whole = True
+        self._are_whole, self._has_empty, self._has_na = True, False, False
 
         self.strays: Counter[str] = Counter()
         self.has_fractions = self.has_fractional_float = False
@@ -86,6 +94,9 @@ class ColumnStats:
         if is_text(values) or isinstance(values, pa.DictionaryArray):
             self._update_text(values.dictionary_encode())
             return
+        if pa.types.is_integer(values.type) and own_pattern(self._settings.time_format, self._name):
+            self._update_text(values.cast(pa.string()).dictionary_encode())
+            return
         known = without_missing(values, self._missing).drop_null()
         self.are_floats &= pa.types.is_floating(values.type) and len(known) == len(values)
         if not len(known):
@@ -97,7 +108,8 @@ class ColumnStats:
             if zone := getattr(known.type, "tz", None):
                 self.zones.update(zones_meant(zone) or [zone])
             return
-        self._note_distinct(known)
+        if len(self.distinct) < _MOST_DISTINCT:
+            self.distinct.update(known.unique()[:_MOST_DISTINCT].to_pylist())
         numbers = to_numpy(known.cast(pa.float64(), safe=False))
         if (numbers != np.floor(numbers)).any():
             self.has_fractions = self.has_fractional_float = True
@@ -109,13 +121,19 @@ class ColumnStats:
         names = without_missing(texts, self._missing or (USUAL if texts.type == UNTYPED else ()))
         cells = without_missing(texts, self._missing or AMONG_NUMBERS)
         self.are_floats &= not (encoded.null_count or cells.null_count)
+        self._has_empty |= bool(encoded.null_count or pc.equal(texts, "").true_count)
+        self._has_na |= texts.type == UNTYPED and bool(pc.equal(texts, "NA").true_count)
         names, name_counts = names.drop_null(), counts[to_numpy(names.is_valid())]
         if not len(names):
             return
         self.types.add(texts.type)
         self.present += int(name_counts.sum())
         self.texts += len(cells) - cells.null_count
-        self._note_distinct(names)
+        if len(self.distinct) < _MOST_DISTINCT:
+            self.text_counts.update(
+                dict(zip(names[:_MOST_DISTINCT].to_pylist(), name_counts.tolist(), strict=False))
+            )
+            self.distinct.update(self.text_counts)
         breaks = count_word_breaks(names)
         self.word_breaks += int(breaks @ name_counts)
         self.phrases += int((breaks > 0) @ name_counts)
@@ -123,6 +141,9 @@ class ColumnStats:
         self._are_whole = self._are_whole and bool(_matches(names, r"^-?\d+(\.0)?$").all())
 
         zone, known = self._settings.timezone, cells.drop_null()
+        if own := own_pattern(self._settings.time_format, self._name):
+            self._update_times(read_dates(known, zone, own=own))
+            return
         if len(known) and (iso := read_iso_dates(known, zone)):  # No number looks like these.
             self._update_times(iso)
             return
@@ -136,6 +157,8 @@ class ColumnStats:
         """Returns which of the distinct `cells` are numbers."""
         point, comma = _matches(cells, NUMBERS["point"]), _matches(cells, NUMBERS["comma"])
         self._marks.update(point=int((point & ~comma).sum()), comma=int((comma & ~point).sum()))
+        if self._marks["comma"] > self._marks["point"]:
+            self._log.formats[_WITH_COMMAS] = self._name
         is_number = point | comma
         numbers = cells.filter(is_number)
         self.numbers += len(numbers)
@@ -168,10 +191,6 @@ class ColumnStats:
             elif zones and not self._settings.timezone:
                 self._times += entry["counts"]  # They cannot be read, and will be refused by name.
 
-    def _note_distinct(self, values: pa.Array) -> None:
-        if len(self.distinct) < _MOST_DISTINCT:
-            self.distinct.update(values.unique()[:_MOST_DISTINCT].to_pylist())
-
     def _keep(self, numbers: np.ndarray) -> None:
         numbers = numbers[np.isfinite(numbers)]
         self._largest = numbers.max(initial=self._largest)
@@ -186,8 +205,7 @@ class ColumnStats:
     @property
     def some_texts(self) -> list[str]:
         """Distinct ones that are not missing. They are all of them, unless there are thousands."""
-        texts = {value for value in self.distinct if isinstance(value, str)}
-        return sorted(texts - {*AMONG_NUMBERS})
+        return sorted(self.text_counts.keys() - {*AMONG_NUMBERS})
 
     @property
     def is_mostly_distinct(self) -> bool:
@@ -217,6 +235,12 @@ class ColumnStats:
         has_numbers = self.numbers > 0 or not self.types & {pa.string(), UNTYPED}
         return self.is_numeric and has_numbers and pa.bool_() not in self.types
 
+    @property
+    def holds_prices(self) -> bool:
+        """A file without types has many different fractions in it, and nothing that shows codes."""
+        are_numbers = self.types == {UNTYPED} and self.numbers == self.texts and not self.padded
+        return are_numbers and self.has_fractions and len(self.distinct) > _FEW_CLASSES
+
     def name_format(self) -> NameFormat:
         """Among whole numbers "7.0" is "7", unless the column has both and is known to hold codes."""
         twins = (str(name) for name in self.distinct if f"{name}.0" in self.distinct)
@@ -228,16 +252,52 @@ class ColumnStats:
                 f"'{self._name}' has both {twin} and {twin}.0, which are read as one value. "
                 "If they are different codes, name it in data.categorical."
             )
-        texts = {value for value in self.distinct if isinstance(value, str)}
-        return NameFormat(
+        found = NameFormat(
             missing=self._missing,
-            literal=tuple(sorted(self._literal)),
+            literal=tuple(sorted(self._literal | ({"NA"} if self._is_na_a_name() else set()))),
             drops_point_zero=drops_point_zero,
-            lowers_truths=texts <= {*TRUTHS, "true", "false"},
+            lowers_truths=self.text_counts.keys() <= {*TRUTHS, "true", "false"},
+            # A space that is a name shows tokens, whose padding matters.
+            trims=pa.string() in self.types and not any(map(str.isspace, self.text_counts)),
         )
+        return found.updated(usual_cases=self._usual_cases(found))
+
+    def _usual_cases(self, naming: NameFormat) -> tuple[str, ...]:
+        """Each name's commonest case. Case counts among letters, and among thousands of words or ids."""
+        if len(self.distinct) >= _MOST_DISTINCT or self._name in self._settings.categorical:
+            return ()
+        texts = pa.array([text for text, _ in self.text_counts.most_common()], pa.string())
+        usual: dict[str, str] = {}
+        for name in naming.parse(texts).drop_null().to_pylist():
+            if len(name) > 1 and name.lower() != name.upper():
+                usual.setdefault(name.casefold(), name)
+        return tuple(sorted(usual.values()))
+
+    def _is_na_a_name(self) -> bool:
+        """Among codes such as EU and APAC it is, if empty cells show how the file writes a gap."""
+        are_codes = self.text_counts and all(map(_CAPITAL_CODE.fullmatch, self.text_counts))
+        if not (self._has_na and are_codes) or self._missing:
+            return False
+        if not self._has_empty and self._name in self._settings.targets:
+            raise HiernnError(
+                f"The target '{self._name}' has NA among codes such as {min(self.text_counts)}. If it "
+                "marks a missing label, set data.missing=NA; if it is a class, set data.missing=NULL."
+            )
+        return self._has_empty
 
     def number_format(self) -> NumberFormat:
-        return NumberFormat(decimal=_commonest(self._marks)).with_keys(self._settings)
+        found = NumberFormat(decimal=_commonest(self._marks)).with_keys(self._settings)
+        other = self._log.formats.get(_WITH_COMMAS)
+        if (
+            not found.decimal
+            and other
+            and (dotted := [text for text in self.some_texts if "." in text])
+        ):
+            raise HiernnError(
+                f"'{self._name}' has numbers such as {dotted[0]}, but '{other}' has decimal commas, "
+                "so the point may mark thousands. If it does, set data.decimal=comma."
+            )
+        return found
 
     def time_format(self) -> TimeFormat:
         """If all of its times name one zone, that is the column's own."""
@@ -247,6 +307,7 @@ class ColumnStats:
             patterns=tuple(sorted(self._patterns)),
             order=None if self._settings.date_order else self._order(),
             zone=min(self.zones, default=None) if len(self.zones) < 2 else UTC,
+            has_local_buckets=len(self.zones) == 1 and UTC not in self.zones,
         )
         return found.with_keys(self._settings)
 
@@ -255,6 +316,8 @@ class ColumnStats:
         unit = shown_unit(np.append(numbers, self._largest))
         nature: Nature = "numbers" if unit == "plain" else "dates"
         found = TimeFormat(nature=nature, unit=unit, decimal=_commonest(self._marks))
+        if unit == "plain":
+            self._check_buckets()
         if unit not in EPOCH_UNITS:
             return found
         # Among dates of birth, a small number is a day in 1970, and not a count in a larger unit.
@@ -263,21 +326,28 @@ class ColumnStats:
         units = EPOCH_UNITS[EPOCH_UNITS.index(unit) :] if has_early_dates else found.units
         return found.updated(zone=UTC, units=units)
 
+    def _check_buckets(self) -> None:
+        """Plain numbers count as seconds. If one bucket then holds them all, they must be another unit."""
+        for level in self._settings.levels:
+            column, _, size = level.rpartition(":")
+            bucket = Duration.parse(size) if column == self._name else None
+            if bucket and bucket.unit and 0 < self._largest < bucket.seconds:
+                raise HiernnError(
+                    f"'{column}' holds plain numbers up to {self._largest:g}, which count as seconds, "
+                    f"so {level} would make one group of them all. In data.levels, give the bucket's "
+                    f"size in the numbers' own unit, as in {column}:7."
+                )
+
     def _order(self) -> DateOrder | None:
         """The order that reads the most dates, unless the day and the month can change places."""
         most = max(self._readable.values(), default=0)
         usual, *others = (order for order in ORDERS if self._readable[order] == most)
         if others != ["ymd"]:
             return None if others else usual
-        # Days of the month that are misread as years spread the dates over decades.
+        # A month's days, misread as years, spread the dates over decades. Nothing less settles it.
         spans = {order: last - first for order, (first, last) in self._extremes.items()}
-        shown: DateOrder = "ymd" if 2 * spans["ymd"] < spans[usual] else usual
-        self._log.warn(
-            f"'{self._name}' has years of two digits, and is read with data.date_order={shown}. "
-            f"It could also be read with data.date_order={usual if shown == 'ymd' else 'ymd'}. "
-            "Set that key to be sure."
-        )
-        return shown
+        right, wrong = sorted((usual, *others), key=spans.__getitem__)
+        return right if spans[wrong] > max(24 * _YEAR, 2 * spans[right]) else None
 
 
 def _matches(cells: pa.Array, pattern: str) -> np.ndarray:

@@ -15,10 +15,12 @@ from hiernn.data._parse.dates import (
     PER_SECOND,
     UTC,
     DateOrder,
+    Readings,
     calendar_days,
     clock_seconds,
     in_seconds,
     local_to_utc,
+    own_pattern,
     read_dates,
     read_iso_dates,
     temporal_seconds,
@@ -37,8 +39,16 @@ DIGITS: tuple[Unit, ...] = ("digits", "other_digits")
 EPOCH_UNITS: tuple[Unit, ...] = ("s", "ms", "us", "ns")
 RECENT = (6e8, 5e9)  # These are the years 1989 and 2128, in seconds since 1970.
 
-_CENTURIES = (1e4, 1e6, 1e10, 1e12)  # A century adds this to a date of 6, 8, 12 or 14 digits.
-_EXAMPLES = "Times are written like 2024-12-31 23:59, 31/12/2024, 31 Dec 2024 or 47:30"
+# A century adds this to a date of 6, 8, 10, 12 or 14 digits.
+_CENTURIES = (1e4, 1e6, 1e8, 1e10, 1e12)
+_EXAMPLES = (
+    "Times are written like 2024-12-31 23:59, 31/12/2024, 31 Dec 2024 or 47:30. "
+    "For another spelling, set data.time_format=COLUMN:PATTERN"
+)
+_SWAPPED = (
+    "is {}. Only the days up to 12 are dates here, and the others are text, as when a spreadsheet "
+    "swaps the day and the month on opening a file. Export the column again, with its dates as text"
+)
 _DOUBTFUL_ORDER = (
     "is {}, which may have the day, the month or the year first. "
     "Set data.date_order to dmy, mdy or ymd"
@@ -61,6 +71,7 @@ class TimeFormat(NumberFormat):
         nature: what it held in training. The three share no scale, so the others are refused. If
             it is None, training did not have the column, and each block shows its own unit.
         patterns: the known spellings that its text had.
+        own_patterns: the entries of `data.time_format`.
         order: of day, month and year. If it is None, a date that depends on it is refused.
         orders: those that a source may show to be its own, if `order` cannot read it.
         unit: what its numbers mean, or None if it had text or timestamps.
@@ -71,6 +82,7 @@ class TimeFormat(NumberFormat):
 
     nature: Nature | None = None
     patterns: tuple[str, ...] = ()
+    own_patterns: tuple[str, ...] = ()
     order: DateOrder | None = None
     orders: tuple[DateOrder, ...] = ORDERS
     unit: Unit | None = None
@@ -79,7 +91,8 @@ class TimeFormat(NumberFormat):
     has_local_buckets: bool = False
 
     def with_keys(self, settings: ReadingSettings) -> Self:
-        given = super().with_keys(settings)
+        own_patterns = tuple(settings.time_format) or self.own_patterns
+        given = super().with_keys(settings).updated(own_patterns=own_patterns)
         if order := settings.date_order:
             given = given.updated(order=order, orders=(order,))
         zone = settings.timezone
@@ -90,10 +103,13 @@ class TimeFormat(NumberFormat):
         values = column.values
         if pa.types.is_temporal(values.type):
             return self._from_temporal(column)
-        if is_text(values):
-            cells = without_missing(values, self.missing)
-            if not _begins_with_a_number(cells):
-                return self._from_cells(column, cells)
+        own = own_pattern(self.own_patterns, column.name)
+        if is_text(values) or (own and pa.types.is_integer(values.type)):
+            cells = without_missing(
+                values if is_text(values) else values.cast(pa.string()), self.missing
+            )
+            if own or not _begins_with_a_number(cells):
+                return self._from_cells(column, cells, own)
         return self._from_numbers(column, super().parse(column))
 
     def typed(self, seconds: np.ndarray) -> pa.Array:
@@ -138,8 +154,11 @@ class TimeFormat(NumberFormat):
         # Each number is judged alone, so that a row in another unit moves no other row.
         is_odd = ~np.isnan(numbers) & ~_is_likely(seconds, unit)
         for other in self.units if self.nature != "durations" and is_odd.any() else ():
+            if other in DIGITS and shown_unit(numbers[is_odd]) not in DIGITS:
+                continue  # One second in a hundred of the 2030s looks like a date and an hour.
             reading = self._in_unit(numbers, other)
-            seconds = np.where(is_odd & _is_likely(reading, other), reading, seconds)
+            fits = is_odd & _is_likely(reading, other)
+            seconds, is_odd = np.where(fits, reading, seconds), is_odd & ~fits
         reason = "is {}, which is not a time such as 20241231" if unit else self._other_nature
         column.refuse(np.isnan(seconds) & ~np.isnan(numbers), reason)
         return seconds
@@ -152,12 +171,12 @@ class TimeFormat(NumberFormat):
             numbers, unit = np.round(numbers / 1000), "us"
         return numbers if unit == "s" else in_seconds(numbers, unit)
 
-    def _from_cells(self, column: Column, cells: pa.Array) -> np.ndarray:
-        readings = None if cells.null_count else read_iso_dates(cells, self.zone)
+    def _from_cells(self, column: Column, cells: pa.Array, own: str | None) -> np.ndarray:
+        readings = None if own or cells.null_count else read_iso_dates(cells, self.zone)
         places = None
         if readings is None:  # Each distinct cell is read only once.
             encoded = cells.dictionary_encode()
-            readings = read_dates(encoded.dictionary, self.zone, self.patterns)
+            readings = read_dates(encoded.dictionary, self.zone, self.patterns, own)
             places = to_numpy(encoded.indices.fill_null(-1))
 
         def of_each_cell(values: np.ndarray, if_missing: float) -> np.ndarray:
@@ -180,6 +199,7 @@ class TimeFormat(NumberFormat):
             return seconds
 
         if readings.depend_on_order:
+            refuse(self._are_swapped(readings), _SWAPPED)
             seconds = read_one_way(column, "date_order", self.order, self.orders, read)
         else:
             seconds = read(self.order)
@@ -190,6 +210,18 @@ class TimeFormat(NumberFormat):
             names = readings.zones.unique().to_pylist()
             self._check_zones(column, (zone for name in names for zone in zones_meant(name)))
         return of_each_cell(seconds, np.nan)
+
+    def _are_swapped(self, readings: Readings) -> np.ndarray:
+        """Which cells are dates of one meaning up to the 12th, if all the others are text past it."""
+        by_day, by_month = readings.seconds["dmy"], readings.seconds["mdy"]
+        is_fixed, is_late = (
+            by_day == readings.seconds["ymd"],
+            np.isnan(by_day) != np.isnan(by_month),
+        )
+        is_fixed &= by_day == by_month
+        days = (self.wall_clock(by_day[is_fixed]) // DAY).astype("datetime64[D]")
+        are_early = len(days) > 2 and (days - days.astype("datetime64[M]")).astype(int).max() < 12
+        return is_fixed & bool(are_early and is_late.any() and (is_fixed | is_late).all())
 
     def _check_zones(self, column: Column, zones: Iterable[str]) -> None:
         if self.lacks_zone and (named := set(zones) - {UTC}):
@@ -240,7 +272,7 @@ def _begins_with_a_number(cells: pa.Array) -> bool:
 def _from_digits(numbers: np.ndarray, *, checks_month_ends: bool = True) -> np.ndarray:
     """The seconds of numbers such as 202412, 20241231, 202412312359 or 20241231235959, or NaN."""
     has_width = [(numbers > 19 * scale) & (numbers < 21 * scale) for scale in _CENTURIES]
-    padded = [numbers * 1e8 + 1e6, numbers * 1e6, numbers * 100, numbers]
+    padded = [numbers * 1e8 + 1e6, numbers * 1e6, numbers * 1e4, numbers * 100, numbers]
     digits = np.where(numbers % 1 == 0, np.select(has_width, padded, 0), 0).astype(np.int64)
     month, day, *clock = (digits // 100**place % 100 for place in (4, 3, 2, 1, 0))
     day = day if checks_month_ends else np.where(day > 31, 0, np.minimum(day, 28))
