@@ -147,8 +147,8 @@ def test_label_and_lookup_tables_match_respelled_keys(caplog):
 
 
 def test_a_label_row_never_goes_to_two_samples(monkeypatch):
-    monkeypatch.setattr("hiernn.data._tables.grouping._BLOCK_ROWS", 2)
-    monkeypatch.setattr("hiernn.data._tables.grouping._HELD_BYTES", 0)
+    monkeypatch.setattr("hiernn.data._tables.sorting._BLOCK_ROWS", 2)
+    monkeypatch.setattr("hiernn.data._tables.sorting._HELD_BYTES", 0)
     events = table("events.csv", id=["007", "8", "9", "7"], x="abcd")
     labels = table("labels.csv", id=[7, 8], y="pq")
     with pytest.raises(HiernnError, match="both the keys '007' and '7'"):
