@@ -68,14 +68,8 @@ def _suggested_meaning(name: str, survey: Survey) -> str:
     has_only_numbers = stats.numbers == stats.texts and pa.bool_() not in stats.types
     if not has_only_numbers or stats.padded or name in (settings.id, *outermost):
         return "groups"
-    if not survey.fields[name].steady_depth:
-        return "numbers"
-    if stats.time_format().unit == "plain" and name not in settings.calendar:
-        survey.log.warn(
-            f"The numbers in '{name}' change within a sample, so data.split_by takes them for "
-            "times. Set data.split_as=time to confirm this."
-        )
-    return "time"
+    # A number that changes within a sample cannot name the sample's group.
+    return "time" if survey.fields[name].steady_depth else "numbers"
 
 
 def are_times(numbers: np.ndarray, *, has_folds: bool) -> bool:

@@ -152,10 +152,7 @@ class _Holdout:
         samples, codes, names = self._strata
         absent = np.setdiff1d(codes, codes[is_val[samples]])
         if listed := sorted(repr(names[code]) for code in absent[absent < len(names)]):
-            _log.warning(
-                f"val has no sample of {len(listed):,} of the classes ({abridge(listed)}), so its "
-                "scores say nothing about them."
-            )
+            _log.info(f"val has no sample of {len(listed):,} of the classes ({abridge(listed)})")
         return Members.of(self._pool, is_val, origin, is_drawn=is_drawn, is_by_time=is_by_time)
 
     def _log_unused(self, is_unused: np.ndarray) -> None:
