@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from hiernn._secrets import without_secrets
+
 # Every C0 and C1 control character but tab and newline.
 _CONTROL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -15,10 +17,12 @@ _CONTROL_CODE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def printable(text: str) -> str:
     r"""`text` with its control codes spelled out, so that a terminal does not obey them.
 
+    Any password or token of a URL is hidden.
+
     >>> print(printable("\x1b[31mred"))
     \x1b[31mred
     """
-    return _CONTROL_CODE.sub(lambda code: f"\\x{ord(code[0]):02x}", text)
+    return _CONTROL_CODE.sub(lambda code: f"\\x{ord(code[0]):02x}", without_secrets(text))
 
 
 @contextmanager

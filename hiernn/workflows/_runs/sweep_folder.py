@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hiernn._files import write_text
+from hiernn._secrets import without_secrets
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.workflows import _outputs as outputs
 from hiernn.workflows._config.overrides import key_of
@@ -56,7 +57,7 @@ def recorded(record: JobRecord, folder: Path, name: str) -> Iterator[None]:
         record["error"] = traceback.format_exc()
     if record["error"]:
         _log.error("%s failed: %s", name, record["error"])
-    write_text(folder / JOB, json.dumps(record, indent=2) + "\n")
+    write_text(folder / JOB, json.dumps(without_secrets(record), indent=2) + "\n")
 
 
 @contextmanager
