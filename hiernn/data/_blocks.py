@@ -46,11 +46,13 @@ class ReadLog:
 
     Attributes:
         formats: how each column has been read so far, since one source must be read one way.
+        opened: the first origin of each lookup table.
     """
 
     files: list[tuple[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     formats: dict[Any, Any] = field(default_factory=dict)
+    opened: dict[object, int] = field(default_factory=dict)
 
     def open(self, name: object, unit: str = "line") -> int:
         """Add a file. Its line `n` has the origin `n` plus the result."""
@@ -207,6 +209,11 @@ def first_equal(groups: np.ndarray, keys: pa.Array) -> np.ndarray:
     pairs = groups.astype(np.int64) * len(keys) + to_numpy(keys.dictionary_encode().indices)
     _, firsts, inverse = np.unique(pairs, return_index=True, return_inverse=True)
     return firsts[inverse]
+
+
+def trimmed(keys: pa.Array) -> pa.Array:
+    """Padding is no part of a key, in a typed file as in a delimited one."""
+    return pc.utf8_trim_whitespace(keys)
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:

@@ -11,11 +11,14 @@ from hiernn.data._blocks import (
     CUTOFF,
     CUTOFF_ROWS,
     EVENT_TIME,
+    ORIGIN,
+    ROW_RANK,
     Block,
     Column,
     ReadLog,
     cutoff_rows,
     descendants,
+    first_equal,
     is_text,
     nest,
     sum_within,
@@ -38,6 +41,8 @@ class Rows:
     depth: int = 0
     missing: tuple[str, ...] = ()
     sparse: Collection[str] = ()  # These are targets, which some of a group's rows may leave empty.
+    pinned: Collection[str] = ()  # A history takes their earliest value, even if they change.
+    headers: Collection[str] = ()  # These are looked up in a table of whole orders or the like.
 
 
 @dataclass
@@ -103,6 +108,18 @@ class Nesting:
         seconds = self.event_times(self.rows.depth)
         self.seconds = {name: np.where(np.isinf(seconds), np.nan, seconds)}
 
+    def counted_once(self, name: str, does_count: np.ndarray) -> np.ndarray:
+        """Of the rows that count and that look `name` up in one order's header, only the earliest."""
+        if name not in self.rows.headers or not self.has(ORIGIN + name):
+            return does_count
+        origins = Column.of(self.block, ORIGIN + name, self.log).leaves()
+        owners = np.arange(len(self.block)).repeat(descendants(origins.lengths))
+        ranks = to_numpy(Column.of(self.block, ROW_RANK, self.log).leaves().values)
+        rows = np.flatnonzero(does_count)
+        rows = rows[np.argsort(ranks[rows])]
+        is_first = first_equal(owners[rows], origins.values.take(rows)) == np.arange(len(rows))
+        return np.isin(np.arange(len(does_count)), rows[is_first])
+
     def nodes(self, name: str, depth: int) -> Column:
         """What a field has at `depth`, which may be lists."""
         column = Column.of(self.block, name, self.log)
@@ -137,17 +154,11 @@ class Nesting:
         if all((lengths == 1).all() for lengths in column.lengths[nodes.depth :]):
             return nodes.holding(column.values)
         groups = RowGroups(column, equality_codes(column, self.rows), nodes.depth, self.rows)
-        conflict = groups.first_conflict()
-        if conflict and self.is_history:
-            # A later row must change no answer at an earlier cutoff, not even into an error.
-            self.log.warn(
-                f"'{column.name}' changes within a sample or group, but the model reads one value "
-                f"for it, and takes the earliest. To follow its changes, train with "
-                f"data.depths={column.name}:{self.rows.depth}."
-            )
-        elif conflict:
+        is_pinned = self.is_history and column.name in self.rows.pinned
+        if not is_pinned and (conflict := groups.first_conflict()):
             raise HiernnError(
-                f"{conflict} It is read as one value at depth {nodes.depth}; see data.depths."
+                f"{conflict} It is read as one value at depth {nodes.depth}. To follow its changes, "
+                f"train with data.depths={column.name}:{self.rows.depth}."
             )
         return nodes.holding(groups.values())
 

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import EVENT_TIME, ORIGIN, Block, Column, ReadLog, nest, to_numpy
-from hiernn.data._cutoffs.timeline import paired
+from hiernn.data._blocks import Block, ReadLog
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
@@ -22,11 +21,15 @@ from hiernn.data._parse.lists import cells_with_keys
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
-from hiernn.data._tables.layout import Grouping
+from hiernn.data._tables.layout import Grouping, TableLayout
 from hiernn.data._tables.reader import TableReader
+from hiernn.data._tables.row_order import (
+    is_on_first_lines,
+    refuse_misleading_ties,
+    without_overlaps,
+)
 from hiernn.data._tables.sorting import Spool, for_each
 from hiernn.errors import HiernnError, abridge
-from hiernn.ragged import offsets_of, owners_of
 
 
 class SampleSource:
@@ -68,13 +71,16 @@ class SampleSource:
             self.survey = self._surveyed([settings.split_by])
 
     def __iter__(self) -> Iterator[Nesting]:
-        schema, rows = self.schema, self._rows
+        schema = self.schema
+        headers = {name for it in schema.table.lookups if it.is_header for name in it.names}
+        rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
+        may_overlap = self._settings.target_shift and not self._is_history and rows.depth > 1
         leader = schema.fields[schema.leader].name
         time = parsed_field(schema, self.reader.grouping) if rows.depth else None
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
-            if self._settings.target_shift and not self._is_history and rows.depth > 1:
-                nesting = _without_overlaps(nesting, schema)
+            if may_overlap and schema.table.moves_late_rows:
+                nesting = without_overlaps(nesting, schema)
             if time and nesting.block is block:
                 nesting.reuse_event_times(time)
             yield nesting
@@ -105,7 +111,29 @@ class SampleSource:
         schema = infer_schema(survey, purpose, self.reader.name, clock)
         if (self._settings.cutoff or purpose.outcomes) and events.zone not in (None, UTC):
             schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
-        return schema.updated(table=self.reader.layout)
+        return schema.updated(table=self._layout(purpose))
+
+    def _layout(self, purpose: Purpose) -> TableLayout:
+        """What the schema keeps of the reader's, with what only the nested rows show."""
+        settings, layout, rows = self._settings, self.reader.layout, self._rows
+        order = self.reader.grouping.order
+        if settings.target_shift and rows.depth == 1 and len(order) == 1 and not settings.cutoff:
+            refuse_misleading_ties(self._blocks, settings.targets, order[0], rows, self.log)
+        tested = {name for outcome in purpose.outcomes for name in outcome.where if rows.depth > 1}
+        filled = [
+            it
+            for it in sorted(tested & {*rows.fields})
+            if is_on_first_lines(self._blocks, it, rows, self.log)
+        ]
+        for name in filled:
+            self.log.note(
+                f"column, '{name}', whose value in a group's first row holds for all of its rows"
+            )
+        return layout.updated(
+            lookups=tuple(it.updated(content="") if it.is_private else it for it in layout.lookups),
+            pinned=tuple(settings.fixed_depths),
+            filled=tuple(filled),
+        )
 
 
 def parsed_field(schema: Schema, grouping: Grouping) -> str | None:
@@ -160,59 +188,3 @@ def _is_read_as_histories(
     lists = {name for name in reader.labels.names if pa.types.is_list(rows[name].type)}
     lists -= {name for name in targets if schema.kind_of(name) == "set"}
     return not lists and bool(targets) and not targets & reader.row_fields
-
-
-def _without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
-    """For a forecast, whose groups may overlap in time, as sessions on two devices do.
-
-    If a group goes on after the next has begun, its late rows are from the forecast's future. As
-    inputs, they therefore join the group during which they happened. The targets stay as given.
-    """
-    block, log = nesting.block, nesting.log
-    times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
-    if times is None or not len(times.values):
-        return nesting
-    seconds, (groups, sizes, *deeper) = to_numpy(times.values), times.lengths
-    bounds = offsets_of(sizes)
-    for lengths in deeper:
-        bounds = offsets_of(lengths)[bounds]
-    own, samples = owners_of(bounds), owners_of(offsets_of(groups))
-    starts = paired(samples, np.minimum.reduceat(seconds, bounds[:-1]))
-    homes = np.maximum(own, np.searchsorted(starts, paired(samples[own], seconds)) - 1)
-    late = int(np.count_nonzero(homes != own))
-    if not late:
-        return nesting
-
-    fields = [
-        field for field in schema.fields if field.depth > 1 and field.name in nesting.rows.fields
-    ]
-    if obstacle := _obstacle(schema, nesting.rows):
-        log.warn(
-            "Groups overlap: some have rows that are later than the start of the next group, so "
-            f"forecasts see the future, and scores may be too high. {obstacle}, so the rows stay "
-            "where they are. Train on groups that are time buckets, such as data.levels=KEY,TIME:1h."
-        )
-        return nesting
-    if fields:
-        what = "rows overlap a later group, and are read as inputs of that one, so no forecast sees"
-        log.note(f"{what} the future", late)
-    order = np.lexsort((seconds, homes))
-    regrouped = groups, np.bincount(homes, minlength=len(sizes))
-    columns = dict(zip(block.schema.names, block.columns, strict=True))
-    for name in {name for field in fields for name in field.columns}:
-        column = Column.of(block, name, log)
-        # The origins move too, so that an error still names the right line.
-        for key, lists in ((name, column.values), (ORIGIN + name, column.origins)):
-            columns[key] = nest(lists.flatten().flatten().take(order), regrouped)
-    return replace(nesting, block=pa.record_batch(columns), as_given=block)
-
-
-def _obstacle(schema: Schema, rows: Rows) -> str:
-    """Why rows cannot move to another group, if they cannot."""
-    if not schema.table.moves_late_rows:
-        return "This model was trained that way"
-    if rows.depth > 2:
-        return "They lie in subgroups"
-    if any(known.depth > 1 and not known.field.is_time for known in schema.known_inputs):
-        return "data.known reads all the rows of the next group"
-    return ""

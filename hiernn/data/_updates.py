@@ -11,19 +11,30 @@ import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
-from hiernn.data._blocks import CUTOFF, EVENT_TIME, ORIGIN, Block, Column, ReadLog, concat, to_numpy
+from hiernn.data._blocks import (
+    CUTOFF,
+    EVENT_TIME,
+    ORIGIN,
+    RESERVED,
+    Block,
+    Column,
+    ReadLog,
+    concat,
+    to_numpy,
+)
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoder
 from hiernn.data._known_inputs import with_known
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
 from hiernn.data._parse.clock import Clock, just_after, limits_of
+from hiernn.data._parse.format import USUAL
 from hiernn.data._read.records import to_arrow
 from hiernn.data._samples import Stored
 from hiernn.data._schema import Schema
 from hiernn.data._source import parsed_field, with_overrides
 from hiernn.data._tables.events import TABLE, merged_rows
-from hiernn.data._tables.layout import EventTable, Grouping, joined, single_column
+from hiernn.data._tables.layout import PARSED, EventTable, Grouping, joined, single_column
 from hiernn.errors import HiernnError, abridge, suggest
 
 Record = dict[str, object]
@@ -31,6 +42,7 @@ _Columns = dict[str, list[object]]
 
 _SINGLES = {str, int, float, type(None)}
 _FIRST_GROUP = np.zeros(1, np.int64)
+_LAST_GROUP = f"{RESERVED}group"  # Among the sample's fields, the key of its latest group.
 _NO_ROWS = pa.array([[]])
 
 
@@ -41,7 +53,12 @@ class Update:
     sample: Record  # the fields that have one value per sample
     clocks: dict[str, float] = field(default_factory=dict)  # the latest of each column of times
     log: ReadLog = field(default_factory=ReadLog)
+    limit: float = np.inf  # The answer sees the events before this time.
     surprises: list[Surprise] = field(default_factory=list)
+
+    @property
+    def latest_time(self) -> float:
+        return self.clocks.get(LATEST_EVENT, -np.inf)
 
     def continued(self) -> "Update":
         log = ReadLog([("The group", "")], self.log.notes.copy(), self.log.formats.copy())
@@ -51,7 +68,8 @@ class Update:
 class Updates:
     """Makes a batch of one sample from each new group. It keeps nothing between calls."""
 
-    def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
+    def __init__(self, schema: Schema, settings: ReadingSettings, *, is_whole: bool = True) -> None:
+        self._is_whole = is_whole  # Otherwise it reads only what is known of a group in advance.
         self._schema, self._settings = schema, settings
         self._reading = reading = with_overrides(schema.with_targets([]), settings)
         self._grouping = grouping = Grouping(reading.table, settings)
@@ -80,6 +98,8 @@ class Updates:
         repeated = {name for name in self._of_sample if name in present and len(rows)} - {*sample}
         sample |= {name: rows[name][0].as_py() for name in repeated}
         rows = self._grouping.parsed(rows, log)
+        if self._grouping.levels and len(rows):
+            self._check_keys(columns, rows, update)
         latest = self._latest(rows, update.clocks)
         own = self._own(update, at, latest.values())
         names = [*self._streamed, *repeated.intersection(self._static)]
@@ -92,13 +112,12 @@ class Updates:
         update.clocks |= latest
         return update, arrays
 
-    def encode_wait(self, before: Update, at: object) -> Arrays:
+    def encode_wait(self, before: Update, at: object) -> tuple[Update, Arrays]:
         """A batch of the sample with no new group, as of a time."""
         update = before.continued()
         block = pa.record_batch(self._own(update, at) | dict.fromkeys(self._streamed, _NO_ROWS))
-        return self._encoded(
-            Nesting(block, update.log, self._leader, Rows(), update.clocks), update
-        )
+        nesting = Nesting(block, update.log, self._leader, Rows(), update.clocks)
+        return update, self._encoded(nesting, update)
 
     def followed_by(self, arrays: Arrays, following: Arrays) -> Arrays:
         """One group's batch, with the `data.known` fields of another's."""
@@ -136,7 +155,7 @@ class Updates:
             summaries=None,
             group_size=schema.group_size if schema.depth_of(leader) == schema.levels else None,
         )
-        return Updates(alone, self._settings)
+        return Updates(alone, self._settings, is_whole=False)
 
     def _columns(self, group: object) -> _Columns:
         """A group as the columns of its rows. The group of a nested record is one row."""
@@ -215,6 +234,38 @@ class Updates:
             )
         return timed[0]
 
+    def _check_keys(self, columns: _Columns, rows: Block, update: Update) -> None:
+        """Where the rows have the keys, they must show the stream's own sample, and one new group."""
+        (outermost, *inner), sample = self._grouping.levels, update.sample
+        steady = {outermost.column, *self._static} - {*self._grouping.layout.pinned}
+        for name in steady & columns.keys():
+            given = rows[name].to_pylist() if name in rows.column_names else columns[name]
+            if len(values := _distinct([sample.get(name), *given])) > 1:
+                raise HiernnError(
+                    f"A stream follows one sample, with one '{name}', but has been given {abridge(values)}."
+                )
+            if name not in sample and values:
+                sample[name] = values[0]
+        if not inner or not self._is_whole:
+            return
+        if inner[0].count:
+            has_key = PARSED + inner[0].column in rows.column_names
+            keys = self._grouping.keys(rows, inner[0], update.log).to_pylist() if has_key else []
+        else:
+            keys = columns.get(inner[0].column, [])
+        if len(groups := _distinct(keys)) > 1:
+            raise HiernnError(
+                f"An update takes one group, but by '{inner[0].column}' these rows are {len(groups)}."
+            )
+        if self._grouping.layout.events and groups and not inner[0].count:
+            groups[0] += f" of {self._table_of(columns, 0).name}"
+        if groups and groups[0] == sample.get(_LAST_GROUP):
+            raise HiernnError(
+                f"By '{inner[0].column}', these rows are of the group that the stream had last. "
+                "An update takes a whole new group."
+            )
+        sample[_LAST_GROUP] = next(iter(groups), None)
+
     def _latest(self, rows: Block, clocks: dict[str, float]) -> dict[str, float]:
         """The latest of a group's times, once they are known to come after those before them."""
         if EVENT_TIME not in rows.column_names or not len(rows):
@@ -250,7 +301,7 @@ class Updates:
         sample, log, latest = (
             update.sample,
             update.log,
-            max([update.clocks.get(LATEST_EVENT, -np.inf), *new]),
+            max([update.latest_time, *new]),
         )
         # A model that reads a history in one pass can be told its cutoff at any update.
         for name in self._static if schema.is_single_pass else self._of_sample:
@@ -279,6 +330,7 @@ class Updates:
                 f"The stream's latest '{grouping.event_columns[0]}' is not before the cutoff. "
                 "A stream cannot answer for an earlier time; predict can, with at."
             )
+        update.limit = float(limits[0])
         return columns | {CUTOFF: pa.array(limits)}
 
     def _encoded(self, nesting: Nesting, update: Update) -> Arrays:
@@ -298,6 +350,12 @@ def _as_arrow(columns: _Columns, size: int, log: ReadLog) -> dict[str, pa.Array]
 @lru_cache(maxsize=256)
 def _origins(size: int) -> pa.Array:
     return pa.array(np.zeros(size, np.int64))
+
+
+def _distinct(values: Iterable[object]) -> list[str]:
+    """As text, without gaps. As in a file, 7 and 7.0 are one value."""
+    texts = {str(value).strip().removesuffix(".0") for value in values if value is not None}
+    return sorted(texts - {"", *USUAL})
 
 
 def _enclosed(values: pa.Array) -> pa.Array:

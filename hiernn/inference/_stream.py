@@ -82,11 +82,17 @@ class Stream:
             )
         self._updates = Updates(schema, model.settings)
         self._last = Update({name: plain(value) for name, value in sample.items()})
+        self.limit = np.inf  # The latest answer saw the events before this time.
         self._carried: Carried = {}
         self._waiting: Arrays | None = None
         self._is_closed = False  # A group shorter than `data.group_size` closes it.
         if state is not None:
             self.load_state_dict(state)
+
+    @property
+    def latest_time(self) -> float:
+        """That of the latest event, if the model has cutoffs."""
+        return self._last.latest_time
 
     @torch.inference_mode()
     def update(
@@ -124,7 +130,7 @@ class Stream:
         )
         self._model.surprises.add(update.surprises)
         self._model.surprises.log_growth("streamed input")
-        self._last = update
+        self._last, self.limit = update, update.limit
         self._carried, self._waiting = (carried, arrays) if schema.known else (advanced, None)
         if schema.group_size and schema.levels == 2:
             self._is_closed = bool(arrays.offsets[1][-1] % schema.group_size)
@@ -134,7 +140,9 @@ class Stream:
     def predict(self, at: object, *, explain: int | None = None) -> dict[str, Any]:
         """The answer at a later time, if no event comes before then. The stream stays as it is."""
         refuse_reasons(explain)
-        return self._advance(self._updates.encode_wait(self._last, at), self._carried)[0]
+        asked, arrays = self._updates.encode_wait(self._last, at)
+        self.limit = asked.limit
+        return self._advance(arrays, self._carried)[0]
 
     @torch.inference_mode()
     def ask(self, known: object, *, explain: int | None = None) -> dict[str, Any]:

@@ -71,10 +71,11 @@ def test_times_that_cannot_be_compared_are_refused(columns, cutoff, message):
         seen(write(columns, cutoff)[1])
 
 
-@pytest.mark.parametrize(("cutoff", "warns"), [(NOON, True), (NOON.ceil("D"), False)])
-def test_a_cutoff_within_a_day_of_events_with_only_dates_is_pointed_out(cutoff, warns, caplog):
-    seen(write({"date": DATE_AND_CLOCK["date"]}, cutoff)[1])
-    assert ("holds whole days" in caplog.text) == warns
+def test_a_cutoff_within_a_day_of_events_with_only_dates_is_refused():
+    days = {"date": DATE_AND_CLOCK["date"]}
+    assert seen(write(days, NOON.ceil("D"))[1]) == "abcdef"
+    with pytest.raises(HiernnError, match="holds whole days"):
+        seen(write(days, NOON)[1])
 
 
 @pytest.mark.parametrize("form", ["counter, date and clock", "events in a zone"])

@@ -224,13 +224,8 @@ def test_a_question_about_one_table_is_answered_from_all():
     assert run.metrics["test/mae"] == pytest.approx((predicted - spend).abs().mean(), abs=1e-4)
 
 
-@pytest.mark.parametrize("other", ["MILK", "milk.", "\N{FULLWIDTH LATIN SMALL LETTER M}ilk", "tea"])
-def test_a_name_that_another_table_spells_differently_gets_a_warning(other, caplog):
-    write_text("orders.csv", "id,time,item\n1,2024-03-01,milk\n1,2024-03-02,rye\n")
-    write_text("returns.csv", f"id,time,item\n1,2024-03-03,{other}\n1,2024-03-04,rye\n")
-    data = load(
-        "orders.csv", events="returns.csv:time", levels="id", order_by="time", inputs="item"
-    )
-    assert sorted(data.schema.fields[0].vocabulary) == sorted(["milk", "rye", other])
-    assert (f"'{other}' where orders has 'milk'" in caplog.text) == (other != "tea")
-    assert ("where orders has" in caplog.text) == (other != "tea")
+def test_tables_with_no_key_in_common_are_refused():
+    write_text("orders.csv", "id,time,item\n1,2024-03-01,milk\n")
+    write_text("returns.csv", "id,time,item\nc1,2024-03-03,rye\n")
+    with pytest.raises(HiernnError, match=r"No 'id' of returns\.csv is in orders\.csv"):
+        load("orders.csv", events="returns.csv:time", levels="id", order_by="time", inputs="item")

@@ -139,3 +139,13 @@ def test_static_rows_are_no_events_to_a_question_about_the_future():
     )
     assert len(found) == len(SPLITS) - 1
     assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_shard_may_lack_numbers_and_a_task_may_have_other_files():
+    publish(in_folders=False, is_listed=True)
+    shard = "set/data/0/0.parquet"
+    save(shard, pd.read_parquet(shard).drop(columns="numeric_value"))
+    Path("set/tasks/death/config.yaml").write_text("trigger: admission\n")
+    keys = KEYS | {"inputs": ["code", "numeric_value"], "name_value": ["code", "numeric_value"]}
+    keys |= {"labels": "set/tasks/death", "target": "boolean_value"}
+    assert len(decoded(load("set/data/train", levels=["subject_id", "time"], **keys))) == 8

@@ -1,8 +1,6 @@
 """`data.events`: several tables of events, each parsed in its own way and merged into one long table."""
 
 import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import ORIGIN, Block, Column, ReadLog, is_text, nest
+from hiernn.data._blocks import ORIGIN, Block, Column, nest, trimmed
 from hiernn.data._data_settings import Source, is_paths, loosely
-from hiernn.data._drift import shown
-from hiernn.data._parse.format import USUAL, without_missing
 from hiernn.data._parse.names import as_keys
+from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._read import Records, Request, find, require
 from hiernn.data._read.files import uncompressed_name
@@ -37,7 +34,6 @@ TABLE = "table"  # This field names the table that a row came from.
 
 _ENTRY = re.compile(r"(.+):([^:/\\]+)")
 _WILDCARD = re.compile(r"[*?\[].*")
-_MOST_NAMES = 200_000  # A table's column is compared with another's by about so many of its names.
 
 
 class EventSource(NamedTuple):
@@ -102,6 +98,7 @@ class EventTables:
         self, source: Source, records: Records, layout: TableLayout, request: Request
     ) -> None:
         self._request, self._settings, self._log = request, request.settings, request.log
+        self._is_training = not layout.events
         others = event_sources(self._settings.events)
         if layout.events:
             others = _paired(others, layout.events[1:])
@@ -142,7 +139,7 @@ class EventTables:
         times.align(filled)
         if filled:
             times.formats[self._time] = times.format(filled[0])
-        tables = self._with_shared_columns(tables, spools)
+        tables = self._with_numbers(tables, spools)
         layout = layout.updated(events=tuple(tables), times=dict(times.formats))
         return self._merged(spools, names, layout), layout
 
@@ -164,7 +161,7 @@ class EventTables:
             new = {name for name in names if name not in settled and find(name, records.fields)}
             fields = tuple(name for name in names if name in new or name in table.fields)
             tables.append(table.updated(fields=fields))
-            blocks.append(self._rows(records, source.time, fields, own_keys, layout.takes_own_keys))
+            blocks.append(self._rows(records, source.time, fields, own_keys, layout))
         return tables, blocks
 
     def _rows(
@@ -173,30 +170,30 @@ class EventTables:
         time: str,
         fields: Sequence[str],
         own_keys: set[str],
-        is_strict: bool,
+        layout: TableLayout,
     ) -> Iterator[Block]:
         """The source's rows fill `own_keys`. Other rows, if their key is not one, are counted."""
         first, keys = self._records[0], [self._key, *(k for k in self._inner_keys if k in fields)]
         known, rows, strangers = pa.array(own_keys, pa.string()), 0, 0
         # An empty list of dicts has no columns either.
         for given in records.read([self._key, time, *fields]) if records.own_fields else ():
-            block = without_empty_keys(given, keys, self._request)
-            ids = as_keys(single_column(block, self._key, self._log))
+            block = without_empty_keys(given, keys, self._request, layout.refused_keys)
+            ids = trimmed(as_keys(single_column(block, self._key, self._log)))
             if records is first:
                 own_keys.update(ids.unique().to_pylist())
             else:
                 is_known = pc.is_in(ids, known)
                 rows, strangers = rows + len(block), strangers + is_known.false_count
-                block = block.filter(is_known) if is_strict else block
+                block = block.filter(is_known) if layout.takes_own_keys else block
             if len(block):
                 yield block
-        outcome = "left out" if is_strict else "in samples of their own"
+        outcome = "left out" if layout.takes_own_keys else "in samples of their own"
         self._log.note(
             f"rows of {records.name} whose '{self._key}' is not in {first.name}, {outcome}",
             strangers,
         )
-        if own_keys and strangers == rows > 0:
-            self._log.warn(
+        if self._is_training and own_keys and strangers == rows > 0:
+            raise HiernnError(
                 f"No '{self._key}' of {records.name} is in {first.name}. "
                 "Check that both write it the same way."
             )
@@ -211,7 +208,7 @@ class EventTables:
                 columns[self._key] = as_keys(Column.of(rows, self._key, self._log))
                 for key in self._inner_keys:
                     if key in rows.column_names and key != self._time:
-                        groups = as_keys(single_column(rows, key, self._log))
+                        groups = trimmed(as_keys(single_column(rows, key, self._log)))
                     else:  # The table's rows at one time then form a group.
                         groups = pa.array(seconds).cast(pa.string())
                     columns[TABLE_GROUP + key] = pc.binary_join_element_wise(
@@ -219,54 +216,23 @@ class EventTables:
                     )
                 yield pa.record_batch(columns)
 
-    def _with_shared_columns(
-        self, tables: list[EventTable], spools: list[Spool]
-    ) -> list[EventTable]:
+    def _with_numbers(self, tables: list[EventTable], spools: list[Spool]) -> list[EventTable]:
         """A field has one format, so numbers are parsed before the merge if a table writes commas."""
-        settings, numbers = self._settings, defaultdict[str, dict[str, object]](dict)
-        missing = tuple(settings.missing) or USUAL
-        for name in sorted({name for table in tables for name in table.fields}):
-            holders = {
-                t.name: rows for t, rows in zip(tables, spools, strict=True) if name in t.fields
-            }
-            if len(holders) < 2 or name in (*self._inner_keys, *settings.text):
+        settings, numbers = self._settings, [dict[str, NumberFormat]() for _ in tables]
+        names = {name for table in tables for name in table.fields}
+        for name in sorted(names - {*self._inner_keys, *settings.text, *settings.categorical}):
+            if len(holders := [at for at, table in enumerate(tables) if name in table.fields]) < 2:
                 continue
-            stats = {table: ColumnStats(name, settings, self._log) for table in holders}
-            spellings = {table: set[str]() for table in holders}
-            for table, spool in holders.items():
-                for cells in (Column.of(rows, name, self._log).leaves().values for rows in spool):
-                    stats[table].update(cells)
-                    if is_text(cells) and len(spellings[table]) < _MOST_NAMES:
-                        present = without_missing(cells, missing).drop_null()
-                        spellings[table].update(present.unique().to_pylist())
-            _warn_of_spellings(name, spellings, self._log)
-            if name not in settings.categorical and all(own.is_numeric for own in stats.values()):
-                formats = {table: own.number_format() for table, own in stats.items()}
+            stats = {at: ColumnStats(name, settings, self._log) for at in holders}
+            for at in holders:
+                for rows in spools[at]:
+                    stats[at].update(Column.of(rows, name, self._log).leaves().values)
+            if all(own.is_numeric for own in stats.values()):
+                formats = {at: own.number_format() for at, own in stats.items()}
                 if any(writing.decimal == "comma" for writing in formats.values()):
-                    for table, writing in formats.items():
-                        numbers[table][name] = writing
-        return [table.updated(numbers=numbers[table.name]) for table in tables]
-
-
-def _warn_of_spellings(column: str, by_table: Mapping[str, set[str]], log: ReadLog) -> None:
-    """Names are never merged, since codes may differ only in case or in a final period."""
-    earlier: dict[str, tuple[str, str]] = {}  # A table and its spelling, by folded name.
-    seen: set[str] = set()
-    for table, names in by_table.items():
-        new = {name: _folded(name) for name in sorted(names - seen)}
-        if alike := [name for name, folded in new.items() if folded in earlier]:
-            other, spelling = earlier[new[alike[0]]]
-            log.warn(
-                f"In '{column}', {table} has {shown(alike[0])} where {other} has "
-                f"{shown(spelling)} (names like this: {len(alike):,}). The model reads them "
-                "as different values. If they are one, spell them alike in both tables."
-            )
-        earlier = {folded: (table, name) for name, folded in new.items()} | earlier
-        seen |= names
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
+                    for at, writing in formats.items():
+                        numbers[at][name] = writing
+        return [table.updated(numbers=own) for table, own in zip(tables, numbers, strict=True)]
 
 
 def _paired(given: list[EventSource], trained: Sequence[EventTable]) -> list[EventSource]:

@@ -1,9 +1,11 @@
 """Tables that add fields by a key: `data.join` and `data.labels`. Each is held in memory."""
 
 import base64
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +28,7 @@ from hiernn.data._blocks import (
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._nesting import events_before
 from hiernn.data._parse.clock import limits_of
-from hiernn.data._parse.format import USUAL, without_missing
+from hiernn.data._parse.format import USUAL, Spellings, without_missing
 from hiernn.data._parse.matching import KeyMatcher, Matcher
 from hiernn.data._parse.names import EXACT_KEY_FORMAT, KEY_FORMAT, NameFormat, as_keys
 from hiernn.data._plain import Plain
@@ -45,22 +47,31 @@ def open_side_table(source: Source, request: Request) -> Records:
     return Records(source, replace(request, settings=settings))
 
 
-def without_empty_keys(block: Block, keys: Iterable[str], request: Request) -> Block:
-    """`data.missing_keys`: a row with an empty key is refused, or left out and counted."""
-    settings = request.settings
+def without_empty_keys(
+    block: Block, keys: Iterable[str], request: Request, refused: Spellings = ()
+) -> Block:
+    """`data.missing_keys`: a row with an empty key is refused, or left out and counted.
+
+    Were NA taken as a name, all of the rows without a key would become one huge sample. So it is
+    left out too, or is among the spellings that are `refused`, unless `data.missing` names others.
+    """
+    missing = tuple(request.settings.missing)
     for key in keys:
         column = Column.of(block, key, request.log)
-        if settings.missing_keys == "error":
-            column.refuse(
-                without_missing(column.values, ()).is_null(),
-                "is empty, but it is a key. To leave out such rows, set data.missing_keys=skip",
-            )
-            continue
-        # Were NA taken as a name, all of the rows without a key would become one huge sample.
         usual = USUAL if column.values.type == UNTYPED else ()
-        is_given = without_missing(column.values, tuple(settings.missing) or usual).is_valid()
-        request.log.note(f"rows with no '{key}', left out", is_given.false_count)
-        block = block.filter(is_given) if is_given.false_count else block
+        if request.settings.missing_keys == "skip":
+            is_given = without_missing(column.values, missing or usual).is_valid()
+            request.log.note(f"rows with no '{key}', left out", is_given.false_count)
+            block = block.filter(is_given) if is_given.false_count else block
+            continue
+        empty = tuple(it for it in refused if it in (missing or usual))
+        if (given := without_missing(column.values, empty)).null_count:
+            advice = "but it is a key. To leave out such rows, set data.missing_keys=skip"
+            column.refuse(without_missing(column.values, ()).is_null(), f"is empty, {advice}")
+            column.refuse(
+                given.is_null(),
+                f"is {{}}, which marks a gap, {advice}. If it is a name, list the real gaps in data.missing",
+            )
     return block
 
 
@@ -120,31 +131,58 @@ def add_rows(
 
 
 class Lookup(Plain):
-    """A table of `data.join`, whose used columns travel with the model.
+    """A table of `data.join`. A catalogue's used columns travel with the model.
 
     Attributes:
         files: the name of each file that it was read from, and what that file's places are called.
-        key: the data's field that it is matched on.
+        key, own_key: the data's field that it is matched on, and its own column.
         names: the fields that it adds.
         content: those fields, with each row's key and origin, as an Arrow stream in base64.
+        is_private: it is about the samples themselves, so a schema has none of its content.
+        is_header: a row of it is one event or group, such as an order, however many rows match it.
     """
 
-    files: tuple[tuple[str, str], ...]
+    files: tuple[tuple[str, str], ...] = ()
     key: str
+    own_key: str = ""
     names: tuple[str, ...]
-    content: str
+    content: str = ""
+    is_private: bool = False
+    is_header: bool = False
+
+    def holding(self, table: Records, log: ReadLog) -> "Lookup":
+        """With the content of a table. `log` is that table's alone."""
+        own, names = (
+            require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name),
+            self.names,
+        )
+        rows = keyed_rows(table.read([own, *names]), own, table.name, log, EXACT_KEY_FORMAT)
+        rows = without_repeats(rows, [SAMPLE_ID], names, table.name, log)
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
+        rows = rows.select([*names, ORIGIN, SAMPLE_ID])
+        with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
+            writer.write_batch(rows)
+        # A whole path may be a URL with a password in it.
+        files = tuple((re.sub(r".*[/\\]|\?.*", "", name), unit) for name, unit in log.files)
+        return self.updated(files=files, content=base64.b64encode(sink.getvalue()).decode())
 
     def add_to(self, block: Block, names: Sequence[str], log: ReadLog) -> Block:
+        source = abridge((name for name, _ in self.files), 3)
+        if not self.content:
+            raise HiernnError(
+                f"This model reads {abridge(names)} from {source}, and keeps no copy of a table about "
+                "its samples. Give data.join again, or add those columns to the input."
+            )
         keys = Column.of(block, self.key, log).leaves()
         encoded = EXACT_KEY_FORMAT.parse(keys.values).dictionary_encode()
         distinct, codes = encoded.dictionary.to_pylist(), to_numpy(encoded.indices.fill_null(-1))
         rows = np.array([*self._matcher.places(distinct), -1])[codes]
         is_exact = np.array([*map(self._matcher.is_exact, distinct), False])[codes]
-        source = abridge((name for name, _ in self.files), 3)
         log.note(f"rows with no match in {source}, whose fields are then missing", (rows < 0).sum())
         log.note(f"rows whose key {source} spells another way", (~is_exact & (rows >= 0)).sum())
-        first_origin = min(log.open(*file) for file in self.files)
-        return add_rows(block, self._rows, names, rows, keys.lengths, first_origin)
+        if (slot := (self.files, self.names)) not in log.opened:  # One row then has one origin.
+            log.opened[slot] = min(log.open(*file) for file in self.files)
+        return add_rows(block, self._rows, names, rows, keys.lengths, log.opened[slot])
 
     @cached_property
     def _rows(self) -> Block:
@@ -157,47 +195,94 @@ class Lookup(Plain):
         return Matcher(self._rows[SAMPLE_ID].to_pylist())
 
 
+class Roles(NamedTuple):
+    """The columns that name a sample, that name its groups, and that give a row's time."""
+
+    sample: str | None
+    groups: Sequence[str]
+    time: str | None
+
+
 def read_lookups(
-    fields: Sequence[str], wanted: Sequence[str], request: Request
+    trained: Sequence[Lookup],
+    fields: Sequence[str],
+    wanted: Sequence[str],
+    roles: Roles,
+    request: Request,
 ) -> tuple[Lookup, ...]:
-    """The tables of `data.join`, each with the `wanted` fields that it adds to the data's `fields`."""
-    available, joins = list(fields), []
-    for path in request.settings.join:
+    """The tables of `data.join`, each with the `wanted` fields that it adds to the data's `fields`.
+
+    A table that has all the columns of a model's lookup replaces that one, and has its key.
+    """
+    paths, named = request.settings.join, request.settings.join_key
+    if named and len(named) != len(paths) and not trained:
+        raise HiernnError("data.join_key needs one entry for each table of data.join.")
+    kept, available, new = list(trained), list(fields), []
+    for number, path in enumerate(paths):
         log = ReadLog(notes=request.log.notes)  # Its origins count from its own first file.
         table = open_side_table([path], replace(request, log=log))
-        shared = [
-            (key, own)
-            for own in table.own_fields
-            if (key := find(own, available) or _ending_in(own, available))
+        added = [name for name in table.own_fields if not find(name, available)]
+        alike = [
+            at for at, it in enumerate(kept) if all(find(n, table.own_fields) for n in it.names)
         ]
-        if len(shared) != 1:
-            raise HiernnError(
-                f"{table.name} must share exactly one field with the data, to be joined on. It has "
-                f"{abridge(table.own_fields, 20)}, and shares {abridge(own for _, own in shared) or 'none'}."
-            )
-        joins.append((table, log, *shared[0]))
-        available += [own for own in table.own_fields if own != shared[0][1]]
+        if alike:
+            kept[alike[0]] = kept[alike[0]].holding(table, log)
+        else:
+            entry = named[number] if len(named) == len(paths) else ""
+            key, own = _join_keys(entry, path, available, request)
+            request.log.note(f"table, {table.name}, joined where its '{own}' is the data's '{key}'")
+            new.append((table, log, key, own, set(added) - {own}))
+        available += added
 
     lookups: list[Lookup] = []
-    for table, log, key, own in reversed(joins):  # A later table's key may be in an earlier one.
-        names = [name for name in wanted if find(name, table.own_fields) not in (None, own)]
-        if not names:
+    for table, log, key, own, added in reversed(
+        new
+    ):  # A later table's key may be in an earlier one.
+        if not (names := tuple(name for name in wanted if find(name, added))):
             raise HiernnError(
                 f"No field of {table.name} is used. Add one to data.inputs, or remove it from data.join."
             )
-        wanted = list(dict.fromkeys([*(name for name in wanted if name not in names), key]))
-        rows = keyed_rows(table.read([own, *names]), own, table.name, log, EXACT_KEY_FORMAT)
-        rows = without_repeats(rows, [SAMPLE_ID], names, table.name, log)
-        content = _as_text(rows.select([*names, ORIGIN, SAMPLE_ID]))
-        lookups.append(Lookup(files=tuple(log.files), key=key, names=tuple(names), content=content))
-    return tuple(reversed(lookups))
+        wanted = list(dict.fromkeys([*wanted, key]))
+        is_private = key == roles.sample or bool(
+            roles.sample and find(roles.sample, table.own_fields)
+        )
+        is_header = is_private or key in roles.groups or roles.time in names
+        lookup = Lookup(
+            key=key, own_key=own, names=names, is_private=is_private, is_header=is_header
+        )
+        lookups.insert(0, lookup.holding(table, log))
+    return (*lookups, *kept)
 
 
-def _as_text(rows: Block) -> str:
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-    with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
-        writer.write_batch(rows)
-    return base64.b64encode(sink.getvalue()).decode()
+def _join_keys(entry: str, path: str, fields: Sequence[str], request: Request) -> tuple[str, str]:
+    """The data's field and the table's column: those that `entry` names, or that the two settle."""
+    table = open_side_table([path], replace(request, log=(log := ReadLog())))
+    if entry:
+        key, _, own = entry.partition(":")
+        return require(key, fields, "The data"), require(
+            own or key.rpartition(".")[2], table.own_fields, table.name
+        )
+    shared = {
+        own: it for own in table.own_fields if (it := find(own, fields) or _ending_in(own, fields))
+    }
+    if own_id := find("id", table.own_fields):
+        # Many tables number their own rows as `id`. Others refer to those of products as `product_id`.
+        stem = re.sub(r".*[/\\]|\..*", "", path)
+        if referring := find(f"{stem}_id", fields) or find(f"{stem.removesuffix('s')}_id", fields):
+            return referring, own_id
+        if own_id in shared and not find(shared[own_id], request.mentioned):
+            del shared[own_id]
+    if len(shared) > 1:
+        rows = keyed_rows(table.read(list(shared)), None, table.name, log)
+        shared = {own: key for own, key in shared.items() if len(rows[own].unique()) == len(rows)}
+    if len(shared) != 1:
+        raise HiernnError(
+            f"It is not clear which column {table.name} is joined on. It has "
+            f"{abridge(table.own_fields, 20)}. Set data.join_key to that column or, if the data calls "
+            "it otherwise, to both names, as in product_id:id."
+        )
+    ((own, key),) = shared.items()
+    return key, own
 
 
 def _ending_in(name: str, fields: Sequence[str]) -> str | None:
@@ -220,6 +305,8 @@ class LabelTable:
     def __init__(self, wanted: Sequence[str], id_field: str | None, request: Request) -> None:
         self._settings, self._log = settings, log = request.settings, request.log
         table, key = open_side_table(settings.labels, request), settings.labels_key or id_field
+        if settings.meds:  # A task's folder may also hold its configuration and its logs.
+            table.paths = [it for it in table.paths if it.suffix == ".parquet"] or table.paths
         self.names = [name for name in wanted if find(name, table.own_fields) and name != id_field]
         if table.is_arrays and len(settings.targets) == len(table.own_fields) == 1:
             self.names = settings.targets  # A lone array takes the name that it is asked for.
@@ -228,6 +315,7 @@ class LabelTable:
             require(settings.cutoff, table.own_fields, table.name)
             self.names = list(dict.fromkeys([*self.names, settings.cutoff]))
         _check_key(key, table)
+        self._is_positional = key is None
         keys = [key] if key else []
         blocks = (without_empty_keys(rows, keys, request) for rows in table.read(keys + self.names))
         self.name, self.own_fields = table.name, table.own_fields
@@ -266,7 +354,9 @@ class LabelTable:
         counts = np.append(np.bincount(to_numpy(keys.indices)), int(keeps_strangers))
         starts, join = offsets_of(counts)[:-1], self._listed if as_histories else self._copied
 
+        count = 0
         for block in samples:
+            count += len(block)
             ids = matcher.matches(block[SAMPLE_ID].to_pylist())
             found = np.array([places.get(key, -1) for key in ids], np.int64)
             fate = "unlabelled" if keeps_strangers else "out"
@@ -275,6 +365,11 @@ class LabelTable:
             if len(rows := by_key[ranges(starts[found], counts[found])]):
                 yield from join(block, table, rows, counts[found], False)
 
+        if self._is_positional and count != len(table):
+            raise HiernnError(
+                f"The data has {count:,} samples, and {self.name} has {len(table):,} labels. "
+                "The first axis of each array must be its samples."
+            )
         matcher.report(self.name, self._log)
         found = np.flatnonzero(is_orphan[:-1])
         rows = by_key[ranges(starts[found], counts[found])]

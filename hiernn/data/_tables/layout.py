@@ -20,10 +20,12 @@ from hiernn.data._blocks import (
     ReadLog,
     first_equal,
     to_numpy,
+    trimmed,
 )
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import MONTHS, SECONDS, UNITS
 from hiernn.data._parse.dates import DAY, local_to_utc
+from hiernn.data._parse.format import USUAL, Spellings
 from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import TimeFormat
@@ -34,6 +36,7 @@ from hiernn.errors import HiernnError
 
 Joins = list[tuple[Lookup, list[str]]]  # each lookup, with the fields that it is to add
 
+_LAST_MINUTE = DAY - 60  # A cutoff at 23:59 is a way to write the end of a day.
 _HOUR = SECONDS["h"]
 _FIRST_MONDAY = 4 * DAY  # 1970 began on a Thursday.
 
@@ -141,6 +144,11 @@ class TableLayout(Plain):
         times: the format of each column that ordered rows, put them in buckets or cut them off.
         other_times: the format of any other column that is later named for one of those jobs.
         lookups: the used columns of the `data.join` tables.
+        id_field: what names the samples, if hiernn chose that.
+        refused_keys: the spellings of a gap that no key may have.
+        has_whole_days: the events are dated only by their day.
+        pinned: the columns whose earliest value stands for a history's, even if they change.
+        filled: the columns that only a group's first row has, such as an order's status.
         moves_late_rows: in a forecast's inputs, a row joins the group during which it happened.
     """
 
@@ -151,7 +159,17 @@ class TableLayout(Plain):
     times: dict[str, TimeFormat] = {}
     other_times: TimeFormat = TimeFormat()
     lookups: tuple[Lookup, ...] = ()
+    id_field: str | None = None
+    refused_keys: Spellings = USUAL
+    has_whole_days: bool = False
+    pinned: tuple[str, ...] = ()
+    filled: tuple[str, ...] = ()
     moves_late_rows: bool = True
+
+    @property
+    def holds_lookups(self) -> bool:
+        """Whether it has lookup tables, and needs none of their files."""
+        return bool(self.lookups) and all(lookup.content for lookup in self.lookups)
 
     def time_format(self, name: str) -> TimeFormat:
         return self.times.get(name, self.other_times)
@@ -235,6 +253,14 @@ class Grouping:
             column
         )
         column.refuse(np.isnan(seconds), "is missing, but it is the cutoff")
+        if self.layout.has_whole_days:
+            times_of_day, time = self.event_format.wall_clock(seconds) % DAY, self.event_columns[0]
+            column.refuse(
+                (times_of_day > 0) & (times_of_day < _LAST_MINUTE),
+                f"is {{}}, but '{time}' holds whole days, so it would see that day's later events. "
+                "Give the cutoffs as dates or, if a column has the time of day, put it after "
+                f"'{time}' in data.order_by",
+            )
         return seconds
 
     def nested(
@@ -260,7 +286,7 @@ class Grouping:
         starts = [samples.searchsorted(np.arange(numbers.start, numbers.stop + 1))]
         ranks = np.arange(len(rows), dtype=np.int32)
         for level in levels:
-            firsts = first_equal(groups, self._keys(rows, level, log).take(by_time[ranks]))
+            firsts = first_equal(groups, self.keys(rows, level, log).take(by_time[ranks]))
             regrouped = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
             ranks, groups = ranks[regrouped], firsts[regrouped]
             starts.append(np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups)))
@@ -276,7 +302,8 @@ class Grouping:
             columns = {name: pa.ListArray.from_arrays(bounds, it) for name, it in columns.items()}
         return columns
 
-    def _keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
+    def keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
+        """Those of an inner level."""
         name = level.column
         if level.count:
             seconds = to_numpy(rows[PARSED + name])
@@ -287,7 +314,7 @@ class Grouping:
             return rows[TABLE_GROUP + name]
         if name in self.fallbacks:
             return rows[PARSED + name]
-        return as_keys(single_column(rows, name, log))
+        return trimmed(as_keys(single_column(rows, name, log)))
 
     def _check_order(self, rows: Block, samples: np.ndarray, log: ReadLog) -> None:
         """What a cutoff sees must be the start of a history, so sorted rows may not go back in time."""

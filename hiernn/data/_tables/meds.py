@@ -5,7 +5,6 @@ exists, it says who is in that split, whichever shards hold them. Otherwise the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn._files import as_path
-from hiernn.data._blocks import SAMPLE_ID, Block, Column, ReadLog
+from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Block, Column
 from hiernn.data._data_settings import Source, is_paths
 from hiernn.data._parse.names import as_keys
-from hiernn.data._read import Records, Request
+from hiernn.data._read import Records, Request, find
 from hiernn.data._tables.joins import keyed_rows, open_side_table, without_repeats
 from hiernn.errors import HiernnError, abridge
 
+_OPTIONAL = "numeric_value"  # A shard may lack this column.
 _SPLITS = "metadata/subject_splits.parquet"
 
 
@@ -52,37 +52,49 @@ def meds_paths(source: list[str]) -> list[str]:
     return [split.shards, split.subjects] if split else source
 
 
-def open_meds(source: Source, request: Request) -> Records:
-    split = _listed_split(source)
-    return _SplitRecords(split, request) if split else Records(source, request)
-
-
-class _SplitRecords(Records):
+class MedsRecords(Records):
     """The rows of one split's subjects. A shard that has none of them is not read."""
 
-    def __init__(self, split: _Split, request: Request) -> None:
-        super().__init__([split.shards], request)
-        self.name, self._key = f"{split.shards}/{split.name}", request.settings.levels[0]
-        self._subjects = _subjects(split, self._key, request)
-        self.paths = [path for path in self.paths if self._has_subjects(path)]
-        if not self.paths:
-            raise HiernnError(f"No subject of the split '{split.name}' has rows in {split.shards}.")
+    def __init__(self, source: Source, request: Request) -> None:
+        split = _listed_split(source)
+        super().__init__([split.shards] if split else source, request)
+        self._key = request.settings.levels[0]
+        self._subjects = _subjects(split, self._key, request) if split else None
+        if split:
+            self.name = f"{split.shards}/{split.name}"
+            # The standard's shards are exactly the Parquet files.
+            self.paths = [
+                it for it in self.paths if it.suffix == ".parquet" and self._has_subjects(it)
+            ]
+            if not self.paths:
+                raise HiernnError(
+                    f"No subject of the split '{split.name}' has rows in {split.shards}."
+                )
+
+    @property
+    def fields(self) -> list[str]:
+        return list(dict.fromkeys([*super().fields, _OPTIONAL]))
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        for block in super().read([*names, self._key]):
-            is_wanted = self._are_subjects(block, self._request.log)
-            if is_wanted.true_count:
-                yield block.filter(is_wanted)
+        wanted = list(dict.fromkeys([*names, self._key]))
+        for source in [[str(path)] for path in self.paths] or [self._source]:
+            shard = Records(source, self._request)
+            own = [name for name in wanted if name != _OPTIONAL or find(name, shard.fields)]
+            for block in map(self._of_subjects, shard.read(own)):
+                given = {
+                    name: block[name] if name in own else pa.nulls(len(block)) for name in wanted
+                }
+                yield pa.record_batch(given | {ORIGIN: block[ORIGIN]})
 
     def _has_subjects(self, shard: Path) -> bool:
-        if shard.suffix != ".parquet":  # The standard's shards are exactly these files.
-            return False
-        journal = ReadLog()
-        blocks = Records([str(shard)], replace(self._request, log=journal)).read([self._key])
-        return any(self._are_subjects(block, journal).true_count for block in blocks)
+        blocks = Records([str(shard)], self._request).read([self._key])
+        return any(map(len, map(self._of_subjects, blocks)))
 
-    def _are_subjects(self, block: Block, journal: ReadLog) -> pa.Array:
-        return pc.is_in(as_keys(Column.of(block, self._key, journal)), self._subjects)
+    def _of_subjects(self, block: Block) -> Block:
+        if self._subjects is None:
+            return block
+        keys = as_keys(Column.of(block, self._key, self._request.log))
+        return block.filter(pc.is_in(keys, self._subjects))
 
 
 def _subjects(split: _Split, key: str, request: Request) -> pa.Array:

@@ -26,7 +26,7 @@ from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
 from hiernn.data._tables.events import EventTables
-from hiernn.data._tables.joins import LabelTable, read_lookups, without_empty_keys
+from hiernn.data._tables.joins import LabelTable, Roles, read_lookups, without_empty_keys
 from hiernn.data._tables.layout import (
     Grouping,
     LevelKey,
@@ -35,12 +35,12 @@ from hiernn.data._tables.layout import (
     ordering_columns,
     single_column,
 )
-from hiernn.data._tables.meds import open_meds
+from hiernn.data._tables.meds import MedsRecords
 from hiernn.data._tables.sorting import SortedRows, Spool, for_each, thread_map
 from hiernn.data._tables.times import TimeColumns
 from hiernn.errors import HiernnError
 
-_LAST_MINUTE = DAY - 60  # A cutoff at 23:59 is a way to write the end of a day.
+_MANY_FILES = 5
 
 
 class TableReader:
@@ -76,7 +76,7 @@ class TableReader:
         named = _distinct(*fields, *keys, *settings.order_by, settings.labels_key, settings.cutoff)
         was_by_file = layout.levels == ("file",)
         self._request = request = Request(settings, log, named, was_by_file=was_by_file)
-        self._records = records = (open_meds if settings.meds else Records)(source, request)
+        self._records = records = (MedsRecords if settings.meds else Records)(source, request)
         if settings.events and trained and not trained.events:
             raise HiernnError("This model was trained on one table, so leave out data.events.")
         has_events = settings.events or layout.events
@@ -87,7 +87,13 @@ class TableReader:
         is_folder = records.is_delimited and not records.is_one_file
         implied = ["file"] if is_folder or (was_by_file and is_table_file(source)) else []
         self.layout = layout.updated(levels=tuple(settings.levels or implied))
-        self.id_field = next(iter(keys or implied), settings.id)
+        # The clips of one video, or anything else that one array holds, must stay in one split.
+        fewest = 2 if any(map(records.is_file_field, settings.targets)) else _MANY_FILES
+        is_named = trained or keys or settings.id or settings.labels or settings.split_by
+        if not is_named and len(records.paths) >= fewest and records.is_arrays:
+            self.layout = self.layout.updated(id_field="file")
+        chosen = self.layout.id_field if records.paths else None
+        self.id_field = next(iter(keys or implied), settings.id or chosen)
         if self.id_field is None and records.is_plain_text:
             self.id_field = "file"
         self._check()
@@ -147,10 +153,12 @@ class TableReader:
         if self.labels is None:
             return blocks
         if settings.cutoff:
+            if self._times and self.grouping.event_format.nature == "dates":
+                has_days = self.coverage.resolution >= DAY and self.coverage.last > -np.inf
+                self.layout = self.layout.updated(has_whole_days=has_days)
             cutoffs = self.grouping.cutoffs(
                 single_column(self.labels.rows, settings.cutoff, self._log)
             )
-            self._warn_of_whole_days(cutoffs)
         blank = pa.record_batch(dict.fromkeys([*self._fields, EVENT_TIME], pa.nulls(0)))
         # A sample with no events is known only by its label, unless each sample has a file or a record.
         keeps_orphans = bool(self.layout.levels) and not self._by_file and not settings.meds
@@ -164,7 +172,9 @@ class TableReader:
         keys = [key.column for key in grouping.levels]
         wanted = _distinct(*self._fields, *keys, self.id_field, *grouping.order)
         if self._settings.join:
-            self.layout = self.layout.updated(lookups=read_lookups(table.fields, wanted, request))
+            roles = Roles(self.id_field, keys[1:], next(iter(grouping.order), None))
+            lookups = read_lookups(self.layout.lookups, table.fields, wanted, roles, request)
+            self.layout = self.layout.updated(lookups=lookups)
         joins, inputs = self.layout.joins(wanted, table.fields)
         if self.labels or self.layout.lookups:
             others = [name for lookup in self.layout.lookups for name in lookup.names]
@@ -182,7 +192,13 @@ class TableReader:
                 self.id_field, *(key for key in inner if key not in grouping.fallbacks)
             )
             blocks = (joined(block, joins, self._log) for block in table.read(inputs))
-            return filter(len, (without_empty_keys(block, keys, request) for block in blocks))
+            return filter(
+                len,
+                (
+                    without_empty_keys(block, keys, request, self.layout.refused_keys)
+                    for block in blocks
+                ),
+            )
         if self._times:
             merged, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
         else:
@@ -278,18 +294,6 @@ class TableReader:
                 ids = as_keys(column)
             yield block.append_column(SAMPLE_ID, ids)
             done += len(block)
-
-    def _warn_of_whole_days(self, cutoffs: np.ndarray) -> None:
-        time, writing = self.grouping.event_columns[0], self.grouping.event_format
-        times_of_day = writing.wall_clock(cutoffs) % DAY
-        cuts_a_day = ((times_of_day > 0) & (times_of_day < _LAST_MINUTE)).any()
-        has_days = self.coverage.resolution >= DAY and np.isfinite(self.coverage.last)
-        if writing.nature == "dates" and has_days and cuts_a_day:
-            self._log.warn(
-                f"'{time}' holds whole days, but some cutoffs have a time of day, and so see "
-                "all of that day's events, even later ones. If another column has the time of day, "
-                f"written like 13:45, put it after '{time}' in data.order_by."
-            )
 
 
 def _distinct(*names: str | None) -> list[str]:

@@ -13,7 +13,15 @@ from typing import IO, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import SAMPLE_ID, SAMPLE_NUMBER, Block, common_schema, concat, to_numpy
+from hiernn.data._blocks import (
+    SAMPLE_ID,
+    SAMPLE_NUMBER,
+    Block,
+    common_schema,
+    concat,
+    to_numpy,
+    trimmed,
+)
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -124,8 +132,12 @@ class SortedRows:
     def _add(self, run: list[Block]) -> None:
         rows = concat(run, "The table")
         run.clear()
-        keys = pa.chunked_array([self.ids, rows[SAMPLE_ID]]).dictionary_encode().chunks[-1]
-        self.ids, samples = keys.dictionary, to_numpy(keys.indices)
+        given, known = rows[SAMPLE_ID], len(self.ids)
+        keys = pa.chunked_array([trimmed(self.ids), trimmed(given)]).dictionary_encode().chunks[-1]
+        samples = to_numpy(keys.indices)
+        # The numbers rise with each new key, which keeps the spelling of its first row.
+        firsts = np.maximum.accumulate(samples).searchsorted(np.arange(known, len(keys.dictionary)))
+        self.ids = pa.concat_arrays([self.ids, given.take(firsts)])
         sizes = np.bincount(samples, minlength=len(self.ids))
         sizes[: len(self._sizes)] += self._sizes
         self._sizes = sizes

@@ -48,13 +48,15 @@ class TimeColumns:
                 )
         zones = {zone for key in keys for zone in self._zones(key)}
         for key in (key for key in keys if zones - {UTC} and self.format(key).lacks_zone):
-            if len(zones) == 1:
-                self.formats[key] = self.format(key).updated(zone=min(zones))
-                outcome = f"so they are read in {min(zones)}, like those they are compared with"
-            else:
-                outcome = "and those they are compared with name several, so they are read in UTC"
+            if len(zones) > 1:
+                raise HiernnError(
+                    f"The times in '{key}' name no zone, and those they are compared with name "
+                    "several. Set data.timezone to theirs."
+                )
+            self.formats[key] = self.format(key).updated(zone=min(zones))
             self._log.warn(
-                f"The times in '{key}' name no zone, {outcome}. Set data.timezone to be sure."
+                f"The times in '{key}' name no zone, so they are read in {min(zones)}, like those "
+                "they are compared with. Set data.timezone to be sure."
             )
 
     def _zones(self, key: str) -> Iterable[str]:
