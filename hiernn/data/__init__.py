@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from hiernn.data._datamodule import DataModule
     from hiernn.data._dataset import Dataset, Places
     from hiernn.data._editing import EditableSamples
-    from hiernn.data._keyed import KeyedReader
+    from hiernn.data._keyed import KeyedReader, time_now
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix

@@ -3,7 +3,10 @@
 They come in input order, a block at a time, and are never cached.
 """
 
+import datetime
+import logging
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,13 +21,19 @@ from hiernn.data._dataset import Dataset
 from hiernn.data._drift import Surprises
 from hiernn.data._encode import Encoder
 from hiernn.data._nesting import Nesting
-from hiernn.data._parse.clock import Clock, just_after, limits_of
+from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
+from hiernn.data._parse.dates import DAY
 from hiernn.data._samples import Part, Samples
 from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._tables.layout import LevelKey
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of, ranges
+
+_log = logging.getLogger(__name__)
+
+# With fewer, the input's last event says more about those keys than about the time.
+_FEWEST_KEYS = 10
 
 Keys = dict[str, pa.Array]
 
@@ -33,6 +42,35 @@ GROUP_KEYS = "keys:"  # A column of samples that has a level's keys has this bef
 _RESULT_COLUMNS = (
     r"prediction(_\d+)?|probabilities|probability_.*|label_\d+|embedding(_\d+)?|reasons"
 )
+
+
+def time_after(last: float, schema: Schema, resolution: float = np.inf) -> float:
+    """The first cutoff that sees an event at `last`, on the steps that the data's times lie on.
+
+    Those are training's, or any finer `resolution`. So a dated row is seen from the next midnight.
+    """
+    assert schema.cutoffs
+    clock, schedule = schema.cutoffs.clock, schema.cutoffs.schedule
+    resolution = min(resolution, getattr(schedule, "resolution", np.inf) if schedule else 0)
+    if not 0 < resolution < np.inf:
+        return just_after(float(last))
+    reading = clock.format.wall_clock(np.array([last]))
+    if resolution > DAY:
+        month = (reading // DAY).astype("datetime64[D]").astype("datetime64[M]")
+        reading = month.astype("datetime64[s]").astype(float)
+    start = float(clock.format.from_wall_clock(reading // (step := min(resolution, DAY)) * step)[0])
+    if schedule and schedule.is_inclusive:
+        return start
+    return clock.end_of(Coverage(start, start, resolution))
+
+
+def time_now(schema: Schema) -> str:
+    """What `at=now` stands for. Times without a zone are taken to be this machine's."""
+    if not (schema.cutoffs and schema.cutoffs.has_dates):
+        raise HiernnError("at=now is for a model with cutoffs whose times are dates.")
+    now = datetime.datetime.now().astimezone()
+    seconds = (now if schema.cutoffs.format.zone else now.replace(tzinfo=datetime.UTC)).timestamp()
+    return str(schema.cutoffs.clock.spell(time_after(seconds // 1, schema)))
 
 
 class KeyedReader:
@@ -77,9 +115,16 @@ class KeyedReader:
             drift.add(dataset.surprises())
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
+        if len(times) and not at and histories < _FEWEST_KEYS:
+            raise HiernnError(
+                f"An input of fewer than {_FEWEST_KEYS} keys cannot tell what time it is, and the "
+                "answer depends on that. Give the cutoff: at=now, or at=TIME."
+            )
         if len(times):
             self._count_unasked(histories, asked, spelled, source.log)
         if not is_quiet:
+            if len(times) and not at:
+                _log.info("The answers are as of %s. To choose the time, set at.", spelled[0])
             log_notes("input", source.log.notes)
             drift.log("input")
 
@@ -92,12 +137,25 @@ class KeyedReader:
         clock = Clock(source.reader.grouping.event_format, self._schema.cutoffs.has_dates)
         if at:
             times = np.unique(clock.parse(at, "at"))
-        elif np.isfinite(last := source.reader.coverage.last):
-            times = np.array([just_after(last)])
+        elif np.isfinite(source.reader.coverage.last):
+            times = np.array([self._default_time(source.reader.coverage, clock)])
         else:
             next(iter(source))  # An input with no rows has an error of its own.
             raise HiernnError("No one is asked: no row of the input has a time.")
         return times, pa.array(list(map(clock.spell, times)))
+
+    def _default_time(self, coverage: Coverage, clock: Clock) -> float:
+        """The end of the input or of the training data, whichever is later."""
+        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        ended = schedule.data_end if schedule else -np.inf
+        if clock.has_dates and coverage.last > max(ended, time.time() + DAY):
+            raise HiernnError(
+                f"The input has an event at {clock.spell(coverage.last)}, which is yet to come. "
+                "Correct it, or give the cutoff: at=now, or at=TIME."
+            )
+        # The training data's last event lies in the step before its end.
+        last = max(coverage.last, ended - 0.001)
+        return time_after(last, self._schema, coverage.resolution)
 
     def _keyed(
         self, dataset: Dataset, nesting: Nesting, times: np.ndarray, spelled: pa.Array

@@ -22,10 +22,12 @@ from hiernn.data import (
     as_texts,
     for_records,
     is_paths,
+    time_now,
 )
 from hiernn.errors import HiernnError
 
 if TYPE_CHECKING:
+    from hiernn.inference._explain.wording import Reason
     from hiernn.inference._trained import TrainedModel
 
 # For each target that is wanted: its places in a batch, or None for all of them.
@@ -81,8 +83,27 @@ class Model(ABC):
     def trained(self, feature: str) -> "TrainedModel":
         """The one torch network that a `feature` such as "explain" needs, or else an error."""
 
+    def reasons(
+        self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
+    ) -> list[list["Reason"]]:
+        """At most `count` for each of a target's places, or for those in `rows`."""
+        trained = self.trained("explain")
+        from hiernn.inference._explain.reasons import reasons_for  # noqa: PLC0415  (it needs torch)
+
+        return reasons_for(trained, batch.dataset(), target, count, label, rows)
+
+    def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
+        trained = self.trained("stream")
+        from hiernn.inference._stream import Stream  # noqa: PLC0415  (it needs torch)
+
+        return Stream(trained, sample, state, explain)
+
+    def times(self, at: object) -> list[str]:
+        """The times in `at` as they would be typed, with the present in place of "now"."""
+        return [time_now(self.schema) if text.lower() == "now" else text for text in as_texts(at)]
+
     def batches(self, query: Query) -> Iterator[KeyedBatch]:
-        times = as_texts(query.at)
+        times = self.times(query.at)
         sources = {key: _as_source(query.changes.get(key)) for key in _SIDE_TABLES}
         if isinstance(sources["events"], list | dict):
             sources["events"] = sources["events"] or None

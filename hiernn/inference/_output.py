@@ -98,7 +98,9 @@ def as_data_frame(tables: Iterable[pa.Table], model: Model, query: Query) -> Any
         table = table.set_column(0, "id", _in_own_type(table["id"], aliases, sources))
         names[0] = "id" if outermost in names else outermost
     if "cutoff" in names and not reading.get("cutoff") and pa.types.is_string(table["cutoff"].type):
-        table = table.set_column(names.index("cutoff"), "cutoff", _as_times(table["cutoff"]))
+        has_zone = bool(schema.cutoffs and schema.cutoffs.format.zone)
+        times = _as_times(table["cutoff"], has_zone=has_zone)
+        table = table.set_column(names.index("cutoff"), "cutoff", times)
     table = table.rename_columns(names)
     if type(sources[0]).__module__.startswith("polars"):
         return import_extra("polars", "notebook").from_arrow(table)
@@ -132,10 +134,10 @@ def _distinct(source: Any, name: str) -> pa.Array | None:
     return pc.unique(values.cast(pa.string()) if pa.types.is_string_view(values.type) else values)
 
 
-def _as_times(cutoffs: pa.ChunkedArray) -> pa.ChunkedArray:
-    """They are in ISO 8601, and those with an offset are given in UTC."""
+def _as_times(cutoffs: pa.ChunkedArray, *, has_zone: bool) -> pa.ChunkedArray:
+    """They are in ISO 8601, where a zero offset is not written. Times with a zone are given in UTC."""
     has_offset = pc.match_substring_regex(cutoffs, r"T.*[+-]\d\d:\d\d$")
-    if not pc.any(has_offset).as_py():
+    if not (has_zone or pc.any(has_offset).as_py()):
         return cutoffs.cast(pa.timestamp("us"))
     own = pc.if_else(has_offset, None, cutoffs).cast(pa.timestamp("us"))
     others = pc.if_else(has_offset, cutoffs, None).cast(pa.timestamp("us", "UTC"))

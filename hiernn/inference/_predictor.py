@@ -5,7 +5,7 @@ What needs torch is imported where it is used, so that an ONNX export runs witho
 
 # ruff: noqa: PLC0415
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -22,10 +22,10 @@ from hiernn.inference._records import (
     records_of,
     table_of,
 )
+from hiernn.inference._refit import RefittedModel
 from hiernn.ragged import unwrapped
 
 if TYPE_CHECKING:
-    from hiernn.inference._ensemble import EnsembleModel
     from hiernn.inference._members import Runs
     from hiernn.inference._stream import Stream
     from hiernn.nn import HierarchicalRNN
@@ -52,10 +52,22 @@ def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Pred
     from hiernn.inference._members import read_members
     from hiernn.inference._trained import TrainedModel
 
-    first, *others = checkpoints = read_members(run)
-    if others:
-        return Ensemble(EnsembleModel(checkpoints, trust_code, device))
-    return Predictor(TrainedModel(first, trust_code, device))
+    checkpoints = read_members(run)
+    untils = [one.refit_until if one.refit else None for one in checkpoints]
+    refits = [one.refit or one for one in checkpoints]
+    has_refits = any(one.refit for one in checkpoints)
+    if len(checkpoints) == 1:
+        model: Model = TrainedModel(checkpoints[0], trust_code, device)
+        if has_refits:
+            model = RefittedModel(TrainedModel(refits[0], trust_code, device), model, untils[0])
+        return Predictor(model)
+    joint = EnsembleModel(checkpoints, trust_code, device)
+    if not has_refits:
+        return Ensemble(joint, joint.members)
+    late = EnsembleModel(refits, trust_code, device)
+    latest = max((until for until in untils if until is not None), default=None)
+    members = map(RefittedModel, late.members, joint.members, untils)
+    return Ensemble(RefittedModel(late, joint, latest), members)
 
 
 class Predictor:
@@ -87,6 +99,7 @@ class Predictor:
         *,
         labels: Source = None,
         events: Source = None,
+        join: Source = None,
         at: object = None,
         top_k: int | None = None,
         threshold: float | None = None,
@@ -106,7 +119,9 @@ class Predictor:
             labels: `data.labels`, if the model takes inputs or cutoffs from it.
             events: `data.events`, if the model reads several tables: a list of `PATH:TIME_COLUMN`,
                 or a dict such as `{"visits:time": frame}`.
-            at: a time to answer at, or a list of times. By default it is just after the last event.
+            join: `data.join`, if the model has no copy of a table, or a newer one is to be used.
+            at: a time to answer at, "now", or a list of times. By default it is the end of the input
+                or of the training data, whichever is later. An input of only a few keys needs it.
             top_k: give only this many labels, the most probable first.
             threshold: the least probability for a label to be in a predicted set; of two classes,
                 for the second to be predicted; of more, for the prediction not to be None.
@@ -117,7 +132,7 @@ class Predictor:
                 the types that they have in `records`, so that it merges back.
         """
         given = {"top_k": top_k, "threshold": threshold, "groups": groups, "explain": explain}
-        query = Query(records, {"labels": labels, "events": events}, at)
+        query = Query(records, _sources(labels, events, join), at)
         choices = _USUAL if given.items() <= vars(_USUAL).items() else validated(Choices, given)
         return self._predict(query, choices, as_frame=as_frame)
 
@@ -129,6 +144,7 @@ class Predictor:
         label: object = None,
         labels: Source = None,
         events: Source = None,
+        join: Source = None,
         at: object = None,
         top_k: int | None = None,
         groups: Literal["all", "last"] = "all",
@@ -145,7 +161,7 @@ class Predictor:
         """
         given = {"explain": count, "explain_label": None if label is None else str(label)}
         choices = validated(Choices, given | {"top_k": top_k, "groups": groups})
-        return self._predict(Query(records, {"labels": labels, "events": events}, at), choices)
+        return self._predict(Query(records, _sources(labels, events, join), at), choices)
 
     def _predict(self, query: Query, choices: Choices, *, as_frame: bool = False) -> Any:
         check_has_labels(model := self._model)
@@ -163,6 +179,7 @@ class Predictor:
         of: Literal["samples", "groups"] = "samples",
         labels: Source = None,
         events: Source = None,
+        join: Source = None,
         at: object = None,
         as_frame: bool = False,
     ) -> Any:
@@ -173,7 +190,7 @@ class Predictor:
         if of not in DEPTHS:
             raise HiernnError(f"There are no embeddings of '{of}'. {suggest(of, DEPTHS)}")
         model, depth = self._model, DEPTHS[of]
-        query = Query(records, {"labels": labels, "events": events}, at, of_groups=depth > 0)
+        query = Query(records, _sources(labels, events, join), at, of_groups=depth > 0)
         batches = model.batches(query)
         if as_frame:
             tables = (embedding_table(model, batch, depth) for batch in batches)
@@ -223,11 +240,12 @@ class Predictor:
             state: an earlier stream's `state_dict()`, to go on from.
             explain: it is refused, since a stream keeps none of the groups that reasons point to.
         """
-        model = self._model.trained("stream")
-        from hiernn.inference._stream import Stream
+        check_has_labels(self._model)
+        return self._model.stream(sample or {}, state, explain)
 
-        check_has_labels(model)
-        return Stream(model, sample or {}, state, explain)
+
+def _sources(labels: Source, events: Source, join: Source) -> dict[str, object]:
+    return {"labels": labels, "events": events} | ({} if join is None else {"join": join})
 
 
 class Ensemble(Predictor):
@@ -240,6 +258,6 @@ class Ensemble(Predictor):
         labels: the classes that any member has.
     """
 
-    def __init__(self, model: "EnsembleModel") -> None:
+    def __init__(self, model: Model, members: Iterable[Model]) -> None:
         super().__init__(model)
-        self.members = [Predictor(member) for member in model.members]
+        self.members = [Predictor(member) for member in members]

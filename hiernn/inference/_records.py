@@ -118,8 +118,9 @@ def _answers(model: Model, batch: KeyedBatch, choices: Choices) -> Iterator[_Ans
     targets = schema.targets
     rows = {name: _rows(batch.arrays, one.model_depth, choices) for name, one in targets.items()}
     for name, outputs in model.answer(batch, choices.top_k, rows).items():
-        own = _choices_for(targets[name], schema, choices)
-        reasons = _reasons(model, batch, name, own, rows[name]) if own.explain else None
+        own, reasons = _choices_for(targets[name], schema, choices), None
+        if own.explain:
+            reasons = model.reasons(batch, name, own.explain, own.explain_label, rows[name])
         yield _Answer(targets[name], own, rows[name], outputs, reasons)
 
 
@@ -134,17 +135,6 @@ def _choices_for(target: Target, schema: Schema, choices: Choices) -> Choices:
     if target.classes or not any(one.classes for one in schema.targets.values()):
         return choices
     return choices.model_copy(update={"top_k": None, "threshold": None})
-
-
-def _reasons(
-    model: Model, batch: KeyedBatch, target: str, choices: Choices, rows: np.ndarray | None
-) -> list[list[Reason]]:
-    trained = model.trained("explain")
-    from hiernn.inference._explain.reasons import reasons_for  # noqa: PLC0415  (it needs torch)
-
-    assert choices.explain
-    count, label = choices.explain, choices.explain_label
-    return reasons_for(trained, batch.dataset(), target, count, label, rows)
 
 
 def _by_sample(

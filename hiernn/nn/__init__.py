@@ -31,6 +31,7 @@ from hiernn.nn._summary_nets import SummaryNets
 
 if TYPE_CHECKING:
     from hiernn.nn._fused import compile_ahead
+    from hiernn.nn._level import UsersLevel
     from hiernn.nn._streaming import frozen
 
 __all__ = [

@@ -1,5 +1,6 @@
 """One level of the model: the network that reads its sequences."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -26,11 +27,12 @@ from hiernn.nn._packed import (
     wrap_state,
 )
 from hiernn.nn._rnn import GRU, LSTM, RNN, Dropout, FusedRNNBase, dropout
-from hiernn.ragged import Plan
+from hiernn.ragged import Plan, plan_even
 
 Cell = Literal["lstm", "gru", "rnn", "none"]
 
 _RNNS: dict[str, type[FusedRNNBase]] = {"lstm": LSTM, "gru": GRU, "rnn": RNN}
+_TRIAL_STEPS = 12
 _RECURRENT = "weight_hh"  # how torch starts the name of a recurrent matrix
 
 
@@ -143,9 +145,28 @@ class UnorderedLevel(Level):
 class UsersLevel(Level):
     """A user's own RNN, which need not know of empty sequences."""
 
-    def __init__(self, rnn: nn.Module, size: int, noise: Noise) -> None:
+    def __init__(self, rnn: nn.Module, input_size: int, size: int, noise: Noise) -> None:
         super().__init__()
-        self.rnn, self._size, self.noise = rnn, size, noise
+        self.rnn, self._input_size, self._size, self.noise = rnn, input_size, size, noise
+
+    @torch.no_grad()
+    def looks_ahead(self) -> bool:
+        """Whether an output changes with a later input. A copy is tried, so that nothing here changes."""
+        trial = copy.deepcopy(self).to("cpu", torch.float32).eval()
+        plan = plan_even((1, _TRIAL_STEPS))
+        with torch.random.fork_rng(devices=[]):
+            inputs, others = torch.randn(2, _TRIAL_STEPS, self._input_size)
+
+            def outputs(seen: int) -> Tensor:
+                rows = Rows(torch.cat([inputs[:seen], others[seen:]]))
+                torch.default_generator.manual_seed(0)  # It may draw noise even in evaluation.
+                return trial(rows, plan, (), Wanted()).steps
+
+            whole = outputs(_TRIAL_STEPS)
+            return any(
+                not torch.allclose(outputs(seen)[:seen], whole[:seen], atol=1e-5, equal_nan=True)
+                for seen in range(1, _TRIAL_STEPS)
+            )
 
     def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs:
         inputs = _locked_dropout(rows, plan, self.training * self.noise.locked_dropout).expanded()
@@ -175,7 +196,7 @@ def build_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend
     level: Level
     if not isinstance(spec.cell, str):
         rnn = spec.cell(input_size, spec.hidden_size, **_rnn_options(spec, noise))
-        level = UsersLevel(rnn, spec.output_size, noise)
+        level = UsersLevel(rnn, input_size, spec.output_size, noise)
     elif spec.cell == "none":
         level = UnorderedLevel(input_size, spec, noise.dropout)
     else:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hiernn._plugins import load_plugin
 from hiernn.data import MOST_CLASSES, NextSetTarget, Schema, Target
 from hiernn.errors import HiernnError
-from hiernn.nn import HierarchicalRNN, LevelSpec, PretrainingRNN, SetHead, SummaryNets
+from hiernn.nn import HierarchicalRNN, LevelSpec, PretrainingRNN, SetHead, SummaryNets, UsersLevel
 from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
 from hiernn.training._settings import ModelSettings
 
@@ -32,7 +32,7 @@ def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
     specs = []
     for name in level_names(schema.levels):
         level, is_outer = getattr(settings, name), name == "outer"
-        must_not_look_ahead = schema.predicts_next or (is_outer and is_causal(settings, schema))
+        must_not_look_ahead = _must_be_causal(name, settings, schema)
         if must_not_look_ahead and level.bidirectional:
             raise HiernnError(f"model.{name}.bidirectional=true would see what it is to predict.")
         design = level.model_dump() | {
@@ -44,6 +44,27 @@ def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
             design["cell"] = load_plugin(level.cell, f"model.{name}.cell")
         specs.append(LevelSpec(**design))
     return specs
+
+
+def check_causal_cells(network: HierarchicalRNN, settings: ModelSettings, schema: Schema) -> None:
+    """A cell of the user's own could read the steps that it is to predict."""
+    specs, names = level_specs(settings, schema), level_names(schema.levels)
+    for level, spec, name in zip(network.levels, specs, names, strict=True):
+        is_checked = _must_be_causal(name, settings, schema) or schema.is_pretraining
+        if (
+            is_checked
+            and not spec.bidirectional
+            and isinstance(level, UsersLevel)
+            and level.looks_ahead()
+        ):
+            raise HiernnError(
+                f"model.{name}.cell={getattr(settings, name).cell} looks ahead: its output at a step "
+                "changes with later steps, and this model must be causal."
+            )
+
+
+def _must_be_causal(level: str, settings: ModelSettings, schema: Schema) -> bool:
+    return schema.predicts_next or (level == "outer" and is_causal(settings, schema))
 
 
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:

@@ -13,6 +13,7 @@ import hiernn
 from hiernn.cli import main
 from tests.notebook.shop import KEYS, QUICK, orders
 
+AT = {"at": "2024-05-01"}
 ROWS = json.loads(orders().to_json(orient="records", date_format="iso"))
 
 
@@ -30,17 +31,19 @@ def served(tmp_path_factory):
         server.terminate()
 
 
-def ask(address, path, body=None):
+def ask(address, path, body=None, **more_headers):
     connection = HTTPConnection(address, timeout=60)
     method, headers = "GET" if body is None else "POST", {"Content-Type": "application/json"}
-    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
+    connection.request(
+        method, path, json.dumps(body) if isinstance(body, dict) else body, headers | more_headers
+    )
     response = connection.getresponse()
     return response.status, response.read().decode()
 
 
 def check_concurrent_answers(model, address):
     bodies = [
-        {"records": [row for row in ROWS if row["customer"] == 100 + number % 12], **more}
+        {"records": [row for row in ROWS if row["customer"] == 100 + number % 12], **AT, **more}
         for number, more in enumerate(
             6 * [{}, {"at": ["2024-04-20"]}, {"top_k": 1}, {"explain": 1}]
         )
@@ -59,6 +62,8 @@ def check_refusals(address):
         ({"records": [without_product]}, 422, "'product'"),
         ({"records": ROWS[:1], "top_k": 0}, 422, "top_k"),
         ({"records": ROWS[:1], "topk": 1}, 422, "topk"),
+        ({"records": ROWS, "at": None}, 422, "give at"),
+        ({"records": ROWS, "at": ["2024-05-01"] * 100, "explain": 1}, 422, "1,200 answers"),
         ({"records": []}, 422, "records"),
         ({"records": "events.csv"}, 422, "records"),
         ({"records": ["events.csv"]}, 422, "records.0"),
@@ -67,7 +72,7 @@ def check_refusals(address):
         ({"records": ROWS * 6}, 413, ""),
         (iter([json.dumps({"records": ROWS * 6}).encode()]), 413, ""),
     ]:
-        found, text = ask(address, "/predict", body)
+        found, text = ask(address, "/predict", AT | body if isinstance(body, dict) else body)
         assert found == status, text
         assert cause in text
 
@@ -79,6 +84,8 @@ def test_it_answers_as_predict_does_and_names_what_is_wrong(served):
     check_refusals(address)
     check_concurrent_answers(model, address)
     assert ask(address, "/health") == (200, '{"status":"ok"}')
+    assert ask(address, "/health", Host="localhost:1")[0] == 200
+    assert ask(address, "/openapi.json", Host="elsewhere.invalid")[0] == 400
     schema = json.loads(ask(address, "/openapi.json")[1])
     assert set(schema["paths"]) == {"/predict", "/health"}
     assert "`amount`: number" in schema["info"]["description"]

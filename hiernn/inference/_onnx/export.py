@@ -1,5 +1,6 @@
 """A trained model as one ONNX file."""
 
+import base64
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +15,7 @@ from hiernn.inference._model import reading_keys
 from hiernn.inference._onnx.forward import forward
 from hiernn.inference._onnx.graph import Graph, Value, onnx
 from hiernn.inference._onnx.heads import top_classes
-from hiernn.inference._onnx.runtime import METADATA, output_name
+from hiernn.inference._onnx.runtime import BACKTEST, METADATA, output_name
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
 from hiernn.nn import Head, SetHead
@@ -111,6 +112,18 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     }
     if obstacles := [key for key, is_used in unexportable.items() if is_used] + settings.plugins:
         raise HiernnError(f"The ONNX export cannot express {abridge(obstacles)}.")
+    model = _model_of(checkpoint.refit or checkpoint)
+    if checkpoint.refit and (until := checkpoint.refit_until) is not None:
+        backtest = base64.b64encode(_model_of(checkpoint).SerializeToString()).decode()
+        model.metadata_props.add(
+            key=BACKTEST, value=json.dumps({"until": until, "model": backtest})
+        )
+    with replacing(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _model_of(checkpoint: Checkpoint) -> "onnx.ModelProto":
+    schema = checkpoint.schema
     graph, trained = Graph(), TrainedModel(checkpoint, trust_code=False)
     for name, logits in forward(graph, trained.network).items():
         task = trained.tasks[name]
@@ -127,5 +140,4 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     }
     onnx.helper.set_model_props(model, {METADATA: json.dumps(own)})
     onnx.checker.check_model(model)
-    with replacing(path) as file:
-        file.write(model.SerializeToString())
+    return model

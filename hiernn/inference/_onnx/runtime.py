@@ -1,8 +1,8 @@
 """Running an exported model on raw records, without torch."""
 
+import base64
 import json
 import os
-from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
@@ -13,10 +13,11 @@ from hiernn.data import Arrays, KeyedBatch, Outputs, Schema
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model, Rows, finite
 from hiernn.inference._predictor import Predictor
+from hiernn.inference._refit import RefittedModel
 from hiernn.migrations import upgrade_export
 from hiernn.ragged import SUMMARIES, FieldSpec
 
-METADATA = "hiernn"
+METADATA, BACKTEST = "hiernn", "hiernn.backtest"  # entries of the file's metadata
 SUMMARIES_INPUT = "summaries"
 # The inputs that a model of the next set has beside its fields.
 RANKING_INPUTS = ("targets", "top_k", "repeats/pairs", "repeats/features")
@@ -45,27 +46,27 @@ def input_names(spec: FieldSpec) -> list[str]:
 class _OnnxModel(Model):
     is_single_pass = False
 
-    def __init__(self, path: Path, trust_code: bool) -> None:
+    def __init__(self, content: bytes, name: str, trust_code: bool) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read as the library starts.
         runtime = import_extra("onnxruntime", "onnx")
-        if not path.is_file():
-            raise HiernnError(f"There is no file {path}.")
+        runtime.disable_telemetry_events()
         try:
-            self._session = runtime.InferenceSession(
-                path.read_bytes(), providers=["CPUExecutionProvider"]
-            )
+            self._session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise HiernnError(
-                f"{path} is cut short, damaged, or not an ONNX model: {error}"
+                f"{name} is cut short, damaged, or not an ONNX model: {error}"
             ) from None
-        try:
-            stored = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
-            own = upgrade_export(stored, str(path))
-            schema = Schema.model_validate(own["schema"])
-            super().__init__(str(path), schema, own["reading"], trust_code)
-        except HiernnError:
-            raise
-        except (LookupError, TypeError, ValueError):
-            raise HiernnError(f"{path} is damaged, or was not written by hiernn export.") from None
+        stored = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
+        own = upgrade_export(stored, name)
+        super().__init__(name, Schema.model_validate(own["schema"]), own["reading"], trust_code)
+
+    def with_backtest(self) -> Model:
+        """A refitted model's file also holds the backtest's model, if that answers at some times."""
+        if (stored := self._session.get_modelmeta().custom_metadata_map.get(BACKTEST)) is None:
+            return self
+        backtest = json.loads(stored)
+        earlier = _OnnxModel(base64.b64decode(backtest["model"]), self.name, self.trust_code)
+        return RefittedModel(self, earlier, float(backtest["until"]))
 
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
         arrays, schema = batch.arrays, self.schema
@@ -122,4 +123,11 @@ def load_onnx(path: str | os.PathLike[str], *, trust_code: bool = False) -> Onnx
     Args:
         trust_code: let `predict` run the model's `data.reader`, if it has one, on files.
     """
-    return OnnxPredictor(_OnnxModel(as_path(path), trust_code))
+    if not (file := as_path(path)).is_file():
+        raise HiernnError(f"There is no file {file}.")
+    try:
+        return OnnxPredictor(_OnnxModel(file.read_bytes(), str(file), trust_code).with_backtest())
+    except HiernnError:
+        raise
+    except (LookupError, TypeError, ValueError):
+        raise HiernnError(f"{file} is damaged, or was not written by hiernn export.") from None

@@ -1,5 +1,6 @@
 """The commands that use a trained model: predict, serve, generate and export."""
 
+import ipaddress
 import logging
 import socket
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,8 @@ from hiernn.workflows._outputs import check_replaceable, is_exported_model, is_p
 
 _log = logging.getLogger(__name__)
 
+_GRACE = 5  # seconds that open requests have to finish, once the server is told to stop
+
 
 class _ModelKeys(Settings):
     checkpoint: Several[str] = []
@@ -40,6 +43,7 @@ class _PredictKeys(_ModelKeys, Choices):
 class _ServeKeys(_ModelKeys):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65_535)] = 8000
+    hosts: Several[str] = []
     max_megabytes: PositiveFloat = 16
     device: str = "cpu"
 
@@ -93,11 +97,15 @@ def serve(overrides: Sequence[str]) -> None:
     uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
     with console():
         predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
-        app = inference.build_app(predictor, int(keys.max_megabytes * 2**20))
         with _listening(keys.host, keys.port) as listener:
+            hosts = [host.lower() for host in keys.hosts]
+            if ipaddress.ip_address(address := listener.getsockname()[0]).is_loopback:
+                hosts += [keys.host.lower(), address, "localhost", "127.0.0.1", "::1"]
+            app = inference.build_app(predictor, int(keys.max_megabytes * 2**20), hosts)
             host = f"[{keys.host}]" if listener.family == socket.AF_INET6 else keys.host
             _log.info("Serving at http://%s:%s/predict", host, listener.getsockname()[1])
-            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+            config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)
+            uvicorn.Server(config).run([listener])
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -1,0 +1,89 @@
+"""When an answer is for, and which weights give it."""
+
+import dataclasses
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hiernn
+from hiernn.errors import HiernnError
+from hiernn.inference import Predictor, TrainedModel, export_onnx, read_single
+from hiernn.inference._refit import RefittedModel
+from tests.notebook.shop import KEYS, QUICK, orders
+
+EVENTS = orders(customers=24, rows=300).assign(time=lambda own: own["time"].dt.normalize())
+END = EVENTS["time"].max() + pd.Timedelta(days=1)
+
+
+def trained(folder, events, **keys):
+    future = {"target": ["none", "first:product"], "horizon": "14d"}
+    inputs = ["product", "amount", "time"]
+    keys |= {"inputs": inputs, "cache_dir": folder / "cache", "folder": folder / "run", **KEYS}
+    return read_single(hiernn.train(QUICK, data=events, future=future, refit=False, **keys), "it")
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("times"), EVENTS)
+
+
+def cutoffs(records):
+    return {pd.Timestamp(record["cutoff"]) for record in records}
+
+
+def test_the_default_is_the_later_end_on_the_datas_own_steps(checkpoint):
+    model = hiernn.load(checkpoint.path)
+    assert cutoffs(model.predict(EVENTS[EVENTS["time"] < "2024-02-15"])) == {END}
+    later = EVENTS.assign(time=EVENTS["time"] + pd.Timedelta(days=30))
+    assert cutoffs(model.predict(later)) == {END + pd.Timedelta(days=30)}
+    today = pd.Timestamp(datetime.date.today())
+    (now,) = cutoffs(model.predict(EVENTS.head(1), at="now"))
+    assert now == now.normalize()
+    assert 1 <= (now - today).days <= 2
+
+
+def test_an_input_that_cannot_tell_the_time_needs_at(checkpoint):
+    model, mistyped = hiernn.load(checkpoint.path), EVENTS.copy()
+    mistyped.loc[0, ["time", "invoice"]] = pd.Timestamp("2204-01-01"), 999
+    for events in (EVENTS[EVENTS["customer"] < 103], mistyped):
+        with pytest.raises(HiernnError, match="at=now"):
+            model.predict(events)
+
+
+def chances(records, target):
+    return [record["probabilities"][target] for record in records]
+
+
+def test_the_backtest_answers_where_the_refit_learned_the_window(checkpoint, tmp_path):
+    with_new_class = EVENTS.replace({"product": {"c": "aa"}}).where(EVENTS["invoice"] < 48, EVENTS)
+    refit = trained(tmp_path, with_new_class, seed=1)
+    early, late = (TrainedModel(one, trust_code=False) for one in (checkpoint, refit))
+    both = Predictor(RefittedModel(late, early, until=END.timestamp()))
+    times = ["2024-03-01", END]
+    found = both.predict(EVENTS, at=times, explain=1)
+    for model, time in zip((early, late), times, strict=True):
+        own = [record for record in found if pd.Timestamp(record["cutoff"]) == pd.Timestamp(time)]
+        expected = Predictor(model).predict(EVENTS, at=time, explain=1)
+        for ours, theirs in zip(own, expected, strict=True):
+            for target, by_class in theirs["probabilities"].items():
+                unknown = dict.fromkeys(both.labels[target], 0)
+                assert ours["probabilities"][target] == pytest.approx(unknown | by_class, abs=1e-5)
+            texts = ([one["text"] for one in it["reasons"]["none"]] for it in (ours, theirs))
+            assert next(texts) == next(texts)
+
+    whole = dataclasses.replace(checkpoint, refit=refit, refit_until=END.timestamp())
+    export_onnx(whole, tmp_path / "model.onnx")
+    exported = hiernn.load_onnx(tmp_path / "model.onnx").predict(EVENTS, at=times)
+    for ours, theirs in zip(chances(exported, "none"), chances(found, "none"), strict=True):
+        assert np.allclose(list(ours.values()), list(theirs.values()), atol=1e-4)
+
+    first = EVENTS[EVENTS["invoice"] == EVENTS["invoice"][EVENTS["time"].idxmin()]]
+    stream = both.stream()
+    stream.update(first)
+    stream = both.stream(state=stream.state_dict())
+    streamed = [stream.predict(at=time) for time in times]
+    expected = chances(both.predict(first, at=times), "none")
+    for ours, theirs in zip(chances(streamed, "none"), expected, strict=True):
+        assert ours == pytest.approx(theirs, abs=1e-4)
