@@ -23,7 +23,7 @@ from hiernn.data._encode import Encoder
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
 from hiernn.data._parse.dates import DAY
-from hiernn.data._samples import Part, Samples
+from hiernn.data._samples import EVENT_TIMES, Part, Samples
 from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._tables.layout import LevelKey
@@ -33,7 +33,8 @@ from hiernn.ragged import offsets_of, owners_of, ranges
 _log = logging.getLogger(__name__)
 
 # With fewer, the input's last event says more about those keys than about the time.
-_FEWEST_KEYS = 10
+_FEWEST_KEYS, _FEWEST_RECENT = 10, 3
+_GIVE_AT = "give the cutoff: at=now, or at=TIME."
 
 Keys = dict[str, pa.Array]
 
@@ -105,25 +106,24 @@ class KeyedReader:
         if len(times):
             make = partial(Dataset.at, times=times, is_inclusive=settings.cutoff_inclusive)
             source.stop_at(limits_of(times, is_inclusive=settings.cutoff_inclusive)[-1])
-        drift, histories, asked = Surprises(), 0, 0
+        is_default = len(times) > 0 and not at
+        drift, histories, asked, recent = Surprises(), 0, 0, 0
         for nesting in source:
             encoder, given = Encoder(self._reading), nesting.of_target()
             samples = Samples.of(*encoder.columns(nesting), self._reading.levels, encoder.entries())
             shown = _group_keys(given, schema, levels)
             dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
+            recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
             drift.add(dataset.surprises())
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
-        if len(times) and not at and histories < _FEWEST_KEYS:
-            raise HiernnError(
-                f"An input of fewer than {_FEWEST_KEYS} keys cannot tell what time it is, and the "
-                "answer depends on that. Give the cutoff: at=now, or at=TIME."
-            )
+        if is_default:
+            self._check_tells_time(histories, recent, source.reader.coverage, spelled[0].as_py())
         if len(times):
             self._count_unasked(histories, asked, spelled, source.log)
         if not is_quiet:
-            if len(times) and not at:
+            if is_default:
                 _log.info("The answers are as of %s. To choose the time, set at.", spelled[0])
             log_notes("input", source.log.notes)
             drift.log("input")
@@ -151,11 +151,32 @@ class KeyedReader:
         if clock.has_dates and coverage.last > max(ended, time.time() + DAY):
             raise HiernnError(
                 f"The input has an event at {clock.spell(coverage.last)}, which is yet to come. "
-                "Correct it, or give the cutoff: at=now, or at=TIME."
+                f"Correct it, or {_GIVE_AT}"
             )
         # The training data's last event lies in the step before its end.
         last = max(coverage.last, ended - 0.001)
         return time_after(last, self._schema, coverage.resolution)
+
+    def _count_recent(self, samples: Samples, coverage: Coverage) -> int:
+        """The keys with an event near the input's end: within a horizon, or a twentieth of its span."""
+        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        reach = max(
+            (coverage.last - coverage.first) / 20, schedule.horizon.seconds if schedule else 0
+        )
+        owners = owners_of(offsets_of(samples.spans[samples.extents[EVENT_TIMES]].counts))
+        return len(np.unique(owners[samples.column(EVENT_TIMES) >= coverage.last - reach]))
+
+    def _check_tells_time(self, keys: int, recent: int, coverage: Coverage, time: object) -> None:
+        if keys < _FEWEST_KEYS:
+            raise HiernnError(
+                f"An input of fewer than {_FEWEST_KEYS} keys cannot tell what time it is, so {_GIVE_AT}"
+            )
+        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        if recent < _FEWEST_RECENT and schedule and coverage.last >= schedule.data_end:
+            raise HiernnError(
+                f"The input ends at {time}, but only {recent} of its {keys:,} keys have an event near "
+                f"then, so that may be a stray row. Correct it, or {_GIVE_AT}"
+            )
 
     def _keyed(
         self, dataset: Dataset, nesting: Nesting, times: np.ndarray, spelled: pa.Array

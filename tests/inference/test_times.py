@@ -45,9 +45,10 @@ def test_the_default_is_the_later_end_on_the_datas_own_steps(checkpoint):
 
 
 def test_an_input_that_cannot_tell_the_time_needs_at(checkpoint):
-    model, mistyped = hiernn.load(checkpoint.path), EVENTS.copy()
-    mistyped.loc[0, ["time", "invoice"]] = pd.Timestamp("2204-01-01"), 999
-    for events in (EVENTS[EVENTS["customer"] < 103], mistyped):
+    model = hiernn.load(checkpoint.path)
+    strays = (EVENTS.head(1).assign(invoice=999, time=pd.Timestamp(y)) for y in ("2025", "2204"))
+    mistyped = [pd.concat([EVENTS, stray]) for stray in strays]
+    for events in (EVENTS[EVENTS["customer"] < 103], *mistyped):
         with pytest.raises(HiernnError, match="at=now"):
             model.predict(events)
 

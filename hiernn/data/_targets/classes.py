@@ -163,8 +163,8 @@ def ranked(outputs: Outputs, choices: Choices) -> tuple[np.ndarray, np.ndarray]:
 def naming_of(stats: ColumnStats) -> dict[str, Any]:
     """The attributes of a `CategoricalTarget` that say how its labels are read, and written back."""
     naming, label_type = stats.name_format(), _label_type(stats)
-    # If a source has several spellings of a name, the shortest stands for them all.
-    texts = sorted((text for text in stats.distinct if isinstance(text, str)), reverse=True)
+    # If a source has several spellings of a name, the commonest stands for them all.
+    texts = [text for text, _ in reversed(stats.text_counts.most_common())]
     written = dict(zip(naming.parse(pa.array(texts, UNTYPED)).to_pylist(), texts, strict=True))
     if label_type == "float":
         numbers = pa.array(list(stats.distinct), pa.float64())
@@ -205,7 +205,7 @@ class ClassTarget(CategoricalTarget):
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
         found = survey.fields[name]
-        if found.stats.has_fractional_float:
+        if found.stats.has_fractional_float or found.stats.holds_prices:
             raise HiernnError(
                 f"The target '{found.name}' holds fractions, so it is not a set of classes. "
                 f"To predict a number, set {survey.settings.task_key(name)}regression."
