@@ -20,6 +20,7 @@ from hiernn.workflows._config.train_config import TrainConfig
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
 REPORT = "report.html"
+MISTAKES = "mistakes.html"
 IMPORTANCE = "importance.csv"
 DEMO = "demo"
 TABLES = "tables"
@@ -90,7 +91,7 @@ def check_nothing_is_lost(
     if config.importance:
         written[folder / IMPORTANCE] = outputs.is_importance
     if config.report:
-        written[folder / REPORT] = outputs.is_report
+        written |= dict.fromkeys([folder / REPORT, folder / MISTAKES], outputs.is_report)
     if config.data.train is None:
         written |= dict.fromkeys((folder / DEMO).glob("synthetic-*.jsonl"), outputs.is_demo_data)
     inputs = [*config.input_paths(), *config_files]
