@@ -59,8 +59,10 @@ def test_it_works_in_every_command(capsys):
     assert run.metrics["val/accuracy"] == 1
     wrong = [row | {"y": 1 - row["y"]} for row in rows]
     pd.DataFrame(wrong).to_csv("wrong.csv", index=False)
-    mistaken = hiernn.train([*TINY, *keys.split(), *more, "data.val=wrong.csv"])
-    assert " 09:00" in Path(mistaken.path, "report.html").read_text()
+    mistaken = hiernn.train(
+        [*TINY, *keys.split(), *more, "data.val=wrong.csv", "data.allow_leakage=true"]
+    )
+    assert " 09:00" in Path(mistaken.path, "mistakes.html").read_text()
 
     model = hiernn.load(run)
     expected = numbers(model.predict(rows[:3]))
