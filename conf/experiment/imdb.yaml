@@ -7,6 +7,7 @@ data:
   target: folder
   tokenize: [sentences, words]
   val_fraction: 0.06
+  allow_leakage: true # 123 test reviews are also in training, and published scores include them
 
 model:
   pretrained: sentence-transformers/all-MiniLM-L6-v2

@@ -168,9 +168,9 @@ def test_a_prediction_is_the_same_without_the_rows_of_its_future():
     assert whole == pytest.approx(so_far, abs=1e-6)
 
 
-def test_overlaps_that_cannot_be_mended_get_a_warning(caplog):
-    load(events(0, longest=90), **TABLE, target="visit", target_shift=1, known="page")
-    assert "Groups overlap" in caplog.text
+def test_overlaps_that_cannot_be_mended_are_refused():
+    with pytest.raises(HiernnError, match="groups overlap"):
+        load(events(0, longest=90), **TABLE, target="visit", target_shift=1, known="page")
 
 
 def test_the_share_of_unknown_values_is_of_the_held_out_groups_alone(caplog):

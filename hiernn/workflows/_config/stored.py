@@ -77,7 +77,7 @@ def stored_config(
         changes = {"data.cache_dir": None, **changes}
     # The model has its own copy of the lookups. A resumed run checks the files that are still there.
     are_there = resumes and all(as_path(path).exists() for path in config.data.join)
-    if checkpoint.schema.table.lookups and not are_there:
+    if checkpoint.schema.table.holds_lookups and not are_there:
         changes = {"data.join": [], **changes}
     changes = {**_without_gpu(config, changes), **changes}
     return validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()
