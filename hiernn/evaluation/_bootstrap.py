@@ -14,9 +14,11 @@ from hiernn.tasks import MANY_WEIGHTINGS, Predictions, Task, Weights, members_of
 # More keys than this are dealt into so many blocks. Those are as independent as the keys are.
 _MOST_BLOCKS = 512
 _TAIL = 0.025
+_FEWEST_STUDENTISED = 30  # blocks
 
 _UNBOUNDED = ("loss", "mae", "rmse", "bits_per_token", "perplexity")
 _RANGES = {**dict.fromkeys(_UNBOUNDED, (0, math.inf)), "brier": (0, 2), "r2": (-math.inf, 1)}
+_HEAVY_TAILED = ("mae", "rmse", "r2")  # A few large amounts can decide these.
 _SHARE = (0, 1)
 _BY_CLASS = ("auroc", "auprc", "f1_macro")
 
@@ -83,6 +85,14 @@ class Part:
     difference: dict[str, Estimate]
 
 
+class _Figure(NamedTuple):
+    """A metric on the targets as they are, in each resample, and perhaps with each block left out."""
+
+    value: float
+    resampled: np.ndarray
+    jackknifed: np.ndarray | None = None
+
+
 def estimates(
     scored: Scored, names: Collection[str] | None = None, scores: Mapping[str, float] | None = None
 ) -> Part:
@@ -97,26 +107,28 @@ def estimates(
         return part
     resamples = resamples_of(scored.places.keys)
 
-    def figures(table: Predictions) -> dict[str, tuple[float, np.ndarray]]:
-        """Each metric on the targets as they are, and in each resample."""
+    def figures(table: Predictions) -> dict[str, _Figure]:
         table = replace(table, baseline=None)  # A forecast's simple rule gets no intervals.
         resampled = scored.task.metrics(table, resamples, names)
+        leaving_one_out = Weights(resamples.blocks, 1 - np.eye(resamples.matrix.shape[1]))
+        jackknifed = scored.task.metrics(table, leaving_one_out, {*resampled} & {*_HEAVY_TAILED})
         return {
-            name: (float(value), resampled[name])
+            name: _Figure(float(value), resampled[name], jackknifed.get(name))
             for name, (value,) in scored.task.metrics(table, None, resampled).items()
             if np.isfinite(value) and (names is None or name in names)
         }
 
     theirs = figures(scored.rival) if scored.rival else {}
-    for name, (value, resampled) in figures(scored.model).items():
-        whole, share = (scores[name], scored.share) if scores else (value, 1)
-        part.model[name] = _bounded(name, _interval(whole, resampled, resamples, share), scored)
+    for name, ours in figures(scored.model).items():
+        whole, share = (scores[name], scored.share) if scores else (ours.value, 1)
+        estimate = _interval(ours._replace(value=whole), resamples, share)
+        part.model[name] = _bounded(name, estimate, scored)
         if name in theirs:
-            part.rival[name] = _bounded(name, _interval(*theirs[name], resamples), scored)
+            part.rival[name] = _bounded(name, _interval(theirs[name], resamples), scored)
             with np.errstate(invalid="ignore"):
-                paired = resampled - theirs[name][1]
-            difference = (whole if share == 1 else value) - theirs[name][0]
-            part.difference[name] = _interval(difference, paired, resamples)
+                paired = ours.resampled - theirs[name].resampled
+            difference = (whole if share == 1 else ours.value) - theirs[name].value
+            part.difference[name] = _interval(_Figure(difference, paired), resamples)
     return part
 
 
@@ -131,10 +143,9 @@ def resamples_of(keys: np.ndarray) -> Weights:
     return Weights(blocks, times_drawn.astype(np.float64))
 
 
-def _interval(
-    value: float, resampled: np.ndarray, resamples: Weights, share: float = 1
-) -> Estimate:
-    """That around `value`. The resampled targets are only a `share` of those that it comes from."""
+def _interval(figure: _Figure, resamples: Weights, share: float = 1) -> Estimate:
+    """The resampled targets are only a `share` of those that the figure's value comes from."""
+    value, resampled, jackknifed = figure
     count, resampled = resamples.matrix.shape[1], resampled[np.isfinite(resampled)]
     if count < 2 or not len(resampled):
         return Estimate(value)
@@ -142,8 +153,23 @@ def _interval(
     tail = special.ndtr(math.sqrt(count / (count - 1)) * special.stdtrit(count - 1, _TAIL))
     low, middle, high = np.quantile(resampled, [tail, 0.5, 1 - tail]).tolist()
     # Resampling biases some metrics, such as ece. So only the spread is taken from it.
-    narrowing = math.sqrt(share)
-    return Estimate(value, value + (low - middle) * narrowing, value + (high - middle) * narrowing)
+    below, above = low - middle, high - middle
+    if jackknifed is not None and count >= _FEWEST_STUDENTISED:
+        ends = _studentised(jackknifed, resamples)
+        below, above = float(np.fmin(below, ends[0])), float(np.fmax(above, ends[1]))
+    return Estimate(value, value + below * math.sqrt(share), value + above * math.sqrt(share))
+
+
+def _studentised(jackknifed: np.ndarray, resamples: Weights) -> np.ndarray:
+    """The ends of the bootstrap-t interval, less the value. They reach out on the side of a long tail."""
+    count = len(jackknifed)
+    influences = (count - 1) * (jackknifed.mean() - jackknifed)
+    means, squares = (resamples.matrix @ influences**power / count for power in (1, 2))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratios = means / np.sqrt(squares - means**2)
+    if not np.isfinite(ratios).all():  # Some resample does not vary at all.
+        return np.zeros(2)
+    return -np.quantile(ratios, [1 - _TAIL, _TAIL]) * influences.std()
 
 
 def _bounded(name: str, estimate: Estimate, scored: Scored) -> Estimate:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse, special
 
 from hiernn.data import Arrays, Dataset, Places, fit_summaries
-from hiernn.evaluation._calibration import fit_calibration
+from hiernn.evaluation._calibration import fit_calibration, why_unsuited
 from hiernn.ragged import SUMMARIES, FieldSpec, owners_of
 from hiernn.tasks import Calibration, Task
 
@@ -40,6 +40,7 @@ class Rival(ABC):
         self._task, self._target = task, task.target
         # It reads batches by this schema, whether or not the model has summaries.
         self.schema = datasets["train"].schema.with_targets([task.target]).updated(summaries=None)
+        self.class_counts = np.array(task.target.class_counts)  # in training
 
     @abstractmethod
     def fit(self) -> float:
@@ -76,7 +77,7 @@ class Examples(NamedTuple):
 
 
 class Estimator(Rival):
-    """It is tuned on the validation data. With none, it holds a fifth of the training keys out.
+    """It is tuned on the validation data. If that does not suit, a fifth of the training keys do.
 
     A *score* is a logit of any scale, or else a number in the user's units.
     """
@@ -90,7 +91,9 @@ class Estimator(Rival):
             val = self._examples(self._sample("val", *limits))
         if not len(train.truth):
             return 0
-        train, tuning = (train, val) if val and len(val.truth) else _held_out(train)
+        is_window = bool(self.schema.cutoffs)
+        is_suited = val and not why_unsuited(self._task, val.truth, is_window=is_window)
+        train, tuning = (train, val) if val and is_suited else _held_out(train)
         scores = self._train(train, tuning)
         self._calibration = None if self._is_numeric else self._calibrated(scores, tuning.truth)
         return part.share

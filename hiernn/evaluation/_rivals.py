@@ -16,17 +16,19 @@ from threadpoolctl import threadpool_limits
 from hiernn._files import replacing
 from hiernn.data import DataModule, Dataset, Target
 from hiernn.errors import HiernnError
+from hiernn.evaluation._calibration import class_shares
 from hiernn.evaluation._estimator import Rival
 from hiernn.evaluation._ngrams import NGrams
 from hiernn.evaluation._verdict import RivalNote
-from hiernn.tasks import FEW_CLASSES, Predictions, Task
+from hiernn.tasks import FEW_CLASSES, Predictions, Task, is_minimized
 
 _log = logging.getLogger(__name__)
 
-_VERSION = 3  # Raise this when a rival's answers change, so that those in the cache are not used.
+_VERSION = 4  # Raise this when a rival's answers change, so that those in the cache are not used.
 _MOST_OUTPUTS = 1_000  # Trees and linear models fit a model for each.
 
-# The `share` of the training targets that a rival learned from; and for each split, named as in
+_Tables = dict[str, Predictions]  # by split
+# The `share` of the training targets that a rival learned from, and their class `counts`. And for each split, named as in
 # `test/values`, the `ids` of its targets and the rival's columns of `Predictions`.
 _Answers = dict[str, np.ndarray]
 
@@ -34,7 +36,9 @@ _Answers = dict[str, np.ndarray]
 def fit_rival(
     data: DataModule, task: Task, tables: Mapping[str, Predictions], *, sees_later: bool
 ) -> tuple[dict[str, Predictions], RivalNote]:
-    """The rival's predictions for the targets of each split's table. There are none if it is skipped.
+    """The strongest rival's predictions for the targets of each table. There are none if it is skipped.
+
+    The fitted rival competes with a constant and, in a forecast, with the rule of repeating the past.
 
     Args:
         sees_later: whether the model reads ahead.
@@ -45,8 +49,7 @@ def fit_rival(
         for split, table in tables.items()
     }
     if target.kind == "next_set":
-        favourites = {split: replace(one, ranked=one.baseline) for split, one in tables.items()}
-        return favourites, RivalNote("a ranking by own favourites")
+        return _strongest(task, _simple_rules(task, tables, np.array(target.class_counts)))
     if target.kind not in ("class", "set", "number", "next_token"):
         return {}, RivalNote.skipped("this kind of target has none")
     if not (chosen := _rival_for(target, data)):
@@ -64,9 +67,55 @@ def fit_rival(
     answers = _cached(path, lambda: _answers(rival, parts))
     if not (share := float(answers["share"])):
         return {}, RivalNote.skipped("the part of the data that it reads has no labels")
+    fitted = {split: _answered(table, answers, split, task) for split, table in tables.items()}
+    best, note = _strongest(
+        task, {rival.name: fitted} | _simple_rules(task, tables, answers["counts"])
+    )
     remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
-    answered = {split: _answered(table, answers, split, task) for split, table in tables.items()}
-    return answered, RivalNote(rival.name, remark if share < 1 else "")
+    if note.name != rival.name:
+        remark = f"The fitted rival, {rival.name}, did no better than {note.name}, which takes its place."
+    return best, replace(note, remark=remark if share < 1 or note.name != rival.name else "")
+
+
+def _simple_rules(task: Task, tables: _Tables, counts: np.ndarray) -> dict[str, _Tables]:
+    """The predictions of each rule that needs no fitting, by its name."""
+    rules: dict[str, _Tables] = defaultdict(dict)
+    for split, table in tables.items():
+        if table.baseline is not None and task.target.classes:
+            rules["a ranking by own favourites"][split] = replace(table, ranked=table.baseline)
+        elif table.baseline is not None:
+            rules["the latest value"][split] = task.with_values(table, table.baseline)
+        rules["a constant"][split] = _constant(task, table, counts)
+    return rules
+
+
+def _constant(task: Task, table: Predictions, counts: np.ndarray) -> Predictions:
+    """The training mean, or the classes' shares in training, for every target."""
+    target = task.target
+    if target.kind not in ("next_set", "next_token"):
+        values = class_shares(task) if target.classes else target.centers
+        return task.with_values(table, np.tile(values, (len(table), 1)))
+    # These have too many classes for a table of probabilities.
+    ranks = 1 if table.baseline is None else table.baseline.shape[1]
+    ranked = np.tile(np.argsort(-counts, kind="stable")[:ranks], (len(table), 1))
+    if target.kind == "next_set":
+        return replace(table, ranked=ranked)
+    smoothed = np.pad(counts, (0, target.outputs - len(counts))) + 0.5
+    losses = -np.log(smoothed / smoothed.sum())[table.truth]
+    return replace(table, chosen=ranked[:, 0], ranked=ranked, losses=losses)
+
+
+def _strongest(task: Task, rivals: Mapping[str, _Tables]) -> tuple[_Tables, RivalNote]:
+    """By the verdict's own metric and split, so that a weak rival cannot flatter the model."""
+    name, *_ = rivals
+    split, wanted = "test" if "test" in rivals[name] else "val", task.verdict_metrics
+    figures = {name: task.metrics(own[split], names=wanted) for name, own in rivals.items()}
+    for metric in [one for one in wanted if np.isfinite(figures[name].get(one, np.nan)).all()][:1]:
+        sign = 1 if is_minimized(metric) else -1
+        costs = {name: sign * own[metric][0] for name, own in figures.items() if metric in own}
+        name = min(costs, key=costs.__getitem__)
+    others = {other: own[split] for other, own in rivals.items() if other != name}
+    return rivals[name], RivalNote(name, others=others)
 
 
 def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
@@ -130,7 +179,8 @@ def _answers(rival: Rival, parts: Mapping[str, Dataset]) -> _Answers:
                 columns = rival.answer(arrays, rows) | {"ids": places.ids} if len(rows) else {}
                 for name, column in columns.items():
                     pieces[f"{split}/{name}"].append(column)
-    return {"share": np.array(share)} | {key: np.concatenate(own) for key, own in pieces.items()}
+    found = {"share": np.array(share), "counts": rival.class_counts}
+    return found | {key: np.concatenate(own) for key, own in pieces.items()}
 
 
 def _answered(table: Predictions, answers: _Answers, split: str, task: Task) -> Predictions:

@@ -1,6 +1,7 @@
 """Gradient-boosted trees on a table: the summaries of each history, and each target's own fields."""
 
-from typing import TypeAlias
+from itertools import islice
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -108,20 +109,22 @@ class Trees(Estimator):
             trees = HistGradientBoostingClassifier(**settings)
             is_known = np.isin(held, distinct)
             held_out, held = held_out[is_known], held[is_known]
-        if not len(held):
+        if not len(held) or (is_amount and not held.any()):
             return trees.set_params(early_stopping=False).fit(table, wanted)
         return trees.set_params(early_stopping=True).fit(table, wanted, X_val=held_out, y_val=held)
 
     def _scores_of(self, series: _Series, table: np.ndarray) -> np.ndarray:
         if self._is_numeric:
-            if isinstance(series, float):
-                return np.full((len(table), 1), series)
-            return series.predict(table)[:, None]
+            is_fixed = isinstance(series, float)
+            return np.full((len(table), 1), series) if is_fixed else _at_best_round(series, table)
         chances = np.zeros((len(table), self._target.outputs if self._is_exclusive else 2))
         if isinstance(series, float):
             chances[:, int(series)] = 1
         else:
-            chances[:, series.classes_.astype(int)] = series.predict_proba(table)
+            logits = _at_best_round(series, table)
+            if len(series.classes_) == 2:  # Only the second has a logit.
+                logits = np.pad(logits, [(0, 0), (1, 0)])
+            chances[:, series.classes_.astype(int)] = special.softmax(logits, 1)
         chances = chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         return np.log(chances) if self._is_exclusive else special.logit(chances[:, 1:])
 
@@ -194,6 +197,14 @@ def _means_of_other_keys(
         others = _CategoryMeans(categories[~is_member], labels[~is_member])
         means[is_member] = others.of(categories[is_member])
     return means
+
+
+def _at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
+    """Numbers or logits. scikit-learn's own `predict` also uses the rounds after the best."""
+    scores = trees.validation_score_[1:]  # The first is that of no round.
+    best = np.argmax(scores) if len(scores) else trees.n_iter_ - 1
+    rounds = getattr(trees, "staged_decision_function", trees.staged_predict)(table)
+    return next(islice(rounds, best, None)).reshape(len(table), -1)
 
 
 def _table(features: Features, means: np.ndarray) -> np.ndarray:

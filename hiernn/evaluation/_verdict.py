@@ -1,18 +1,23 @@
 """What a run ends with: why it stopped, its metrics with their intervals, and a verdict in words."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
 
 from hiernn.evaluation._bootstrap import Estimate, Part, Scored, estimates
-from hiernn.tasks import Task, is_minimized
+from hiernn.evaluation._calibration import FEW_OF_A_CLASS
+from hiernn.tasks import Predictions, Task, is_minimized
 
 FEW_LABELS = 100  # With fewer validation labels, a run warns, and by default does not calibrate.
-_FEW_OF_A_CLASS = 10
 _FEW_KEYS = 10  # An interval from fewer is too rough to decide by.
+_OUTLIERS = 5
+_NO_TEST = (
+    "With no test data there is no verdict, since the validation data also tuned the model. Give "
+    "data.test, or set data.folds."
+)
 
 Outcome = Literal["better", "worse", "too close"]
 
@@ -59,11 +64,17 @@ def _spelled(epoch: float) -> str:
 
 @dataclass(frozen=True)
 class RivalNote:
-    """`remark` is a sentence or two, if the rival was skipped or was fitted on a part of the data."""
+    """Which rival a score has.
+
+    Attributes:
+        remark: a sentence or two, if it was skipped, replaced, or fitted on a part of the data.
+        others: by name, the weaker rivals' predictions for the test data.
+    """
 
     name: str
     remark: str = ""
     is_skipped: bool = False
+    others: Mapping[str, Predictions] = field(default_factory=dict)
 
     @classmethod
     def skipped(cls, reason: str) -> Self:
@@ -181,33 +192,57 @@ def judge(
         own = {key.removeprefix(f"{split}/{task.prefix}"): value for key, value in scores.items()}
         parts[split] = estimates(scored, own, own)
     split = "test" if "test" in parts else "val"
-    # A loss means little to a reader, so only another monitored metric comes before the usual ones.
-    choices = [*{task.settings.monitor.removeprefix("val/")} - {"loss"}, *task.headlines, "loss"]
+    choices = task.verdict_metrics
     at_hand = (parts[split].difference or parts[split].model) if parts else {}
     metric = next((name for name in choices if name in at_hand), choices[0])
     verdict = None
     if rival and parts and metric in parts[split].difference:
-        verdict = _verdict(split, parts[split], metric, rival)
+        if split == "test":
+            verdict = _verdict(parts[split], metric, rival)
+        else:
+            rival = replace(rival, remark=f"{rival.remark} {_NO_TEST}".strip())
     warnings = _of_few_labels(splits["val"]) if "val" in splits else []
+    warnings += _of_outliers(split, splits[split]) if "rmse" in at_hand else []
     return Judgement(parts, metric, rival, verdict, warnings)
 
 
-def _verdict(split: str, part: Part, metric: str, rival: RivalNote) -> Verdict:
-    _, low, high = difference = part.difference[metric]
-    keys, caveats = len(np.unique(part.scored.places.keys)), []
-    outcome: Outcome = "too close"
-    if keys < _FEW_KEYS or low is None or high is None:
+def _verdict(part: Part, metric: str, rival: RivalNote) -> Verdict:
+    scored, difference, caveats = part.scored, part.difference[metric], []
+    outcome = _outcome(metric, difference)
+    if (keys := len(np.unique(scored.places.keys))) < _FEW_KEYS:
+        outcome = "too close"
         caveats.append(f"It takes {_FEW_KEYS} outermost keys to tell, and this split has {keys}.")
-    elif low > 0 or high < 0:
-        outcome = "better" if (high < 0) == is_minimized(metric) else "worse"
-    if part.scored.share < 1:
-        caveats.append(
-            f"They are compared on {len(part.scored):,} of the targets, drawn at random."
-        )
-    if split == "val":
-        caveats.append("Validation data also tuned both, so give test data for a fair figure.")
+    # Random guesses have a higher F1 than a constant, so there the ranking must be better too.
+    test = "auroc" if metric.startswith("f1") and "auroc" in part.model else metric
+    for name, other in rival.others.items() if outcome == "better" else ():
+        lead = estimates(replace(scored, rival=other), [test]).difference.get(test)
+        if lead and _outcome(test, lead) != "better":
+            outcome = "too close"
+            caveats.append(f"Its {test} is not clearly better than that of {name}.")
+    if scored.share < 1:
+        caveats.append(f"They are compared on {len(scored):,} of the targets, drawn at random.")
     figures = part.model[metric], part.rival[metric], difference
-    return Verdict(split, metric, outcome, *figures, rival.name, " ".join(caveats))
+    return Verdict("test", metric, outcome, *figures, rival.name, " ".join(caveats))
+
+
+def _outcome(metric: str, difference: Estimate) -> Outcome:
+    _, low, high = difference
+    if low is None or high is None or low <= 0 <= high:
+        return "too close"
+    return "better" if (high < 0) == is_minimized(metric) else "worse"
+
+
+def _of_outliers(split: str, scored: Scored) -> list[str]:
+    """No resample can show how large the errors are that are too rare to be in the split."""
+    keys = np.unique(scored.places.keys, return_inverse=True)[1]
+    squares = np.bincount(keys, np.nansum((scored.model.values - scored.truth) ** 2, 1))
+    share = np.sort(squares)[-_OUTLIERS:].sum() / max(squares.sum(), np.finfo(float).tiny)
+    if len(squares) < FEW_LABELS or share < 0.5:
+        return []
+    return [
+        f"{_OUTLIERS} keys have {share:.0%} of the squared error in the {_SPLIT_NAMES[split]} data, "
+        "so the intervals of rmse and r2 may be too narrow. Judge by mae, or score more keys."
+    ]
 
 
 def _of_few_labels(val: Scored) -> list[str]:
@@ -219,7 +254,7 @@ def _of_few_labels(val: Scored) -> list[str]:
         return [f"The validation data has only {labels}. {advice}"]
     if val.task.is_binary:
         counts = np.bincount(val.truth, minlength=2)[:2]
-        if counts.min() < _FEW_OF_A_CLASS:
+        if counts.min() < FEW_OF_A_CLASS:
             rare = val.model.classes[int(counts.argmin())]
             return [f"The validation data has only {counts.min()} labels of {rare!r}. {advice}"]
     return []

@@ -102,7 +102,7 @@ def check_agreement(members: Sequence[Checkpoint]) -> None:
 
 def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
     schema, data, future = member.schema, member.config["data"], member.config.get("future", {})
-    yield "the target", list(schema.targets.keys())
+    yield "the target", list(schema.targets)
     for target in schema.targets.values():
         yield "the kind of target", target.kind
         yield "the level of the labels", schema.node_name(target.model_depth)
@@ -115,9 +115,11 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
     for name in ("horizon", "gap", "active"):
         span = getattr(schema.cutoffs and schema.cutoffs.schedule, name, None)
         yield f"future.{name}", span and span.in_words()
-    for key in _SAMPLE_KEYS + (_GROUP_KEYS if schema.deepest_target else ()):
+    keys = _SAMPLE_KEYS + (_GROUP_KEYS if schema.deepest_target else ())
+    # An event's time decides what a cutoff sees, and what its window holds.
+    for key in (*keys, "order_by") if schema.cutoffs else keys:
         yield f"data.{key}", data.get(key) or None
-    yield "data.events", [table.name for table in schema.table.events[1:]]
+    yield "data.events", [f"{table.name}:{table.time}" for table in schema.table.events[1:]]
 
 
 def _shown(value: object) -> str:

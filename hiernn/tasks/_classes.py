@@ -65,12 +65,6 @@ class Classification(Task):
         """A probability that was rounded to zero counts as the smallest float."""
         return -np.log(self._chances(values, truth).clip(min=np.finfo(np.float32).tiny)).sum(1)
 
-    def _calibrated(self, logits: Tensor) -> Tensor:
-        logits = widened(logits)
-        if self.calibration is None:
-            return logits
-        return logits * self.calibration.scale + logits.new_tensor(self.calibration.shifts)
-
     def _outputs(self, probabilities: Tensor) -> Outputs:
         """Only calibration takes the class weights out of the probabilities."""
         values = to_numpy(probabilities)
@@ -183,6 +177,12 @@ class ClassTask(Classification):
             )
         return total, (labels != UNLABELLED).sum()
 
+    def learnable(self, batch: Batch) -> Batch:
+        labels = batch.labels(self.name).values
+        return self.with_labels(
+            batch, labels.masked_fill(labels >= self.target.outputs, UNLABELLED)
+        )
+
     def decode(
         self,
         logits: Tensor,
@@ -217,8 +217,7 @@ class ClassTask(Classification):
         ]
 
     def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
-        labels = batch.labels(self.name).values
-        known = labels.masked_fill(labels >= logits.shape[1], UNLABELLED)
+        known = self.learnable(batch).labels(self.name).values
         if crf:
             losses = crf.shared_losses(logits, batch, known)
         else:

@@ -51,7 +51,7 @@ class NumberTask(Task):
         return (self._terms(widened(logits), labels.nan_to_num()) * is_known).sum(), is_known.sum()
 
     def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
-        wide = to_numpy(logits).astype(np.float64)
+        wide = to_numpy(self._calibrated(logits.cpu().double()))
         if self.has_log_logits:
             with np.errstate(over="ignore"):
                 return Outputs(np.exp(wide) * self.target.centers)
@@ -78,7 +78,7 @@ class NumberTask(Task):
 
     def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
         labels = on_host(batch.labels(self.name).values)[rows]
-        losses = self._terms(logits.cpu()[rows].double(), labels.nan_to_num())
+        losses = self._terms(self._calibrated(logits.cpu()[rows].double()), labels.nan_to_num())
         return losses.masked_fill(labels.isnan(), torch.nan)
 
     def _terms(self, logits: Tensor, labels: Tensor) -> Tensor:

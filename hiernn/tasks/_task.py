@@ -99,9 +99,20 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def _metrics(self) -> list[Metric]: ...
 
+    @property
+    def verdict_metrics(self) -> list[str]:
+        """The first that is defined sums up a run. A loss means little to a reader, so it comes last."""
+        return [*{self.settings.monitor.removeprefix("val/")} - {"loss"}, *self.headlines, "loss"]
+
     def usual_logits(self) -> Tensor | None:
         """Those of a model that knows only the training labels, if they are not zero."""
         return self.initial_bias
+
+    def _calibrated(self, logits: Tensor) -> Tensor:
+        logits = widened(logits)
+        if self.calibration is None:
+            return logits
+        return logits * self.calibration.scale + logits.new_tensor(self.calibration.shifts)
 
     def with_labels(self, batch: Batch, values: Tensor) -> Batch:
         """The batch with other labels of this target, and with none of any other."""
@@ -119,6 +130,10 @@ class Task(nn.Module, ABC):
         values = batch.labels(self.name).values.clone()
         values[earlier] = torch.nan if values.is_floating_point() else UNLABELLED
         return self.with_labels(batch, values)
+
+    def learnable(self, batch: Batch) -> Batch:
+        """Without any labels that `loss` cannot take, because training never saw them."""
+        return batch
 
     def predictions(self, logits: Tensor, batch: Batch, crf: CRF | None) -> Iterator[Predictions]:
         """The model's, for the targets that an evaluation scores. There may be several tables, or none."""

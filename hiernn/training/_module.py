@@ -1,6 +1,5 @@
 """The LightningModule."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from itertools import islice
@@ -36,8 +35,6 @@ from hiernn.training._optimizer import (
 )
 from hiernn.training._scoring import ScoringModule
 from hiernn.training._settings import ModelSettings, OptimizerSettings
-
-_log = logging.getLogger(__name__)
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
 _RNN_SHARES = [eighths / 8 for eighths in range(9)]
@@ -83,7 +80,7 @@ class TrainingModule(ScoringModule):
         if model_settings.pretrained and not any(
             spec.embedding_size for spec in schema.field_specs
         ):
-            _log.warning("model.pretrained has no effect unless the DataModule is given it too.")
+            raise HiernnError("model.pretrained needs a DataModule that is given pretrained too.")
         use_pretrained(self.network, vectors or {}, is_frozen=model_settings.freeze_pretrained)
         freeze(self.network, self._optimizer.freeze)
         for name, head in self.network.heads.items():
@@ -93,7 +90,7 @@ class TrainingModule(ScoringModule):
         self._is_share_stale = False  # The weights have changed since the share was chosen.
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
         self._epoch_loss = torch.zeros(len(self.tasks), 2)  # each target's sum, and its count
-        self._plateau_factor = 1.0
+        self._plateau_factor, self._has_built_optimizer = 1.0, False
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits: from the averaged weights, if there are any, unless training."""
@@ -114,6 +111,8 @@ class TrainingModule(ScoringModule):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        if self.trainer.lr_scheduler_configs or not self._has_built_optimizer:
+            return  # A subclass has its own optimiser or scheduler, which decides the rate.
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self._learning_rate(batch_idx) * group.get("share", 1)
 
@@ -138,6 +137,7 @@ class TrainingModule(ScoringModule):
             update_average(self.average, self.network, self.global_step)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
+        self._has_built_optimizer = True
         lr, decay = self._optimizer.lr, self._optimizer.weight_decay
         shares = rate_shares(self.network, self._optimizer.shares)
         if self._optimizer.name == "rmsprop":
@@ -158,10 +158,11 @@ class TrainingModule(ScoringModule):
     def setup(self, stage: str) -> None:
         if self.trainer.strategy.root_device.type == "mps":
             raise HiernnError("The metrics need float64, which MPS lacks. Set accelerator='cpu'.")
+        # Only hiernn's own AdamW takes sparse gradients, and DDP must know of them before it is built.
+        is_own = type(self).configure_optimizers is TrainingModule.configure_optimizers
+        is_lazy = is_own and self._optimizer.name == "adamw"
         for table in large_tables(self.network):
-            table.sparse = (
-                self.trainer.strategy.root_device.type == "cpu" and self._optimizer.name == "adamw"
-            )
+            table.sparse = is_lazy and self.trainer.strategy.root_device.type == "cpu"
 
     def _learning_rate(self, batch_idx: int) -> float:
         trainer, settings = self.trainer, self._optimizer
@@ -268,7 +269,7 @@ def training_loss(
 def _losses_by_share(head: Head, task: Task, batch: Batch, rnn_logits: Tensor) -> Tensor:
     nets = head.summary_nets
     assert nets
-    members, scored = nets(batch), task.scored(batch)
+    members, scored = nets(batch), task.learnable(task.scored(batch))
     blends = (nets.blend(members, rnn_logits, share) for share in _RNN_SHARES)
     return torch.stack([task.loss(blend, scored, head.crf)[0] for blend in blends])
 

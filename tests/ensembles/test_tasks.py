@@ -148,3 +148,8 @@ def test_a_question_about_the_future_is_scored_after_the_latest_members_training
     other = trained(tmp_path / "other", [*JOB, *QUESTION, "future.horizon=5"])
     with pytest.raises(HiernnError, match=r"future\.horizon is '6.*' in one and '5"):
         hiernn.load([runs[0], other])
+
+    events.assign(shipped=events.time + 2).to_csv("events.csv", index=False)
+    other = trained(tmp_path / "shipped", [*JOB, *QUESTION, "data.order_by=shipped"])
+    with pytest.raises(HiernnError, match=r"data\.order_by is 'time' in one and 'shipped'"):
+        hiernn.load([runs[0], other])

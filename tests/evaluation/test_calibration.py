@@ -14,10 +14,11 @@ from sklearn import metrics
 import hiernn
 import hiernn.cli
 from hiernn import HiernnError
-from hiernn.evaluation._calibration import fit_calibration
+from hiernn.evaluation._calibration import fit_calibration, why_unsuited
 from hiernn.training import read_checkpoint
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
+from tests.evaluation.helpers import task_of
 from tests.inference.cases import numbers
 
 RISKS = {"calm": 0.02, "odd": 0.3}
@@ -107,6 +108,17 @@ def test_brier_and_ece_are_those_of_the_predictions_and_calibration_lowers_them(
     assert plain.metrics["test/ece"] > 0.15 > 0.03 > run.metrics["test/ece"]
     assert plain.metrics["test/auroc"] == pytest.approx(run.metrics["test/auroc"])
     assert hiernn.train([f"resume={run.path}"]).metrics == run.metrics
+
+
+@pytest.mark.parametrize(
+    ("positives", "is_window", "why"),
+    [(400, True, ""), (995, False, "fewer than 10"), (30, True, "very unlike"), (30, False, "")],
+)
+def test_which_validation_labels_can_calibrate(positives, is_window, why):
+    task = task_of("multiclass", 2, facts={"class_counts": [700, 300]})
+    found = why_unsuited(task, 1 * (np.arange(1_000) < positives), is_window=is_window)
+    assert why in found
+    assert bool(found) == bool(why)
 
 
 def test_a_crf_keeps_its_path(job):

@@ -107,6 +107,17 @@ def test_with_many_targets_the_interval_of_auroc_is_as_wide_as_delongs():
     assert high - low == pytest.approx(2 * 1.96 * spread, rel=0.1)
 
 
+def test_the_interval_of_rmse_reaches_into_a_long_tail():
+    """Percentiles alone hold the truth in about 3 trials of 5."""
+    random, mean, held = np.random.default_rng(0), np.exp(1.3**2 / 2), 0
+    for _ in range(100):
+        amounts = random.lognormal(0, 1.3, (300, 1))
+        targets = scored("regression", amounts, np.arange(300), np.full((300, 1), mean))
+        _, low, high = estimates(targets, ["rmse"]).model["rmse"]
+        held += low <= np.sqrt(np.exp(2 * 1.3**2) - mean**2) <= high
+    assert held >= 75
+
+
 def test_a_perfect_score_on_eight_labels_is_not_taken_for_certain():
     truth = np.array([0, 0, 0, 0, 0, 0, 1, 1])
     part = estimates(scored("multiclass", truth, np.arange(8), np.eye(2)[truth]))

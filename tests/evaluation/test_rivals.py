@@ -3,10 +3,12 @@
 import math
 import random
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import hiernn
 from hiernn.evaluation import _rivals, _trees, estimates
@@ -142,7 +144,10 @@ def test_the_rival_of_a_forecast_cannot_see_what_is_next():
 
 def test_the_n_gram_model_is_kneser_neys():
     draw = random.Random(0)
-    train, test = (["".join(draw.choices("aab c", k=12)) for _ in range(size)] for size in (40, 5))
+    train, test = (
+        ["".join(draw.choices(["aab", " c", "b c"], k=6))[:12] for _ in range(size)]
+        for size in (40, 5)
+    )
 
     def pairs(texts):
         return [(("^" * 5 + text)[at : at + 5], text[at]) for text in texts for at in range(1, 12)]
@@ -177,7 +182,37 @@ def test_plain_text_is_resampled_in_stretches():
     run = hiernn.train([*TINY, *keys.split(), "baseline=true", "trainer.max_steps=1"])
     assert run.metrics["baseline/val/accuracy"] == 1
     assert run.metrics["val/perplexity_low"] < run.metrics["val/perplexity_high"]
-    assert run.verdict == "The model is worse than the simple rival."
+    assert run.metrics["difference/val/loss_low"] > 0
+    assert not run.verdict, "Validation data alone gives none."
+
+
+@pytest.mark.parametrize("keys", ["task=regression data.target=noise", "task=next_token"])
+def test_on_noise_the_rival_is_no_worse_than_a_constant(keys):
+    draw = np.random.default_rng(0)
+    records = [{"x": list(draw.choice(list("abc"), 9)), "noise": draw.normal()} for _ in range(200)]
+    train, test = records[:120], records[120:]
+    settings = [*TINY, "baseline=true", "trainer.max_steps=1", "data.inputs=x", *keys.split()]
+    scores = hiernn.train([*settings, "data.val_fraction=0"], data=train, test=test).metrics
+    if "noise" in keys:
+        errors = np.mean([one["noise"] for one in train]) - [one["noise"] for one in test]
+        assert scores["baseline/test/rmse"] <= np.sqrt(np.mean(errors**2)) + 1e-6
+    else:
+        assert scores["baseline/test/loss"] == pytest.approx(math.log(3), abs=0.02)
+
+
+def test_trees_answer_as_they_did_after_their_best_round():
+    table, noise = np.random.default_rng(0).normal(size=(2, 200, 3))
+    wanted, trees = (
+        table[:, 0] + noise[:, 0],
+        partial(HistGradientBoostingRegressor, random_state=0),
+    )
+    stopped = trees(early_stopping=True).fit(
+        table[:99], wanted[:99], X_val=table[99:], y_val=wanted[99:]
+    )
+    best = np.argmax(stopped.validation_score_)
+    assert 0 < best < stopped.n_iter_
+    expected = trees(max_iter=best).fit(table[:99], wanted[:99]).predict(table)
+    np.testing.assert_allclose(_trees._at_best_round(stopped, table)[:, 0], expected)
 
 
 @pytest.fixture

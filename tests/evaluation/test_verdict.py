@@ -37,6 +37,19 @@ def test_the_verdict_follows_the_interval_of_the_difference(noise, keys, monitor
     assert f"{outcome} " in verdict.in_words()
 
 
+def test_a_model_that_does_not_beat_a_constant_is_not_better():
+    truth, ours, theirs = np.random.default_rng(0).normal(size=(3, 200, 1))
+    test = scored("regression", truth, np.arange(200), ours / 9, theirs)
+    constant = {"a constant": test.task.with_values(test.model, 0 * truth)}
+    scores = {"test/rmse": test.task.metrics(test.model)["rmse"][0]}
+    verdicts = [
+        judge(test.task, {"test": test}, scores, RivalNote("a guess", others=others)).verdict
+        for others in ({}, constant)
+    ]
+    assert [verdict.outcome for verdict in verdicts] == ["better", "too close"]
+    assert "not clearly better than that of a constant" in verdicts[1].caveat
+
+
 @pytest.mark.parametrize(
     ("losses", "limits", "reason", "kept"),
     [

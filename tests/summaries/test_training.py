@@ -68,6 +68,14 @@ def test_the_loss_reads_no_value_back(target, monkeypatch):
     assert loss.is_meta
 
 
+def test_a_blend_is_chosen_though_validation_has_a_new_class():
+    records = [{"x": [[1.0 * n, 2.0]], "y": label} for n, label in enumerate("abababz")]
+    data = DataModule(train=records[:6], val=records[4:], inputs="x", target="y", summaries=True)
+    module = TrainingModule(data.schema)
+    Trainer(max_epochs=1, logger=False, enable_checkpointing=False).fit(module, data)
+    assert module.scores["val/accuracy"] < 1
+
+
 def test_a_state_without_the_summaries_is_refused():
     data, module = data_and_module(causal=True)
     network, batch = module.network.eval(), next(iter(data.train_dataloader()))

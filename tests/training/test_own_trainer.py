@@ -71,9 +71,19 @@ def test_scores_on_data_that_lacks_a_class_come_with_one_warning(test, warnings_
     assert ("test/auroc" in module.scores) == (not warnings_given)
 
 
-def test_keys_that_the_module_cannot_honour_are_named(caplog):
+def test_keys_that_the_module_cannot_honour_are_named():
     schema = data_of("abab", "ab").schema
     with pytest.raises(HiernnError, match=r"model\.head\.crf needs"):
         TrainingModule(schema, model={"head": {"crf": True}}, task={"label_smoothing": 0.1})
-    TrainingModule(schema, model=SMALL | {"pretrained": "vectors.txt"})
-    assert "model.pretrained has no effect" in caplog.text
+    with pytest.raises(HiernnError, match=r"model\.pretrained needs a DataModule"):
+        TrainingModule(schema, model=SMALL | {"pretrained": "vectors.txt"})
+
+
+def test_a_subclass_keeps_the_rate_of_its_own_optimiser():
+    class Plain(TrainingModule):
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.network.parameters(), lr=0.125)
+
+    data, own = data_of("abab", "ab"), trainer(max_steps=2)
+    own.fit(Plain(data.schema, model=SMALL), data)
+    assert own.optimizers[0].param_groups[0]["lr"] == 0.125

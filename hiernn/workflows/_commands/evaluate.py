@@ -165,6 +165,8 @@ def _score(members: Sequence[_Member], page: Path | None) -> dict[str, float]:
         targets = ",".join(checkpoint.schema.targets.keys())
         raise HiernnError(f"Nothing was scored: the test data has no labels in '{targets}'.")
     results = scoring.results(has_rival=False)
+    for warning in results.warnings:
+        _log.warning("%s", warning)
     if page and global_rank() == 0:
         write_evaluation_report(page, config, TrainedModel(checkpoint, True), data, results)
     return results.metrics

@@ -181,12 +181,12 @@ def _fit_and_score(
     if best:
         results = scoring.results(history.rows, has_rival=config.baseline)
         run = Run(folder, results.metrics, results.headline)
-        write_metrics(folder / METRICS, run.metrics)
         model = TrainedModel(best, trust_code=True)
         if config.importance and not data.schema.is_pretraining:
             write_run_importance(folder, config, model, data)
         if config.report:
             write_run_report(folder, config, model, data, results, history.rows)
+        write_metrics(folder / METRICS, run.metrics)  # It comes last, as it marks the run finished.
         announce(results)
     if scoring.received_sigterm:
         raise Interrupted(signal.SIGTERM)

@@ -23,6 +23,7 @@ from hiernn.evaluation import (
     calibration_of,
     fit_rival,
     judge,
+    why_unsuited,
 )
 from hiernn.tasks import Calibration, Predictions, Task, is_minimized
 from hiernn.training import (
@@ -126,13 +127,19 @@ class Scoring:
     def _calibrations(self) -> dict[str, Calibration]:
         calibrations = {}
         for name, task in self.module.tasks.items():
-            if (is_wanted := self.config.task.calibrate) == "auto":
+            val, choice = self.predictions[name].get("val"), self.config.task.calibrate
+            if not (choice and val and task.can_calibrate):
+                continue
+            what = f"The probabilities of '{name}'" if task.prefix else "Probabilities"
+            if choice == "auto":
                 has_labels = self.scores[f"val/{task.prefix}count"] >= FEW_LABELS
-                is_wanted = has_labels and task.target.outputs <= _MOST_CALIBRATED_CLASSES
-            if is_wanted and task.can_calibrate and (val := self.predictions[name].get("val")):
-                calibrations[name] = calibration_of(val, task)
-                what = f"The probabilities of '{name}'" if task.prefix else "Probabilities"
-                _log.info("%s are calibrated on the validation data (task.calibrate).", what)
+                if not has_labels or task.target.outputs > _MOST_CALIBRATED_CLASSES:
+                    continue
+                if why := why_unsuited(task, val.truth, is_window=bool(self.data.schema.cutoffs)):
+                    _log.info("%s are not calibrated on the validation data: %s.", what, why)
+                    continue
+            calibrations[name] = calibration_of(val, task)
+            _log.info("%s are calibrated on the validation data (task.calibrate).", what)
         return calibrations
 
     def results(self, curves: Sequence[Row] = (), *, has_rival: bool) -> Results:
