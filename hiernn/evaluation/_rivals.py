@@ -28,8 +28,8 @@ _VERSION = 4  # Raise this when a rival's answers change, so that those in the c
 _MOST_OUTPUTS = 1_000  # Trees and linear models fit a model for each.
 
 _Tables = dict[str, Predictions]  # by split
-# The `share` of the training targets that a rival learned from, and their class `counts`. And for each split, named as in
-# `test/values`, the `ids` of its targets and the rival's columns of `Predictions`.
+# The `share` of the training targets that a rival learned from, and the `counts` of their classes.
+# For each split, named as in `test/values`: the `ids` of its targets, and columns of `Predictions`.
 _Answers = dict[str, np.ndarray]
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from itertools import groupby, islice, repeat, zip_longest
+from itertools import chain, groupby, islice, repeat, zip_longest
 from operator import itemgetter
 from typing import Any, NamedTuple, NoReturn
 
@@ -57,19 +57,33 @@ class EnsembleModel(Model):
 
     def batches(self, query: Query) -> Iterator[KeyedBatch]:
         first, *others = self.members
-        samples = []
-        for member in others:
-            # A member with the first one's inputs would only repeat its warnings.
-            is_quiet = query.is_quiet or member.reading["inputs"] == first.reading["inputs"]
-            batches = member.batches(query._replace(is_quiet=is_quiet))
-            samples.append(_samples(member, (batch.arrays for batch in batches)))
-        for batch in first.batches(query):
+        of_first, *of_others = self._readings(query._replace(at=self.times(query.at)))
+        pairs = zip(others, of_others, strict=True)
+        samples = [_samples(member, (batch.arrays for batch in own)) for member, own in pairs]
+        for batch in of_first:
             everyone = [_samples(first, [batch.arrays]), *samples]
             pieces = self._lined_up(everyone, batch.arrays, of_groups=query.of_groups)
             yield _JointBatch(**vars(batch), pieces=pieces)
         for member, rest in zip(others, samples, strict=True):
             if next(rest, None):
                 raise _misfit(member, "it finds more samples")
+
+    def _readings(self, query: Query) -> list[Iterator[KeyedBatch]]:
+        """Each member's batches. The one whose training data ends last decides the default time."""
+        leader = max(self.members, key=_data_end)
+        led = leader.batches(query)
+        if not query.at and np.isfinite(_data_end(leader)):
+            batch = next(led)
+            led, at = chain([batch], led), batch.sample_keys["cutoff"][0].as_py()
+            query = query._replace(at=at)
+        readings = []
+        for member in self.members:
+            # A member with the leader's inputs would only repeat its warnings.
+            is_quiet = query.is_quiet or member.reading["inputs"] == leader.reading["inputs"]
+            readings.append(
+                led if member is leader else member.batches(query._replace(is_quiet=is_quiet))
+            )
+        return readings
 
     @torch.no_grad()
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
@@ -115,6 +129,11 @@ class EnsembleModel(Model):
         for own, places in zip(values, columns, strict=True):
             total[:, places] += own
         return task.logits_of((total / len(values)).to(values[0].dtype))
+
+
+def _data_end(model: Model) -> float:
+    schedule = model.schema.cutoffs and model.schema.cutoffs.schedule
+    return schedule.data_end if schedule else -np.inf
 
 
 def _joint_target(tasks: Sequence[Task]) -> Target:

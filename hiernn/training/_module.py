@@ -20,6 +20,7 @@ from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_lo
 from hiernn.training._build import (
     build_network,
     by_share,
+    check_causal_cells,
     freeze,
     rate_shares,
     takes_crf,
@@ -72,6 +73,7 @@ class TrainingModule(ScoringModule):
         model_settings = validated(ModelSettings, model or {}, "model")
         super().__init__(tasks_for(schema, task_settings))
         self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
+        self._schema, self._model = schema, model_settings
         self._monitor, self._seed = task_settings.monitor, seed
         for one in self.tasks.values():
             if len(self.tasks) == 1 or takes_crf(one.target):
@@ -158,6 +160,8 @@ class TrainingModule(ScoringModule):
     def setup(self, stage: str) -> None:
         if self.trainer.strategy.root_device.type == "mps":
             raise HiernnError("The metrics need float64, which MPS lacks. Set accelerator='cpu'.")
+        if stage == "fit":
+            check_causal_cells(self.network, self._model, self._schema)
         # Only hiernn's own AdamW takes sparse gradients, and DDP must know of them before it is built.
         is_own = type(self).configure_optimizers is TrainingModule.configure_optimizers
         is_lazy = is_own and self._optimizer.name == "adamw"

@@ -126,6 +126,18 @@ def test_the_next_set_out_of_two_catalogues(tmp_path):
     assert {name: scores[f"test/{name}"] for name in oracle} == pytest.approx(oracle, abs=1e-5)
 
 
+def test_members_whose_data_ended_at_other_times_answer_at_the_later(tmp_path):
+    events = make_events(0, customers=80)
+    early = events[events.time < 32]
+    runs = [
+        trained(tmp_path / name, [*JOB, *QUESTION, "refit=false", "data.train=null"], data=own)
+        for name, own in [("early", early), ("late", events)]
+    ]
+    (late,) = {record["cutoff"] for record in hiernn.load(runs[1]).predict(early)}
+    for members in (runs, runs[::-1]):
+        assert {record["cutoff"] for record in hiernn.load(members).predict(early)} == {late}
+
+
 def test_a_question_about_the_future_is_scored_after_the_latest_members_training(tmp_path):
     events = make_events(0, customers=21)
     events.to_csv("events.csv", index=False)
