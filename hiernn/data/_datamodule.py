@@ -14,10 +14,11 @@ from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
-from hiernn.data._blocks import log_notes
+from hiernn.data._blocks import ReadLog, log_notes
 from hiernn.data._cache import Write, get_store
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
+from hiernn.data._cutoffs.hindsight import refuse_hindsight
 from hiernn.data._data_settings import DataSettings, is_paths
 from hiernn.data._dataset import Dataset
 from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
@@ -26,6 +27,8 @@ from hiernn.data._infer import Purpose
 from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
 from hiernn.data._loader import Batches, make_loader
 from hiernn.data._pretrained import load_pretrained
+from hiernn.data._read import Records
+from hiernn.data._read.request import Request
 from hiernn.data._sampler import Epoch, Sampler
 from hiernn.data._samples import KEY, field_owner
 from hiernn.data._schema import Schema
@@ -247,6 +250,11 @@ class DataModule(LightningDataModule):
         if self._pretrained:
             pretrained = load_pretrained(self._pretrained).reduced(self._pretrained_size)
             purpose = purpose.updated(tokenizer=pretrained.tokenizer)
+        if not self._trained and any(entry.count(":") > 1 for entry in self._future.where):
+            columns = self._columns()
+            purpose = purpose.updated(
+                outcomes=tuple(one.among(columns) for one in purpose.outcomes)
+            )
         stores = self._stores(self._trained or purpose)
         schema = self._trained or stores["train"].manifest.inferred
         if self._future.target or schema.outcomes:
@@ -258,7 +266,10 @@ class DataModule(LightningDataModule):
         datasets = {name: self._dataset(name, split, schema) for name, split in splits.items()}
         vectors: dict[str, np.ndarray] = {}
         if not self._trained:
-            schema = self._fit(train := datasets["train"])
+            train = datasets["train"]
+            if schedule := schema.cutoffs and schema.cutoffs.schedule:
+                refuse_hindsight(train, schedule.data_end)
+            schema = self._fit(train)
             if pretrained:
                 schema, vectors = pretrained.applied(
                     schema, self.settings.max_vocabulary, self._seed
@@ -271,6 +282,13 @@ class DataModule(LightningDataModule):
             if name != "train" or purpose.earlier:
                 Surprises(dataset.surprises()).log(name)
         return _Prepared(schema, vectors, splits, datasets, leakage)
+
+    def _columns(self) -> list[str]:
+        """The inputs and, if it can be opened twice, the training source's own columns."""
+        settings = self.settings
+        if settings.meds or not (is_paths(settings.train) or hasattr(settings.train, "__len__")):
+            return settings.inputs
+        return settings.inputs + Records(settings.train, Request(settings, ReadLog(), [])).fields
 
     def _stores(self, wanted: Schema | Purpose) -> dict[str, Store]:
         """The first store decides the formats of the others."""

@@ -1,6 +1,10 @@
 """One epoch of batches, as a torch Dataset and its DataLoader."""
 
+import multiprocessing
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Protocol
@@ -9,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from hiernn._signals import TIME_LIMIT_NOTICE
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import DataSettings
 from hiernn.ragged import Batch, Labels, Pasts, PinnedBatch, Plan, delivered
@@ -104,14 +109,27 @@ def make_loader(
         batch_size=None,
         sampler=_Positions(len(epoch), done),
         num_workers=settings.num_workers,
-        worker_init_fn=_leave_process_group,
+        worker_init_fn=_leave_signals_to_the_trainer,
         pin_memory=pins and torch.accelerator.is_available(),
         # Without a generator of its own, starting an epoch would draw from the model's.
         generator=torch.Generator(),
     )
 
 
-def _leave_process_group(_: int) -> None:
-    """Ctrl-C then reaches only the trainer, which needs its workers until it has saved."""
-    if hasattr(os, "setpgrp"):
+def _leave_signals_to_the_trainer(_: int) -> None:
+    """Ctrl-C and a scheduler signal every process, but the trainer needs its workers until it has saved."""
+    for number in filter(None, (signal.SIGINT, TIME_LIMIT_NOTICE)):
+        signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":
+        trainer = getattr(multiprocessing.parent_process(), "pid", None)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        threading.Thread(target=_exit_when_told_by, args=(trainer,), daemon=True).start()
+    elif hasattr(os, "setpgrp"):
         os.setpgrp()
+
+
+def _exit_when_told_by(parent: int | None) -> None:
+    """SIGTERM cannot simply be ignored, since it is how the trainer ends a worker that hangs."""
+    while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+        pass
+    os._exit(0)

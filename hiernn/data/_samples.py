@@ -36,9 +36,7 @@ FIRST_SCORED = "first_scored"  # if its earlier groups are only its past; never 
 ORPHAN = "orphan"  # whether it is a label row with no events
 CUTOFFS = "cutoffs"  # It sees only the events before this time.
 EVENT_TIMES = "event_times"
-OUTCOMES = (
-    "outcomes"  # It begins the extent of the events that count for a question about the future.
-)
+OUTCOMES = "outcomes"  # It begins the extent of the events that count for a target.
 HISTORY = "history"  # This extent has a value for each history, which all of its cutoffs share.
 TIMES = "shown"  # This part is a time as it was read. It is for people, and no batch needs it.
 SHARED = -1  # In place of a count: the sample has the same span as the one before it.
@@ -310,9 +308,6 @@ class Stored:
         return {
             part: first.column(part_column(self.owner, part)) for part in samples.parts(self.owner)
         }
-
-
-Held = Stored  # LEGACY
 
 
 def cut_into_pieces(totals: np.ndarray, size: int) -> list[slice]:

@@ -25,7 +25,8 @@ from hiernn.errors import HiernnError
 
 _KEYS = (
     "train val test root val_fraction encoding tokenize group_size segment min_count max_vocabulary "
-    "sequence_length stride batch_size chunks chunk_megabytes pin_memory num_workers cache_dir"
+    "sequence_length stride batch_size chunks chunk_megabytes pin_memory num_workers cache_dir "
+    "allow_leakage"
 )
 _NAMED_DELIMITERS = {"space": " ", "newline": "\n", "tab": "\t"}
 _USUAL_LENGTH = 128

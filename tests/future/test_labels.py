@@ -12,9 +12,8 @@ TARGETS += [f"{function}:amount" for function in ("sum", "mean", "min", "max", "
 
 
 def ask(events, cutoff_inclusive=False, **future):
-    return DataModule(
-        train=events, inputs=INPUTS, cutoff_inclusive=cutoff_inclusive, future=future, **TABLE
-    )
+    keys = {"cutoff_inclusive": cutoff_inclusive, "allow_leakage": True, "summaries": False}
+    return DataModule(train=events, inputs=INPUTS, future=future, **keys, **TABLE)
 
 
 def in_users_terms(target, schema):
@@ -120,7 +119,7 @@ def test_nothing_is_fitted_on_events_that_training_does_not_see():
     )
     one, other = (ask(table, target="none", horizon="6").schema for table in (events, changed))
     assert max(one.cutoffs.schedule.cutoffs["train"]) == 22
-    assert one.fields == other.fields
+    assert one.fitted == other.fitted
     assert "new" not in other.fields[0].vocabulary
 
 

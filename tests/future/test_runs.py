@@ -65,7 +65,7 @@ def test_newer_data_is_scored_at_the_newer_cutoffs():
     )
     grown.to_csv("events.csv", index=False)
     scores = hiernn.evaluate(checkpoint=run)
-    assert [key for key in scores if key.endswith("/count")] == [
+    assert sorted(key for key in scores if key.endswith("/count")) == [
         "test/34/count",
         "test/40/count",
         "test/46/count",
@@ -77,10 +77,10 @@ def test_newer_data_is_scored_at_the_newer_cutoffs():
     )
 
 
-def test_scoring_a_cutoff_that_was_trained_on_is_warned_of(caplog):
+def test_scoring_a_cutoff_that_was_trained_on_is_refused():
     run = hiernn.train([*JOB, *QUESTION])
-    main(["evaluate", f"checkpoint={run.path}", "future.test=20"])
-    assert "trained on events up to 28" in caplog.text
+    with pytest.raises(HiernnError, match="learned from events"):
+        hiernn.evaluate("future.test=20", checkpoint=run)
 
 
 def test_data_that_lacks_the_runs_test_cutoffs_is_pointed_out(caplog):
@@ -129,7 +129,6 @@ def test_a_label_row_was_trained_on_if_both_its_key_and_its_cutoff_were(caplog):
     ("keys", "warning"),
     [
         ("future.val=30", "There is no test"),
-        ("future.val=30 future.test=33", "chosen on events that it is tested on"),
         ("future.target=first:amount task=multiclass", "task=multiclass has no effect"),
         ("model.causal=false", "model.causal has no effect"),
     ],

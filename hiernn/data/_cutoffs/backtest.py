@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hiernn.data._cutoffs.future_settings import SPANS, FutureSettings
-from hiernn.data._cutoffs.schedule import Schedule
+from hiernn.data._cutoffs.period import period_of
+from hiernn.data._cutoffs.schedule import ONE_DAY, Schedule, moved_by
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration
+from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration, as_texts
 from hiernn.data._parse.dates import DAY
 from hiernn.data._schema import Schema
 from hiernn.data._splits.splits import Split
@@ -69,8 +70,13 @@ def plan_backtest(
         has_val = "val" in stores or future.val or settings.val_fraction
         names = ("train", "val", "test") if has_val else ("train", "test")
         stores = {name: stores.get(name, first) for name in names}
-    coverages = {name: found for name, one in stores.items() if (found := one.manifest.coverage)}
-    if (schedule := layout.schedule) is None:
+    schedule = layout.schedule
+    if schedule is None:
+        own = period_of(first, layout, future)
+        coverages = {
+            name: own if store is first else period_of(store, layout, future)
+            for name, store in stores.items()
+        }
         spans = {key: span for key in SPANS if (span := future.duration(key)) and span.count}
         for key, span in spans.items():
             layout.clock.check_span(span, f"future.{key}")
@@ -79,9 +85,17 @@ def plan_backtest(
             gap=spans.get("gap", Duration()),
             active=spans.get("active"),
             is_inclusive=settings.cutoff_inclusive,
+            resolution=(first.manifest.coverage or own).resolution,
         )
-        schedule = _Planner(blank, future, coverages, layout.clock).for_training()
+        schedule = _Planner(blank, future, coverages, layout.clock).for_training(
+            settings.allow_leakage
+        )
     elif "train" not in stores:
+        if (
+            as_texts(future.end) == schedule.given_end
+        ):  # The run's own end is not that of newer data.
+            future = future.model_copy(update={"end": None})
+        coverages = {"test": period_of(stores["test"], layout, future)}
         schedule = _Planner(schedule, future, coverages, layout.clock).for_newer_data()
     wanted = [name for name in stores if name in schedule.cutoffs]
     splits = {name: Split(stores[name], stores[name].samples) for name in wanted}
@@ -97,7 +111,7 @@ class _Planner:
     coverages: Mapping[str, Coverage]
     clock: Clock
 
-    def for_training(self) -> Schedule:
+    def for_training(self, allows_leakage: bool) -> Schedule:
         horizon, future = self.schedule.horizon, self.future
         quarter = horizon.updated(count=horizon.count / 4)
         if horizon.unit in MONTHS:
@@ -107,21 +121,17 @@ class _Planner:
         held_out = self._held_out()
         if not len(train := self._training(held_out, future.duration("every") or quarter)):
             raise self._too_long()
-        self._warn_of_flaws(held_out)
+        self._check(held_out, allows_leakage)
         cutoffs = {name: times.tolist() for name, times in {"train": train, **held_out}.items()}
         data_end = max(map(self.clock.end_of, self.coverages.values()))
-        return self.schedule.updated(cutoffs=cutoffs, data_end=data_end, given_test=future.test)
+        given = {"given_test": future.test, "given_end": as_texts(future.end)}
+        return self.schedule.updated(cutoffs=cutoffs, data_end=data_end, **given)
 
     def for_newer_data(self) -> Schedule:
         cutoffs, is_given = self.schedule.cutoffs, self.future.test != self.schedule.given_test
         if is_given and self.future.rules_out("test"):
             raise HiernnError("future.test=none leaves nothing to score. Give it cutoffs.")
         test = self._given("test") if is_given else self._own_and_later_tests()
-        if test[0] < (trained_until := self._ends(np.array(cutoffs["train"])).max()):
-            _log.warning(
-                f"The model trained on events up to {self.clock.spell(trained_until)}, which is "
-                "after a cutoff of future.test. Its scores may be too high."
-            )
         return self.schedule.updated(cutoffs=cutoffs | {"test": test.tolist()})
 
     def _own_and_later_tests(self) -> np.ndarray:
@@ -158,7 +168,7 @@ class _Planner:
             raise HiernnError("Every cutoff of future.val must come before those of future.test.")
         return {name: times for name, times in (("val", val), ("test", test)) if len(times)}
 
-    def _warn_of_flaws(self, held_out: Mapping[str, np.ndarray]) -> None:
+    def _check(self, held_out: Mapping[str, np.ndarray], allows_leakage: bool) -> None:
         if "val" not in held_out:
             return
         spelled = self.clock.spell(end := self._ends(held_out["val"]).max())
@@ -167,10 +177,10 @@ class _Planner:
                 f"There is no test: no whole window follows that of future.val, which ends at "
                 f"{spelled}. Choose an earlier future.val, or set future.test=none."
             )
-        elif "test" in held_out and end > held_out["test"][0]:
-            _log.warning(
-                f"A window of future.val ends at {spelled}, after the first test cutoff. The model "
-                "is then chosen on events that it is tested on. Choose an earlier future.val."
+        elif "test" in held_out and end > held_out["test"][0] and not allows_leakage:
+            raise HiernnError(
+                f"A window of future.val ends at {spelled}, after the first test cutoff, so the model "
+                "would be chosen on events that it is tested on. Choose an earlier future.val."
             )
 
     def _given(self, split: str) -> np.ndarray:
@@ -204,7 +214,15 @@ class _Planner:
         schedule, clock, last = self.schedule, self.clock, self.coverages[split].last
         if end >= last:
             end = clock.rounded_down(last, schedule.horizon)
-        return clock.moved(clock.moved(np.array([end]), schedule.horizon, -1), schedule.gap, -1)
+        cutoff = moved_by(
+            moved_by(np.array([end]), schedule.horizon, clock, -1), schedule.gap, clock, -1
+        )
+        # A month before 30 December is 30 November, whose own month runs to the 31st.
+        while {schedule.horizon.unit, schedule.gap.unit} & {*MONTHS} and self._ends(cutoff)[
+            0
+        ] > end:
+            cutoff = clock.moved(cutoff, ONE_DAY, -1)
+        return cutoff
 
     def _ends(self, cutoffs: np.ndarray) -> np.ndarray:
         return self.schedule.windows(cutoffs, self.clock)[1]
@@ -234,6 +252,7 @@ class _Planner:
         advice = "Choose a much shorter one, or a shorter future.gap."
         if longest := bisect.bisect(lengths, False, key=is_too_long):
             advice = f"The longest that fits is {step.updated(count=longest)}."
+        advice += " If the events cover more than that, set future.start or future.end."
         if self.future.val or self.future.test:
             advice += " Other cutoffs in future.val and future.test may leave room for more."
         return HiernnError(

@@ -1,17 +1,26 @@
 """`future.target` and `future.where`: which events count for a target, and what is kept of them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import ROW_RANK, UNTYPED, Column, descendants, sum_within, to_numpy
+from hiernn.data._blocks import (
+    ROW_RANK,
+    UNTYPED,
+    Column,
+    ReadLog,
+    descendants,
+    sum_within,
+    to_numpy,
+)
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
+from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
@@ -21,8 +30,6 @@ from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
-
-_MATCHED = NameFormat(missing=("",))
 
 
 class _Windows(NamedTuple):
@@ -109,6 +116,23 @@ _FUNCTIONS = {
 }
 
 
+class _Spellings(Plain):
+    """How training read a column of `future.where`, so that other spellings of its values count too.
+
+    Attributes:
+        matched: the values that matched a pattern.
+        lookalikes: those that did not, though they look like one that did.
+    """
+
+    names: NameFormat = NameFormat(missing=("",))
+    matched: list[str] = []
+    lookalikes: list[str] = []
+
+    def regexes(self, patterns: list[str]) -> list[re.Pattern[str]]:
+        names = self.names.parse(pa.array(patterns, UNTYPED)).fill_null("").to_pylist()
+        return [re.compile(re.escape(name).replace(r"\*", ".*"), re.DOTALL) for name in names]
+
+
 class Outcome(Plain):
     """It does not depend on any cutoff or horizon, so one store serves them all.
 
@@ -123,6 +147,7 @@ class Outcome(Plain):
     function: str
     column: str = ""
     where: dict[str, list[str]] = {}
+    spellings: dict[str, _Spellings] = {}
     target_kind: str
     owner: str = TARGET
     names: NameFormat = NameFormat()
@@ -178,6 +203,16 @@ class Outcome(Plain):
     def columns(self) -> list[str]:
         return list(filter(None, [self.column, *self.where]))
 
+    def among(self, columns: Collection[str]) -> Self:
+        """A condition's column may have colons, so it is the longest of `columns` that begins it."""
+        where: dict[str, list[str]] = {}
+        for first, patterns in self.where.items():
+            for entry in (f"{first}:{pattern}" for pattern in patterns):
+                names = (name for name in columns if entry.startswith(f"{name}:"))
+                name = max(names, key=len, default=first)
+                where.setdefault(name, []).append(entry[len(name) + 1 :])
+        return self.updated(where=where)
+
     def infer(self, survey: Survey) -> tuple[Self, Target]:
         """Itself with the formats of the training source, and the target that it gives."""
         outcome, stats = self, survey.stats(self.column) if self.column else None
@@ -186,7 +221,34 @@ class Outcome(Plain):
             outcome = outcome.updated(names=stats.name_format())
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())
+        formats = {name: survey.stats(name).name_format() for name in self.where}
+        outcome = outcome.updated(
+            spellings={
+                name: _Spellings(names=names.updated(missing=("",)))
+                for name, names in formats.items()
+            }
+        )
         return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
+
+    def fitted(self, log: ReadLog) -> Self:
+        """With the values that its patterns match, once the whole training source has been read."""
+        spellings = {}
+        for name, own in self.spellings.items():
+            values, patterns, matched = (
+                sorted(log.formats[_Spellings, name]),
+                self.where[name],
+                set(),
+            )
+            for pattern, regex in zip(patterns, own.regexes(patterns), strict=True):
+                if not (found := set(filter(regex.fullmatch, values))):
+                    raise HiernnError(
+                        f"No event counts for future.where={name}:{pattern}: no '{name}' matches "
+                        f"that. {suggest(pattern, values)}"
+                    )
+                matched |= found
+            lookalikes = Matcher(sorted(matched)).lookalikes(values)
+            spellings[name] = own.updated(matched=sorted(matched), lookalikes=lookalikes)
+        return self.updated(spellings=spellings)
 
     def read(
         self, nesting: Nesting, classes: Dictionary, others: Dictionary
@@ -200,6 +262,8 @@ class Outcome(Plain):
         ranks = Column.of(nesting.block, ROW_RANK, nesting.log).leaves()
         rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, len(ranks.values))
         columns, (of_times, of_values) = {}, self.stored_columns
+        if self.column and not self.reads_names:
+            does_count = nesting.counted_once(self.column, does_count)
         if self.column:
             column = self._rows(nesting, self.column)
             column = (nesting.lists(column) if self.column in nesting.cells else column).leaves()
@@ -260,11 +324,14 @@ class Outcome(Plain):
         matches = np.ones(rows, bool)
         for name, patterns in self.where.items():
             cells = singles(self._rows(nesting, name)).values.dictionary_encode()
-            respelled = _MATCHED.parse(pa.array(patterns, UNTYPED)).to_pylist()
-            escaped = (re.escape(pattern).replace(r"\*", ".*") for pattern in respelled)
-            wanted = re.compile("|".join(escaped), re.DOTALL)
-            names = _MATCHED.parse(cells.dictionary).to_pylist()
-            found = [value is not None and bool(wanted.fullmatch(value)) for value in names]
+            own = self.spellings.get(name, _Spellings())
+            values = own.names.parse(cells.dictionary).fill_null("").to_pylist()
+            nesting.log.formats.setdefault((_Spellings, name), set()).update(filter(None, values))
+            regexes, matcher = own.regexes(patterns), Matcher(own.matched, others=own.lookalikes)
+            found = [
+                bool(value) and (place != NO_MATCH or any(one.fullmatch(value) for one in regexes))
+                for value, place in zip(values, matcher.places(values), strict=True)
+            ]
             matches &= np.array([*found, False])[to_numpy(cells.indices.fill_null(-1))]
         return matches
 

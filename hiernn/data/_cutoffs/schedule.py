@@ -6,9 +6,20 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._cutoffs.outcome import Outcome
-from hiernn.data._parse.clock import Clock, Duration, limits_of
+from hiernn.data._parse.clock import MONTHS, Clock, Duration, limits_of
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
+
+ONE_DAY = Duration(count=1, unit="d")
+
+
+def moved_by(times: np.ndarray, span: Duration, clock: Clock, repeats: int = 1) -> np.ndarray:
+    """Months lead from one month's last day to another's, so that monthly bills fall one to a window."""
+    moved = clock.moved(times, span, repeats)
+    if span.unit not in MONTHS:
+        return moved
+    next_day = clock.moved(clock.moved(times, ONE_DAY), span, repeats)
+    return np.maximum(moved, clock.moved(next_day, ONE_DAY, -1))
 
 
 class Schedule(Plain):
@@ -17,8 +28,9 @@ class Schedule(Plain):
     Attributes:
         cutoffs: by split, in order.
         is_inclusive: an event at a cutoff is seen, and so one at the start of a window is not in it.
-        data_end: the end of the data that the test cutoffs were chosen on.
-        given_test: `future.test` as it was given.
+        data_end: the end of the period that the training data covers.
+        resolution: the largest round step that all of its times lie on.
+        given_test, given_end: `future.test` and `future.end`, as they were given.
     """
 
     horizon: Duration
@@ -27,12 +39,14 @@ class Schedule(Plain):
     is_inclusive: bool = False
     cutoffs: dict[str, list[float]] = {}
     data_end: float = 0
+    resolution: float = 0
     given_test: list[str] = []
+    given_end: list[str] = []
 
     def windows(self, cutoffs: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
         """Where each cutoff's window starts, and where it ends."""
-        starts = clock.moved(cutoffs, self.gap)
-        return starts, clock.moved(starts, self.horizon)
+        starts = moved_by(cutoffs, self.gap, clock)
+        return starts, moved_by(starts, self.horizon, clock)
 
     def window_in_words(self) -> str:
         horizon = self.horizon.in_words()

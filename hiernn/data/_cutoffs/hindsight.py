@@ -1,0 +1,103 @@
+"""Inputs that were worked out from the whole of each history, and so give away its future."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hiernn.data._dataset import Dataset
+from hiernn.data._parse.dates import DAY
+from hiernn.data._samples import EVENT_TIMES, TIMES, Samples, field_owner, part_column
+from hiernn.errors import HiernnError
+
+_ITEMS_SAMPLED = 500_000
+# Chance does not give so many different values, equal in such a share of the histories.
+_FEWEST_VALUES, _FEWEST_HISTORIES, _LEAST_SHARE = 3, 10, 0.8
+
+
+def refuse_hindsight(train: Dataset, end: float) -> None:
+    """Refuse a fact about each key that equals a total of its events. `end` is that of the data."""
+    schema, items = train.schema, train.samples.counts(train.samples.levels)
+    facts = {
+        field_owner(index): field
+        for index, field in enumerate(schema.fields)
+        if field.columns and not schema.depth_of(field)
+    }
+    if not facts:
+        return
+    some = train.samples.select(slice(None, None, 1 + items.sum() // _ITEMS_SAMPLED))
+    histories = some.beside(train.shown).load()
+    # A last order may be given as its day.
+    slack = DAY if schema.cutoffs and schema.cutoffs.has_dates else 0
+    for owner, field in facts.items():
+        if field.is_time:
+            values = histories.parts(owner)[TIMES]
+            values, totals = (
+                np.where(values <= end, values, np.nan),
+                _last_times(train, histories, slack),
+            )
+        else:
+            values, totals = _numbers(histories, owner), _totals(train, histories)
+        for words, total in totals:
+            is_telling = np.isfinite(values) & np.isfinite(total)
+            allowed = slack if field.is_time else 0.005 + 1e-4 * np.abs(total)
+            equal = values[is_telling & (np.abs(values - total) <= allowed)]
+            is_most = len(equal) >= max(_FEWEST_HISTORIES, _LEAST_SHARE * is_telling.sum())
+            if is_most and len(np.unique(equal)) >= _FEWEST_VALUES:
+                raise HiernnError(
+                    f"'{field.name}' was worked out afterwards: for {len(equal) / is_telling.sum():.0%} "
+                    f"of the keys it is {words}, even those after a cutoff. That gives the answer "
+                    "away, so leave it out of data.inputs. The model reads the earlier events itself."
+                )
+
+
+def _last_times(
+    train: Dataset, histories: Samples, slack: float
+) -> Iterator[tuple[str, np.ndarray]]:
+    """NaN where the last event is also about the first, and so is known from the start."""
+    for column in (EVENT_TIMES, *(outcome.stored_columns[0] for outcome in train.schema.outcomes)):
+        times = histories.columns[column]
+        times = np.where(np.isfinite(times), times, np.nan)
+        first, last = (_reduced(how, histories, column, times) for how in (np.fmin, np.fmax))
+        yield (
+            "the time of the last of their events",
+            np.where(last - first > 2 * slack, last, np.nan),
+        )
+
+
+def _totals(train: Dataset, histories: Samples) -> Iterator[tuple[str, np.ndarray]]:
+    """NaN where a history has only one of what is counted."""
+    schema = train.schema
+    extents = [*map(str, range(1, schema.levels + 1)), *(one.extent for one in schema.outcomes)]
+    for counts in (histories.spans[extent].counts for extent in extents):
+        yield "the count of all their events", np.where(counts > 1, counts, np.nan)
+    columns = {one.stored_columns[1]: one.column for one in schema.outcomes if not one.reads_names}
+    for index, field in enumerate(schema.fields):
+        if schema.depth_of(field) and not field.is_time:
+            columns[part_column(field_owner(index), "numbers")] = field.name
+    for column in filter(histories.columns.__contains__, columns):
+        numbers = histories.columns[column].astype(float)
+        numbers = numbers[:, 0] if numbers.ndim > 1 else numbers
+        low, high = (_reduced(how, histories, column, numbers) for how in (np.fmin, np.fmax))
+        counts = _reduced(np.add, histories, column, np.isfinite(numbers).astype(float))
+        sums = _reduced(np.add, histories, column, np.nan_to_num(numbers))
+        sums[~(low < high)] = np.nan
+        yield f"the sum of '{columns[column]}' over all their events", sums
+        yield f"the mean of '{columns[column]}' over all their events", sums / counts
+
+
+def _reduced(how: np.ufunc, histories: Samples, column: str, values: np.ndarray) -> np.ndarray:
+    """One value for each history, from one for each row of a column. NaN if it has none."""
+    span, found = histories.spans[histories.extents[column]], np.full(len(histories), np.nan)
+    found[span.counts > 0] = how.reduceat(values, span.starts[span.counts > 0])
+    return found
+
+
+def _numbers(histories: Samples, owner: str) -> np.ndarray:
+    """A fact as a number, or NaN. A count with few values may have been taken for a category."""
+    parts = histories.parts(owner)
+    if "numbers" in parts:
+        return parts["numbers"][:, 0]
+    if "sizes" in parts:
+        return np.full(len(histories), np.nan)
+    names = [*histories.dictionaries[part_column(owner, "codes")], ""]
+    return np.array([float(name) if name.isdecimal() else np.nan for name in names])[parts["codes"]]
