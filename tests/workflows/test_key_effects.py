@@ -321,6 +321,10 @@ SHOWN_ELSEWHERE = {
         [key for key in TRAIN_TYPES if key.startswith("future.")] + ["data.cutoff_inclusive"],
         "future/test_labels.py::test_labels_equal_those_of_the_table_cut",
     ),
+    **dict.fromkeys(
+        ["future.start", "future.end"],
+        "future/test_period.py::test_the_period_can_be_given_and_does_not_bind_newer_data",
+    ),
     "data.calendar": "data/test_calendar.py::test_the_points_are_those_of_pandas",
     "init": "pretraining/test_init.py::test_a_new_target_keeps_the_rnns",
     "optimizer.freeze": "pretraining/test_init.py::test_each_part_moves_at_its_own_rate",
