@@ -25,9 +25,10 @@ from hiernn.data._blocks import (
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Surprise
 from hiernn.data._encode import Encoder
+from hiernn.data._keyed import time_after
 from hiernn.data._known_inputs import with_known
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
-from hiernn.data._parse.clock import Clock, just_after, limits_of
+from hiernn.data._parse.clock import Clock, Coverage, limits_of
 from hiernn.data._parse.format import USUAL
 from hiernn.data._read.records import to_arrow
 from hiernn.data._samples import Stored
@@ -86,7 +87,9 @@ class Updates:
         # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
         self._is_cut = not leader.depth or (schema.group_size and schema.unfolded_levels == 1)
 
-    def encode(self, group: object, before: Update, at: object = None) -> tuple[Update, Arrays]:
+    def encode(
+        self, group: object, before: Update, at: Sequence[str] = ()
+    ) -> tuple[Update, Arrays]:
         update, columns = before.continued(), self._columns(plain(group))
         sample, log = update.sample, update.log
         joins, inputs = self._grouping.layout.joins(self._wanted, [*columns, *sample])
@@ -112,7 +115,7 @@ class Updates:
         update.clocks |= latest
         return update, arrays
 
-    def encode_wait(self, before: Update, at: object) -> tuple[Update, Arrays]:
+    def encode_wait(self, before: Update, at: Sequence[str]) -> tuple[Update, Arrays]:
         """A batch of the sample with no new group, as of a time."""
         update = before.continued()
         block = pa.record_batch(self._own(update, at) | dict.fromkeys(self._streamed, _NO_ROWS))
@@ -295,7 +298,9 @@ class Updates:
             return columns, 1
         return {name: _enclosed(group) for name, group in columns.items()}, 2 + len(inner)
 
-    def _own(self, update: Update, at: object, new: Iterable[float] = ()) -> dict[str, pa.Array]:
+    def _own(
+        self, update: Update, at: Sequence[str], new: Iterable[float] = ()
+    ) -> dict[str, pa.Array]:
         """The sample's own columns, with any cutoff, which must come after the new times."""
         schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
         sample, log, latest = (
@@ -312,18 +317,25 @@ class Updates:
         columns = _as_arrow(
             {name: [sample[name]] for name in self._of_sample if name in sample}, 1, log
         )
-        if at is not None:
+        if at:
             if not (schema.cutoffs and schema.is_single_pass):
                 raise HiernnError(
                     "at is for a causal model that was trained with future.target or data.cutoff."
                 )
-            times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse([at], "at")
+            times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse(at, "at")
         elif cutoff in sample:
             times = grouping.cutoffs(single_column(pa.record_batch(columns), cutoff, log))
         elif schema.is_single_pass:
-            times = np.array([just_after(latest) if np.isfinite(latest) else np.inf])
+            times = np.array([np.inf])
+            if np.isfinite(latest):
+                resolution = (
+                    Coverage().including(np.array([latest]), grouping.event_format).resolution
+                )
+                times[0] = time_after(latest, schema, resolution)
         else:
             return columns
+        if len(times) > 1:
+            raise HiernnError("A stream answers at one time, so give one as at.")
         limits = limits_of(times, is_inclusive=self._settings.cutoff_inclusive)
         if latest >= limits[0]:
             raise HiernnError(

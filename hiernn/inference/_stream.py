@@ -106,8 +106,8 @@ class Stream:
         Args:
             group: a dict of its fields; a long table's rows, as dicts or a DataFrame; or, if the
                 model has one such field, just that value.
-            at: the time to answer at, if the model has cutoffs. By default it is the sample's
-                cutoff, or else just after the group's last event.
+            at: the time to answer at, if the model has cutoffs. It may be "now". By default it
+                is the sample's cutoff, or else the first that sees the group's last event.
             known: for a model with `data.known`, those fields of the group after this one.
             explain: it is refused, here and in the other methods.
         """
@@ -117,7 +117,7 @@ class Stream:
                 "The last group was shorter than data.group_size, which only a sample's last can be."
             )
         schema, carried = self._model.schema, self._carried
-        update, arrays = self._updates.encode(group, self._last, at)
+        update, arrays = self._updates.encode(group, self._last, self._model.times(at))
         if schema.deepest_target and (groups := arrays.offsets[0][-1]) != 1:
             raise HiernnError(f"An update takes one group, but this one is read as {groups}.")
         if self._waiting:
@@ -140,7 +140,7 @@ class Stream:
     def predict(self, at: object, *, explain: int | None = None) -> dict[str, Any]:
         """The answer at a later time, if no event comes before then. The stream stays as it is."""
         refuse_reasons(explain)
-        asked, arrays = self._updates.encode_wait(self._last, at)
+        asked, arrays = self._updates.encode_wait(self._last, self._model.times(at))
         self.limit = asked.limit
         return self._advance(arrays, self._carried)[0]
 
