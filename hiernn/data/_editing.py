@@ -4,7 +4,7 @@ A change gives what the same change to the user's file would give. So all that i
 values follows by itself: gaps between times, the time since the last event, and running summaries.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -133,16 +133,16 @@ class EditableSamples:
         if depth > self.target_depth:
             return self.with_nodes(depth, np.flatnonzero(~is_marked))
         own = [owner for owner in self.fields if self.depth_of(owner) == depth]
-        emptied = self.blanking(depth, is_marked, own)
+        emptied = self.blanking(depth, dict.fromkeys(own, is_marked))
         if depth == self.levels:
             return emptied
         return emptied.leaving_out(depth + 1, is_marked.repeat(self.samples.lengths(depth)))
 
-    def blanking(self, depth: int, is_marked: np.ndarray, owners: Iterable[str]) -> Self:
-        """With some fields' values missing, at the marked nodes and under them."""
+    def blanking(self, depth: int, marks: Mapping[str, np.ndarray]) -> Self:
+        """With the values of some owners missing, at the nodes that each marks and under them."""
         changed = self
-        for owner in owners:
-            is_known = ~is_marked[self.ancestors(self.depth_of(owner), depth)]
+        for owner, is_marked in marks.items():
+            is_known = ~is_marked.ravel()[self.ancestors(self.depth_of(owner), depth)]
             parts = taken(self.samples.parts(owner), np.arange(len(is_known)), is_known)
             changed = changed.with_parts(owner, parts)
         return changed.with_new_gaps()

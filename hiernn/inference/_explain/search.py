@@ -7,6 +7,7 @@ items of the strongest groups. So a long history costs few more passes than a sh
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +20,6 @@ _SPARE = 2  # The search follows so many more leads than there are reasons to gi
 _BATCH_ITEMS = 40_000
 _FEW_REPEATS = 3
 
-# Changes copies of a sample, given which of all their nodes at a depth are marked.
-_Change = Callable[[EditableSamples, int, np.ndarray], EditableSamples]
 _Effects = Callable[[EditableSamples], np.ndarray]
 
 
@@ -77,27 +76,25 @@ class Search:
         """
         found: dict[int, dict[str, np.ndarray]] = {index: {} for index in indices}
         sample = self._sample
+        depths = {name: sample.depth_of(owners[0]) for name, owners in sample.inputs.items()}
         for depth in range(1, sample.levels + 1):
             here = [index for index in indices if self.causes[index].depth == depth]
-            nodes = [self.causes[index].nodes for index in here]
-            inputs = sample.inputs.items()
-            within = {
-                name: owners for name, owners in inputs if sample.depth_of(owners[0]) >= depth
-            }
-            for name, owners in within.items():
-                effects = [self.causes[index].effects for index in here]
-                if len(within) > 1:
-                    effects = self._measure(_blanking(owners), depth, nodes)
-                for index, own in zip(here, effects, strict=True):
-                    found[index][name] = own
+            within = [name for name, own in depths.items() if own >= depth]
+            pairs = list(product(here, within))
+            effects = [self.causes[index].effects for index, _ in pairs]
+            if len(within) > 1:
+                nodes = [self.causes[index].nodes for index, _ in pairs]
+                effects = self._measure(depth, nodes, [sample.inputs[name] for _, name in pairs])
+            for (index, name), own in zip(pairs, effects, strict=True):
+                found[index][name] = own
         return found
 
     def _own_fields(self) -> Iterator[Cause]:
-        whole = np.zeros(1, np.int64)
-        for name, owners in self._sample.inputs.items():
-            if not any(map(self._sample.depth_of, owners)):
-                (effects,) = self._measure(_blanking(owners), 0, [whole])
-                yield Cause(0, whole, effects, name)
+        sample, whole = self._sample, np.zeros(1, np.int64)
+        own = {name: at for name, at in sample.inputs.items() if not any(map(sample.depth_of, at))}
+        measured = self._measure(0, [whole] * len(own), list(own.values()))
+        for name, effects in zip(own, measured, strict=True):
+            yield Cause(0, whole, effects, name)
 
     def _wait(self) -> Iterator[Cause]:
         """A wait cannot be left out, so it is compared with the usual one."""
@@ -112,25 +109,24 @@ class Search:
             parents = sample.ancestors(depth, depth - 1)
             is_open = np.isin(parents, followed) | (len(parents) <= _TRIED_SINGLY)
             is_alone = np.bincount(parents)[parents] == 1
-            change: _Change = EditableSamples.leaving_out
+            blanked = None
             if depth == 1 and len(parents) == 1:
                 # Few models have seen a sample with nothing in it, so its one group only goes blank.
-                nested = [owner for owner in sample.fields if sample.depth_of(owner)]
-                change, is_alone = _blanking(nested), ~is_alone
+                blanked = [[owner for owner in sample.fields if sample.depth_of(owner)]]
+                is_alone = ~is_alone
             # Leaving out an only child is leaving out its parent, which has been measured.
-            candidates = np.flatnonzero(is_open & ~is_alone)
-            causes = self._screened(change, depth, list(candidates[:, None]))
-            yield from causes
-            leads = self._leads([cause.effects for cause in causes])
-            followed = np.concatenate(
-                [np.flatnonzero(is_open & is_alone), *(causes[lead].nodes for lead in leads)]
-            )
+            candidates = self._screened(depth, list(np.flatnonzero(is_open & ~is_alone)[:, None]))
+            effects = self._measure(depth, candidates, blanked)
+            yield from map(partial(Cause, depth), candidates, effects)
+            leads = [candidates[lead] for lead in self._leads(effects)]
+            followed = np.concatenate([np.flatnonzero(is_open & is_alone), *leads])
 
     def _repeats(self) -> Iterator[Cause]:
         """Items that say the same thing hide each other's effect, so they are also left out together."""
         sample, depth = self._sample, self._sample.levels
         items = sample.count(depth)
         most = min(items - 1, max(_FEW_REPEATS, items // 4))  # More would be most of the sample.
+        candidates, names = [], []
         for owner, field in sample.fields.items():
             is_name = field.spec(depth).kind in ("token", "measurement")
             if is_name and sample.depth_of(owner) == depth and not sample.target_depth:
@@ -139,31 +135,36 @@ class Search:
                 alike = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
                 # The codes depend on the other samples in the file, and the places do not.
                 sets = sorted((nodes for nodes in alike if 1 < len(nodes) <= most), key=min)
-                for cause in self._screened(EditableSamples.leaving_out, depth, sets):
-                    yield cause._replace(input=field.name)
+                candidates += (kept := self._screened(depth, sets))
+                names += [field.name] * len(kept)
+        return map(partial(Cause, depth), candidates, self._measure(depth, candidates), names)
 
-    def _screened(self, change: _Change, depth: int, candidates: list[np.ndarray]) -> list[Cause]:
-        """The effects of all the candidates or, of many, of those that lie in the strongest runs."""
+    def _screened(self, depth: int, candidates: list[np.ndarray]) -> list[np.ndarray]:
+        """All the candidates or, of many, those that lie in the strongest runs."""
         # With as many targets as runs, nearly every run would be the strongest for one of them.
         while len(candidates) > _TRIED_SINGLY and self._targets < _RUNS:
             count = min(len(candidates), max(_RUNS, 3 * (self._count + _SPARE)))
             runs = np.array_split(np.arange(len(candidates)), count)
             joined = [np.concatenate([candidates[place] for place in run]) for run in runs]
-            leads = self._leads(self._measure(change, depth, joined))
+            leads = self._leads(self._measure(depth, joined))
             before = len(candidates)
             candidates = [candidates[place] for lead in leads for place in runs[lead]]
             if 2 * len(candidates) > before:
                 break
-        effects = self._measure(change, depth, candidates)
-        return [Cause(depth, *found) for found in zip(candidates, effects, strict=True)]
+        return candidates
 
     def _leads(self, effects: Sequence[np.ndarray]) -> list[int]:
         """The places of those that are among the strongest for any target."""
         ranked = np.argsort(-np.abs(np.array(effects)), axis=0, kind="stable")
         return np.unique(ranked[: self._count + _SPARE]).tolist()
 
-    def _measure(self, change: _Change, depth: int, marked: list[np.ndarray]) -> list[np.ndarray]:
-        """The effects of making the change at each set of nodes, in a copy of its own."""
+    def _measure(
+        self, depth: int, marked: list[np.ndarray], blanked: list[list[str]] | None = None
+    ) -> list[np.ndarray]:
+        """The effects of leaving out each set of nodes, or of making its `blanked` fields missing.
+
+        Each change has a copy of the sample to itself, and many copies share a batch.
+        """
         sample, effects = self._sample, []
         step = max(1, _BATCH_ITEMS // (1 + sample.count(sample.levels)))
         for start in range(0, len(marked), step):
@@ -172,7 +173,15 @@ class Search:
             for row, nodes in zip(is_marked, batch, strict=True):
                 row[nodes] = True
             copies = sample.select([0] * len(batch))
-            effects += list(self._effects_of(change(copies, depth, is_marked.ravel())))
+            if blanked is None:
+                copies = copies.leaving_out(depth, is_marked.ravel())
+            else:
+                marks: dict[str, np.ndarray] = defaultdict(partial(np.zeros_like, is_marked))
+                for row, owners in enumerate(blanked[start : start + step]):
+                    for owner in owners:
+                        marks[owner][row] = is_marked[row]
+                copies = copies.blanking(depth, marks)
+            effects += list(self._effects_of(copies))
         return effects
 
     def _find_parts(self) -> list[set[int]]:
@@ -203,7 +212,3 @@ class Search:
             if len(items) == 1:
                 return levels, items
         return cause.depth, cause.nodes
-
-
-def _blanking(owners: list[str]) -> _Change:
-    return partial(EditableSamples.blanking, owners=owners)
