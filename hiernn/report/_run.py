@@ -47,15 +47,20 @@ class ReportInputs:
     curves: CurveRows = ()
 
 
-def run_page(inputs: ReportInputs) -> str:
-    return TEMPLATES.get_template("run.html").render(
+def run_pages(inputs: ReportInputs, mistakes_name: str) -> tuple[str, str]:
+    """The report, which names no sample and may be passed on; and the page of the worst mistakes."""
+    chapters = [_Chapter(inputs, target) for target in inputs.model.schema.targets.values()]
+    report = TEMPLATES.get_template("run.html").render(
         title=inputs.name,
-        chapters=[_Chapter(inputs, target) for target in inputs.model.schema.targets.values()],
+        chapters=chapters,
+        mistakes=mistakes_name if inputs.data else None,
         throughput=throughput({"": inputs.curves}),
         config=yaml.safe_dump(
             dict(inputs.config), sort_keys=False, allow_unicode=True, default_flow_style=None
         ),
     )
+    mistakes = TEMPLATES.get_template("mistakes.html").render(title=inputs.name, chapters=chapters)
+    return report, mistakes
 
 
 class _Chapter:

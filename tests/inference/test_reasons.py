@@ -232,7 +232,7 @@ def test_a_reports_mistake_is_told_as_its_file_has_it():
     keys = "data.levels=customer,visit data.order_by=time data.inputs=product,price,time,region "
     keys += "data.target=complains data.val_fraction=0.5 trainer.max_epochs=1 report=true"
     run = hiernn.train([*TINY, *keys.split()], data=orders)
-    text = Page(run.path / "report.html").after("The worst mistakes").split(" customer ")[1]
+    text = Page(run.path / "mistakes.html").after("The worst mistakes").split(" customer ")[1]
     text = text.replace("\N{MINUS SIGN}", "-")
     model, rows = hiernn.load(run), orders[orders.customer == text.split()[0]]
     label = int(re.search("the probability of (.)", text)[1])

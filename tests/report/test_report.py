@@ -54,9 +54,10 @@ def test_every_kind_of_target_has_a_view_and_every_metric_a_meaning():
 
 @pytest.mark.parametrize("case", SHOWN)
 def test_every_kind_of_model_gets_its_own_charts_and_its_mistakes(case):
-    page = Page(trained(case, "report=true").path / "report.html")
+    folder = trained(case, "report=true").path
+    page, mistakes = Page(folder / "report.html"), Page(folder / "mistakes.html")
     assert SHOWN[case] in page.text
-    assert "Predicted" in page.after("The worst mistakes on the validation data")
+    assert "Predicted" in mistakes.after("The worst mistakes on the validation data")
     assert ("AUROC" in page.text) == (case not in ("measurements", "forecast"))
 
 
@@ -87,7 +88,9 @@ def test_a_page_has_the_runs_figures_and_keeps_users_text_as_text():
         for result, record in results[:50]
         if result["prediction"] != record["y"]
     )
-    mistakes = page.after("The worst mistakes")
+    mistakes = Page(run.path / "mistakes.html").text
+    assert re.search(f"sample {re.escape(MARKUP)}\\d", mistakes)
+    assert not re.search(f"{re.escape(MARKUP)}\\d", page.text)
     assert mistakes.split("Predicted ")[1].startswith(f"“{worst}” ({chance:.1%})")
 
     assert main(["report", str(run.path)]) == 0
@@ -107,7 +110,7 @@ def test_evaluate_writes_the_page_for_its_data():
     page = Page("new.html")
     assert f"{scores['test/auroc_high']:.3f} {scores['test/auroc']:.3f}" in page.text
     assert "Data: new.jsonl" in page.text
-    assert "The worst mistakes on the test data" in page.text
+    assert "The worst mistakes on the test data" in Page("new.mistakes.html").text
 
     Path("mine.html").write_text("<p>mine")
     refusals = {"true": "must be an .html", "mine.html": "did not write"}
@@ -123,7 +126,7 @@ def test_the_next_tokens_page_quotes_the_text():
     page = Page(run.path / "report.html")
     assert number(run.metrics["val/perplexity"], digits=4) in page.after("Perplexity")
     assert "The tokens that cost the most" in page.text
-    passage = re.search(r"a chance of 1 in \S+ (.*?) (Predicted|Speed)", page.text)[1]
+    passage = re.search(r"a chance of 1 in \S+ (.*?) Predicted", Page(run.path / "mistakes.html").text)[1]
     passage = passage.replace(" ", "").replace("↵", "\n")
     assert len(passage) > 10
     assert passage in Path("text.txt").read_text().replace(" ", "")
@@ -137,7 +140,7 @@ def test_a_mistaken_tag_is_shown_in_its_sentence():
     run = hiernn.train(["data.inputs=tokens", "data.target=tags", *QUICK], data=records, val=unseen)
     page = Page(run.path / "report.html")
     assert " PER 1 \N{EN DASH} 0.0% 0.000" in page.after("Each kind of entity")
-    assert "ask Ada King" in page.after("The worst mistakes")
+    assert "ask Ada King" in Page(run.path / "mistakes.html").text
     assert "Macro F1" not in page.text
 
 

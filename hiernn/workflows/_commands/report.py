@@ -16,7 +16,7 @@ from hiernn.workflows._outputs import check_replaceable, is_config, is_recognise
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import CONFIG, METRICS, REPORT, Run
 from hiernn.workflows._runs.leaderboard import job_records, rank_jobs
-from hiernn.workflows._runs.pages import write_run_report, write_sweep_report
+from hiernn.workflows._runs.pages import mistakes_beside, write_run_report, write_sweep_report
 from hiernn.workflows._runs.scoring import ending_of, judge_again
 
 _log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ def report(arguments: Sequence[str]) -> Path:
     is_run = is_recognised(folder / CONFIG, is_config)
     if not is_run and not job_records(folder):
         raise HiernnError(f"{folder} is not the folder of a run or a sweep.")
-    check_replaceable(folder / REPORT, is_report, key="folder")
+    for page in (folder / REPORT, mistakes_beside(folder / REPORT)):
+        check_replaceable(page, is_report, key="folder")
     with console():
         return _report_run(folder, trust_code) if is_run else write_sweep_report(rank_jobs(folder))
 

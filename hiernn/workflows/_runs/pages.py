@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hiernn._files import write_text
 from hiernn.data import DataModule
@@ -16,9 +17,12 @@ from hiernn.inference import (
 )
 from hiernn.training import Row, read_curves
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._outputs import is_importance, is_recognised
+from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
 from hiernn.workflows._runs.folder import IMPORTANCE, REPORT, Run, read_config
 from hiernn.workflows._runs.leaderboard import Leaderboard, differences, job_records
+
+if TYPE_CHECKING:
+    from hiernn.report import ReportInputs
 
 
 def write_run_importance(
@@ -42,24 +46,40 @@ def write_run_report(
     curves: Sequence[Row],
 ) -> Path:
     """`data` is None if it cannot be read."""
-    from hiernn.report import ReportInputs, run_page  # noqa: PLC0415
+    from hiernn.report import ReportInputs  # noqa: PLC0415
 
     is_stored = (folder / IMPORTANCE).exists()
     rows = read_importance(folder / IMPORTANCE) if is_stored else _importance(config, model, data)
     name, stored = f"Run {folder.absolute().name}", read_config(folder)
-    page = run_page(ReportInputs(name, stored, model, data, results, rows, curves))
-    write_text(folder / REPORT, page)
+    _write_pages(folder / REPORT, ReportInputs(name, stored, model, data, results, rows, curves))
     return folder / REPORT
 
 
 def write_evaluation_report(
     path: Path, config: TrainConfig, model: TrainedModel, data: DataModule, results: Results
 ) -> None:
-    from hiernn.report import ReportInputs, run_page  # noqa: PLC0415
+    from hiernn.report import ReportInputs  # noqa: PLC0415
 
     name = f"Evaluation of {Path(*Path(model.name).parts[-3:])}"
     rows = _importance(config, model, data, "test")
-    write_text(path, run_page(ReportInputs(name, config.stored(), model, data, results, rows)))
+    _write_pages(path, ReportInputs(name, config.stored(), model, data, results, rows))
+
+
+def _write_pages(path: Path, inputs: "ReportInputs") -> None:
+    from hiernn.report import run_pages  # noqa: PLC0415
+
+    beside = mistakes_beside(path)
+    report, mistakes = run_pages(inputs, beside.name)
+    if inputs.data:
+        check_replaceable(beside, is_report, key="report")
+        write_text(beside, mistakes)
+    write_text(path, report)
+
+
+def mistakes_beside(report: Path) -> Path:
+    """mistakes.html for a run's report.html, and NAME.mistakes.html for any other NAME.html."""
+    prefix = "" if report.name == REPORT else f"{report.stem}."
+    return report.with_name(f"{prefix}mistakes.html")
 
 
 def _importance(
