@@ -126,7 +126,9 @@ def test_the_next_tokens_page_quotes_the_text():
     page = Page(run.path / "report.html")
     assert number(run.metrics["val/perplexity"], digits=4) in page.after("Perplexity")
     assert "The tokens that cost the most" in page.text
-    passage = re.search(r"a chance of 1 in \S+ (.*?) Predicted", Page(run.path / "mistakes.html").text)[1]
+    passage = re.search(
+        r"a chance of 1 in \S+ (.*?)( Predicted|$)", Page(run.path / "mistakes.html").text
+    )[1]
     passage = passage.replace(" ", "").replace("↵", "\n")
     assert len(passage) > 10
     assert passage in Path("text.txt").read_text().replace(" ", "")
