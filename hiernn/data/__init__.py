@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
     from hiernn.data._readable import ReadableSample
+    from hiernn.data._refit import RefitDataModule, held_out_of_training
     from hiernn.data._samples import Part
     from hiernn.data._splits.columns import PART_SPELLINGS, are_times, look_like_dates
     from hiernn.data._splits.holdout import content_hashes, threshold

@@ -115,10 +115,12 @@ class _Chapter:
         verdict, rival, main = judgement.verdict, judgement.rival, judgement.main
         if not self._inputs.data:
             warnings.append("The data cannot be read, so this page has only what the run stored.")
+        is_kept = self._inputs.config["data"].get("allow_leakage")
+        fate = "Its scores may be too high." if is_kept else "They are left out of its scores."
         for split in ("test", "val"):
             if seen := int(self._inputs.results.metrics.get(f"{split}/trained_on", 0)):
                 shared = f"The {SPLIT_NAMES[split]} data shares {counted(seen, 'sample')}"
-                warnings.append(f"{shared} with training. Its scores may be too high.")
+                warnings.append(f"{shared} with training. {fate}")
         if main and main.scored.share < 1:
             cases = len(main.scored)
             warnings.append(f"The charts rest on {cases:,} of the cases, drawn at random.")

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         LAST,
         Checkpoint,
         add_calibrations,
+        add_refit,
         read_checkpoint,
     )
     from hiernn.training._module import TrainingModule

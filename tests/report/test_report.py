@@ -66,7 +66,16 @@ def test_a_page_has_the_runs_figures_and_keeps_users_text_as_text():
     sources = {"train": records, "val": records[:50], "test": records[50:]}
     paths = [f"data.{name}={write_jsonl(f'{name}<u>.jsonl', own)}" for name, own in sources.items()]
     keys = "data.inputs=<u>x,age data.categorical=<u>x data.target=y data.id=id optimizer.lr=0.03"
-    run = hiernn.train([*paths, *keys.split(), *QUICK, "baseline=true", "importance=true"])
+    run = hiernn.train(
+        [
+            *paths,
+            *keys.split(),
+            *QUICK,
+            "baseline=true",
+            "importance=true",
+            "data.allow_leakage=true",
+        ]
+    )
     page, scores = Page(run.path / "report.html"), run.metrics
     assert "train<u>.jsonl" in page.text
     first, second = read_importance(run.path / "importance.csv")

@@ -48,7 +48,7 @@ def _labelled(model: TrainedModel, records: Source, sources: Mapping[str, Source
     is_demo = settings.get("train") is None
     if not Path(settings.get("cache_dir") or "").is_dir():  # It was on another machine.
         settings["cache_dir"] = None
-    if model.schema.table.lookups:  # The model has its own copy of them.
+    if model.schema.table.holds_lookups:  # The model has its own copy of them.
         settings["join"] = []
     if records is not None:
         settings |= (DEMO_FIELDS if is_demo else {}) | _NO_SPLITTING

@@ -18,7 +18,7 @@ from hiernn.inference import (
 from hiernn.training import Row, read_curves
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
-from hiernn.workflows._runs.folder import IMPORTANCE, REPORT, Run, read_config
+from hiernn.workflows._runs.folder import IMPORTANCE, MISTAKES, REPORT, Run, read_config
 from hiernn.workflows._runs.leaderboard import Leaderboard, differences, job_records
 
 if TYPE_CHECKING:
@@ -78,8 +78,7 @@ def _write_pages(path: Path, inputs: "ReportInputs") -> None:
 
 def mistakes_beside(report: Path) -> Path:
     """mistakes.html for a run's report.html, and NAME.mistakes.html for any other NAME.html."""
-    prefix = "" if report.name == REPORT else f"{report.stem}."
-    return report.with_name(f"{prefix}mistakes.html")
+    return report.with_name(MISTAKES if report.name == REPORT else f"{report.stem}.{MISTAKES}")
 
 
 def _importance(
