@@ -54,7 +54,7 @@ def noise(seed: int) -> pd.DataFrame:
 
 
 def main() -> None:
-    runs = int(sys.argv[1]) if sys.argv[1:] else 40
+    runs = int(sys.argv[1]) if sys.argv[1:] else 20
     logging.disable(logging.WARNING)
     print("| target | better | too close | worse |\n|---|---|---|---|")
     for name, keys in _TASKS.items():

@@ -89,10 +89,13 @@ def test_its_scores_are_those_of_the_mean(runs):
     assert "test/trained_on" not in scores
 
 
-def test_a_score_counts_the_samples_that_any_member_trained_on(runs, caplog):
-    scores = hiernn.evaluate(checkpoint=runs, test=[*FIRST[:2], *NEW, *SECOND[:3]])
-    assert scores["test/trained_on"] == 5
-    assert "5 samples that a member of the ensemble trains on" in caplog.text
+def test_no_score_rests_on_samples_that_any_member_trained_on(runs, tmp_path):
+    test = [*FIRST[:2], *NEW, *SECOND[:3]]
+    with pytest.raises(HiernnError, match="one has learned from some of them"):
+        hiernn.evaluate(checkpoint=runs, test=test)
+    alike = [runs[0], trained(tmp_path / "alike", KEYS, data=SECOND)]
+    scores = hiernn.evaluate(checkpoint=alike, test=test)
+    assert (scores["test/trained_on"], scores["test/count"]) == (5, len(NEW))
 
 
 def test_what_takes_one_model_is_refused_by_name(runs, capsys):
@@ -186,4 +189,5 @@ def test_a_sweeps_folder_is_its_finished_jobs(caplog):
     with pytest.raises(HiernnError, match=r"tested on different samples.*data\.test=PATH"):
         hiernn.evaluate("checkpoint=folds")
     # Each sample was held out of one fold, and so the other trained on it.
-    assert hiernn.evaluate("checkpoint=folds data.test=all.jsonl")["test/trained_on"] == len(SECOND)
+    with pytest.raises(HiernnError, match="only samples that the model has learned from"):
+        hiernn.evaluate("checkpoint=folds data.test=all.jsonl")

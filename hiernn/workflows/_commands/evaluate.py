@@ -162,7 +162,7 @@ def _score(members: Sequence[_Member], page: Path | None) -> dict[str, float]:
     if scoring.has("test"):
         scoring.score("test")
     if not scoring.scores.get("test/count"):
-        targets = ",".join(checkpoint.schema.targets.keys())
+        targets = ",".join(checkpoint.schema.targets)
         raise HiernnError(f"Nothing was scored: the test data has no labels in '{targets}'.")
     results = scoring.results(has_rival=False)
     for warning in results.warnings:
@@ -189,9 +189,14 @@ def _ensemble_scoring(members: Sequence[_Member]) -> Scoring:
     own_data = [_member_data(member, members[0]) for member in members]
     datasets = [own.datasets["test"] for own in own_data]
     places = [own.splits["test"].samples.spans["0"].starts for own in (data, *own_data)]
+    # Members with other inputs cannot recognise the samples that the others learned.
     for member, own in zip(checkpoints, places[1:], strict=True):
         if not np.array_equal(own, places[0]):
-            raise HiernnError(f"{first.path} and {member.path} find different test samples.")
+            raise HiernnError(
+                f"{first.path} and {member.path} would score different samples, as one has learned "
+                "from some of them. Give data.test only samples that no member trained on, or set "
+                "data.allow_leakage=true."
+            )
     return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, datasets), data)
 
 
