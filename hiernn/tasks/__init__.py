@@ -3,14 +3,21 @@
 Nothing here is public. These names are for the layers above.
 """
 
-from hiernn.tasks._areas import Curve
-from hiernn.tasks._classes import FEW_CLASSES, Classification
-from hiernn.tasks._metrics import F1, is_minimized
-from hiernn.tasks._numbers import NumberTask
-from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
-from hiernn.tasks._ranking import RANKING_METRICS
-from hiernn.tasks._registry import TASKS, name_for, own_metrics, tasks_for, weighted_loss
-from hiernn.tasks._scorer import Scorer
+from typing import TYPE_CHECKING
+
+from hiernn._lazy import lazy_exports
 from hiernn.tasks._settings import TaskSettings
-from hiernn.tasks._spans import are_span_tags, span_marks
-from hiernn.tasks._task import Calibration, Task
+
+if TYPE_CHECKING:
+    from hiernn.tasks._areas import Curve
+    from hiernn.tasks._classes import FEW_CLASSES, Classification
+    from hiernn.tasks._metrics import F1, is_minimized
+    from hiernn.tasks._numbers import NumberTask
+    from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
+    from hiernn.tasks._ranking import RANKING_METRICS
+    from hiernn.tasks._registry import TASKS, name_for, own_metrics, tasks_for, weighted_loss
+    from hiernn.tasks._scorer import Scorer
+    from hiernn.tasks._spans import are_span_tags, span_marks
+    from hiernn.tasks._task import Calibration, Task
+
+__getattr__ = lazy_exports(__name__)
