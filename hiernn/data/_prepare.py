@@ -58,8 +58,12 @@ def write_store(
         if group_times:
             columns |= group_times.read(nesting)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
+    stored = samples.schema
+    if isinstance(schema, Purpose) and (cutoffs := stored.cutoffs):
+        outcomes = (outcome.fitted(samples.log) for outcome in cutoffs.outcomes)
+        stored = stored.updated(cutoffs=cutoffs.asking(outcomes))
     has_ids = samples.reader.id_field is not None
-    writer.finish(samples.schema, encoder.entries(), samples.log.notes, has_ids, samples.coverage)
+    writer.finish(stored, encoder.entries(), samples.log.notes, has_ids, samples.coverage)
 
 
 def _of_each_sample(

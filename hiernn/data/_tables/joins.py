@@ -243,9 +243,8 @@ def read_lookups(
                 f"No field of {table.name} is used. Add one to data.inputs, or remove it from data.join."
             )
         wanted = list(dict.fromkeys([*wanted, key]))
-        is_private = key == roles.sample or bool(
-            roles.sample and find(roles.sample, table.own_fields)
-        )
+        others = [name for name in table.own_fields if name != own]
+        is_private = key == roles.sample or bool(roles.sample and find(roles.sample, others))
         is_header = is_private or key in roles.groups or roles.time in names
         lookup = Lookup(
             key=key, own_key=own, names=names, is_private=is_private, is_header=is_header
