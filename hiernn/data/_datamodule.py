@@ -126,6 +126,7 @@ class DataModule(LightningDataModule):
             )
         usual = "contents" if pretrains else asked if given.target else "none"
         outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
+        outcomes = tuple(one.updated(compares_tables=bool(given.events)) for one in outcomes)
         is_causal = bool(outcomes) if causal is None else causal
         self._purpose = Purpose(
             target_kind="next_token" if predicts_next else usual,

@@ -59,6 +59,16 @@ def test_the_backtest_ends_with_the_rows_that_give_the_labels():
     assert cutoffs(both)["test"] == cutoffs(asked(events))["test"]
 
 
+def test_tables_that_give_labels_but_end_apart_need_an_end():
+    orders().to_csv("orders.csv", index=False)
+    orders(160, 900, seed=1).to_csv("mailings.csv", index=False)
+    keys, expected = {"events": "mailings.csv"}, cutoffs(asked(orders()))["test"]
+    with pytest.raises(HiernnError, match=r"'orders' gives labels, but it ends at 2024-04-29"):
+        asked("orders.csv", keys=keys).setup()
+    for question in ({"end": "2024-04-29"}, {"where": "table:orders"}):
+        assert cutoffs(asked("orders.csv", keys=keys, **question))["test"] == expected
+
+
 def test_a_pause_or_a_rare_outcome_shortens_nothing():
     events = orders()
     expected = cutoffs(asked(events))

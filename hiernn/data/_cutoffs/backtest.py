@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hiernn.data._cutoffs.future_settings import SPANS, FutureSettings
-from hiernn.data._cutoffs.period import period_of
+from hiernn.data._cutoffs.period import check_tables, period_of
 from hiernn.data._cutoffs.schedule import ONE_DAY, Schedule, moved_by
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration, as_texts
@@ -73,6 +73,7 @@ def plan_backtest(
     schedule = layout.schedule
     if schedule is None:
         own = period_of(first, layout, future)
+        check_tables(own, layout, future)
         coverages = {
             name: own if store is first else period_of(store, layout, future)
             for name, store in stores.items()

@@ -26,10 +26,13 @@ from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
 from hiernn.data._samples import OUTCOMES, TARGET, Part, Parts, Samples
 from hiernn.data._survey import Survey
+from hiernn.data._tables.events import TABLE
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
+
+_FEWEST_ROWS, _LEAST_SHARE = 100, 0.25  # A smaller table, such as one of births, may end early.
 
 
 class _Windows(NamedTuple):
@@ -140,6 +143,9 @@ class Outcome(Plain):
         function: its key in `_FUNCTIONS`.
         column: the one that the function reads, if any.
         where: by column, the patterns of which an event must match one.
+        spellings: by column, how training read those of `where`.
+        compares_tables: the source is training's and has several tables, so `read` notes their times.
+        table_ends: the last time of each table that gives a large part of the labels.
         target_kind: one of those that the function can give.
         owner: that of the target that it gives.
     """
@@ -148,6 +154,8 @@ class Outcome(Plain):
     column: str = ""
     where: dict[str, list[str]] = {}
     spellings: dict[str, _Spellings] = {}
+    compares_tables: bool = False
+    table_ends: dict[str, float] = {}
     target_kind: str
     owner: str = TARGET
     names: NameFormat = NameFormat()
@@ -201,7 +209,7 @@ class Outcome(Plain):
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [self.column, *self.where]))
+        return list(filter(None, [self.column, *self.where, TABLE if self.compares_tables else ""]))
 
     def among(self, columns: Collection[str]) -> Self:
         """A condition's column may have colons, so it is the longest of `columns` that begins it."""
@@ -231,7 +239,7 @@ class Outcome(Plain):
         return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
 
     def fitted(self, log: ReadLog) -> Self:
-        """With the values that its patterns match, once the whole training source has been read."""
+        """With what `read` noted of the training source, once all of that has been read."""
         spellings = {}
         for name, own in self.spellings.items():
             values, patterns, matched = (
@@ -248,7 +256,10 @@ class Outcome(Plain):
                 matched |= found
             lookalikes = Matcher(sorted(matched)).lookalikes(values)
             spellings[name] = own.updated(matched=sorted(matched), lookalikes=lookalikes)
-        return self.updated(spellings=spellings)
+        tables = log.formats.get((TABLE, self.owner), {})
+        least = max(_FEWEST_ROWS, _LEAST_SHARE * sum(count for count, _ in tables.values()))
+        ends = {name: end for name, (count, end) in tables.items() if count >= least}
+        return self.updated(spellings=spellings, compares_tables=False, table_ends=ends)
 
     def read(
         self, nesting: Nesting, classes: Dictionary, others: Dictionary
@@ -281,6 +292,8 @@ class Outcome(Plain):
         owners = np.arange(len(nesting.block)).repeat(descendants(ranks.lengths))[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
         kept = kept[np.lexsort((to_numpy(ranks.values)[rows[kept]], times[kept], owners[kept]))]
+        if self.compares_tables:
+            self._note_tables(nesting, rows[kept], times[kept])
         parts = {name: Part(self.extent, values[kept]) for name, values in columns.items()}
         return parts, np.bincount(owners[kept], minlength=len(nesting.block))
 
@@ -334,6 +347,17 @@ class Outcome(Plain):
             ]
             matches &= np.array([*found, False])[to_numpy(cells.indices.fill_null(-1))]
         return matches
+
+    def _note_tables(self, nesting: Nesting, rows: np.ndarray, times: np.ndarray) -> None:
+        """By table, how many events have counted so far, and the time of the last."""
+        noted = nesting.log.formats.setdefault((TABLE, self.owner), {})
+        tables = self._rows(nesting, TABLE).values.take(rows).dictionary_encode()
+        for code, name in enumerate(tables.dictionary.to_pylist()):
+            own, (count, end) = (
+                times[to_numpy(tables.indices) == code],
+                noted.get(name, (0, -np.inf)),
+            )
+            noted[name] = count + len(own), float(own.max(initial=end))
 
     def _rows(self, nesting: Nesting, name: str) -> Column:
         if name not in nesting.rows.fields:

@@ -44,6 +44,19 @@ def period_of(store: Store, layout: Cutoffs, future: FutureSettings) -> Coverage
     return period
 
 
+def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> None:
+    """A table that ends before the others was exported earlier or was retired. Its rows cannot say."""
+    horizon, spell = future.duration("horizon"), layout.clock.spell
+    assert horizon
+    for name, end in (entry for one in layout.outcomes for entry in one.table_ends.items()):
+        if not future.end and period.last - end > horizon.seconds / 2:
+            raise HiernnError(
+                f"The table '{name}' gives labels, but it ends at {spell(end)}, and the others go on "
+                f"to {spell(period.last)}. Set future.end to the time up to which all are complete, "
+                "or count only some tables, as in future.where=table:NAME."
+            )
+
+
 def bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
     """The coverage without any sparse stretch at either end that is longer than `slack`.
 
