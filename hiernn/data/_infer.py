@@ -14,11 +14,13 @@ from hiernn.data._guess import KindGuess, guess_kind
 from hiernn.data._inheritance import handed_on, inherited_fields
 from hiernn.data._limits import MOST_LEVELS
 from hiernn.data._parse.clock import Clock
+from hiernn.data._parse.dates import own_pattern
 from hiernn.data._parse.text import TextFormat
 from hiernn.data._plain import Plain
 from hiernn.data._samples import target_owner
 from hiernn.data._schema import Schema
 from hiernn.data._survey import FieldSurvey, Survey
+from hiernn.data._tables.layout import ordering_columns
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError
@@ -66,6 +68,7 @@ def infer_schema(
             raise HiernnError(
                 f"{source}: field '{name}' has no values. Check its name, and any key that it is joined on."
             )
+    _check_time_formats(survey)
     if purpose.earlier:
         fields, leader = inherited_fields(
             purpose.earlier,
@@ -106,6 +109,15 @@ def infer_schema(
     for known in schema.known_inputs:
         known.check()
     return schema
+
+
+def _check_time_formats(survey: Survey) -> None:
+    settings = survey.settings
+    read = [*survey.fields, *ordering_columns(settings), settings.cutoff or ""]
+    # Each table of `data.events` has a time column of its own.
+    for entry in () if settings.events else settings.time_format:
+        if not any(own_pattern([entry], name) for name in read):
+            raise HiernnError(f"data.time_format has '{entry}', but no such column is read.")
 
 
 def _with_cutoffs(schema: Schema, cutoffs: Cutoffs, source: str) -> Schema:

@@ -327,3 +327,13 @@ def test_extreme_times_and_durations_are_read_and_spelled(times):
     assert all(spelled_times(np.array(found), trained))
     rows = [{"who": 0, "time": time} for time in times]
     assert load(rows, levels=["who", "time:1d"], inputs="time").describe()
+
+
+def test_a_spelling_is_for_a_column_that_is_read():
+    rows = [{"who": 0, "Time": "30-01-2024:11.02"}]
+    data = load(
+        rows, levels="who", inputs="time", depths="time:1", time_format="Time:%d-%m-%Y:%H.%M"
+    )
+    assert data.schema.fields[0].kind == "time"
+    with pytest.raises(HiernnError, match="no such column is read"):
+        load(rows, levels="who", inputs="time", time_format="tmie:%Y")

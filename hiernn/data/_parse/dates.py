@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn.data._blocks import to_numpy
+from hiernn.data._data_settings import loosely
 from hiernn.errors import HiernnError
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
@@ -220,7 +221,7 @@ def own_pattern(entries: Collection[str], name: str) -> str | None:
             raise HiernnError(
                 f"data.time_format has '{entry}'. Write COLUMN:PATTERN, as in time:%d%m%Y."
             )
-        if f":{name}".endswith(f":{found[1]}"):
+        if loosely(f":{name}").endswith(loosely(f":{found[1]}")):
             return _translated(found[2])
     return None
 
