@@ -52,7 +52,7 @@ def time_after(last: float, schema: Schema, resolution: float = np.inf) -> float
     """
     assert schema.cutoffs
     clock, schedule = schema.cutoffs.clock, schema.cutoffs.schedule
-    resolution = min(resolution, getattr(schedule, "resolution", np.inf) if schedule else 0)
+    resolution = min(resolution, (schedule.resolution or np.inf) if schedule else 0)
     if not 0 < resolution < np.inf:
         return just_after(float(last))
     reading = clock.format.wall_clock(np.array([last]))

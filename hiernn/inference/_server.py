@@ -37,7 +37,9 @@ class Question(BaseModel):
 
     records: _Rows = Field(description="Nested records, or the rows of a long table.")
     labels: _Rows | None = Field(None, description="The label table, if it has inputs or cutoffs.")
-    events: dict[str, _Rows] | None = Field(None, description="More tables, by NAME:TIME_COLUMN.")
+    events: dict[str, list[dict[str, Any]]] | None = Field(
+        None, description="More tables, by NAME:TIME_COLUMN."
+    )
     at: _Time | Annotated[list[_Time], Field(max_length=_MOST_TIMES)] | None = None
     top_k: int | None = None
     threshold: float | None = None

@@ -52,22 +52,22 @@ def test_retraining_on_newer_events_goes_on_from_the_same_answers(caplog):
     assert probabilities(second, events) == pytest.approx(probabilities(first, events), abs=1e-5)
     assert "learned from events" not in caplog.text
 
-    hiernn.train([*UNMOVED, "future.val=25", "future.test=54"], init=first)
-    assert "learned from events in this run's val period" in caplog.text
-    assert "test period" not in caplog.text
+    with pytest.raises(HiernnError, match="learned from events in the val period"):
+        hiernn.train([*UNMOVED, "future.val=25", "future.test=54"], init=first)
 
 
-def test_pretraining_on_the_whole_table_is_known_to_have_seen_the_future(caplog):
+def test_pretraining_on_the_whole_table_is_known_to_have_seen_the_future():
     make_events(0, 20).to_csv("events.csv", index=False)
     first = hiernn.train([*JOB, "task=pretrain"])
-    hiernn.train([*QUIET, *QUESTION], init=first)
-    assert "learned from events in this run's test period" in caplog.text
+    with pytest.raises(HiernnError, match=r"learned from events in the (val|test) period"):
+        hiernn.train([*QUIET, *QUESTION], init=first)
 
 
 def test_samples_that_any_earlier_run_trained_on_are_counted(job):
     first = hiernn.train(job)
     second = hiernn.train(QUIET, init=first, data=make_records(30, 1), folder="second")
-    third = hiernn.train([*QUIET, "data.test=train.jsonl"], init=second, data=make_records(30, 2))
+    keys = [*QUIET, "data.test=train.jsonl", "data.allow_leakage=true"]
+    third = hiernn.train(keys, init=second, data=make_records(30, 2))
     assert (
         third.metrics["test/trained_on"]
         == hiernn.evaluate(checkpoint=third)["test/trained_on"]

@@ -66,7 +66,8 @@ def test_targets_at_each_depth(capsys):
     assert metrics == ["val/y/loss", "val/size/mae", "val/long/loss", "val/odd/loss"]
     assert [row["metric"] for row in model.importance(metric="y/accuracy")] == ["val/y/accuracy"]
     page = (run.path / "report.html").read_text()
-    assert (page.count("<h1>"), page.count('class="mistakes"'), page.count("<pre>")) == (4, 4, 1)
+    assert (page.count("<h1>"), page.count("<pre>")) == (4, 1)
+    assert (run.path / "mistakes.html").read_text().count('class="mistakes"') == 4
 
     with pytest.raises(HiernnError, match="targets lie at different levels"):
         model.predict(records, as_frame=True)
@@ -79,18 +80,19 @@ def test_questions_about_the_future():
     question = ["future.target=none,sum:amount,set:page", "future.horizon=6"]
     run, events = hiernn.train([*JOB, *question, "report=true"]), visits_apart(1)
     model = hiernn.load(run)
-    answers = model.predict(events, top_k=2)
-    for found, expected in zip(exported(run).predict(events, top_k=2), answers, strict=True):
+    at = int(events["time"].max()) + 1
+    answers = model.predict(events, at=at, top_k=2)
+    for found, expected in zip(exported(run).predict(events, at=at, top_k=2), answers, strict=True):
         assert_close(found, expected)
 
-    stream, first = model.stream(), model.predict(events)[0]
+    stream, first = model.stream(), model.predict(events, at=at)[0]
     for _, rows in events[events.customer == first["id"]].groupby("time"):
         stream.update(rows)
         stream = model.stream(state=json.loads(json.dumps(stream.state_dict())))
     assert_close(stream.predict(at=first["cutoff"]), first)
 
     spend = [answer["prediction"]["sum:amount"] for answer in answers]
-    assert np.allclose(model.predict(events, as_frame=True)["sum:amount/prediction"], spend)
+    assert np.allclose(model.predict(events, at=at, as_frame=True)["sum:amount/prediction"], spend)
     for output in ("a.csv", "a.csv", "a.jsonl", "a.jsonl"):
         arguments = [f"checkpoint={run.path}", "input=events.csv", f"output={output}"]
-        assert main(["predict", *arguments]) == 0
+        assert main(["predict", *arguments, f"at={at}"]) == 0
