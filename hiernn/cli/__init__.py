@@ -6,7 +6,6 @@ import sys
 import traceback
 from argparse import ArgumentError, ArgumentParser, Namespace, RawTextHelpFormatter
 from collections.abc import Sequence
-from types import ModuleType
 from typing import NoReturn
 
 from hiernn._lazy import import_quickly
@@ -85,14 +84,17 @@ def _run(arguments: Sequence[str]) -> int:
     except SystemExit as stop:
         show("", end="")  # This reports help that could not be written.
         return int(stop.code or 0)
-    return getattr(_import_commands(), options.command)(options) or 0
+    commands = import_quickly("hiernn.cli._commands")
+    commands.check_keys(options)
+    _import_workflow(options.command)
+    return getattr(commands, options.command)(options) or 0
 
 
-def _import_commands() -> ModuleType:
+def _import_workflow(command: str) -> None:
     """Lightning reads RANK as it is imported, and fails if a job's script has put text there."""
     rank = os.environ.pop("RANK", None)
     try:
-        return import_quickly("hiernn.cli._commands")
+        getattr(import_quickly("hiernn.workflows"), command)
     finally:
         if rank is not None:
             os.environ["RANK"] = rank

@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from shlex import quote
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.table import Table
@@ -13,7 +14,22 @@ from rich.table import Table
 from hiernn import workflows
 from hiernn._terminal import printable
 from hiernn.cli._printing import show, show_error
-from hiernn.workflows import ConfigFiles, Leaderboard, Run, global_rank
+
+if TYPE_CHECKING:
+    from hiernn.workflows import ConfigFiles, Leaderboard, Run
+
+_OF_RESUMING = ("resume", "trust_code")
+
+
+def check_keys(options: Namespace) -> None:
+    """Refuse a key of the config that does not exist, which takes no torch."""
+    if options.command in ("train", "inspect"):
+        arguments = [
+            one
+            for one in options.overrides
+            if one.partition("=")[0].lstrip("+") not in _OF_RESUMING
+        ]
+        _config_files(options).overrides(arguments, is_sweep=True)
 
 
 def train(options: Namespace) -> int:
@@ -31,16 +47,16 @@ def train(options: Namespace) -> int:
         return _end_sweep(workflows.sweep(overrides, **files._asdict()))
     else:
         result = workflows.train_or_search(overrides, {}, files)
-        if isinstance(result, Leaderboard):
+        if isinstance(result, workflows.Leaderboard):
             return _end_sweep(result)
-        if global_rank() == 0:
+        if workflows.global_rank() == 0:
             _show_run(result)
     return 0
 
 
 def evaluate(options: Namespace) -> None:
     metrics = workflows.evaluate(options.overrides)
-    if global_rank() == 0:
+    if workflows.global_rank() == 0:
         _show_metrics(metrics)
 
 
@@ -70,8 +86,8 @@ def inspect(options: Namespace) -> None:
     show(workflows.inspect(options.overrides, **_config_files(options)._asdict()))
 
 
-def _config_files(options: Namespace) -> ConfigFiles:
-    return ConfigFiles(options.config_dir, options.config_path, options.config_name)
+def _config_files(options: Namespace) -> "ConfigFiles":
+    return workflows.ConfigFiles(options.config_dir, options.config_path, options.config_name)
 
 
 def _program() -> str:
@@ -85,7 +101,7 @@ def _program() -> str:
     return f"{quote(str(python))} -m hiernn"
 
 
-def _show_run(run: Run) -> None:
+def _show_run(run: "Run") -> None:
     _show_metrics(run.metrics)
     if run.verdict:
         show(f"\n{run.verdict}")
@@ -127,14 +143,14 @@ def _beside(key: str, metrics: Mapping[str, float]) -> str:
     return interval if rival is None else f"{interval:<24}  rival {rival:.4f}"
 
 
-def _end_sweep(board: Leaderboard) -> int:
+def _end_sweep(board: "Leaderboard") -> int:
     """A search expects some settings to fail, so it has succeeded if any trial has."""
     _show_leaderboard(board)
     is_search = any("pruned" in row for row in board.rows)
     return int(bool(board.failures) and not is_search)
 
 
-def _show_leaderboard(board: Leaderboard) -> None:
+def _show_leaderboard(board: "Leaderboard") -> None:
     if board.rows:
         show(f"\n{_leaderboard_table(board)}")
         show(f"Every metric is in {board.path}. To score the best checkpoint:")
@@ -144,7 +160,7 @@ def _show_leaderboard(board: Leaderboard) -> None:
         show_error(f"error: {folder} failed: {error.strip().splitlines()[-1]}")
 
 
-def _leaderboard_table(board: Leaderboard) -> str:
+def _leaderboard_table(board: "Leaderboard") -> str:
     keys = list(board.rows[0])
     settings = [*keys[: keys.index("runs")], "pruned" if "pruned" in keys else "runs"]
     monitor = next((key for key in keys if key.startswith("val/")), "")

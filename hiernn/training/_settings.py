@@ -16,7 +16,10 @@ from pydantic import (
 from hiernn._validation import Entries, Settings, Several, Share, as_list, is_positive
 from hiernn.data import SummariesChoice
 from hiernn.errors import suggest
-from hiernn.nn import POOLS, Backend, Cell, PoolName
+
+# hiernn.nn has these choices too. Importing it would load torch before a key could be checked.
+_CELLS = ("lstm", "gru", "rnn", "none")
+_Pool = Literal["last", "first", "mean", "max", "attention"]
 
 Part = Literal["inputs", "inner", "middle", "outer", "head"]
 
@@ -32,7 +35,7 @@ class LevelSettings(Settings):
 
 class PoolSettings(Settings):
     # A maximum gives every step a short path to the loss, so it learns faster than the last step.
-    pool: Several[PoolName] = Field(default=["max"], min_length=1)
+    pool: Several[_Pool] = Field(default=["max"], min_length=1)
 
 
 class HeadSettings(PoolSettings):
@@ -55,7 +58,7 @@ class ModelSettings(Settings):
     freeze_pretrained: bool = False
     encoders: Several[Annotated[str, Field(pattern=r"^.+:[^:]+:[^:]+$")]] = []
     causal: bool = False
-    backend: Backend = "auto"
+    backend: Literal["auto", "fused", "triton", "torch"] = "auto"
     inner: LevelSettings = Field(default_factory=LevelSettings)
     middle: LevelSettings = Field(default_factory=LevelSettings)
     outer: LevelSettings = Field(default_factory=LevelSettings)
@@ -83,9 +86,9 @@ class ModelSettings(Settings):
             )
         for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
             cell = getattr(self, level).cell
-            if cell not in get_args(Cell) and ":" not in cell:
-                yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, get_args(Cell))}"
-            if cell == "none" and any(POOLS[name].needs_order for name in getattr(self, part).pool):
+            if cell not in _CELLS and ":" not in cell:
+                yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, _CELLS)}"
+            if cell == "none" and {"first", "last"} & {*getattr(self, part).pool}:
                 yield (
                     f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
                     f"Set model.{part}.pool to mean, max or attention."

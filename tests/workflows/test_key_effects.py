@@ -360,6 +360,7 @@ SHOWN_ELSEWHERE = {
     "data.allow_leakage": "workflows/test_trained_on.py::test_a_run_remembers_its_samples",
     "data.join_key": "data/test_joins.py::test_a_joins_key_can_be_named",
     "data.time_format": "data/test_times.py::test_a_key_gives_any_other_spelling",
+    "refit": "workflows/test_refit.py::test_a_random_split_is_refitted_only_on_request",
     "data.folds": "data/test_splits.py::test_folds_test_each_sample_once",
     "data.fold": "data/test_splits.py::test_folds_test_each_sample_once",
     "data.min_count": "data/test_splits.py::test_rare_tokens_can_be_made",

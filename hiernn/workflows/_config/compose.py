@@ -23,7 +23,6 @@ from hiernn._validation import as_list, flattened, validated, with_values
 from hiernn.data import ReadLog, Records, Request, find
 from hiernn.errors import HiernnError, suggest
 from hiernn.workflows._config.overrides import for_hydra, key_of, quote
-from hiernn.workflows._config.stored import inheriting
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
 _OWN_CONFIGS = "hiernn.conf"
@@ -133,6 +132,8 @@ def checked(
         del plain["task"]["name"]
     given = with_values(plain, values or {})
     if given.get("init"):
+        from hiernn.workflows._config.stored import inheriting  # noqa: PLC0415  It loads torch.
+
         typed = map(key_of, HydraConfig.get().overrides.task)
         given = inheriting(given, {*typed, *(values or {}), *_changed_keys(plain)})
     config = validated(TrainConfig, _with_whole_target(given)).anchored()

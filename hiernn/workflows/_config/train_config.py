@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+import hiernn.tasks  # All but its settings load torch, so they are looked up only when they are used.
 from hiernn._files import is_url
 from hiernn._secrets import HIDDEN, without_secrets
 from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
 from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
 from hiernn.errors import HiernnError, suggest
-from hiernn.tasks import RANKING_METRICS, TASKS, TaskSettings, name_for
+from hiernn.tasks import TaskSettings
 from hiernn.training import EarlyStoppingSettings, ModelSettings, OptimizerSettings, TrainerSettings
 from hiernn.workflows._config.overrides import as_typed
 
@@ -136,8 +137,8 @@ class TrainConfig(Settings):
     def _monitorable(self, task: TaskSettings) -> list[str]:
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
         is_ranked = (self.data.target_shift or is_coming_set) and task.name != "regression"
-        ranks = [f"{name}@{k}" for name in RANKING_METRICS for k in task.recall_ks()]
-        return [*TASKS[task.name].monitorable, *(ranks if is_ranked else ())]
+        ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
+        return [*hiernn.tasks.TASKS[task.name].monitorable, *(ranks if is_ranked else ())]
 
     @property
     def tasks(self) -> dict[str, TaskSettings]:
@@ -206,7 +207,9 @@ def _tasks_of_questions(
     future: FutureSettings, usual: str | None, own: Mapping[str, str]
 ) -> dict[str, str]:
     """Each takes its `own` task, or the `usual` one if that suits it, or else the first that does."""
-    suited = {one.name: list(map(name_for, one.target_kinds)) for one in future.outcomes}
+    suited = {
+        one.name: list(map(hiernn.tasks.name_for, one.target_kinds)) for one in future.outcomes
+    }
     if usual and usual not in (every := dict.fromkeys(chain(*suited.values()))):
         raise ValueError(
             f"future.target needs task={' or '.join(every)}, not {usual}. Leave out task."
