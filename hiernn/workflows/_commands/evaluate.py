@@ -26,7 +26,7 @@ from hiernn.workflows._outputs import check_replaceable, is_report, is_scores
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.data import data_to_score, sources_in_memory
 from hiernn.workflows._runs.folder import METRICS, REPORT, write_metrics
-from hiernn.workflows._runs.pages import write_evaluation_report
+from hiernn.workflows._runs.pages import mistakes_beside, write_evaluation_report
 from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.scoring import Scoring, restored
 from hiernn.workflows._runs.trainer import build_trainer
@@ -141,7 +141,8 @@ def _checked_page(name: object, config: TrainConfig) -> Path:
         )
     if page.name == REPORT and (page.parent / BEST).exists():
         raise HiernnError(f"{page} is where a run keeps its own page. Choose another report.")
-    check_replaceable(page, is_report, inputs=config.input_paths(), key="report")
+    for path in (page, mistakes_beside(page)):
+        check_replaceable(path, is_report, inputs=config.input_paths(), key="report")
     return page
 
 

@@ -48,6 +48,7 @@ from hiernn.workflows._runs.folder import (
 )
 from hiernn.workflows._runs.pages import discard_importance, write_run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
+from hiernn.workflows._runs.refit import refit, wants_refit
 from hiernn.workflows._runs.scoring import Scoring, announce, build_module
 from hiernn.workflows._runs.trainer import (
     IsHopeless,
@@ -169,6 +170,7 @@ def _fit_and_score(
         )
         scoring = Scoring(config, trainer, module, data)
         scoring.check_can_calibrate()
+        refits = wants_refit(config, data)
         if resumes:
             check_resumable(folder / LAST, module, trainer)
         with lightning_errors():
@@ -177,6 +179,8 @@ def _fit_and_score(
         tested = {key: one for key, one in scoring.scores.items() if key.startswith("test/")}
         for logger in loggers:
             logger.log_metrics(tested, trainer.global_step)
+        if refits:
+            refit(config, module, data, best, trainer.global_step)
     run = Run(folder, scoring.scores)
     if best:
         results = scoring.results(history.rows, has_rival=config.baseline)
