@@ -3,92 +3,160 @@
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 from itertools import product
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence
 
-from benchmarks import stock
 from benchmarks.gpu_checks import failure, sent
 from benchmarks.layer import SHAPES, draw_lengths
 from benchmarks.stock_model import StockModel
 from benchmarks.timing import medians
 from hiernn import Batch, FieldSpec
-from hiernn.nn import Backend, Cell, HierarchicalRNN, LevelSpec, RecurrentLevel, to_torch
+from hiernn.nn import Backend, Cell, HierarchicalRNN, LevelSpec, RecurrentLevel
 from hiernn.nn._level import Noise
 from hiernn.nn._packed import Rows, Wanted
 from hiernn.ragged import Layout, offsets_of, plan_levels
+from hiernn.ragged._plan import SPARE_CELLS
 
 Job = Callable[[], object]
 
-# Each way's backend, and how much padding its buckets may have to spare if not the usual amount.
-_WAYS: dict[str, tuple[Backend, int | None]] = {
-    "packed": ("torch", None),
+_TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# Each form's backend, and how many cells of padding its buckets may have to spare.
+_FORMS: dict[str, tuple[Backend, int]] = {
+    "packed": ("torch", 0),
     "tight buckets": ("auto", 0),
-    "buckets (auto)": ("auto", None),
+    "buckets": ("auto", SPARE_CELLS),
     "one bucket": ("auto", 2**62),
-    "triton": ("triton", None),
 }
 _STEP_WAYS: dict[str, Backend] = {"packed": "torch", "auto": "auto", "triton": "triton"}
 _STEPS = 4  # in one timing, so that a batch can be sent during the step before
 _VOCABULARY = 20_000
 
 
+class Case(NamedTuple):
+    cell: Cell
+    shape: str
+    size: int
+    trains: bool = True
+    bidirectional: bool = True
+
+    def __str__(self) -> str:
+        notes = {"no gradient": not self.trains, "one way": not self.bidirectional}
+        return ", ".join([f"{self.cell} {self.shape} {self.size}", *filter(notes.get, notes)])
+
+    def lengths(self) -> Tensor:
+        if self.shape == "many":
+            return draw_lengths("sentences").repeat(24)
+        return torch.full((256,), 64) if self.shape == "dense" else draw_lengths(self.shape)
+
+
+_CELLS: list[Cell] = ["lstm", "gru"]
+CASES = [
+    *(Case(*own) for own in product(_CELLS, [*SHAPES, "dense", "many"], (64, 128))),
+    *(Case("lstm", shape, 128, trains=False) for shape in ("sentences", "long", "dense")),
+    *(Case("gru", shape, 128, bidirectional=False) for shape in ("sentences", "long", "dense")),
+]
+
+
 def layers(device: torch.device, rounds: int) -> Iterator[list[str]]:
-    """One bidirectional layer, from flat values to flat outputs and back to the gradients."""
-    names = ["stock packed", *_WAYS]
-    yield ["layer, ms", *names, "triton over the best cuDNN"]
-    cells: list[Cell] = ["lstm", "gru"]
-    cases = list(product(cells, SHAPES, (64, 128), ("float32", "bf16")))
-    for cell, shape, size, precision in cases if device.type == "cuda" else cases[:1]:
-        lengths = draw_lengths(shape) if device.type == "cuda" else torch.tensor([1, 3])
-        times = _race(_layer_jobs(cell, size, lengths, precision, device), rounds, device)
-        yield [f"{cell} {shape} {size} {precision}", *_figures(times, names[:-1], ["triton"])]
+    """One layer, from flat values to flat outputs and back to the gradients.
+
+    Against Triton in bf16, cuDNN may take whichever type is fastest.
+    """
+    yield ["layer, ms", "type", "Triton", "best cuDNN", "ratio", "bare cuDNN", "ratio"]
+    for case in CASES if device.type == "cuda" else CASES[:1]:
+        lengths = case.lengths() if device.type == "cuda" else torch.tensor([1, 3])
+        times = _race(layer_jobs(case, lengths, device), rounds, device)
+        if failures := [time for time in times.values() if isinstance(time, str)]:
+            yield [str(case), *failures]
+            continue
+        known = cast(dict[tuple[str, str, str], float], times)
+        for precision in ("float32", "bf16"):
+            ours = known["triton", "", precision]
+            row = [str(case), precision, f"{ours:.2f}"]
+            for group in ("whole", "bare"):
+                rivals = [key for key in known if key[0] == group and precision in ("bf16", key[2])]
+                best = min(rivals, key=known.__getitem__)
+                row += [f"{known[best]:.2f} ({best[1]}, {best[2]})", f"{known[best] / ours:.1f}"]
+            yield row
 
 
-def _layer_jobs(
-    cell: Cell, size: int, lengths: Tensor, precision: str, device: torch.device
-) -> dict[str, Job]:
-    """hiernn's ways are planned beforehand, as a loader does it. The stock one plans as it goes."""
-    spec = LevelSpec(cell=cell, hidden_size=size, bidirectional=True)
-    values = torch.randn(int(lengths.sum()), size, device=device, requires_grad=True)
-    gradient = torch.randn(len(values), 2 * size, device=device)
+def layer_jobs(
+    case: Case, lengths: Tensor, device: torch.device
+) -> dict[tuple[str, str, str], Job]:
+    """By group, form and type. Every way is planned beforehand, as a loader does it.
+
+    A *bare* job is torch's module alone, on input that is already packed or padded, and of its type.
+    It neither gathers nor keeps padding from the reverse direction, so no whole way is as fast.
+    """
+    spec = LevelSpec(cell=case.cell, hidden_size=case.size, bidirectional=case.bidirectional)
     (planned,) = plan_levels([torch.from_numpy(offsets_of(lengths))])
+    rows = int(lengths.sum())
 
-    def run(forward: Callable[[], Tensor], module: nn.Module) -> object:
-        with _autocast(precision, device):
-            outputs = forward()
-        return torch.autograd.grad(outputs, [values, *module.parameters()], gradient.to(outputs))
+    def timed(
+        forward: Callable[[], list[Tensor]], sources: list[Tensor], narrow: str = "float32"
+    ) -> Job:
+        gradients: list[Tensor] = []
 
-    def ours(backend: Backend, spare_cells: int | None) -> Job:
-        level = RecurrentLevel(size, spec, Noise(0, 0, 0), backend).to(device)
-        plan = planned.laid_out()
-        if spare_cells is not None:
-            plan = replace(plan, layout=Layout.of(plan.step_sizes, plan.sequences, spare_cells))
-        plan = plan.to(device)
-        rows = Rows(values, order=cast(Tensor, plan.packing))
-        return partial(run, lambda: plan.unpack(level(rows, plan, (), Wanted()).steps), level)
+        def run() -> None:
+            with _autocast(narrow, device), torch.set_grad_enabled(case.trains):
+                outputs = forward()
+            if case.trains:
+                gradients.extend(map(torch.randn_like, outputs[len(gradients) :]))
+                torch.autograd.grad(outputs, sources, gradients)
 
-    rnn = to_torch(RecurrentLevel(size, spec, Noise(0, 0, 0), "torch")).rnn.to(device)
-    jobs: dict[str, Job] = {
-        "stock packed": partial(run, partial(stock.packed, rnn, values, lengths), rnn)
-    }
-    return jobs | {name: ours(*way) for name, way in _WAYS.items()}
+        return run
+
+    def whole(backend: Backend, spare_cells: int, precision: str) -> Job:
+        level = RecurrentLevel(case.size, spec, Noise(0, 0, 0), backend).to(device)
+        layout = Layout.of(planned.step_sizes, planned.sequences, spare_cells)
+        plan = replace(planned, layout=layout).to(device)
+        values = torch.randn(rows, case.size, device=device, requires_grad=True)
+        given = Rows(values, order=plan.order.to(device))
+
+        def forward() -> list[Tensor]:
+            return [plan.unpack(level(given, plan, (), Wanted()).steps)]
+
+        return timed(forward, [values, *level.parameters()], precision)
+
+    def bare(backend: Backend, spare_cells: int, precision: str) -> Job:
+        dtype = _TYPES[precision] if device.type == "cuda" else torch.float32
+        options: dict[str, Any] = {"device": device, "dtype": dtype}
+        module = nn.LSTM if case.cell == "lstm" else nn.GRU
+        rnn = module(case.size, case.size, bidirectional=case.bidirectional, **options)
+        layout = Layout.of(planned.step_sizes, planned.sequences, spare_cells)
+        shapes = [(rows,)] if backend == "torch" else layout.buckets
+        parts = [torch.randn(*shape, case.size, requires_grad=True, **options) for shape in shapes]
+
+        def forward() -> list[Tensor]:
+            if backend == "torch":
+                return [rnn(PackedSequence(parts[0], planned.step_sizes))[0].data]
+            return [rnn(part)[0] for part in parts]
+
+        return timed(forward, [*parts, *rnn.parameters()])
+
+    jobs = {("triton", "", name): whole("triton", 0, name) for name in ("float32", "bf16")}
+    for (form, way), precision in product(_FORMS.items(), _TYPES):
+        jobs["bare", form, precision] = bare(*way, precision)
+        if precision != "bf16":  # Under bf16, hiernn gives cuDNN float32.
+            jobs["whole", form, precision] = whole(*way, precision)
+    return jobs
 
 
 def whole_steps(device: torch.device, rounds: int) -> Iterator[list[str]]:
     """Two levels of LSTMs with max pools: planning, the copy to the card and AdamW included."""
     names = ["stock packed", *_STEP_WAYS]
-    yield ["whole step, ms", *names, "auto over stock packed", "triton over stock packed"]
+    yield ["whole step, ms", *names, "triton over the best"]
     cases = list(product(SHAPES, (64, 128), ("float32", "bf16")))
     for shape, size, precision in cases if device.type == "cuda" else cases[:1]:
         lengths = draw_lengths(shape) if device.type == "cuda" else torch.tensor([1, 2])
         jobs = _step_jobs(size, lengths, precision, device)
         times = _race(jobs, rounds, device, repeats=_STEPS if device.type == "cuda" else 1)
-        yield [f"{shape} {size} {precision}", *_figures(times, names[:1], ["auto", "triton"])]
+        yield [f"{shape} {size} {precision}", *_figures(times, names[:-1], ["triton"])]
 
 
 def _step_jobs(size: int, lengths: Tensor, precision: str, device: torch.device) -> dict[str, Job]:
@@ -123,12 +191,13 @@ def _step_jobs(size: int, lengths: Tensor, precision: str, device: torch.device)
 
 
 def _autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast("cuda", torch.bfloat16, precision == "bf16" and device.type == "cuda")
+    is_narrow = precision != "float32" and device.type == "cuda"
+    return torch.autocast("cuda", _TYPES[precision] if is_narrow else None, is_narrow)
 
 
 def _race(
-    jobs: Mapping[str, Job], rounds: int, device: torch.device, repeats: int = 1
-) -> dict[str, float | str]:
+    jobs: Mapping[Any, Job], rounds: int, device: torch.device, repeats: int = 1
+) -> dict[Any, float | str]:
     """Milliseconds for each job, or why it failed. The first run compiles it."""
     failed: dict[str, float | str] = {}
     for name, job in jobs.items():
