@@ -59,9 +59,9 @@ def write_store(
             columns |= group_times.read(nesting)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
     stored = samples.schema
-    if isinstance(schema, Purpose) and (cutoffs := stored.cutoffs):
-        outcomes = (outcome.fitted(samples.log) for outcome in cutoffs.outcomes)
-        stored = stored.updated(cutoffs=cutoffs.asking(outcomes))
+    if isinstance(schema, Purpose) and stored.cutoffs:
+        outcomes = (outcome.fitted(samples.log) for outcome in stored.outcomes)
+        stored = stored.updated(cutoffs=stored.cutoffs.asking(outcomes))
     has_ids = samples.reader.id_field is not None
     writer.finish(stored, encoder.entries(), samples.log.notes, has_ids, samples.coverage)
 

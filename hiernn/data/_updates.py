@@ -303,11 +303,8 @@ class Updates:
     ) -> dict[str, pa.Array]:
         """The sample's own columns, with any cutoff, which must come after the new times."""
         schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
-        sample, log, latest = (
-            update.sample,
-            update.log,
-            max([update.latest_time, *new]),
-        )
+        sample, log = update.sample, update.log
+        latest = max([update.latest_time, *new])
         # A model that reads a history in one pass can be told its cutoff at any update.
         for name in self._static if schema.is_single_pass else self._of_sample:
             if name not in sample:
@@ -328,10 +325,8 @@ class Updates:
         elif schema.is_single_pass:
             times = np.array([np.inf])
             if np.isfinite(latest):
-                resolution = (
-                    Coverage().including(np.array([latest]), grouping.event_format).resolution
-                )
-                times[0] = time_after(latest, schema, resolution)
+                coverage = Coverage().including(np.array([latest]), grouping.event_format)
+                times[0] = time_after(latest, schema, coverage.resolution)
         else:
             return columns
         if len(times) > 1:

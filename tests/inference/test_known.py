@@ -79,7 +79,7 @@ def test_nothing_else_of_the_next_group_is_seen(run):
         after = model.predict([changed])[0]["probabilities"]
         assert after[0] == pytest.approx(before[0])
         assert (after[1] != pytest.approx(before[1])) == (name in KNOWN), name
-    assert "known in advance of the next" in Path(run.path, "report.html").read_text()
+    assert "known in advance of the next" in Path(run.path, "mistakes.html").read_text()
 
 
 def test_streams_and_exports_equal_predict(run):

@@ -77,7 +77,8 @@ class MedsRecords(Records):
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         wanted = list(dict.fromkeys([*names, self._key]))
-        for source in [[str(path)] for path in self.paths] or [self._source]:
+        shards: list[object] = [[str(path)] for path in self.paths]
+        for source in shards or [self._source]:
             shard = Records(source, self._request)
             own = [name for name in wanted if name != _OPTIONAL or find(name, shard.fields)]
             for block in map(self._of_subjects, shard.read(own)):

@@ -99,7 +99,8 @@ def refuse_misleading_ties(
             f"The file has its newest rows first, so those with the same '{time}' may be in reverse "
             f"too, and a forecast would see its future. {advice}"
         )
-    for name, (differing, same, tied_differing, tied_same) in pairs.items():
+    for name, counts in pairs.items():
+        differing, same, tied_differing, tied_same = map(int, counts)
         # So many ties would all agree by chance less than once in a million.
         is_telling = tied_same >= _FEWEST and (same / max(1, same + differing)) ** tied_same < 1e-6
         if is_telling and not tied_differing:
