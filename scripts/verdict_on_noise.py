@@ -9,6 +9,7 @@ import logging
 import sys
 import tempfile
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ _TASKS = {
 
 def noise(seed: int) -> pd.DataFrame:
     random, pages = np.random.default_rng(seed), 1 / np.arange(1, 31)
-    labels = {
+    labels: dict[str, Any] = {
         "yes": random.random(_CUSTOMERS) < 0.3,
         "grade": random.choice(list("aaabbcde"), _CUSTOMERS),
         "tags": [

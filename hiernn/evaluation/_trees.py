@@ -202,7 +202,7 @@ def _means_of_other_keys(
 def _at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
     """Numbers or logits. scikit-learn's own `predict` also uses the rounds after the best."""
     scores = trees.validation_score_[1:]  # The first is that of no round.
-    best = np.argmax(scores) if len(scores) else trees.n_iter_ - 1
+    best = int(np.argmax(scores)) if len(scores) else trees.n_iter_ - 1
     rounds = getattr(trees, "staged_decision_function", trees.staged_predict)(table)
     return next(islice(rounds, best, None)).reshape(len(table), -1)
 
