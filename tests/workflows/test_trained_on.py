@@ -93,6 +93,14 @@ def test_each_scored_split_loses_just_the_samples_of_another():
         load(train, test=train[:9], **KEYS)
 
 
+def test_the_samples_that_chose_the_epoch_are_no_test():
+    train, fresh = samples(30, 0), samples(6, 1)
+    first = load(train, val_fraction=0.2, id="id", **KEYS)
+    stored = DataState(**first.state_dict())
+    later = load(None, test=train + fresh, schema=first.schema, stored=stored, id="id", **KEYS)
+    assert ids_of(later.test_dataloader()) == {record["id"] for record in fresh}
+
+
 def test_to_name_one_source_twice_is_to_ask_for_its_score(caplog):
     source = write_jsonl("all.jsonl", samples(30, 0))
     assert len(ids_of(load(source, val=source, **KEYS).val_dataloader())) == 30

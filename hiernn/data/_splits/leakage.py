@@ -54,12 +54,14 @@ class Leakage:
     ) -> None:
         self.splits, self.counts = dict(splits), dict[str, int]()
         self._schema, self._settings, self._stored = schema, settings, stored
-        train, run = splits.get("train"), stored or DataState(fingerprints={})
+        train, val = splits.get("train"), splits.get("val")
+        run = stored or DataState(fingerprints={})
         until = _learned_until(train, schema) if train else None
         self._state = DataState(
             fingerprints={name: split.store.fingerprint for name, split in splits.items()},
             membership=train.membership if train else None,
             trained_on=run.trained_on or self._hashes("train"),
+            tuned_on=run.tuned_on or (self._hashes("val") if val and val.origin else None),
             inherited=run.inherited,
             until=max((time for time in (until, run.until) if time is not None), default=None),
         )
@@ -68,7 +70,7 @@ class Leakage:
             self._check_source(name, run if run.fingerprints else self._state)
             self.counts[name] = self._leave_out(name, self._state, "the model has learned from")
         # A forecast's test samples may well go on from those of its validation.
-        if "val" in splits and not schema.is_forecast and (tested := self._hashes("test")):
+        if val and not schema.is_forecast and (tested := self._hashes("test")):
             self._leave_out("val", DataState(fingerprints={}, trained_on=tested), "test has too")
 
     def state_dict(self) -> dict[str, Any]:
@@ -106,7 +108,7 @@ class Leakage:
                 )
             # Under a user's own Trainer, the checkpoint arrives only after the batches are planned.
             is_late = self._stored is None and not self._settings.allow_leakage
-            if is_late and (count := np.count_nonzero(self._learned(split, state))):
+            if is_late and (count := np.count_nonzero(self._learned(name, state))):
                 raise HiernnError(
                     f"The model has learned from {count:,} samples of {name}. {_ANYWAY}"
                 )
@@ -117,20 +119,20 @@ class Leakage:
             return None
         return TrainingHashes.of(split.store, split.samples, uses_ids=not self._settings.cutoff)
 
-    def _learned(self, split: Split, state: DataState) -> np.ndarray:
+    def _learned(self, name: str, state: DataState) -> np.ndarray:
         """For each sample with a learned label that is scored, how many of its groups were learned."""
-        samples, found = split.samples, np.zeros(len(split.samples), np.int64)
-        for record in filter(None, [state.trained_on, *state.inherited]):
-            if INPUTS in samples.columns:
-                is_own = record is state.trained_on and bool(split.origin)
-                found = np.maximum(
-                    found, record.groups_in(split.store, samples, is_held_out=is_own)
-                )
+        split, tuned_on = self.splits[name], state.tuned_on if name == "test" else None
+        found = np.zeros(len(split.samples), np.int64)
+        for place, record in enumerate([state.trained_on, tuned_on, *state.inherited]):
+            if record and INPUTS in split.samples.columns:
+                is_held_out = place < 2 and bool(split.origin)
+                learned = record.groups_in(split.store, split.samples, is_held_out=is_held_out)
+                found = np.maximum(found, learned)
         return np.where(found > _first_scored(split), found, 0)
 
     def _leave_out(self, name: str, state: DataState, reason: str) -> int:
         split = self.splits[name]
-        learned = self._learned(split, state)
+        learned = self._learned(name, state)
         if not (count := int(np.count_nonzero(learned))):
             return 0
         if self._settings.allow_leakage:

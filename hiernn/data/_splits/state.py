@@ -84,6 +84,8 @@ class DataState(Plain):
 
     Attributes:
         fingerprints: that of each split's source.
+        tuned_on: the validation samples, if they came from the training source. They chose the
+            epoch and the calibration, so they are no test.
         inherited: the training samples of the runs that this one started from.
         until: the time of the last event that the model could have learned from.
     """
@@ -91,6 +93,7 @@ class DataState(Plain):
     fingerprints: dict[str, str]
     membership: Membership | None = None
     trained_on: TrainingHashes | None = None
+    tuned_on: TrainingHashes | None = None
     inherited: list[TrainingHashes] = []
     until: float | None = None
 
