@@ -134,9 +134,10 @@ def _fingerprint(checksums: dict[str, int]) -> str:
 
 
 def upgraded_hashes(state: dict[str, Any]) -> dict[str, Any]:
-    """An id alone no longer marks a sample as learned."""
+    """An id alone now marks a sample as learned only together with a cutoff."""
     for record in filter(None, [state.get("trained_on"), *state.get("inherited", ())]):
-        record |= {"ends": record.pop("ids")[:0], "targets": []}
+        ids, openings = record.pop("ids"), record["openings"]
+        record |= {"openings": openings if len(openings) else ids, "ends": ids[:0], "targets": []}
     return state
 
 

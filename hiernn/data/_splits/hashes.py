@@ -43,7 +43,8 @@ class TrainingHashes(Plain):
 
     Attributes:
         inputs: the samples' inputs, so that other labels make no difference.
-        openings: each id together with its sample's first values, which stay as a history grows.
+        openings: each id together with its sample's first values, which stay as a history grows;
+            or with its cutoff alone, unless the ids count from 0 or 1.
         ends: for a forecast, each of those two together with its sample's number of groups.
         repeats: by number of values, the share of the samples whose inputs another sample has too.
         source: a hash of the inputs of the whole source, in any order.
@@ -69,6 +70,9 @@ class TrainingHashes(Plain):
         has_ids = store.manifest.has_ids and (uses_ids or CUTOFFS in samples.columns)
         names = [inputs, mix(_ids(samples), samples.column(OPENING))] if has_ids else [inputs]
         ends = [mix(one, samples.counts(1)) for one in names] if schema.is_forecast else [none]
+        # A store cuts a history at its last cutoff, so even its first values may differ in another.
+        if has_ids and CUTOFFS in samples.columns and not _has_counted_ids(store.samples):
+            names[1] = _ids(samples)
         return cls(
             inputs=_packed(inputs),
             openings=_packed(names[1] if has_ids else none),
@@ -124,6 +128,8 @@ class TrainingHashes(Plain):
     def _match_by_id(self, store: Store, samples: Samples) -> np.ndarray:
         """The same id with other first values is another part of its history, or another sample."""
         ids, openings = _ids(samples), samples.column(OPENING)
+        if CUTOFFS in samples.columns and (is_shared := _contains(self.openings, ids)).any():
+            return is_shared
         begins_alike = _contains(self.openings, mix(ids, openings))
         is_same_source = _source_hash(store) == self.source
         if is_same_source or not (begins_alike.any() and _has_counted_ids(store.samples)):
