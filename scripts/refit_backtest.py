@@ -30,7 +30,7 @@ def main(root: Path, work: Path) -> None:
     for recipe in RECIPES:
         if not (work / recipe / "metrics.json").exists():
             keys = [f"experiment={recipe}", f"data.train={past}", "future.val=[]", "future.test=[]"]
-            keys += ["baseline=false", "importance=false", "report=false"]
+            keys += ["task.monitor=val/loss", "baseline=false", "importance=false", "report=false"]
             start = time.process_time()
             hiernn.train([*keys, f"hydra.run.dir={work / recipe}"])
             print(f"{recipe}: {time.process_time() - start:.0f} CPU seconds")
@@ -42,11 +42,16 @@ def main(root: Path, work: Path) -> None:
             print(recipe, name, scores(answers, spend.reindex(answers.iloc[:, 0].astype(float))))
 
 
+def deviance(truth: pd.Series, predicted: pd.Series) -> float:
+    """The Tweedie deviance that the model is trained on. A refund counts as no spend."""
+    return metrics.mean_tweedie_deviance(truth.clip(lower=0), predicted, power=1.2)
+
+
 def scores(answers: pd.DataFrame, spend: pd.Series) -> dict[str, float]:
     """`spend` is NaN for a customer who bought nothing."""
     if answers.prediction.dtype.kind == "f":
         truth, predicted = spend.fillna(0), answers.prediction
-        own = {"mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error}
+        own = {"loss": deviance, "mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error}
     else:
         truth, predicted = spend.isna(), answers.iloc[:, -1]
         own = {"loss": metrics.log_loss, "auroc": metrics.roc_auc_score}

@@ -19,7 +19,7 @@ from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
 _log = logging.getLogger(__name__)
 
 _FEWEST_STEPS = 100
-_RATE = 0.5  # as a share of `optimizer.lr`, before a cosine takes it to zero
+_RATE = 0.2  # as a share of `optimizer.lr`, before a cosine takes it to zero
 _MOST_GROWTH = 3  # A level moves by at most this factor, since one odd window may have set it.
 
 
