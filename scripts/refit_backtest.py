@@ -51,7 +51,11 @@ def scores(answers: pd.DataFrame, spend: pd.Series) -> dict[str, float]:
     """`spend` is NaN for a customer who bought nothing."""
     if answers.prediction.dtype.kind == "f":
         truth, predicted = spend.fillna(0), answers.prediction
-        own = {"loss": deviance, "mae": metrics.mean_absolute_error, "rmse": metrics.root_mean_squared_error}
+        own = {
+            "loss": deviance,
+            "mae": metrics.mean_absolute_error,
+            "rmse": metrics.root_mean_squared_error,
+        }
     else:
         truth, predicted = spend.isna(), answers.iloc[:, -1]
         own = {"loss": metrics.log_loss, "auroc": metrics.roc_auc_score}

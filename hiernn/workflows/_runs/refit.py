@@ -26,11 +26,11 @@ _MOST_GROWTH = 3  # A level moves by at most this factor, since one odd window m
 def wants_refit(config: TrainConfig, data: DataModule) -> bool:
     """A refit that is asked for, and that would have nothing more to learn from, is refused."""
     names = held_out_of_training(data)
-    is_possible = bool(names) and not data.schema.is_plain_text
+    is_possible = bool(names) and data.schema.has_labels
     if config.refit is True and not is_possible:
         raise HiernnError(
-            "refit=true learns from the samples that were held out of data.train, and this run "
-            "holds none out of it. Plain text has no samples. Set refit=false."
+            "refit=true learns from the labels that were held out of data.train, and this run holds "
+            "none out of it. Set refit=false."
         )
     if config.refit != "auto":
         return config.refit
@@ -52,8 +52,13 @@ def refit(
         steps: how many optimiser steps the training took.
     """
     _log.info("Refitting on the held-out periods too. Predictions will use that model (refit).")
-    whole = RefitDataModule(data)
-    module = _trained_further(config, scored, data, whole, steps)
+    try:
+        whole = RefitDataModule(data)
+        module = _trained_further(config, scored, data, whole, steps)
+    except HiernnError as error:
+        raise HiernnError(
+            f"The refit failed. {error} To go without, resume with refit=false."
+        ) from None
     if best:
         fitted = replace(best, schema=whole.schema, weights=module.state_dict(), calibrations={})
         if config.task.calibrate:
@@ -70,7 +75,9 @@ def _trained_further(
     module = build_module(config.model_copy(update={"optimizer": optimizer}), whole)
     earlier = scored.average or scored.network
     module.to(dtype=next(earlier.parameters()).dtype)
-    transfer(earlier.cpu(), data.schema, module.network, whole.schema)
+    kept = transfer(earlier.cpu(), data.schema, module.network, whole.schema)
+    if lost := [name for name in module.tasks if name not in kept]:
+        raise HiernnError(f"The later labels of '{lost[0]}' need another kind of head.")
     for name, head in module.network.heads.items():
         if head.summary_nets:
             head.summary_nets.rnn_share.copy_(
