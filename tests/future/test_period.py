@@ -62,7 +62,7 @@ def test_the_backtest_ends_with_the_rows_that_give_the_labels():
 def test_tables_that_give_labels_but_end_apart_need_an_end():
     orders().to_csv("orders.csv", index=False)
     orders(160, 900, seed=1).to_csv("mailings.csv", index=False)
-    keys, expected = {"events": "mailings.csv"}, cutoffs(asked(orders()))["test"]
+    keys, expected = {"events": "mailings.csv:time"}, cutoffs(asked(orders()))["test"]
     with pytest.raises(HiernnError, match=r"'orders' gives labels, but it ends at 2024-04-29"):
         asked("orders.csv", keys=keys).setup()
     for question in ({"end": "2024-04-29"}, {"where": "table:orders"}):

@@ -93,16 +93,12 @@ def test_data_that_lacks_the_runs_test_cutoffs_is_pointed_out(caplog):
         hiernn.evaluate("future.test=none", checkpoint=run)
 
 
-def test_a_fact_that_changes_later_changes_no_earlier_answer(caplog):
-    run = hiernn.train([*JOB, *QUESTION])
-    model = hiernn.load(run)
+def test_a_fact_that_changes_later_changes_no_earlier_answer_and_is_refused_after():
+    model = hiernn.load(hiernn.train([*JOB, *QUESTION]))
     moved = EVENTS.assign(country=EVENTS.country.mask(EVENTS.time >= 34, "X"))
-    assert hiernn.evaluate(checkpoint=run, test=moved)["test/loss"] == pytest.approx(
-        run.metrics["test/loss"]
-    )
-    assert "train with data.depths=country:2" in caplog.text
-    early = [record for record in model.predict(moved, at=[30, 50]) if record["cutoff"] == 30]
-    assert_same(by_key(early), by_key(model.predict(EVENTS, at=30)))
+    assert_same(by_key(model.predict(moved, at=30)), by_key(model.predict(EVENTS, at=30)))
+    with pytest.raises(HiernnError, match="depths=country:2"):
+        model.predict(moved, at=50)
 
 
 def test_events_that_training_may_not_see_do_not_shape_the_weights():
@@ -120,9 +116,9 @@ def test_a_label_row_was_trained_on_if_both_its_key_and_its_cutoff_were(caplog):
     keys = [*JOB[1:], *LABEL_TABLE[1:], "data.val_fraction=0"]
     run = hiernn.train(keys, data=events, labels=labels)
     hiernn.evaluate(checkpoint=run, test=events, labels=labels.assign(as_of=labels.as_of + 1))
-    assert "trains on" not in caplog.text
-    hiernn.evaluate(checkpoint=run, test=events, labels=labels[labels.as_of == 9])
-    assert "test has 22 samples that the model trains on" in caplog.text
+    assert "has learned from" not in caplog.text
+    with pytest.raises(HiernnError, match="test has only samples that the model has learned from"):
+        hiernn.evaluate(checkpoint=run, test=events, labels=labels[labels.as_of == 9])
 
 
 @pytest.mark.parametrize(

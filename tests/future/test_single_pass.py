@@ -141,7 +141,7 @@ def test_a_stream_and_an_export_answer_at_a_time_as_predict_does():
             waiting.update(visit, at=last + 5),
             stream.predict(last + 30),
         )
-        for answer, at in zip(answers, (None, last + 5, last + 30), strict=True):
+        for answer, at in zip(answers, (last + 1, last + 5, last + 30), strict=True):
             (expected,) = model.predict(so_far, at=at)
             assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
     with pytest.raises(HiernnError, match="not before the cutoff"):
