@@ -103,6 +103,7 @@ class SampleSource:
 
     def _inferred(self, purpose: Purpose) -> Schema:
         survey, events = self.survey, self.reader.grouping.event_format
+        self._check_lookups(purpose)
         cells = infer_cells(survey, purpose.kinds(self._settings))
         if purpose.earlier:
             cells = inherited_cells(purpose.earlier, survey, cells)
@@ -112,6 +113,21 @@ class SampleSource:
         if (self._settings.cutoff or purpose.outcomes) and events.zone not in (None, UTC):
             schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
         return schema.updated(table=self._layout(purpose))
+
+    def _check_lookups(self, purpose: Purpose) -> None:
+        amounts = {outcome.column for outcome in purpose.outcomes if not outcome.reads_names}
+        for lookup in self.reader.layout.lookups:
+            found = [it for name, it in self.survey.fields.items() if name in lookup.names]
+            if found and not any(it.stats.present for it in found):
+                raise HiernnError(
+                    f"'{found[0].name}' has no values: no '{lookup.key}' of the data finds one in "
+                    f"{lookup.files[0][0]}. Check that both write their keys alike, in the same case."
+                )
+            for name in amounts & {*lookup.names} if lookup.key == self.reader.id_field else ():
+                raise HiernnError(
+                    f"future.target reads '{name}', which has one value for each '{lookup.key}', so it "
+                    "is no event's amount. Name a column of the events."
+                )
 
     def _layout(self, purpose: Purpose) -> TableLayout:
         """What the schema keeps of the reader's, with what only the nested rows show."""

@@ -164,6 +164,8 @@ def test_a_model_of_several_tables_resumes_scores_predicts_streams_and_exports()
     frames = {"calls:at": calls, "visits:day": visits}
     assert chances(model.predict(orders, events=frames)) == pytest.approx(expected)
     assert chances(model.predict(orders, events=frames | {"calls:at": calls[:0]})) != expected
+    without_visits = chances(model.predict(orders, events=frames | {"visits:day": visits[:0]}))
+    assert chances(model.predict(orders, events=frames | {"visits:day": []})) == without_visits
 
     stream, rows = model.stream(), merged(orders, visits, calls).query("customer == 3")
     other_stream = model.stream()

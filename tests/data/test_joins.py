@@ -149,3 +149,12 @@ def test_a_stream_takes_one_new_group_of_its_own_sample(shop):
         with pytest.raises(HiernnError, match=message):
             hiernn.load(run).stream(state=state).update(group)
     stream.update(own[1:2])
+
+
+def test_a_lookup_that_cannot_mean_what_is_asked_is_refused():
+    rows = orders().assign(item=list("abc") * 40)
+    limits = write_text("limits.csv", "who,limit\nc0,1.5\nc1,2.5\n")
+    with pytest.raises(HiernnError, match="one value for each 'who'"):
+        spend(rows, {"target": "sum:limit"}, join=limits)
+    with pytest.raises(HiernnError, match=r"no 'item' of the data finds one in items\.csv"):
+        load(rows, join=write_text("items.csv", "item,aisle\nA,x\nB,y\n"), **KEYS)

@@ -147,10 +147,10 @@ class EventTables:
         self, names: Sequence[str], layout: TableLayout
     ) -> tuple[list[EventTable], list[Iterator[Block]]]:
         """Each table with those of `names` that it has, and its rows, which are to be read in turn."""
-        for name in names:
-            require(name, self.fields, self.name)
         # A field that a model was trained on comes from the same tables as it did then.
         settled = {self._key, self._time, TABLE}.union(*(table.fields for table in layout.events))
+        for name in (name for name in names if name not in settled):
+            require(name, self.fields, self.name)
         tables, blocks, own_keys = [], [], set[str]()
         for table, source, records in zip(layout.events, self._sources, self._records, strict=True):
             if TABLE in names and find(TABLE, records.own_fields):
