@@ -153,6 +153,12 @@ def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
     save_content(content, path)
 
 
+def remove_refit(path: Path) -> None:
+    content = _unpickled(path)
+    del content["hiernn"]["refit"]
+    save_content(content, path)
+
+
 def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
     stored = content.get("hiernn", {}).get("calibrations", {})
     return {name: Calibration.model_validate(one) for name, one in stored.items()}
