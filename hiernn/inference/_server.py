@@ -86,7 +86,8 @@ def build_app(predictor: Predictor, most_bytes: int, hosts: Collection[str] = ()
         async with places:
             is_dropped = threading.Event()
             work = asyncio.wrap_future(worker.submit(_answer, model, question, is_dropped))
-            gone = asyncio.ensure_future(request.receive())  # After the body comes only the end.
+            # After the body, the only message is that the client has gone.
+            gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())
             try:
                 await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
                 body = work.result() if work.done() else ""

@@ -2,6 +2,8 @@
 
 import dataclasses
 import datetime
+import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ import hiernn
 from hiernn.errors import HiernnError
 from hiernn.inference import Predictor, TrainedModel, export_onnx, read_single
 from hiernn.inference._refit import RefittedModel
-from tests.notebook.shop import KEYS, QUICK, orders
+from tests.notebook.shop import KEYS, QUICK, labels, orders
 
 EVENTS = orders(customers=24, rows=300).assign(time=lambda own: own["time"].dt.normalize())
 END = EVENTS["time"].max() + pd.Timedelta(days=1)
@@ -88,3 +90,26 @@ def test_the_backtest_answers_where_the_refit_learned_the_window(checkpoint, tmp
     expected = chances(both.predict(first, at=times), "none")
     for ours, theirs in zip(chances(streamed, "none"), expected, strict=True):
         assert ours == pytest.approx(theirs, abs=1e-4)
+
+
+def test_refits_with_a_new_class_answer_each_time_as_if_asked_alone():
+    events = EVENTS.assign(product=EVENTS["product"].mask(EVENTS["time"] > "2024-04-20", "new"))
+    customers = labels(24).rename(columns={"left": "plan"})
+    customers.to_csv("customers.csv", index=False)
+    keys = {"inputs": ["product", "time", "plan"], "join": "customers.csv", **KEYS}
+    future = {"target": "set:product", "horizon": "14d"}
+    runs = [
+        hiernn.train(QUICK, data=events, future=future, folder=f"run{seed}", seed=seed, **keys)
+        for seed in range(2)
+    ]
+    export_onnx(read_single(runs[0], "it"), Path("model.onnx"))
+    models = hiernn.load(runs[0]), hiernn.load(runs), hiernn.load_onnx("model.onnx")
+    for model, top_k in itertools.product(models, [None, 6]):
+        given = {"join": "customers.csv", "top_k": top_k}
+        both = model.predict(events, at=["2024-03-01", END], **given)
+        early, late = (model.predict(events, at=at, **given) for at in ("2024-03-01", END))
+        by_key = {(one["id"], one["cutoff"]): one["probabilities"] for one in early + late}
+        for one in both:
+            assert one["probabilities"] == pytest.approx(by_key[one["id"], one["cutoff"]], abs=1e-5)
+        assert not any(one["probabilities"]["new"] for one in early)
+        assert all(one["probabilities"]["new"] for one in late)

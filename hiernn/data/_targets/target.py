@@ -30,7 +30,7 @@ class Outputs(NamedTuple):
     classes: np.ndarray | None = None  # (targets, k): if `values` are those of only the k best
 
     def of_targets(self, rows: np.ndarray) -> "Outputs":
-        return self._make(None if part is None else part[rows] for part in self)
+        return Outputs._make(None if part is None else part[rows] for part in self)
 
 
 class Choices(Settings):
