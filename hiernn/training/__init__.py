@@ -32,6 +32,7 @@ if TYPE_CHECKING:
         add_calibrations,
         add_refit,
         read_checkpoint,
+        remove_refit,
     )
     from hiernn.training._module import TrainingModule
     from hiernn.training._saver import Saver

@@ -29,6 +29,7 @@ from hiernn.training import (
     check_resumable,
     describe_network,
     read_checkpoint,
+    remove_refit,
     transfer,
 )
 from hiernn.workflows._config.checks import warn_of_idle_keys
@@ -181,6 +182,8 @@ def _fit_and_score(
             logger.log_metrics(tested, trainer.global_step)
         if refits:
             refit(config, module, data, best, trainer.global_step)
+        elif best and best.refit:  # The run was resumed with refit=false.
+            remove_refit(best.path)
     run = Run(folder, scoring.scores)
     if best:
         results = scoring.results(history.rows, has_rival=config.baseline)
