@@ -73,12 +73,12 @@ def test_a_customer_larger_than_any_in_training_is_predicted_so_in_onnx_and_stre
     run = hiernn.train([*TINY, "model.rnn_share=0"], future=future, **keys)
     giant = events[events.customer == "c0"].assign(amount=10 * events.amount.max())
     model = hiernn.load(run)
-    (record,) = model.predict(giant)
+    (record,) = model.predict(giant, at=(at := giant.time.max() + 1))
     assert 0.3 < record["prediction"] / (giant.amount.sum() * 15 / 100) < 3
 
     assert main(["export", f"checkpoint={run.path}", "output=model.onnx"]) == 0
     stream = model.stream()
     for _, rows in giant.groupby("time"):
         stream.update(rows)
-    others = *hiernn.load_onnx("model.onnx").predict(giant), stream.predict(at=record["cutoff"])
+    others = *hiernn.load_onnx("model.onnx").predict(giant, at=at), stream.predict(at=at)
     assert [one["prediction"] for one in others] == pytest.approx([record["prediction"]] * 2, 1e-3)

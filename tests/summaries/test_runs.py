@@ -73,9 +73,9 @@ def test_a_share_of_zero_leaves_the_rnn_out():
     make_events(0).to_csv("events.csv", index=False)
     for share in (0, 0.25):
         model = hiernn.load(hiernn.train([*JOB, *QUESTION, f"model.rnn_share={share}"]))
-        answers = model.predict("events.csv")
+        answers = model.predict("events.csv", at=41)
         model.network.head.weight.mul_(3)
-        assert (model.predict("events.csv") == answers) == (share == 0)
+        assert (model.predict("events.csv", at=41) == answers) == (share == 0)
 
 
 @pytest.mark.parametrize(
@@ -139,10 +139,11 @@ def test_a_stream_and_onnx_give_what_predict_does(keys):
     model, events = hiernn.load(run), visits_apart(1)
     assert unwrapped(model.network.heads).summary_nets
     column = "prediction" if "sum:" in keys else "probabilities"
-    records = model.predict(events)
+    at = events.time.max() + 1 if "future" in keys else None
+    records = model.predict(events, at=at)
 
     assert main(["export", f"checkpoint={run.path}", "output=model.onnx"]) == 0
-    exported = hiernn.load_onnx("model.onnx").predict(events)
+    exported = hiernn.load_onnx("model.onnx").predict(events, at=at)
     expected = numbers_in([record[column] for record in records])
     assert numbers_in([record[column] for record in exported]) == pytest.approx(expected, abs=1e-4)
 
