@@ -1,5 +1,7 @@
 """Samplers, chunks, windows, pinning and the public collate function."""
 
+import subprocess
+import sys
 from collections import OrderedDict, namedtuple
 from types import SimpleNamespace
 
@@ -92,6 +94,18 @@ def test_workers_give_the_same_batches_and_leave_the_random_state_alone():
         content(load(RECORDS, chunks=2, **KEYS)),
     )
     assert torch.equal(before, torch.get_rng_state())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says who sent a signal")
+def test_a_worker_outlives_a_schedulers_signal_but_not_the_trainers():
+    batches = iter(load(RECORDS, batch_size=2, num_workers=1, **KEYS).train_dataloader())
+    next(batches)
+    (worker,) = batches._workers
+    subprocess.run(["sh", "-c", f"kill -TERM {worker.pid}"], check=True)
+    assert len([next(batches) for _ in range(20)]) == 20
+    worker.terminate()
+    worker.join(10)
+    assert worker.exitcode == 0
 
 
 def long_sample(name, groups):
