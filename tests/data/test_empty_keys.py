@@ -62,8 +62,10 @@ def test_predict_and_evaluate_can_skip_what_training_did_not_have():
     assert main(["predict", checkpoint, "input=clean.csv", "output=a.csv"]) == 0
     assert main(["predict", checkpoint, "input=guests.csv", "output=b.csv", skip]) == 0
     assert pd.read_csv("a.csv").equals(pd.read_csv("b.csv"))
-    assert main(["evaluate", checkpoint, "data.test=guests.csv"]) != 0
-    assert main(["evaluate", checkpoint, "data.test=guests.csv", skip]) == 0
+    assert main(["evaluate", checkpoint, "data.test=guests.csv", "data.allow_leakage=true"]) != 0
+    assert (
+        main(["evaluate", checkpoint, "data.test=guests.csv", "data.allow_leakage=true", skip]) == 0
+    )
 
 
 def test_label_rows_with_no_key_are_left_out_too():

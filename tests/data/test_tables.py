@@ -57,7 +57,7 @@ def test_a_file_per_sample_with_no_header_and_no_quoting():
     write_text("talks/2.txt", "")
     write_text("talks/10.txt", "A|None|b\n")
     keys = {"columns": ["speaker", "text", "act"], "inputs": ["speaker", "text"], "target": "act"}
-    data = load("talks", test="talks/10.txt", **keys)
+    data = load("talks", test="talks/10.txt", allow_leakage=True, **keys)
     assert decoded(data) == {
         "1": {
             "speaker": ["A", "B"],
