@@ -177,9 +177,9 @@ class Search:
                 copies = copies.leaving_out(depth, is_marked.ravel())
             else:
                 marks: dict[str, np.ndarray] = defaultdict(partial(np.zeros_like, is_marked))
-                for row, owners in enumerate(blanked[start : start + step]):
+                for copy, owners in enumerate(blanked[start : start + step]):
                     for owner in owners:
-                        marks[owner][row] = is_marked[row]
+                        marks[owner][copy] = is_marked[copy]
                 copies = copies.blanking(depth, marks)
             effects += list(self._effects_of(copies))
         return effects

@@ -121,9 +121,7 @@ def _levels(fitted: Checkpoint, best: Checkpoint, whole: RefitDataModule) -> dic
 def number_level(table: Predictions, task: NumberTask) -> Calibration:
     """It closes the gap between the predicted and the true total, as far as that gap is not chance."""
     is_known = ~np.isnan(table.truth)
-    errors, values = (
-        np.where(is_known, own, 0) for own in (table.truth - table.values, table.values)
-    )
+    errors, values = np.nan_to_num(table.truth - table.values), is_known * table.columns["values"]
     keys = np.unique(table.places.keys, return_inverse=True)[1]
     by_key = np.stack([np.bincount(keys, column) for column in errors.T], 1)
     gap, noise = by_key.sum(0), len(by_key) * by_key.var(0)
