@@ -106,7 +106,7 @@ class DataState(Plain):
             for record in (run.trained_on, *run.inherited)
             if record
         ]
-        times = [run.until for run in (self, *others) if run.until is not None]
+        times = [time for time in (self.until, *(run.until for run in others)) if time is not None]
         return self.updated(inherited=[*self.inherited, *records], until=max(times, default=None))
 
     def is_source(self, name: str, store: Store) -> bool:
