@@ -168,7 +168,8 @@ def _of_fractions(stats: ColumnStats) -> KindGuess:
     decimals = {len(text.partition(".")[2]) for text in texts}
     is_uneven = len(decimals) > 1 and any(re.search(r"\.[0-9]+0$", text) for text in texts)
     numbers = stats.some_numbers
-    may_be_codes = is_quoted and len(numbers) >= 2 * len(np.unique(numbers))  # Codes recur.
+    hardly_repeat = _ENOUGH <= len(numbers) < 2 * len(np.unique(numbers))
+    may_be_codes = is_quoted and not hardly_repeat
     if is_uneven + may_be_codes + _have_one_width(numbers) >= 2:
         return _PERHAPS_CODES
     return _PERHAPS_AMOUNTS if may_be_codes else _AMOUNTS

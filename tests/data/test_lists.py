@@ -51,7 +51,7 @@ def codes_of(data, loader=None):
 def test_lists_in_cells_are_sets_or_else_the_items(writer, caplog):
     source, expected = saved(visits(WRITERS[writer])), [row["codes"] for row in visits()]
     for inputs, kind in ((["codes", "ward"], "bag"), (["codes"], "token")):
-        data = load(source, val=visits(), levels="who", inputs=inputs)
+        data = load(source, val=visits(), allow_leakage=True, levels="who", inputs=inputs)
         assert data.schema.field_specs[0].kind == kind
         assert codes_of(data) == codes_of(data, data.val_dataloader()) == expected
     assert "lists" not in caplog.text
@@ -69,7 +69,9 @@ def test_lists_in_cells_are_sets_or_else_the_items(writer, caplog):
 
 
 def test_a_model_of_real_lists_reads_them_from_cells():
-    data = load(visits(), val=saved(visits()), levels="who", inputs=["codes", "ward"])
+    data = load(
+        visits(), val=saved(visits()), allow_leakage=True, levels="who", inputs=["codes", "ward"]
+    )
     assert codes_of(data, data.val_dataloader()) == codes_of(data)
 
 
