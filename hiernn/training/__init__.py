@@ -34,12 +34,12 @@ if TYPE_CHECKING:
         read_checkpoint,
         remove_refit,
     )
+    from hiernn.training._model_settings import ModelSettings
     from hiernn.training._module import TrainingModule
     from hiernn.training._saver import Saver
     from hiernn.training._scoring import ScoringModule
     from hiernn.training._settings import (
         EarlyStoppingSettings,
-        ModelSettings,
         OptimizerSettings,
         TrainerSettings,
     )

@@ -13,7 +13,7 @@ from hiernn.data import MOST_CLASSES, NextSetTarget, Schema, Target
 from hiernn.errors import HiernnError
 from hiernn.nn import HierarchicalRNN, LevelSpec, PretrainingRNN, SetHead, SummaryNets, UsersLevel
 from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
-from hiernn.training._settings import ModelSettings
+from hiernn.training._model_settings import ModelSettings
 
 _UNVALIDATED_SHARE = 0.5
 _PRIOR_COUNT = 1  # Each class is taken to have been in so many more sets.

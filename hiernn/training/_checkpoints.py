@@ -20,7 +20,7 @@ from hiernn.data import DataSettings, DataState, Schema, is_paths
 from hiernn.errors import HiernnError
 from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
 from hiernn.tasks import Calibration, TaskSettings
-from hiernn.training._settings import ModelSettings
+from hiernn.training._model_settings import ModelSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)
 _Shape = TypeVar("_Shape", bound=BaseModel)

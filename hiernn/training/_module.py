@@ -27,6 +27,7 @@ from hiernn.training._build import (
     use_pretrained,
 )
 from hiernn.training._checkpoints import stored_calibrations
+from hiernn.training._model_settings import ModelSettings
 from hiernn.training._optimizer import (
     LazyAdamW,
     clip_gradients,
@@ -35,7 +36,7 @@ from hiernn.training._optimizer import (
     update_average,
 )
 from hiernn.training._scoring import ScoringModule
-from hiernn.training._settings import ModelSettings, OptimizerSettings
+from hiernn.training._settings import OptimizerSettings
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
 _RNN_SHARES = [eighths / 8 for eighths in range(9)]

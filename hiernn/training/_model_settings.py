@@ -1,0 +1,85 @@
+"""The keys of the model. docs/configuration.md explains each one."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from hiernn._validation import Settings, Several, Share
+from hiernn.data import SummariesChoice
+from hiernn.errors import suggest
+
+# hiernn.nn has these choices too. Importing it would load torch before a key could be checked.
+_CELLS = ("lstm", "gru", "rnn", "none")
+_Pool = Literal["last", "first", "mean", "max", "attention"]
+
+
+class LevelSettings(Settings):
+    # One of the built-in cells, or a user's module:Class.
+    cell: str = "gru"
+    hidden_size: PositiveInt = 128
+    num_layers: PositiveInt = 1
+    # None means bidirectional unless the level would then see what it is to predict.
+    bidirectional: bool | None = None
+
+
+class PoolSettings(Settings):
+    # A maximum gives every step a short path to the loss, so it learns faster than the last step.
+    pool: Several[_Pool] = Field(default=["max"], min_length=1)
+
+
+class HeadSettings(PoolSettings):
+    crf: bool = False
+    module: str | None = None
+    next_set: Literal["both", "history", "rnn"] = "both"
+
+
+class ModelSettings(Settings):
+    embedding_size: PositiveInt = 128
+    number_size: NonNegativeInt = 8
+    summaries: SummariesChoice = "auto"
+    rnn_share: Literal["auto"] | Annotated[float, Field(ge=0, le=1)] = "auto"
+    dropout: Share = 0.3
+    token_dropout: Share = 0.1
+    locked_dropout: Share = 0
+    weight_drop: Share = 0
+    pretrained: str | None = None
+    pretrained_size: PositiveInt | None = None
+    freeze_pretrained: bool = False
+    encoders: Several[Annotated[str, Field(pattern=r"^.+:[^:]+:[^:]+$")]] = []
+    causal: bool = False
+    backend: Literal["auto", "fused", "triton", "torch"] = "auto"
+    inner: LevelSettings = Field(default_factory=LevelSettings)
+    middle: LevelSettings = Field(default_factory=LevelSettings)
+    outer: LevelSettings = Field(default_factory=LevelSettings)
+    bridge: PoolSettings = Field(default_factory=PoolSettings)
+    head: HeadSettings = Field(default_factory=HeadSettings)
+
+    @property
+    def own_encoders(self) -> dict[str, str]:
+        """The `module:Class` of each field that has the user's own encoder."""
+        parts = (entry.rsplit(":", 2) for entry in self.encoders)
+        return {field: f"{module}:{name}" for field, module, name in parts}
+
+    @property
+    def plugins(self) -> list[str]:
+        """The user's own code that building this model runs."""
+        named = [self.inner.cell, self.middle.cell, self.outer.cell, *self.own_encoders.values()]
+        return [name for name in named if ":" in name] + [*filter(None, [self.head.module])]
+
+    def _faults(self) -> Iterator[str]:
+        if not self.pretrained and (self.pretrained_size or self.freeze_pretrained):
+            yield "model.pretrained_size and model.freeze_pretrained need model.pretrained."
+        if self.causal and self.outer.bidirectional:
+            yield (
+                "model.outer.bidirectional=true would see later groups, which model.causal forbids."
+            )
+        for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
+            cell = getattr(self, level).cell
+            if cell not in _CELLS and ":" not in cell:
+                yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, _CELLS)}"
+            if cell == "none" and {"first", "last"} & {*getattr(self, part).pool}:
+                yield (
+                    f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
+                    f"Set model.{part}.pool to mean, max or attention."
+                )
