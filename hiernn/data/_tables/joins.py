@@ -235,10 +235,9 @@ def read_lookups(
         available += added
 
     lookups: list[Lookup] = []
-    for table, log, key, own, added in reversed(
-        new
-    ):  # A later table's key may be in an earlier one.
-        if not (names := tuple(name for name in wanted if find(name, added))):
+    # A later table's key may be in an earlier one.
+    for table, log, key, own, offered in reversed(new):
+        if not (names := tuple(name for name in wanted if find(name, offered))):
             raise HiernnError(
                 f"No field of {table.name} is used. Add one to data.inputs, or remove it from data.join."
             )
