@@ -34,7 +34,7 @@ def main() -> None:
         data, task, tables, sees_later=not is_causal(config.model, data.schema)
     )
     choices = [*{config.task.monitor.removeprefix("val/")} - {"loss"}]
-    choices += ["accuracy"] * (task.target.kind == "class") + task.headlines
+    choices += ["accuracy"] * (task.target.kind == "class") + [*task.headlines]
     figures = []
     for split, table in rivals.items():
         found = task.metrics(table, names=choices)
