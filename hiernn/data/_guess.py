@@ -165,7 +165,7 @@ def _of_fractions(stats: ColumnStats) -> KindGuess:
     """They are amounts, unless they look like the diagnoses 250.00 and 401.9."""
     texts, is_quoted = stats.some_texts, pa.string() in stats.types
     # A program writes numbers either all with the same decimals, or all with no final zero.
-    decimals = {len(text.partition(".")[2]) for text in texts}
+    decimals = {len("".join(re.findall(r"\.([0-9]+)", text))) for text in texts}
     is_uneven = len(decimals) > 1 and any(re.search(r"\.[0-9]+0$", text) for text in texts)
     numbers = stats.some_numbers
     hardly_repeat = _ENOUGH <= len(numbers) < 2 * len(np.unique(numbers))

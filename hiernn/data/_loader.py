@@ -85,7 +85,19 @@ class _Positions:
         return iter(range(self._done, self._count))
 
 
-class _LoaderToCuda(DataLoader[Batch]):
+class _Loader(DataLoader[Batch]):
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        if not self.num_workers or sys.platform != "linux":
+            return super().__iter__()
+        # Libraries start threads in a worker before its init function runs. They inherit this mask.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        try:
+            return super().__iter__()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class _LoaderToCuda(_Loader):
     """Its batches are on the `device` already. Each went there as one buffer, a step ahead."""
 
     def __init__(self, *args: Any, device: torch.device, **kwargs: Any) -> None:
@@ -103,7 +115,7 @@ def make_loader(
     """A loader of the epoch's batches from position `done` on. `device` is the trainer's, if any."""
     uses_cuda = device.type == "cuda" if device else torch.cuda.is_available()
     pins = uses_cuda if settings.pin_memory == "auto" else settings.pin_memory
-    kind = partial(_LoaderToCuda, device=device) if device and uses_cuda and pins else DataLoader
+    kind = partial(_LoaderToCuda, device=device) if device and uses_cuda and pins else _Loader
     return kind(
         _TorchBatches(epoch),
         batch_size=None,
@@ -122,7 +134,6 @@ def _leave_signals_to_the_trainer(_: int) -> None:
         signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":
         trainer = getattr(multiprocessing.parent_process(), "pid", None)
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
         threading.Thread(target=_exit_when_told_by, args=(trainer,), daemon=True).start()
     elif hasattr(os, "setpgrp"):
         os.setpgrp()

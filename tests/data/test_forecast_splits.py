@@ -77,7 +77,7 @@ def test_what_is_held_out_does_not_shape_the_model():
         row | {"page": "new", "amount": 1e6} if row["time"] == latest else row for row in rows
     ]
     keys = "task=regression data.levels=id,visit data.order_by=time data.inputs=page,amount,time"
-    keys += " data.target=cost data.target_shift=1 trainer.max_epochs=1"
+    keys += " data.target=cost data.target_shift=1 trainer.max_epochs=1 refit=false"
     predictions = []
     for name, table in (("a.csv", rows), ("b.csv", changed)):
         table = pd.DataFrame(table)

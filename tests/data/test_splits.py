@@ -145,6 +145,7 @@ def test_a_forecast_does_not_count_samples_of_one_group():
 
 
 def test_many_rare_classes_do_not_crowd_out_the_common_one(caplog):
+    caplog.set_level("INFO", "hiernn")
     labels = ["common"] * 200 + [f"rare{i // 2}" for i in range(200)]
     found = Counter(labels[i] == "common" for i in held_out(labelled(labels)))
     assert found.total() == 40
@@ -153,6 +154,7 @@ def test_many_rare_classes_do_not_crowd_out_the_common_one(caplog):
 
 
 def test_a_class_of_one_sample_trains_and_is_pointed_out(caplog):
+    caplog.set_level("INFO", "hiernn")
     labels = ["lone"] + ["a", "b"] * 5
     for seed in range(8):
         assert 0 not in held_out(labelled(labels), val_fraction=0.4, seed=seed)

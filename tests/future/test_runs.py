@@ -50,7 +50,7 @@ def test_each_cutoff_has_metrics_beside_the_total():
 
 
 def test_newer_data_is_scored_at_the_newer_cutoffs():
-    run = hiernn.train([*JOB, *QUESTION])
+    run = hiernn.train([*JOB, *QUESTION, "refit=false"])
     assert hiernn.evaluate(checkpoint=run)["test/loss"] == pytest.approx(run.metrics["test/loss"])
     grown = pd.concat(
         [
