@@ -161,7 +161,7 @@ class TrainingModule(ScoringModule):
     def setup(self, stage: str) -> None:
         if self.trainer.strategy.root_device.type == "mps":
             raise HiernnError("The metrics need float64, which MPS lacks. Set accelerator='cpu'.")
-        if stage == "fit":
+        if stage == "fit" and self._model.plugins:
             check_causal_cells(self.network, self._model, self._schema)
         # Only hiernn's own AdamW takes sparse gradients, and DDP must know of them before it is built.
         is_own = type(self).configure_optimizers is TrainingModule.configure_optimizers

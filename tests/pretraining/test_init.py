@@ -45,9 +45,11 @@ def test_the_same_question_keeps_its_head_though_a_class_is_new(job):
 def test_retraining_on_newer_events_goes_on_from_the_same_answers(caplog):
     events = make_events(0, 20, days=60)
     events[events.time < 50].to_csv("events.csv", index=False)
-    first = hiernn.train([*JOB, *QUESTION, "model.rnn_share=0.5", "task.calibrate=false"])
+    first = hiernn.train(
+        [*JOB, *QUESTION, "model.rnn_share=0.5", "task.calibrate=false", "refit=false"]
+    )
     events.assign(page=events.page.mask(events.time == 40, "new")).to_csv("events.csv", index=False)
-    second = hiernn.train(UNMOVED, init=first)
+    second = hiernn.train(UNMOVED, init=first, refit=False)
     assert max(hiernn.load(second)._schema.cutoffs.schedule.cutoffs["test"]) > 50
     assert probabilities(second, events) == pytest.approx(probabilities(first, events), abs=1e-5)
     assert "learned from events" not in caplog.text

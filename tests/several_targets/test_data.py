@@ -6,6 +6,7 @@ import torch
 from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import DataModule
+from hiernn.ragged import SUMMARIES
 from tests.data.helpers import load, write_jsonl, write_text
 from tests.future.events import INPUTS, TABLE, make_events
 from tests.several_targets.cases import TARGETS, labelled_records
@@ -19,6 +20,10 @@ def assert_same_batches(several, alone, name):
         assert (own.ids, own.unseen_labels) == (expected.ids, expected.unseen_labels)
         torch.testing.assert_close(own.target, expected.target, equal_nan=True)
         shared = {key: own.fields[key] for key in expected.fields}
+        if summaries := alone.schema.summaries:  # Each numeric target adds a column of its own.
+            common = len(summaries.columns) - len(summaries.anchored)
+            for fields in (shared, expected.fields):
+                fields[SUMMARIES] = fields[SUMMARIES][:, :common]
         torch.testing.assert_close(shared, expected.fields, equal_nan=True)
     fitted = several.schema.targets[name].model_dump(exclude={"owner"})
     assert fitted == alone.schema.target.model_dump(exclude={"owner"})

@@ -35,7 +35,7 @@ def trainer(**options):
     ],
 )
 def test_a_loader_alone_is_scored_with_labels_that_training_never_saw(task, kind, train, test):
-    data = data_of(train, test, target_kind=kind)
+    data = data_of(train, test, target_kind=kind, allow_leakage=True)
     module = TrainingModule(data.schema, model=SMALL, task={"name": task})
     (scores,) = trainer().test(module, dataloaders=data.test_dataloader(), verbose=False)
     (batch,) = data.test_dataloader()
