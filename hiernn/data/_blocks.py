@@ -2,13 +2,15 @@
 
 Beside the fields, it has a column that says where each record came from, so that an error found
 at any later stage can name the file and the line.
+
+A large table's text is dictionary-encoded, so that work on it is done once for each distinct value.
+`Column.values` and `Column.encoded` give a column in either form, whichever the block has.
 """
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
@@ -37,6 +39,7 @@ IS_ORPHAN = f"{RESERVED}orphan"  # a label row with no events in this source
 UNTYPED = pa.large_string()
 
 _LINE_BITS = 40
+_FEW_ROWS = 2_000  # For so few, NumPy's own sort is the quickest.
 _WARNING = "warning: "
 
 
@@ -94,12 +97,12 @@ def file_numbers(origins: np.ndarray) -> np.ndarray:
     return origins >> _LINE_BITS
 
 
-@dataclass(frozen=True)
+@dataclass
 class Column:
-    """One field of a block, opened to some depth: `values` are its nodes there."""
+    """One field of a block, opened to some depth: `array` has its nodes there."""
 
     name: str
-    values: pa.Array
+    array: pa.Array
     origins: pa.Array
     log: ReadLog
     lengths: tuple[np.ndarray, ...] = ()  # of the lists at each depth above
@@ -113,24 +116,46 @@ class Column:
     def depth(self) -> int:
         return len(self.lengths)
 
-    @cached_property
+    @property
+    def has_lists(self) -> bool:
+        return isinstance(self.array, pa.ListArray)
+
+    @property
+    def value_type(self) -> pa.DataType:
+        return self.array.type.value_type if is_encoded(self.array) else self.array.type
+
+    @property
+    def values(self) -> pa.Array:
+        return self.array.dictionary_decode() if is_encoded(self.array) else self.array
+
+    @property
     def encoded(self) -> pa.DictionaryArray:
-        """Its distinct values, and each value's place among them."""
-        return self.values.dictionary_encode()
+        return encoded(self.array, is_ordered=False)
 
     def holding(self, values: pa.Array) -> Self:
         return type(self)(self.name, values, self.origins, self.log, self.lengths)
 
     def leaves(self) -> Self:
-        return self.descend().leaves() if pa.types.is_list(self.values.type) else self
+        return self.descend().leaves() if self.has_lists else self
+
+    def numbers(self, parse: Callable[[Self], np.ndarray]) -> np.ndarray:
+        """What `parse` gives, with NaN for a null. It sees each value of an encoded column once."""
+        if not is_encoded(self.array):
+            return parse(self)
+        values = self.encoded
+        try:
+            numbers = parse(self.holding(values.dictionary))
+        except HiernnError:
+            return parse(self.holding(self.values))  # This time the error names the right row.
+        return np.append(numbers, np.nan).take(codes_of(values))
 
     def descend(self, expected: np.ndarray | None = None, like: str = "") -> Self:
         """Open one more level of lists.
 
         Given the `expected` lengths, which are those of `like`, a null list becomes that many nulls.
         """
-        lists = self.values
-        if not pa.types.is_list(lists.type):
+        lists = self.array
+        if not self.has_lists:
             self.refuse(lists.is_valid(), "is {} where a list is expected")
             lists = pa.nulls(len(lists), pa.list_(lists.type))
         lengths, children = _opened(lists)
@@ -150,7 +175,7 @@ class Column:
         if isinstance(is_bad, pa.Array):
             is_bad = to_numpy(is_bad.fill_null(False))
         if np.count_nonzero(is_bad):
-            shown = repr(self.values[index := int(is_bad.argmax())].as_py())
+            shown = repr(self.array[index := int(is_bad.argmax())].as_py())
             self.fail(
                 index, reason.replace("{}", shown if len(shown) < 60 else shown[:57] + "...", 1)
             )
@@ -190,7 +215,13 @@ def concat(blocks: Sequence[Block], source: str) -> Block:
 def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
     """Types that every block can be cast to. Where single values disagree, they become untyped text."""
     fields = []
-    for variants in zip(*schemas, strict=True):
+    for given in zip(*schemas, strict=True):
+        variants = given
+        if len(set(given)) > 1:
+            variants = tuple(
+                it.with_type(it.type.value_type) if pa.types.is_dictionary(it.type) else it
+                for it in given
+            )
         try:
             alone = [pa.schema([variant]) for variant in variants]
             fields.append(pa.unify_schemas(alone, promote_options="permissive")[0])
@@ -204,16 +235,85 @@ def common_schema(schemas: Iterable[pa.Schema], source: str) -> pa.Schema:
     return pa.schema(fields)
 
 
-def first_equal(groups: np.ndarray, keys: pa.Array) -> np.ndarray:
-    """For each row, the first that is in the same group and has the same key."""
-    pairs = groups.astype(np.int64) * len(keys) + to_numpy(keys.dictionary_encode().indices)
-    _, firsts, inverse = np.unique(pairs, return_index=True, return_inverse=True)
-    return firsts[inverse]
+def is_encoded(array: pa.Array) -> bool:
+    return isinstance(array, pa.DictionaryArray)
+
+
+def encoded(array: pa.Array, *, is_ordered: bool = True) -> pa.DictionaryArray:
+    """Its distinct values, in order of appearance if that is asked for, and each one's place in them."""
+    if not is_encoded(array):
+        return array.dictionary_encode()
+    if is_ordered or array.null_count:
+        used = array.indices.dictionary_encode()
+        return with_dictionary(used.indices, array.dictionary.take(used.dictionary))
+    is_used, codes = np.zeros(len(array.dictionary), bool), to_numpy(array.indices)
+    is_used[codes] = True
+    if is_used.all():
+        return array
+    places = (is_used.cumsum(dtype=np.int32) - 1).take(codes)
+    return with_dictionary(pa.array(places), array.dictionary.filter(is_used))
+
+
+def with_dictionary(codes: pa.Array, dictionary: pa.Array) -> pa.DictionaryArray:
+    return pa.DictionaryArray.from_arrays(codes, dictionary, safe=False)
+
+
+def codes_of(array: pa.Array) -> np.ndarray:
+    """Numbers that are equal where the values are, and -1 for a null."""
+    codes = array.dictionary_encode().indices
+    return to_numpy(codes.fill_null(-1) if codes.null_count else codes)
+
+
+def respelled(texts: pa.DictionaryArray, respell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """Encoded texts, once `respell` has changed their dictionary."""
+    new = respell(texts.dictionary)
+    if not new.null_count and text_bytes(new) == text_bytes(texts.dictionary):
+        return with_dictionary(texts.indices, new)
+    return new.dictionary_encode().take(texts.indices)
 
 
 def trimmed(keys: pa.Array) -> pa.Array:
     """Padding is no part of a key, in a typed file as in a delimited one."""
-    return pc.utf8_trim_whitespace(keys)
+    return respelled(keys, trimmed) if is_encoded(keys) else pc.utf8_trim_whitespace(keys)
+
+
+def stable_order(*keys: np.ndarray) -> np.ndarray:
+    """The order by the first key, then by the next, and so on. Rows that tie keep their order.
+
+    It is a radix sort, which is several times as fast as `np.lexsort`. No key may have a NaN.
+    """
+    if len(keys[0]) < _FEW_ROWS:
+        return np.lexsort(keys[::-1])
+    order, rises = np.arange(len(keys[0])), np.ones(len(keys[0]) - 1, bool)
+    for key in reversed(keys):
+        rises = (key[1:] > key[:-1]) | (rises & (key[1:] == key[:-1]))
+    for key in () if rises.all() else reversed(keys):
+        if key.dtype.kind == "f":  # A float's bits rise with it, unless it is negative.
+            bits = np.add(key, 0, dtype=np.float64).view(np.int64)
+            bits ^= (bits >> 63) & np.iinfo(np.int64).max
+        else:
+            bits = key.astype(np.int64)
+        bits -= bits.min()
+        used = int(np.bitwise_or.reduce(digits := bits.view(np.uint64)))
+        for shift in range((used & -used).bit_length() - 1, used.bit_length(), 16) if used else ():
+            order = order[(digits >> shift).astype(np.uint16)[order].argsort(kind="stable")]
+    return order
+
+
+def first_equal(groups: np.ndarray, keys: pa.Array) -> np.ndarray:
+    """For each row, the first that is in the same group and has the same key."""
+    pairs = groups.astype(np.int64) << 32 | codes_of(keys).view(np.uint32)
+    bounds = run_bounds(pairs)  # Equal rows tend to be together, so runs are far fewer than rows.
+    runs = codes_of(pa.array(pairs[bounds[:-1]]))
+    firsts = np.maximum.accumulate(runs).searchsorted(runs)
+    return bounds[firsts].repeat(bounds[1:] - bounds[:-1])
+
+
+def run_bounds(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts, and where the last one ends."""
+    is_bound = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=is_bound[1:-1])
+    return is_bound.nonzero()[0]
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:

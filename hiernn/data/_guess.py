@@ -139,7 +139,7 @@ def _of_strings(found: FieldSurvey, is_alone: bool) -> KindGuess:
 
 def _of_recent_times(numbers: np.ndarray) -> KindGuess | None:
     """If all are recent times in one unit. Long ids may be too, but they recur and are not round."""
-    values, doubt = np.unique(numbers), "its numbers may be times or ids"
+    values, doubt = np.sort(pa.array(numbers).unique()), "its numbers may be times or ids"
     unit = shown_unit(values)
     if unit == "plain" or unit != shown_unit(values[:1]):
         return None
@@ -168,7 +168,7 @@ def _of_fractions(stats: ColumnStats) -> KindGuess:
     decimals = {len("".join(re.findall(r"\.([0-9]+)", text))) for text in texts}
     is_uneven = len(decimals) > 1 and any(re.search(r"\.[0-9]+0$", text) for text in texts)
     numbers = stats.some_numbers
-    hardly_repeat = _ENOUGH <= len(numbers) < 2 * len(np.unique(numbers))
+    hardly_repeat = _ENOUGH <= len(numbers) < 2 * len(pa.array(numbers).unique())
     may_be_codes = is_quoted and not hardly_repeat
     if is_uneven + may_be_codes + _have_one_width(numbers) >= 2:
         return _PERHAPS_CODES

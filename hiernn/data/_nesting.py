@@ -3,9 +3,11 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn.data._blocks import (
     CUTOFF,
@@ -16,14 +18,18 @@ from hiernn.data._blocks import (
     Block,
     Column,
     ReadLog,
+    codes_of,
     cutoff_rows,
     descendants,
     first_equal,
+    is_encoded,
     is_text,
     nest,
+    run_bounds,
     sum_within,
     to_numpy,
 )
+from hiernn.data._parse.format import without_missing
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.names import NameFormat
 from hiernn.errors import HiernnError
@@ -136,12 +142,12 @@ class Nesting:
         if name in self.rows.fields and depth < self.rows.depth:
             column = self._once(column)
         if width:
-            column = self.lists(column).descend(np.full(len(column.values), width), "each vector")
+            column = self.lists(column).descend(np.full(len(column.array), width), "each vector")
         return singles(column)
 
     def lists(self, column: Column) -> Column:
         """Where lists are expected, text is a list in a cell, as a CSV file has to write one."""
-        if not is_text(column.values):
+        if column.has_lists or not is_text(column.values):
             return column
         return self.cells.get(column.name, ListFormat()).parse(column)
 
@@ -152,8 +158,8 @@ class Nesting:
             column = column.descend()
         column = singles(column)
         if all((lengths == 1).all() for lengths in column.lengths[nodes.depth :]):
-            return nodes.holding(column.values)
-        groups = RowGroups(column, equality_codes(column, self.rows), nodes.depth, self.rows)
+            return nodes.holding(column.array)
+        groups = RowGroups(column, changes(column, self.rows), nodes.depth)
         is_pinned = self.is_history and column.name in self.rows.pinned
         if not is_pinned and (conflict := groups.first_conflict()):
             raise HiernnError(
@@ -164,47 +170,72 @@ class Nesting:
 
 
 def singles(column: Column) -> Column:
-    if not pa.types.is_list(column.values.type):
+    if not column.has_lists:
         return column
-    column.refuse(column.values.is_valid(), "is {} where a single value is expected")
-    return column.holding(pa.nulls(len(column.values)))
+    column.refuse(column.array.is_valid(), "is {} where a single value is expected")
+    return column.holding(pa.nulls(len(column.array)))
+
+
+class Changes(NamedTuple):
+    """Of the `counted` rows, or of all of them: those `at` which the value differs from the last."""
+
+    counted: np.ndarray | None
+    at: np.ndarray
+
+
+def changes(column: Column, rows: Rows) -> Changes:
+    """Values that are only spelled differently, such as 7 and 7.0, are equal."""
+    values, counted = column.array, None
+    if is_encoded(values) or is_text(values):
+        values = NameFormat(missing=rows.missing).parse(values)
+    else:
+        values = without_missing(values, rows.missing)
+    if values.null_count and column.name in rows.sparse:
+        values, counted = values.drop_null(), to_numpy(values.is_valid())
+    if is_encoded(values) or values.null_count or not len(values):
+        return Changes(counted, run_bounds(codes_of(values))[1:-1])
+    return Changes(counted, np.flatnonzero(to_numpy(pc.not_equal(values[1:], values[:-1]))) + 1)
 
 
 class RowGroups:
     """A column taken as the groups at `depth`, to see whether each has one value."""
 
-    def __init__(self, column: Column, codes: np.ndarray, depth: int, rows: Rows) -> None:
-        self._column = column
+    def __init__(self, column: Column, found: Changes, depth: int) -> None:
+        self._column, self._changes = column, found
         self.sizes = descendants(column.lengths[depth:])
-        self._rows = np.arange(len(codes))
-        if column.name in rows.sparse:
-            self._rows, self.sizes = self._rows[codes >= 0], sum_within(codes >= 0, self.sizes)
-            codes = codes[self._rows]
+        if found.counted is not None:
+            self.sizes = sum_within(found.counted, self.sizes)
         offsets = offsets_of(self.sizes)
-        self._ends, starts = offsets[1:], np.where(self.sizes > 0, offsets[:-1], -1)
-        self._firsts = np.append(self._rows, -1)[starts]
-        self.differs = codes != np.append(codes, -1)[starts].repeat(self.sizes)
+        self._starts = offsets[:-1]
+        self._next_changes = np.append(found.at, offsets[-1])[
+            found.at.searchsorted(self._starts, "right")
+        ]
+        self.varies = self._next_changes < offsets[1:]
 
     def values(self) -> pa.Array:
         """Each group's first value, or null."""
-        return self._column.values.take(pa.array(self._firsts, mask=self._firsts < 0))
+        return self._column.array.take(pa.array(self._rows(self._starts), mask=self.sizes == 0))
 
     def first_conflict(self) -> str:
-        if not self.differs.any():
+        if not self.varies.any():
             return ""
-        column, index = self._column, self.differs.argmax()
-        row, first = self._rows[index], self._firsts[np.searchsorted(self._ends, index, "right")]
+        column, group = self._column, self.varies.argmax()
+        row, first = self._rows(np.array([self._next_changes[group], self._starts[group]]))
         return (
-            f"{column.locate(row)}: field '{column.name}' is {column.values[row].as_py()!r}, but "
-            f"{column.locate(first)} gives {column.values[first].as_py()!r} for the same sample or group."
+            f"{column.locate(row)}: field '{column.name}' is {column.array[row].as_py()!r}, but "
+            f"{column.locate(first)} gives {column.array[first].as_py()!r} for the same sample or group."
         )
+
+    def _rows(self, places: np.ndarray) -> np.ndarray:
+        counted = self._changes.counted
+        return places if counted is None else np.append(np.flatnonzero(counted), 0)[places]
 
 
 def equality_codes(column: Column, rows: Rows) -> np.ndarray:
     """Equal for values that are only spelled differently, such as 7 and 7.0; and -1 for a missing one."""
-    encoded, names = column.encoded, NameFormat(missing=rows.missing)
-    distinct = names.parse(encoded.dictionary).dictionary_encode().indices
-    return to_numpy(distinct.take(encoded.indices).fill_null(-1))
+    values = column.encoded
+    distinct = codes_of(NameFormat(missing=rows.missing).parse(values.dictionary))
+    return np.append(distinct, -1)[codes_of(values)]
 
 
 def events_before(block: Block, limits: np.ndarray) -> Block:

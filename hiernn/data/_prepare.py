@@ -26,6 +26,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._splits.columns import GroupTimes, SplitColumn, split_column
 from hiernn.data._store import StoreWriter
+from hiernn.data._tables.sorting import thread_map
 from hiernn.ragged import ranges
 
 _OPENING_VALUES = 3
@@ -42,8 +43,11 @@ def write_store(
     split_by, group_times = None, GroupTimes.find(samples.schema, settings)
     if settings.split_by:
         split_by = split_column(settings.split_by, samples.survey)
-    for nesting in samples:
-        block, (columns, counts) = nesting.samples.block, encoder.columns(nesting)
+    # The next block is encoded while this one is hashed and written.
+    for nesting, (columns, counts) in thread_map(
+        lambda nesting: (nesting, encoder.columns(nesting)), samples, threads=1
+    ):
+        block = nesting.samples.block
         marks = {KEY: hash_names(block[SAMPLE_ID].to_pylist())}
         if not samples.schema.outcomes:  # A question about the future is split by time alone.
             marks |= _content_hashes(columns, counts, encoder)

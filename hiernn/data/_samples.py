@@ -43,6 +43,7 @@ SHARED = -1  # In place of a count: the sample has the same span as the one befo
 
 _PARTS = ("codes", "numbers", "seconds", "sizes", "known", TIMES)
 _NUMBERS_SAMPLED = 4_000_000
+_ROWS_SAMPLED = 500_000  # Where each name has its own scale, the rare ones need more.
 _SLAB = 1 << 20  # A file's pages are released each time that so many elements have been read.
 
 
@@ -299,15 +300,18 @@ class Stored:
             found: list[Parts] = []
             for parts in self.read():
                 found.append(parts)
-                if sum(one["numbers"].size for one in found) > _NUMBERS_SAMPLED:
+                if sum(len(one["numbers"]) for one in found) > _rows_sampled(parts):
                     break
             return {name: np.concatenate([parts[name] for parts in found]) for name in found[0]}
-        samples, name = self.samples, part_column(self.owner, "numbers")
-        sizes = samples.spans[samples.extents[name]].counts * samples.columns[name].shape[1]
-        first = samples.select(slice(int(np.searchsorted(sizes.cumsum(), _NUMBERS_SAMPLED)) + 1))
-        return {
-            part: first.column(part_column(self.owner, part)) for part in samples.parts(self.owner)
-        }
+        samples, parts = self.samples, self.samples.parts(self.owner)
+        rows = samples.spans[samples.extents[part_column(self.owner, "numbers")]].counts.cumsum()
+        first = samples.select(slice(int(rows.searchsorted(_rows_sampled(parts))) + 1))
+        return {part: first.column(part_column(self.owner, part)) for part in parts}
+
+
+def _rows_sampled(parts: Parts) -> int:
+    most = _NUMBERS_SAMPLED // parts["numbers"].shape[1]
+    return most if "codes" in parts else min(most, _ROWS_SAMPLED)
 
 
 def cut_into_pieces(totals: np.ndarray, size: int) -> list[slice]:

@@ -87,7 +87,7 @@ class StoreWriter:
             self._columns[name] = _ColumnFile(
                 extent=extent, dtype=values.dtype.str, item_shape=values.shape[1:]
             )
-            self._write(name, values.tobytes())
+            self._write(name, np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
 
     def finish(
         self,
@@ -116,7 +116,7 @@ class StoreWriter:
         text = manifest.model_dump_json()
         (self._folder / _MANIFEST).write_text(f"{zlib.crc32(text.encode())}\n{text}", "utf-8")
 
-    def _write(self, name: str, content: bytes) -> None:
+    def _write(self, name: str, content: bytes | memoryview) -> None:
         with (self._folder / name).open("ab") as file:
             file.write(content)
         self._checksums[name] = zlib.crc32(content, self._checksums.get(name, 0))

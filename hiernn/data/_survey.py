@@ -15,12 +15,10 @@ from hiernn.data._blocks import (
     ReadLog,
     cutoff_rows,
     descendants,
-    is_text,
-    sum_within,
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._nesting import RowGroups, Rows, equality_codes
+from hiernn.data._nesting import RowGroups, Rows, changes
 from hiernn.data._parse.lists import ListFormat
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.errors import HiernnError
@@ -73,15 +71,15 @@ class FieldSurvey:
         return bool(self.widths)
 
     def update(self, column: Column, rows: Rows) -> None:
-        if column.values.null_count == len(column.values):
+        if column.array.null_count == len(column.array):
             return
         if self.stats.present and self.depth != column.depth:
             reason = (
                 f"has lists {column.depth} deep, but earlier records have them {self.depth} deep"
             )
-            column.refuse(column.values.is_valid(), reason)
+            column.refuse(column.array.is_valid(), reason)
         self.depth = column.depth
-        self.stats.update(column.encoded if is_text(column.values) else column.values)
+        self.stats.update(column.array)
         for depth, lengths in enumerate(column.lengths):
             if len(filled := lengths[lengths > 0]):
                 extremes = (filled.min(), filled.max(), *self.length_ranges.get(depth, ()))
@@ -109,11 +107,11 @@ class FieldSurvey:
 
     def _count_variations(self, column: Column, rows: Rows) -> None:
         self.variations = self.variations or [Variation() for _ in range(rows.depth)]
-        codes = equality_codes(column, rows)
+        found = changes(column, rows)
         for depth, variation in enumerate(self.variations):
-            groups = RowGroups(column, codes, depth, rows)
+            groups = RowGroups(column, found, depth)
             variation.groups += int((groups.sizes > 1).sum())
-            variation.varying += int(np.count_nonzero(sum_within(groups.differs, groups.sizes)))
+            variation.varying += int(np.count_nonzero(groups.varies))
             variation.example = variation.example or groups.first_conflict()
 
 
@@ -139,7 +137,7 @@ class Alignment:
         # If the levels above do not match, only the samples' totals can be compared.
         level = depth - 1 if all(map(np.array_equal, ours[:-1], theirs[:-1])) else 0
         sizes, expected, column = descendants(ours[level:]), descendants(theirs[level:]), own[level]
-        is_given = to_numpy(column.values.is_valid())  # A null list stands for missing values.
+        is_given = to_numpy(column.array.is_valid())  # A null list stands for missing values.
         differs = is_given & (sizes != expected)
         self.telling += int((differs | (is_given & (sizes > 1))).sum())
         self.differing += int(differs.sum())
@@ -241,5 +239,4 @@ class Survey:
         """The column at each depth, with any lists in its cells opened too."""
         if (cells := self.cells.get(column.name)) and cells.fits(column):
             column = cells.parse(column)
-        is_list = pa.types.is_list(column.values.type)
-        return [column, *self._opened(column.descend())] if is_list else [column]
+        return [column, *self._opened(column.descend())] if column.has_lists else [column]

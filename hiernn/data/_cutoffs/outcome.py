@@ -14,6 +14,7 @@ from hiernn.data._blocks import (
     Column,
     ReadLog,
     descendants,
+    stable_order,
     sum_within,
     to_numpy,
 )
@@ -291,7 +292,7 @@ class Outcome(Plain):
         columns[of_times] = times = nesting.event_times(ranks.depth)[rows]
         owners = np.arange(len(nesting.block)).repeat(descendants(ranks.lengths))[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
-        kept = kept[np.lexsort((to_numpy(ranks.values)[rows[kept]], times[kept], owners[kept]))]
+        kept = kept[stable_order(owners[kept], times[kept], to_numpy(ranks.values)[rows[kept]])]
         if self.compares_tables:
             self._note_tables(nesting, rows[kept], times[kept])
         parts = {name: Part(self.extent, values[kept]) for name, values in columns.items()}

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import FieldArrays
-from hiernn.data._blocks import descendants
+from hiernn.data._blocks import descendants, stable_order
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._fields.field import Field, Moments, Originals
 from hiernn.data._fields.number import ScaledField
@@ -44,7 +44,7 @@ class Time(ScaledField):
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
         """The time since the sample's previous one and, with cutoffs, until its own; on a log scale."""
         column, seconds = nesting.values(self.name, self.depth), nesting.seconds.get(self.name)
-        if seconds is None or len(seconds) != len(column.values):
+        if seconds is None or len(seconds) != len(column.array):
             seconds = self.format.parse(column)
         owners = np.arange(len(nesting.block))
         gaps = seconds  # A sample's lone time has nothing before it, and counts from 1970.
@@ -92,7 +92,7 @@ class Time(ScaledField):
     ) -> np.ndarray:
         gaps, (order,) = seconds.copy(), np.nonzero(~np.isnan(seconds))
         if event_times is not None:  # Groups may overlap, and the row before may be a later event.
-            order = order[np.lexsort((event_times[order], owners[order]))]
+            order = order[stable_order(owners[order], event_times[order])]
         gaps[order] = _since_previous(seconds[order], owners[order], clocks, self.name)
         return gaps
 

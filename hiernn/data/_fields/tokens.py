@@ -213,7 +213,7 @@ class Category(NameField):
     kind: str = "category"
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
-        names = self.format.parse(nesting.values(self.name, self.depth).values)
+        names = self.format.parse(nesting.values(self.name, self.depth).array)
         return {"codes": dictionary.encode(names)}
 
     def claim_to_vectors(self, *, is_leader: bool) -> int:
@@ -273,7 +273,7 @@ class Measurement(NameField):
         return self.name, self.value
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
-        names = self.format.parse(nesting.values(self.name, self.depth).values)
+        names = self.format.parse(nesting.values(self.name, self.depth).array)
         numbers = self.value_format.parse(nesting.values(self.value, self.depth))
         return {"codes": dictionary.encode(names), "numbers": numbers[:, None]}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, is_text
+from hiernn.data._blocks import Column, is_encoded, is_text, respelled
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._plain import Plain
 from hiernn.errors import HiernnError
@@ -78,6 +78,8 @@ def read_one_way(
 
 def without_missing(values: pa.Array, spellings: Spellings) -> pa.Array:
     """`values` with a null for each that is empty, NaN or one of `spellings`."""
+    if is_encoded(values):
+        return respelled(values, lambda texts: without_missing(texts, spellings))
     if is_text(values):
         if len(values) < _FEW and {"", *spellings}.isdisjoint(values.to_pylist()):
             return values

@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, is_text, sum_within, to_numpy
+from hiernn.data._blocks import (
+    Column,
+    codes_of,
+    encoded,
+    is_encoded,
+    is_text,
+    respelled,
+    sum_within,
+)
 from hiernn.data._parse.format import USUAL, Format, Spellings, without_missing
 from hiernn.ragged import ranges
 
@@ -39,6 +47,9 @@ class NameFormat(Format):
     usual_cases: Spellings = ()
 
     def parse(self, values: pa.Array) -> pa.Array:
+        """They are encoded if the values are."""
+        if is_encoded(values):
+            return respelled(values, self.parse)
         if self.trims and is_text(values):
             values = pc.utf8_trim_whitespace(values)
         values = without_missing(values, self.missing or self._usual)
@@ -53,10 +64,10 @@ class NameFormat(Format):
         return self._in_usual_case(names) if self.usual_cases else names
 
     def _in_usual_case(self, names: pa.Array) -> pa.Array:
-        encoded = names.dictionary_encode()
-        given = encoded.dictionary.to_pylist()
+        distinct = encoded(names)
+        given = distinct.dictionary.to_pylist()
         usual = [self._by_case.get(name.casefold(), name) for name in given]
-        return names if usual == given else pa.array(usual, pa.string()).take(encoded.indices)
+        return names if usual == given else pa.array(usual, pa.string()).take(distinct.indices)
 
     @cached_property
     def _by_case(self) -> dict[str, str]:
@@ -90,8 +101,8 @@ EXACT_KEY_FORMAT = KeyFormat(drops_point_zero=False)
 
 def as_keys(column: Column, naming: NameFormat = KEY_FORMAT) -> pa.Array:
     """Names that identify something, so that none may be absent."""
-    keys = naming.parse(column.values)
-    column.refuse(keys.is_null(), "is empty, but it is a key")
+    if (keys := naming.parse(column.array)).null_count:
+        column.refuse(keys.is_null(), "is empty, but it is a key")
     return keys
 
 
@@ -107,11 +118,11 @@ class Dictionary(dict[str, int]):
 
     def __init__(self) -> None:
         self.is_used = False
-        self._unhashed: list[str] = []
-        self._hashes = bytearray(8)  # A missing value comes first, and its hash is zero.
+        self._names: list[str] = []
+        self._hashes = np.zeros(1, np.uint64)  # A missing value comes first, and its hash is zero.
 
     def __missing__(self, name: str) -> int:
-        self._unhashed.append(name)
+        self._names.append(name)
         return self.setdefault(name, len(self))
 
     def encode(self, names: pa.Array | Sequence[str]) -> np.ndarray:
@@ -120,15 +131,17 @@ class Dictionary(dict[str, int]):
             names = names.to_pylist()
         if not isinstance(names, pa.Array):
             return np.fromiter(map(self.__getitem__, names), np.int32, len(names))
-        encoded = names.dictionary_encode()
-        codes = [*map(self.__getitem__, encoded.dictionary.to_pylist()), MISSING_CODE]
-        return np.array(codes, np.int32)[to_numpy(encoded.indices.fill_null(-1))]
+        distinct = encoded(names)
+        codes = [*map(self.__getitem__, distinct.dictionary.to_pylist()), MISSING_CODE]
+        return np.array(codes, np.int32)[codes_of(distinct)]
 
     def hashes(self, codes: np.ndarray) -> np.ndarray:
-        """The hash of each code's name, which is the same in every source."""
-        self._hashes += b"".join(map(digest, self._unhashed))
-        self._unhashed.clear()
-        return np.frombuffer(self._hashes, "<u8")[codes - MISSING_CODE]
+        """The hash of each code's name, which is the same in every source.
+
+        Another thread may be encoding more names meanwhile.
+        """
+        self._hashes = np.append(self._hashes, hash_names(self._names[len(self._hashes) - 1 :]))
+        return self._hashes[codes - MISSING_CODE]
 
 
 def digest(name: str) -> bytes:

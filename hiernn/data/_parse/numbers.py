@@ -54,6 +54,9 @@ class NumberFormat(Format):
 
     def parse(self, column: Column) -> np.ndarray:
         """Finite float64 values, with NaN for those that are missing."""
+        return column.numbers(self._parse)
+
+    def _parse(self, column: Column) -> np.ndarray:
         values = column.values
         if is_text(values):
             numbers = self._from_text(column)

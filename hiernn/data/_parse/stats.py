@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import UNTYPED, ReadLog, is_text, to_numpy
+from hiernn.data._blocks import UNTYPED, ReadLog, encoded, is_encoded, is_text, to_numpy
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import Duration
 from hiernn.data._parse.dates import (
@@ -91,8 +91,10 @@ class ColumnStats:
 
     def update(self, values: pa.Array) -> None:
         """Text may come dictionary-encoded."""
-        if is_text(values) or isinstance(values, pa.DictionaryArray):
-            self._update_text(values.dictionary_encode())
+        if is_text(values) and self._are_more_dates(values):
+            return
+        if is_text(values) or is_encoded(values):
+            self._update_text(encoded(values, is_ordered=False))
             return
         if pa.types.is_integer(values.type) and own_pattern(self._settings.time_format, self._name):
             self._update_text(values.cast(pa.string()).dictionary_encode())
@@ -115,13 +117,25 @@ class ColumnStats:
             self.has_fractions = self.has_fractional_float = True
         self._keep(numbers)
 
-    def _update_text(self, encoded: pa.DictionaryArray) -> None:
-        texts, codes = encoded.dictionary, to_numpy(encoded.indices.drop_null())
+    def _are_more_dates(self, texts: pa.Array) -> bool:
+        """Counts them if so. After thousands of different dates, the rest show nothing but their zones."""
+        is_settled = len(self.distinct) >= _MOST_DISTINCT and self._times == self.texts
+        if not is_settled or texts.null_count or self._missing or self._settings.time_format:
+            return False
+        if not len(texts) or not (readings := read_iso_dates(texts, self._settings.timezone)):
+            return False
+        self.types.add(texts.type)
+        self.present, self.texts = self.present + len(texts), self.texts + len(texts)
+        self._update_times(readings)
+        return True
+
+    def _update_text(self, values: pa.DictionaryArray) -> None:
+        texts, codes = values.dictionary, to_numpy(values.indices.drop_null())
         counts = np.bincount(codes, minlength=len(texts))
         names = without_missing(texts, self._missing or (USUAL if texts.type == UNTYPED else ()))
         cells = without_missing(texts, self._missing or AMONG_NUMBERS)
-        self.are_floats &= not (encoded.null_count or cells.null_count)
-        self._has_empty |= bool(encoded.null_count or pc.equal(texts, "").true_count)
+        self.are_floats &= not (values.null_count or cells.null_count)
+        self._has_empty |= bool(values.null_count or pc.equal(texts, "").true_count)
         self._has_na |= texts.type == UNTYPED and bool(pc.equal(texts, "NA").true_count)
         names, name_counts = names.drop_null(), counts[to_numpy(names.is_valid())]
         if not len(names):

@@ -98,7 +98,7 @@ class TimeFormat(NumberFormat):
         zone = settings.timezone
         return given.updated(zone=zone, has_local_buckets=True) if zone else given
 
-    def parse(self, column: Column) -> np.ndarray:
+    def _parse(self, column: Column) -> np.ndarray:
         """Seconds, or plain numbers as they are, with NaN for those that are missing."""
         values = column.values
         if pa.types.is_temporal(values.type):
@@ -110,7 +110,7 @@ class TimeFormat(NumberFormat):
             )
             if own or not _begins_with_a_number(cells):
                 return self._from_cells(column, cells, own)
-        return self._from_numbers(column, super().parse(column))
+        return self._from_numbers(column, super()._parse(column))
 
     def typed(self, seconds: np.ndarray) -> pa.Array:
         """Parsed times as Arrow values, from which `parse` gives them back. NaN becomes null."""

@@ -11,13 +11,13 @@ import pyarrow.csv
 
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, to_numpy
 from hiernn.data._limits import MOST_ROW_CELLS, refuse_if_long
-from hiernn.data._read.files import TextFile
+from hiernn.data._read.files import TextFile, count_lines
 from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, is_total
 from hiernn.data._read.request import Request
 from hiernn.errors import HiernnError, abridge
 
 _DELIMITERS = (",", "\t", ";", "|")
-_PASSAGE_CHARACTERS = 1 << 19
+_PASSAGE_CHARACTERS = 1 << 21
 _BLANK = PADDING + "\x1a"  # DOS programs write this code after the last line.
 _QUOTED = r'"(?:[^"]|"")*'  # a quoted cell, up to its closing quote
 _STAND_IN = "\x1f"  # ASCII's unit separator replaces a delimiter that Arrow cannot take.
@@ -52,15 +52,14 @@ class DelimitedReader:
         places = self._header.places(names, self._file.path, self._log)
         path, base = self._file.path, self._log.open(self._file.path)
         block = None
-        for first, passage in self._passages():
-            rows, lines = self._data_rows(passage, first, places)
+        for first, count, passage in self._passages():
+            rows, lines = self._data_rows(passage, first, count, places)
             if not len(rows):
                 continue
             if block:  # It is held back in case it is the last, which may end in totals.
                 yield block
             columns = {
-                name: pc.utf8_trim(rows[str(place)].combine_chunks(), _BLANK)
-                for name, place in zip(names, places, strict=True)
+                name: _trimmed(rows[str(place)]) for name, place in zip(names, places, strict=True)
             }
             block, number = pa.record_batch({**columns, ORIGIN: base + lines}), lines[-1]
             ending = passage, number - first
@@ -70,8 +69,8 @@ class DelimitedReader:
             has_total = is_total(cells, self._header, f"{path}, line {number}", self._log)
             yield block[:-1] if has_total else block
 
-    def _passages(self) -> Iterator[tuple[int, str]]:
-        """Runs of whole rows below the header, each with the number of its first line."""
+    def _passages(self) -> Iterator[tuple[int, int, str]]:
+        """Runs of whole rows below the header, each with its first line's number and its count of lines."""
         number, text, unfinished = 1, "", ""
         for more in chain(self._file.passages(_PASSAGE_CHARACTERS), [""]):
             text += more if more.endswith("\n") or not more else f"{more}\n"
@@ -79,12 +78,12 @@ class DelimitedReader:
                 number, text = number + 1, text.partition("\n")[2]
             if more and len(text) < 2 * len(unfinished):
                 continue  # A long row is tried at doubling lengths, so that the work stays linear.
-            last = text.rfind("\n", 0, -1) + 1
-            self._check_size(text[last:], number + text.count("\n", 0, last))
+            count = count_lines(text)
+            self._check_size(text[text.rfind("\n", 0, -1) + 1 :], number + count - 1)
             unfinished = self._after_whole_rows(text)
-            if whole := text[: len(text) - len(unfinished)]:
-                yield number, whole
-            number, text = number + whole.count("\n"), unfinished
+            if count := count - unfinished.count("\n"):
+                yield number, count, text[: len(text) - len(unfinished)]
+            number, text = number + count, unfinished
             self._check_size(unfinished, number)
             open_row = rf"\A(?:{self._cell}{self._mark})* *{_QUOTED}\z"
             if unfinished and not (more and _has(unfinished, open_row)):
@@ -105,13 +104,12 @@ class DelimitedReader:
         return _replaced(text, rf"\A(?:(?:{self._cell}{self._mark})*{self._cell}\n)*", "")
 
     def _data_rows(
-        self, text: str, first: int, places: Sequence[int]
+        self, text: str, first: int, count: int, places: Sequence[int]
     ) -> tuple[pa.Table, np.ndarray]:
         """The rows that are neither empty nor a repeated header, and the line that each starts on."""
         (text, delimiter), names = self._in_arrows_dialect(text), self._header.names
         rows, _ = self._parse(text, delimiter, {0, *places})
-        has_a_row_per_line = len(rows) == text.count("\n")
-        if has_a_row_per_line and not (_is(rows["0"], "") | _is(rows["0"], names[0])).any():
+        if len(rows) == count and not (_is(rows["0"], "") | _is(rows["0"], names[0])).any():
             return rows, first + np.arange(len(rows))
         rows, lines = self._all_rows(text, delimiter, first)
         is_empty = np.all([_is(column, "") for column in rows.columns], axis=0)
@@ -156,7 +154,8 @@ class DelimitedReader:
     def _in_arrows_dialect(self, text: str) -> tuple[str, str]:
         """Arrow needs a delimiter of one byte, and takes no spaces before a cell for padding."""
         mark, delimiter = self._mark, self._delimiter
-        has_padded_quotes = self._has_quoting and ' "' in text and _has(text, rf'(?m)(^|{mark}) +"')
+        has_quotes = self._has_quoting and '"' in text
+        has_padded_quotes = has_quotes and ' "' in text and _has(text, rf'(?m)(^|{mark}) +"')
         if delimiter.isascii() and delimiter not in ' "\0' and not has_padded_quotes:
             return text, delimiter
         cell = rf'{_QUOTED}"|[^\n{mark}]*' if self._has_quoting else rf"[^\n{mark}]*"
@@ -180,8 +179,8 @@ class DelimitedReader:
         )
         dialect = pa.csv.ParseOptions(
             delimiter=delimiter,
-            quote_char=self._has_quoting and '"',
-            newlines_in_values=True,
+            quote_char=(has_quotes := self._has_quoting and '"' in text) and '"',
+            newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
         )
@@ -204,8 +203,16 @@ class DelimitedReader:
         return is_well_quoted
 
 
-def _is(column: pa.Array | pa.ChunkedArray, text: str) -> np.ndarray:
-    return to_numpy(pc.equal(pc.utf8_trim(column, _BLANK), text))
+def _trimmed(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    # As signed numbers, all the bytes of any padding are below those of the visible ASCII characters.
+    lowest = np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=ord("!"))
+    return cells if lowest == ord("!") else pc.utf8_trim(cells, _BLANK)
+
+
+def _is(cells: pa.Array | pa.ChunkedArray, text: str) -> np.ndarray:
+    return to_numpy(pc.equal(_trimmed(cells), text))
 
 
 def _escaped(character: str) -> str:

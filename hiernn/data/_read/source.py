@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from hiernn._files import as_path
 from hiernn._plugins import load_plugin
-from hiernn.data._blocks import ORIGIN, UNTYPED, Block
+from hiernn.data._blocks import ORIGIN, UNTYPED, Block, concat
 from hiernn.data._data_settings import ReadingSettings, is_paths
 from hiernn.data._read.arrays import ArrayReader
 from hiernn.data._read.arrow import open_feather, open_parquet
@@ -218,14 +218,14 @@ def _coalesce(blocks: Iterable[Block]) -> Iterator[Block]:
     held: list[Block] = []
     size = 0
     for block in blocks:
+        size += block.nbytes
         if held and (size > BLOCK_BYTES or len(held) > 5_000 or block.schema != held[0].schema):
-            yield pa.concat_batches(held)
-            held, size = [], 0
+            yield concat(held, "")
+            held, size = [], block.nbytes
         if len(block):
             held.append(block)
-            size += block.nbytes
     if held:
-        yield pa.concat_batches(held)
+        yield concat(held, "")
 
 
 def _open_file(path: Path, request: Request, *, is_alone: bool) -> Reader:

@@ -58,16 +58,16 @@ def without_empty_keys(
     missing = tuple(request.settings.missing)
     for key in keys:
         column = Column.of(block, key, request.log)
-        usual = USUAL if column.values.type == UNTYPED else ()
+        usual = USUAL if column.value_type == UNTYPED else ()
         if request.settings.missing_keys == "skip":
-            is_given = without_missing(column.values, missing or usual).is_valid()
+            is_given = without_missing(column.array, missing or usual).is_valid()
             request.log.note(f"rows with no '{key}', left out", is_given.false_count)
             block = block.filter(is_given) if is_given.false_count else block
             continue
         empty = tuple(it for it in refused if it in (missing or usual))
-        if (given := without_missing(column.values, empty)).null_count:
+        if (given := without_missing(column.array, empty)).null_count:
             advice = "but it is a key. To leave out such rows, set data.missing_keys=skip"
-            column.refuse(without_missing(column.values, ()).is_null(), f"is empty, {advice}")
+            column.refuse(without_missing(column.array, ()).is_null(), f"is empty, {advice}")
             column.refuse(
                 given.is_null(),
                 f"is {{}}, which marks a gap, {advice}. If it is a name, list the real gaps in data.missing",

@@ -19,6 +19,8 @@ from hiernn.data._blocks import (
     Column,
     ReadLog,
     first_equal,
+    run_bounds,
+    stable_order,
     to_numpy,
     trimmed,
 )
@@ -279,7 +281,7 @@ class Grouping:
         if SAMPLE_NUMBER in present:
             samples = to_numpy(rows[SAMPLE_NUMBER])
         keys = [to_numpy(rows[PARSED + name]) for name in self.order if PARSED + name in present]
-        by_time = np.lexsort([*reversed(keys), samples])  # Rows that tie keep their order.
+        by_time = stable_order(samples, *keys)
         samples = groups = samples[by_time]
         if self.layout.event_time.place and EVENT_TIME in present:
             self._check_order(rows.select([EVENT_TIME, ORIGIN]).take(by_time), samples, log)
@@ -289,7 +291,7 @@ class Grouping:
             firsts = first_equal(groups, self.keys(rows, level, log).take(by_time[ranks]))
             regrouped = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
             ranks, groups = ranks[regrouped], firsts[regrouped]
-            starts.append(np.append(np.flatnonzero(np.diff(groups, prepend=-1)), len(groups)))
+            starts.append(run_bounds(groups))
         offsets = [inner.searchsorted(outer) for outer, inner in pairwise(starts)] + starts[-1:]
 
         wanted = {ORIGIN, EVENT_TIME, *names}
@@ -330,6 +332,6 @@ class Grouping:
 
 def single_column(rows: Block, name: str, log: ReadLog) -> Column:
     column = Column.of(rows, name, log)
-    if pa.types.is_list(column.values.type):
+    if column.has_lists:
         column.fail(0, "holds lists, so it cannot group or order rows")
     return column

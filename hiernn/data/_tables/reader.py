@@ -36,7 +36,7 @@ from hiernn.data._tables.layout import (
     single_column,
 )
 from hiernn.data._tables.meds import MedsRecords
-from hiernn.data._tables.sorting import SortedRows, Spool, for_each, thread_map
+from hiernn.data._tables.sorting import SortedRows, Spool, for_each, in_runs, thread_map
 from hiernn.data._tables.times import TimeColumns
 from hiernn.errors import HiernnError
 
@@ -191,19 +191,17 @@ class TableReader:
             keys = _distinct(
                 self.id_field, *(key for key in inner if key not in grouping.fallbacks)
             )
-            blocks = (joined(block, joins, self._log) for block in table.read(inputs))
-            return filter(
-                len,
-                (
-                    without_empty_keys(block, keys, request, self.layout.refused_keys)
-                    for block in blocks
-                ),
+            blocks: Iterable[Block] = (
+                joined(block, joins, self._log) for block in table.read(inputs)
             )
+            blocks = in_runs(blocks) if grouping.levels else blocks
+            refused = self.layout.refused_keys
+            return filter(len, (without_empty_keys(it, keys, request, refused) for it in blocks))
         if self._times:
             merged, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
         else:
             merged = table.read(inputs, self.layout)
-        return (joined(block, joins, self._log) for block in merged)
+        return in_runs(joined(block, joins, self._log) for block in merged)
 
     def _surveyed(
         self, rows: Iterable[Block], times: TimeColumns, *, has_cutoffs: bool
@@ -289,7 +287,7 @@ class TableReader:
                 ids = pa.array(done + np.arange(len(block))).cast(pa.string())
             else:
                 column = Column.of(block, self.id_field, self._log)
-                if pa.types.is_list(column.values.type):
+                if column.has_lists:
                     column.fail(0, "holds lists, but data.id has one value per sample")
                 ids = as_keys(column)
             yield block.append_column(SAMPLE_ID, ids)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -19,26 +19,37 @@ from hiernn.data._blocks import (
     Block,
     common_schema,
     concat,
+    encoded,
+    is_encoded,
+    is_text,
+    stable_order,
     to_numpy,
     trimmed,
+    with_dictionary,
 )
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_RUN_BYTES = 64 << 20
-_HELD_BYTES = 256 << 20
-_PIECE_ROWS = 4_096
+_RUN_BYTES = 32 << 20
+_HELD_BYTES = 192 << 20
+_DICTIONARY_BYTES = 4 << 20
+_FEWEST_ENCODED = 10_000  # rows
+_PIECE_ROWS = 8_192
 _BLOCK_ROWS = 200_000
 _MOST_THREADS = 8  # Each holds a block and its result.
 
 
 class Spool:
-    """A list of blocks. Those after the first `held_bytes` go to a temporary file in `folder`."""
+    """A list of blocks. Those after the first `held_bytes` go to a temporary file in `folder`.
 
-    def __init__(self, folder: Path | None, held_bytes: int = 16 << 20) -> None:
+    A column's dictionary is kept once, so each must begin with the one before it.
+    """
+
+    def __init__(self, folder: Path | None, held_bytes: int = 64 << 20) -> None:
         self._folder, self._room = folder, held_bytes
-        self._entries: list[Block | range] = []
+        self._entries: list[tuple[Block | range, list[str]]] = []
+        self._dictionaries: dict[str, pa.Array] = {}
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -47,28 +58,77 @@ class Spool:
         return file
 
     def append(self, block: Block) -> Block:
-        self._room -= block.nbytes
-        if self._room >= 0:
-            self._entries.append(block)
-            return block
-        start = self._file.tell()
-        # Each block has a stream of its own, since their types may differ.
-        with pa.ipc.new_stream(self._file, block.schema) as writer:
-            writer.write_batch(block)
-        self._entries.append(range(start, self._file.tell()))
+        columns = dict(zip(block.column_names, block.columns, strict=True))
+        coded = [name for name, values in columns.items() if is_encoded(values)]
+        for name in coded:
+            self._dictionaries[name], columns[name] = (
+                columns[name].dictionary,
+                columns[name].indices,
+            )
+        entry = pa.record_batch(columns)
+        self._room -= entry.nbytes
+        if self._room < 0:
+            start = self._file.tell()
+            # Each block has a stream of its own, since their types may differ.
+            with pa.ipc.new_stream(self._file, entry.schema) as writer:
+                writer.write_batch(entry)
+            entry = range(start, self._file.tell())
+        self._entries.append((entry, coded))
         return block
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def __getitem__(self, index: int) -> Block:
-        if not isinstance(entry := self._entries[index], range):
-            return entry
-        self._file.seek(entry.start)
-        return pa.ipc.open_stream(self._file.read(len(entry))).read_next_batch()
+        block, coded = self._entries[index]
+        if isinstance(block, range):
+            self._file.seek(block.start)
+            self._file.readinto(content := pa.allocate_buffer(len(block)))  # type: ignore[attr-defined]
+            block = pa.ipc.open_stream(content).read_next_batch()
+        columns = dict(zip(block.column_names, block.columns, strict=True))
+        for name in coded:
+            columns[name] = with_dictionary(columns[name], self._dictionaries[name])
+        return pa.record_batch(columns)
 
     def __iter__(self) -> Iterator[Block]:
         return map(self.__getitem__, range(len(self)))
+
+
+def in_runs(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The same rows in large blocks, whose text is encoded for as long as a column has few values."""
+    dictionaries: dict[str, pa.Array | None] = {}
+
+    def gathered() -> Iterator[list[Block]]:
+        run, size = [], 0
+        for block in blocks:
+            run.append(block)
+            if (size := size + block.get_total_buffer_size()) > _RUN_BYTES:
+                yield run
+                run, size = [], 0
+        if run:
+            yield run
+
+    def column(name: str, chunks: list[pa.Array]) -> pa.Array:
+        known = dictionaries.setdefault(name, chunks[0][:0] if is_text(chunks[0]) else None)
+        if known is None or known.type != chunks[0].type:
+            return pa.concat_arrays(chunks)
+        found = pa.chunked_array([known, *chunks]).dictionary_encode()[len(known) :].chunks
+        known = found[-1].dictionary
+        if known.nbytes > _DICTIONARY_BYTES:
+            dictionaries[name] = None
+            return pa.concat_arrays(chunks)
+        dictionaries[name] = known
+        return with_dictionary(pa.concat_arrays([chunk.indices for chunk in found]), known)
+
+    def joined(run: list[Block]) -> Block:
+        if not dictionaries and sum(map(len, run)) < _FEWEST_ENCODED:
+            return concat(run, "The table")
+        if any(block.schema != run[0].schema for block in run):
+            run = [concat(run, "The table")]
+        names = run[0].column_names
+        return pa.record_batch({name: column(name, [it[name] for it in run]) for name in names})
+
+    return thread_map(joined, gathered(), threads=1)
 
 
 def thread_map(
@@ -106,9 +166,9 @@ def for_each(blocks: Iterable[Block], work: Callable[[Block], object]) -> None:
 class SortedRows:
     """An external merge sort, which brings each sample's rows together in their own order.
 
-    Building it reads all the rows, and keeps them as runs that are each sorted by sample. Iterating
+    Building it reads all the rows, and keeps each block as a run that is sorted by sample. Iterating
     merges the runs into blocks of whole samples, which have `SAMPLE_NUMBER` in place of `SAMPLE_ID`.
-    Each comes with the range of its samples' numbers.
+    Each comes with the range of its samples' numbers. A lone block's rows are left as they are.
 
     Attributes:
         ids: that of each sample, by its number. Those that are given come first, and may have no rows.
@@ -120,37 +180,37 @@ class SortedRows:
         self.ids, self._sizes = pa.array(ids, pa.string()), np.zeros(0, np.int64)
         self._pieces, self._schemas = Spool(scratch, _HELD_BYTES), set[pa.Schema]()
         self._bounds: list[tuple[int, int]] = []  # each piece's first and last sample
-        run, size = [], 0
-        for block in blocks:
-            run.append(block)
-            if (size := size + block.nbytes) > _RUN_BYTES:
+        runs: Iterator[Block] = map(self._numbered, blocks)
+        self._only = list(islice(runs, 2))
+        if len(self._only) > 1 or sum(map(len, self._only)) > _BLOCK_ROWS:
+            runs, self._only = chain(iter(self._only), runs), []
+            for run in thread_map(_by_sample, runs):
                 self._add(run)
-                size = 0
-        if run:
-            self._add(run)
 
-    def _add(self, run: list[Block]) -> None:
-        rows = concat(run, "The table")
-        run.clear()
-        given, known = rows[SAMPLE_ID], len(self.ids)
-        keys = pa.chunked_array([trimmed(self.ids), trimmed(given)]).dictionary_encode().chunks[-1]
-        samples = to_numpy(keys.indices)
+    def _numbered(self, rows: Block) -> Block:
+        given, known = encoded(rows[SAMPLE_ID]), len(self.ids)
+        keys = pa.chunked_array([trimmed(self.ids), trimmed(given.dictionary)])
+        keys = keys.dictionary_encode().chunks[-1]
         # The numbers rise with each new key, which keeps the spelling of its first row.
-        firsts = np.maximum.accumulate(samples).searchsorted(np.arange(known, len(keys.dictionary)))
-        self.ids = pa.concat_arrays([self.ids, given.take(firsts)])
+        highest = np.maximum.accumulate(to_numpy(keys.indices))
+        firsts = highest.searchsorted(np.arange(known, len(keys.dictionary)))
+        self.ids = pa.concat_arrays([self.ids, given.dictionary.take(firsts)])
+        numbers = keys.indices.take(given.indices)
+        return rows.set_column(rows.schema.get_field_index(SAMPLE_ID), SAMPLE_NUMBER, numbers)
+
+    def _add(self, run: Block) -> None:
+        samples = to_numpy(run[SAMPLE_NUMBER])
         sizes = np.bincount(samples, minlength=len(self.ids))
         sizes[: len(self._sizes)] += self._sizes
         self._sizes = sizes
-        rows = rows.drop_columns([SAMPLE_ID]).append_column(SAMPLE_NUMBER, keys.indices)
-        self._schemas.add(rows.schema)
-        # With each place in the low bits, NumPy can use its much faster sort that is not stable.
-        order = np.sort(samples.astype(np.int64) << 32 | np.arange(len(rows))) & 0xFFFFFFFF
-        for places in np.split(order, range(_PIECE_ROWS, len(order), _PIECE_ROWS)):
-            self._pieces.append(rows.take(places))
-            self._bounds.append((samples[places[0]], samples[places[-1]]))
+        self._schemas.add(run.schema)
+        for start in range(0, len(run), _PIECE_ROWS):
+            piece = self._pieces.append(run[start : start + _PIECE_ROWS])
+            self._bounds.append((samples[start], samples[start + len(piece) - 1]))
 
     def __iter__(self) -> Iterator[tuple[Block, range]]:
         if not self._bounds:
+            yield from ((rows, range(len(self.ids))) for rows in self._only)
             return
         schema, ends = common_schema(self._schemas, "The table"), self._sizes.cumsum()
         cuts = np.searchsorted(ends, np.arange(0, ends[-1], _BLOCK_ROWS), "right")
@@ -162,3 +222,7 @@ class SortedRows:
                 piece = piece[slice(*to_numpy(piece[SAMPLE_NUMBER]).searchsorted([start, stop]))]
                 slices.append(piece if piece.schema == schema else piece.cast(schema))
             yield pa.concat_batches(slices), range(start, stop)
+
+
+def _by_sample(rows: Block) -> Block:
+    return rows.take(stable_order(to_numpy(rows[SAMPLE_NUMBER])))

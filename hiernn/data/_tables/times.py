@@ -30,7 +30,7 @@ class TimeColumns:
     def survey(self, column: Column, key: str) -> None:
         """`key` names the format, since two tables' columns may have one name."""
         stats = self._stats.setdefault(key, ColumnStats(key, self._settings, self._log))
-        stats.update(column.values)
+        stats.update(column.array)
 
     def format(self, key: str) -> TimeFormat:
         if key not in self.formats:
