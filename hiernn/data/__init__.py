@@ -20,7 +20,7 @@ from hiernn.data._parse.clock import as_texts
 from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, list_files, locate
-from hiernn.data._read.arrays import read_idx
+from hiernn.data._read.arrays import is_arrays, read_idx
 from hiernn.data._read.memory import as_table, is_saved_as, is_table, save_table
 from hiernn.data._read.request import Request, find
 from hiernn.data._samples import Samples

@@ -24,6 +24,7 @@ from hiernn._validation import Settings, Several, as_list
 IN_MEMORY = "<in memory>"  # A stored config has this in place of a source such as a DataFrame.
 
 _Unit = Literal["lines", "sentences", "words", "characters"]  # from large to small
+Axis = Literal["batch", "outer", "middle", "inner", "features"]  # from the outside in
 _LIST_STYLES = "brackets|bar|semicolon|comma|space|none"
 
 
@@ -97,6 +98,8 @@ class ReadingSettings(Settings):
     time_format: Several[str] = []
     timezone: Annotated[str | None, AfterValidator(_known_zone)] = None
     missing: Several[str] = []
+    axes: Several[Axis] = []
+    lengths: Several[str] = []
 
     levels: Several[str] = []
     order_by: Several[str] = []
@@ -191,6 +194,8 @@ class ReadingSettings(Settings):
             yield "data.name_value takes two columns: the name's, then the value's."
         if len({name in self.known for name in self.name_value}) > 1:
             yield "The two columns of data.name_value are one input, so data.known takes both or neither."
+        if self.axes and ("batch" not in self.axes or len({*self.axes}) < len(self.axes)):
+            yield "data.axes names each axis once, and one of them is batch."
         steps = [get_args(_Unit).index(step) for step in self.tokenize]
         if steps and (steps != sorted({*steps}) or self.tokenize[-1] in ("lines", "sentences")):
             yield (

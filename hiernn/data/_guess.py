@@ -114,7 +114,8 @@ def guess_kind(
             return KindGuess(Time)
         if guess := _of_recent_times(stats.some_numbers):
             return guess
-    if is_amount or (settings.vectors and len(found.widths) == 1):
+    has_features = "features" in settings.axes and found.depth == len(settings.axes) - 1
+    if is_amount or has_features or (settings.vectors and len(found.widths) == 1):
         return _AMOUNTS
     names_groups = is_amount is False or name in settings.levels
     if stats.padded or (names_groups and not stats.has_fractions):

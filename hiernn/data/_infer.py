@@ -233,7 +233,8 @@ def _field(name: str, kinds: _Kinds, survey: Survey, purpose: Purpose) -> Field:
 
 def _vector_width(found: FieldSurvey, kinds: _Kinds, survey: Survey) -> int:
     """Innermost lists of numbers are vectors if they are all one size, and are not needed as a level."""
-    if not found.widths or survey.settings.vectors is False:
+    lacks_features = survey.settings.axes and "features" not in survey.settings.axes
+    if not found.widths or survey.settings.vectors is False or lacks_features:
         return 0
     ((width, count),) = found.widths.most_common(1)
     is_regular = width > 0 and count >= 0.9 * found.widths.total()

@@ -105,7 +105,7 @@ _ADDED: dict[str, Any] = {
     **_each(True, "report importance baseline"),
     "data": {
         **_each(None, "split_as timezone events"),
-        **_each([], "known join_key time_format calendar sets sequences lists"),
+        **_each([], "known join_key time_format calendar sets sequences lists axes lengths"),
         **_each(False, "cutoff_inclusive meds"),
         "target_shift": 0,
         "allow_leakage": True,

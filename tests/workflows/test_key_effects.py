@@ -377,6 +377,8 @@ SHOWN_ELSEWHERE = {
     "data.group_size": "data/test_nested.py::test_a_flat_sequence_folds_into",
     "data.decimal": "data/test_saved_tables.py::test_ambiguous_dates_and_numbers_need",
     "data.date_order": "data/test_saved_tables.py::test_ambiguous_dates_and_numbers_need",
+    "data.axes": "data/test_arrays.py::test_padding_is_dropped_in_any_order",
+    "data.lengths": "data/test_arrays.py::test_padding_is_dropped_in_any_order",
     "data.columns": "data/test_tables.py::test_a_file_per_sample_with",
     "data.name_value": "data/test_tables.py::test_name_and_value_rows_are",
     "data.missing": "data/test_tables.py::test_name_and_value_rows_are",

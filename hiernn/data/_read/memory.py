@@ -25,7 +25,7 @@ def open_table(data: Any, log: ReadLog) -> Reader:
     if hasattr(type(data), "with_format"):
         return _open_data_set(data, log)
     if not hasattr(data, "__arrow_c_stream__"):
-        kinds = "a path, a DataFrame, an Arrow table, a Hugging Face data set or a list of dicts"
+        kinds = "a path, a table, a Hugging Face data set, a list of dicts or a dict of arrays"
         raise HiernnError(f"Data is {kinds}, not a {type(data).__name__}.")
     try:
         table = pa.table(data)

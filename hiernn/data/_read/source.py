@@ -15,7 +15,7 @@ from hiernn._files import as_path
 from hiernn._plugins import load_plugin
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, concat
 from hiernn.data._data_settings import ReadingSettings, is_paths
-from hiernn.data._read.arrays import ArrayReader
+from hiernn.data._read.arrays import ArrayReader, is_arrays
 from hiernn.data._read.arrow import open_feather, open_parquet
 from hiernn.data._read.conll import DOCUMENT, ConllReader, has_marks, has_sentences
 from hiernn.data._read.delimited import DelimitedReader
@@ -89,6 +89,8 @@ class Records:
             return self._open(self.paths[0])
         if isinstance(self._source, list):
             return RecordReader.of("the list", self._source, self._request.log)
+        if is_arrays(self._source):
+            return ArrayReader(self._source, self._request)
         return open_table(self._source, self._request.log)
 
     @cached_property

@@ -36,7 +36,7 @@ from hiernn.data._read import Records, Request, find, require
 from hiernn.errors import HiernnError, abridge, suggest
 from hiernn.ragged import offsets_of, ranges
 
-_SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone"}
+_SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone", "axes"}
 
 _BLOCK_BYTES = 16 << 20
 

@@ -89,7 +89,9 @@ class TableReader:
         self.layout = layout.updated(levels=tuple(settings.levels or implied))
         # The clips of one video, or anything else that one array holds, must stay in one split.
         fewest = 2 if any(map(records.is_file_field, settings.targets)) else _MANY_FILES
-        is_named = trained or keys or settings.id or settings.labels or settings.split_by
+        is_named = (
+            trained or keys or settings.id or settings.split_by or settings.labels is not None
+        )
         if not is_named and len(records.paths) >= fewest and records.is_arrays:
             self.layout = self.layout.updated(id_field="file")
         chosen = self.layout.id_field if records.paths else None
@@ -120,6 +122,10 @@ class TableReader:
             )
         for key in self._records.unused_keys:
             self._log.note(f"source that is not delimited text, so {key} does not apply")
+        if self._times and (settings.axes or settings.lengths) and not self._records.is_arrays:
+            raise HiernnError(
+                f"data.axes and data.lengths are for arrays, and {self.name} has none."
+            )
         if settings.order_by and not self.layout.levels:
             raise HiernnError(
                 "data.order_by orders the rows within each sample, so it needs data.levels."

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiernn._files import is_url
-from hiernn.data import is_table, span_as_text
+from hiernn.data import is_arrays, is_table, span_as_text
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.overrides import as_arguments, as_typed, literal, takes_a_list
 from hiernn.workflows._config.train_config import SOURCES, space_entries
@@ -75,7 +75,9 @@ def _key_for(keyword: str, keys: Collection[str]) -> str:
 
 def _is_group(value: object) -> bool:
     # A Hugging Face DatasetDict is a mapping too, and has this method.
-    return isinstance(value, Mapping) and not hasattr(value, "with_format")
+    if not isinstance(value, Mapping) or hasattr(value, "with_format"):
+        return False
+    return not is_arrays(value) or not value.keys().isdisjoint(["train", "val", "test"])
 
 
 def _dotted(
