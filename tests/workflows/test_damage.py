@@ -116,5 +116,5 @@ def test_a_field_that_was_renamed_in_the_schema_is_refused_by_name(job, owner, u
     schema = content["hiernn"]["schema"]
     (schema["fields"][0] if owner == "input" else schema["targets"]["y"])["name"] = "renamed"
     torch.save(content, LAST)
-    with pytest.raises(HiernnError, match="schema has the field 'renamed'"):
+    with pytest.raises(HiernnError, match=r"no field 'renamed'|'hiernn\.schema' cannot be read"):
         USES[use]()

@@ -15,7 +15,7 @@ import hiernn
 from hiernn import HiernnError
 from tests.conftest import make_records
 from tests.data.helpers import write_jsonl, write_text
-from tests.evaluation.helpers import judgement_of
+from tests.evaluation.helpers import results_of
 from tests.workflows.test_train import weights
 
 TRAIN_SCRIPT = Path(__file__).parents[2] / "train.py"
@@ -113,7 +113,7 @@ def test_item_budgets_over_two_ranks_and_evaluation_over_three(job):
     assert three["test/count"] == run.metrics["test/count"] == 11
     assert three == pytest.approx(hiernn.evaluate(checkpoint=run), abs=1e-6)
     # One process gives the same intervals, and matches the same targets with the rival's answers.
-    alone = judgement_of(run).metrics()
+    alone = results_of(run).metrics
     assert "difference/test/loss_low" in alone
     assert alone == pytest.approx({key: run.metrics[key] for key in alone}, abs=1e-5)
 
