@@ -25,6 +25,9 @@ def forward_pass(
     network: "HierarchicalRNN", stages: Stages[Field, Value], *, blend: bool = True
 ) -> dict[str, Value]:
     """Each target's logits. Training, streams and the ONNX export differ only in their `stages`."""
+    if blend and not network.needs_rnn:
+        each = {name: head.summary_nets for name, head in network.heads.items()}
+        return {name: stages.blend(nets, None) for name, nets in each.items() if nets}
     steps, summary = _read_levels(network, stages)
     of_samples = list(map(stages.vectors, stages.encode(network.encoders[0])))
 
@@ -173,6 +176,12 @@ class HierarchicalRNN(nn.Module):
     def crf(self) -> Any:
         return unwrapped({name: head.crf for name, head in self.heads.items()})
 
+    @property
+    def needs_rnn(self) -> bool:
+        """It does not if every target's blend is all summaries. Its answers then cost far less."""
+        each = (head.summary_nets for head in self.heads.values())
+        return not all(nets and nets.is_alone for nets in each)
+
     def __setattr__(self, name: str, value: Any) -> None:
         if (
             name == "head"
@@ -230,6 +239,8 @@ class HierarchicalRNN(nn.Module):
         plan = batch._plans[0]
         stages = self._stages(batch, along_sequences(plan.sort, state))
         logits = unwrapped(forward_pass(self, stages))
+        if not stages.outputs:  # The logits needed no RNN, but the state does.
+            _read_levels(self, stages)
         return logits, along_sequences(plan.unsort, stages.outputs[0].state)
 
     def _stages(

@@ -54,8 +54,8 @@ class Stages(Protocol[Field, Value]):
     def score(self, head: nn.Module, context: list[Value], target_depth: int) -> Value:
         """The logits, in natural order."""
 
-    def blend(self, nets: SummaryNets, logits: Value) -> Value:
-        """The RNN's `logits`, mixed with those that the summaries give."""
+    def blend(self, nets: SummaryNets, logits: Value | None) -> Value:
+        """The logits that the summaries give, mixed with the RNN's if it has a share."""
 
 
 class BatchStages(Stages[Rows, Tensor]):
@@ -117,7 +117,7 @@ class BatchStages(Stages[Rows, Tensor]):
             return cast(Tensor, head.scores(outputs, self._batch))
         return outputs
 
-    def blend(self, nets: SummaryNets, logits: Tensor) -> Tensor:
+    def blend(self, nets: SummaryNets, logits: Tensor | None) -> Tensor:
         return nets.blend(nets(self._batch), logits)
 
     def _unpack(self, logits: Tensor, target_depth: int) -> Tensor:

@@ -29,6 +29,8 @@ def advance(
     """Each target's logits of the new groups in `batch`, or of the sample so far; and what to carry on."""
     stages = _RunningStages(network, batch, carried)
     logits = forward_pass(network, stages)
+    if not stages.outputs:  # The RNN has no share.
+        return logits, {}
     return logits, {_RNN: list(stages.outputs[0].state)} | stages.pooled
 
 

@@ -100,8 +100,10 @@ class SummaryNets(nn.Module):
         return logits
 
     def blend(
-        self, members: Tensor, rnn_logits: Tensor, share: Tensor | float | None = None
+        self, members: Tensor, rnn_logits: Tensor | None, share: Tensor | float | None = None
     ) -> Tensor:
+        if rnn_logits is None:
+            return members.mean(0)
         share = self.rnn_share if share is None else share
         return (1 - share) * members.mean(0) + share * rnn_logits
 
@@ -109,6 +111,11 @@ class SummaryNets(nn.Module):
         """What the training set's summed loss is raised by, so more data outweighs it."""
         squares = sum((_EFFECT_RATE * table).square().sum() for table in self.tables)
         return _GATE_COST * self.gates.sum() + _EFFECT_COST * squares
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the RNN has no share."""
+        return not (self.rnn_share.is_meta or self.rnn_share)
 
     @property
     def effects(self) -> list[Tensor]:

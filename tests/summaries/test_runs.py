@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import torch
@@ -74,7 +75,7 @@ def test_a_share_of_zero_leaves_the_rnn_out():
     for share in (0, 0.25):
         model = hiernn.load(hiernn.train([*JOB, *QUESTION, f"model.rnn_share={share}"]))
         answers = model.predict("events.csv", at=41)
-        model.network.head.weight.mul_(3)
+        model.network.head.weight.fill_(3 if share else torch.nan)
         assert (model.predict("events.csv", at=41) == answers) == (share == 0)
 
 
@@ -127,6 +128,8 @@ def numbers_in(node):
     "keys",
     [
         " ".join(QUESTION),
+        " ".join([*QUESTION, "model.rnn_share=0"]),
+        "data.inputs=page,time,country data.target=channel model.causal=true model.rnn_share=0",
         "future.target=sum:amount future.horizon=6 data.name_value=page,amount",
         "data.inputs=page,amount,time,country data.target=channel model.causal=true",
         "data.inputs=amount,time,country data.target=page model.causal=true",
@@ -135,7 +138,7 @@ def numbers_in(node):
 )
 def test_a_stream_and_onnx_give_what_predict_does(keys):
     visits_apart(0).to_csv("events.csv", index=False)
-    run = hiernn.train([*JOB, *keys.split(), "model.rnn_share=0.25", "optimizer.lr=0.03"])
+    run = hiernn.train([*JOB, "model.rnn_share=0.25", *keys.split(), "optimizer.lr=0.03"])
     model, events = hiernn.load(run), visits_apart(1)
     assert unwrapped(model.network.heads).summary_nets
     column = "prediction" if "sum:" in keys else "probabilities"
@@ -143,6 +146,8 @@ def test_a_stream_and_onnx_give_what_predict_does(keys):
     records = model.predict(events, at=at)
 
     assert main(["export", f"checkpoint={run.path}", "output=model.onnx"]) == 0
+    operators = {node.op_type for node in onnx.load("model.onnx").graph.node}
+    assert bool(operators & {"GRU", "LSTM"}) == ("rnn_share=0" not in keys)
     exported = hiernn.load_onnx("model.onnx").predict(events, at=at)
     expected = numbers_in([record[column] for record in records])
     assert numbers_in([record[column] for record in exported]) == pytest.approx(expected, abs=1e-4)

@@ -28,7 +28,11 @@ _GATE_ORDERS = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2], "RNN_TANH": [0]}
 
 
 def forward(graph: Graph, network: HierarchicalRNN) -> dict[str, Value]:
-    return forward_pass(network, _GraphStages(graph, len(network.levels)))
+    stages = _GraphStages(graph, len(network.levels))
+    if not network.needs_rnn:  # Every export takes all of the fields, even if it reads few.
+        for encoder in network.encoders:
+            stages.encode(encoder)
+    return forward_pass(network, stages)
 
 
 class _GraphStages(Stages[Value, Value]):
@@ -69,7 +73,7 @@ class _GraphStages(Stages[Value, Value]):
             return queries(self._graph, head, self._graph.join(context))
         return self._graph.linear(self._graph.join(context), head)
 
-    def blend(self, nets: SummaryNets, logits: Value) -> Value:
+    def blend(self, nets: SummaryNets, logits: Value | None) -> Value:
         return blend(self._graph, self._grids, nets, logits)
 
 

@@ -63,9 +63,16 @@ class Graph:
         self._outputs.append(_declared(name, dtype, f"rows of {name}", *row_shape))
 
     def model(self) -> onnx.ModelProto:
-        parts = self._inputs, self._outputs, self._constants
+        """It leaves out whatever no output depends on."""
+        needed, nodes = {output.name for output in self._outputs}, []
+        for node in reversed(self._nodes):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.append(node)
+        constants = [constant for constant in self._constants if constant.name in needed]
+        parts = self._inputs, self._outputs, constants
         return onnx.helper.make_model(
-            onnx.helper.make_graph(self._nodes, "hiernn", *parts),
+            onnx.helper.make_graph(nodes[::-1], "hiernn", *parts),
             opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="hiernn",

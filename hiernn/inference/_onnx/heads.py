@@ -63,7 +63,9 @@ def _repeat_logits(
     return op("Add", logits, op("Gather", own, head.taste_size - 1, axis=1))
 
 
-def blend(graph: Graph, grids: Sequence[Grid], nets: SummaryNets, rnn_logits: Value) -> Value:
+def blend(
+    graph: Graph, grids: Sequence[Grid], nets: SummaryNets, rnn_logits: Value | None
+) -> Value:
     op, columns = graph.op, _columns(graph, grids[0], nets)
     bends = np.array(nets.bends, np.float32)[:, None]
     pieces = op("Clip", op("Sub", op("Unsqueeze", columns, [1]), bends), -0.5, 0.5)
@@ -84,6 +86,8 @@ def blend(graph: Graph, grids: Sequence[Grid], nets: SummaryNets, rnn_logits: Va
     logits = op("Sum", *terms)
     for grid in grids[1 : nets.target_depth]:
         logits = grid.spread(logits)
+    if rnn_logits is None:
+        return logits
     return op("Add", op("Mul", logits, 1 - nets.rnn_share), op("Mul", rnn_logits, nets.rnn_share))
 
 
@@ -91,7 +95,7 @@ def _columns(graph: Graph, outer: Grid, nets: SummaryNets) -> Value:
     def by_row(spec: FieldSpec, values: Value) -> Value:
         return outer.spread(values) if nets.target_depth and spec.depth == 0 else values
 
-    # The RNN reads these fields too, so they are inputs of the graph already.
+    # These fields have been encoded, so they are inputs of the graph already.
     vectors = [by_row(spec, input_names(spec)[0]) for spec in nets.vectors]
     effects = [
         by_row(spec, graph.op("Gather", table, input_names(spec)[0]))
