@@ -250,6 +250,7 @@ class DataSettings(ReadingSettings):
 
     batch_size: PositiveInt | None = None
     max_items: PositiveInt | None = None
+    min_items: NonNegativeInt = 2_000
     window: NonNegativeInt | None = None
     truncate: PositiveInt | None = None
     chunks: PositiveInt | None = None

@@ -29,7 +29,7 @@ from hiernn.data._loader import Batches, make_loader
 from hiernn.data._pretrained import load_pretrained
 from hiernn.data._read import Records
 from hiernn.data._read.request import Request
-from hiernn.data._sampler import Epoch, Sampler
+from hiernn.data._sampler import Sampler
 from hiernn.data._samples import KEY, field_owner
 from hiernn.data._schema import Schema
 from hiernn.data._splits.leakage import Leakage
@@ -189,8 +189,13 @@ class DataModule(LightningDataModule):
 
     def epoch(self, split: str, number: int = 0, rank: int = 0, world_size: int = 1) -> Batches:
         """One rank's batches of one epoch, in NumPy."""
-        sampler = self._samplers[split]
-        return Epoch(sampler.dataset, sampler.plan(number, rank, world_size))
+        return self._samplers[split].epoch(number, rank, world_size)
+
+    def _give_items(self, has_items: bool) -> None:
+        """Say whether the loaders' batches need their groups and items, which only an RNN reads."""
+        for sampler in self._samplers.values() if self.schema.summaries else ():
+            assert sampler.table
+            sampler.table.has_items = has_items
 
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:

@@ -4,6 +4,7 @@ import heapq
 import logging
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._cutoffs.histories import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
+from hiernn.data._summaries.table import SummaryTable
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
 
@@ -21,6 +23,7 @@ USUAL_BATCH = 32
 _SMALLEST_BATCH = 4
 _FEWEST_STEPS = 25  # Batches shrink to give an epoch so many steps.
 _WANTED_STEPS = 100  # Samples are cut into windows to give an epoch so many steps.
+_FEWEST_GROWN_STEPS = 200  # Batches of short samples grow only while an epoch has so many.
 _SMALLEST_WINDOW = 64
 # A window would hide the history that a next set is ranked by, so its batches shrink instead.
 _SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
@@ -41,6 +44,7 @@ class Sampler:
     Attributes:
         batch_size, max_items: the most units, and the most items, in one rank's batch.
         seed: None keeps the units in order.
+        table: it keeps the summaries, if there are any.
     """
 
     dataset: Dataset
@@ -48,6 +52,7 @@ class Sampler:
     max_items: int | None
     chunks: int = 1
     seed: int | None = None
+    table: SummaryTable | None = None
 
     @classmethod
     def for_training(cls, dataset: Dataset, settings: DataSettings, seed: int) -> Self:
@@ -55,8 +60,7 @@ class Sampler:
         batch_size, max_items = settings.batch_size, settings.max_items
         _warn_of_huge_samples(dataset)
         if batch_size is None and max_items is None:
-            steps = _FEWEST_SET_STEPS if dataset.schema.next_set else _FEWEST_STEPS
-            batch_size = int(np.clip(len(dataset) // steps, _SMALLEST_BATCH, USUAL_BATCH))
+            batch_size = _usual_batch_size(dataset, settings.min_items)
             if np.sort(dataset.costs)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
                 max_items = _USUAL_MAX_ITEMS
         chunks = settings.chunks or _chunks_within_budget(dataset, settings)
@@ -64,7 +68,7 @@ class Sampler:
             raise HiernnError(
                 f"data.chunks is {chunks}, but there are only {len(dataset)} training samples."
             )
-        return cls(dataset, batch_size, max_items, chunks, seed)
+        return cls(dataset, batch_size, max_items, chunks, seed, _table(dataset, settings))
 
     @classmethod
     def for_scoring(cls, dataset: Dataset, settings: DataSettings) -> Self:
@@ -72,7 +76,10 @@ class Sampler:
         max_items = dataset.evaluation_items if is_open else settings.max_items
         asked = min(settings.chunks or 1, len(dataset))
         chunks = max(asked, _chunks_within_budget(dataset, settings))
-        return cls(dataset, settings.batch_size, max_items, chunks)
+        return cls(dataset, settings.batch_size, max_items, chunks, None, _table(dataset, settings))
+
+    def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> "Epoch":
+        return Epoch(self.dataset, self.plan(number, rank, world_size), self.table)
 
     def plan(self, epoch: int, rank: int = 0, world_size: int = 1) -> list[Chunk]:
         order = np.arange(len(self.dataset.costs))
@@ -110,8 +117,8 @@ class Sampler:
 class Epoch:
     """One rank's batches. It holds in memory only the chunk that the latest batch came from."""
 
-    def __init__(self, dataset: Dataset, plan: list[Chunk]) -> None:
-        self._dataset, self._plan = dataset, plan
+    def __init__(self, dataset: Dataset, plan: list[Chunk], table: SummaryTable | None) -> None:
+        self._dataset, self._plan, self._table = dataset, plan, table
         self._firsts = np.cumsum([0, *(len(chunk.bounds) - 1 for chunk in plan)])
         self._resident: dict[int, Dataset] = {}
 
@@ -121,14 +128,36 @@ class Epoch:
     def __getitem__(self, position: int) -> Arrays:
         number = int(np.searchsorted(self._firsts, position, side="right")) - 1
         chunk, index = self._plan[number], position - self._firsts[number]
-        if number not in self._resident:
-            self._resident.clear()  # This comes first, so that two chunks are never held at once.
-            on_disk = self._dataset.select(chunk.units)
-            self._resident[number] = replace(on_disk, samples=on_disk.samples.load())
-        members = self._resident[number].select(slice(*chunk.bounds[index : index + 2]))
+        members = slice(*chunk.bounds[index : index + 2])
+        load = partial(self._loaded, number, members)
+        arrays = self._table.batch(chunk.units[members], load) if self._table else load().batch()
         if position == len(self) - 1:
             self._resident.clear()
-        return members.batch()
+        return arrays
+
+    def _loaded(self, number: int, members: slice) -> Dataset:
+        if number not in self._resident:
+            self._resident.clear()  # This comes first, so that two chunks are never held at once.
+            on_disk = self._dataset.select(self._plan[number].units)
+            self._resident[number] = replace(on_disk, samples=on_disk.samples.load())
+        return self._resident[number].select(members)
+
+
+def _usual_batch_size(dataset: Dataset, min_items: int) -> int:
+    """A step of a few short samples is all overhead, unless each has many labels or classes."""
+    schema, count = dataset.schema, len(dataset)
+    steps = _FEWEST_SET_STEPS if schema.next_set else _FEWEST_STEPS
+    size = int(np.clip(count // steps, _SMALLEST_BATCH, USUAL_BATCH))
+    if schema.deepest_target or schema.next_set or schema.is_pretraining:
+        return size
+    filling = min_items * count // max(1, int(dataset.costs.sum()))
+    return max(size, min(filling, count // _FEWEST_GROWN_STEPS))
+
+
+def _table(dataset: Dataset, settings: DataSettings) -> SummaryTable | None:
+    """It has the room that the samples leave in a chunk."""
+    room = settings.chunk_megabytes * 2**20 - dataset.samples.nbytes
+    return SummaryTable(dataset, room) if dataset.schema.summaries else None
 
 
 def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:
