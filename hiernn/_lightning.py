@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import rank_zero_only
 
 
@@ -29,6 +30,14 @@ def stop_polling_for_sigterm(trainer: Trainer) -> None:
 
 def _do_nothing() -> None:
     pass
+
+
+def wrap_for_ddp_again(trainer: Trainer) -> None:
+    """DDP waits for the gradient of every weight that was not frozen when it was built."""
+    if isinstance(strategy := trainer.strategy, DDPStrategy):
+        strategy.model._remove_autograd_hooks()  # type: ignore[union-attr, operator]
+        strategy.model = trainer.lightning_module
+        strategy.configure_ddp()
 
 
 def batches_done(trainer: Trainer) -> int:

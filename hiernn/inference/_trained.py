@@ -136,6 +136,12 @@ class TrainedModel(Model):
 
     @torch.no_grad()
     def embeddings(self, arrays: Arrays, depth: int) -> np.ndarray:
+        is_skipped = self.config.get("early_stopping", {}).get("rnn") and not self.network.needs_rnn
+        if is_skipped and self.config["model"]["rnn_share"] == 0 and not self.config["init"]:
+            raise HiernnError(
+                "Embeddings come from the RNN, which model.rnn_share=0 left untrained. Train with "
+                "early_stopping.rnn=false too."
+            )
         return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
 
     @cached_property

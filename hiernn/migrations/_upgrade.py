@@ -107,7 +107,7 @@ _ADDED: dict[str, Any] = {
         **_each(None, "split_as timezone events"),
         **_each([], "known join_key time_format calendar sets sequences lists axes lengths"),
         **_each(False, "cutoff_inclusive meds"),
-        "target_shift": 0,
+        **_each(0, "target_shift min_items"),
         "allow_leakage": True,
         "missing_keys": "error",
     },
@@ -131,6 +131,7 @@ _ADDED: dict[str, Any] = {
         "score": "all",
     },
     "optimizer": {"name": "adamw", "freeze": [], "rates": []},
+    "early_stopping": {"rnn": False},
     "trainer": {"logger": ["tensorboard"]},
     "search": {"trials": None, "space": []},
 }

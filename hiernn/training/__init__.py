@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         read_checkpoint,
         remove_refit,
     )
+    from hiernn.training._idle_rnn import StopIdleRNN
     from hiernn.training._model_settings import ModelSettings
     from hiernn.training._module import TrainingModule
     from hiernn.training._saver import Saver

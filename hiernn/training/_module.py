@@ -1,15 +1,12 @@
 """The LightningModule."""
 
 import math
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor, distributed
-from torch.utils.data import DataLoader
 
 from hiernn._validation import validated
 from hiernn.data import Schema
@@ -17,6 +14,7 @@ from hiernn.errors import HiernnError
 from hiernn.nn import CRF, Head, HierarchicalRNN
 from hiernn.ragged import Batch, send
 from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_loss
+from hiernn.training._blend import ShareChoice
 from hiernn.training._build import (
     build_network,
     by_share,
@@ -39,7 +37,6 @@ from hiernn.training._scoring import ScoringModule
 from hiernn.training._settings import OptimizerSettings
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
-_RNN_SHARES = [eighths / 8 for eighths in range(9)]
 # Close cutoffs are nearly copies. So that they add little time, summaries learn from a draw of them.
 _MOST_CUTOFFS = 1024
 
@@ -91,6 +88,9 @@ class TrainingModule(ScoringModule):
         self._blended = [name for name, head in self.network.heads.items() if head.summary_nets]
         self._chooses_share = bool(self._blended) and model_settings.rnn_share == "auto"
         self._is_share_stale = False  # The weights have changed since the share was chosen.
+        self._choice: ShareChoice | None = None  # while a validation is choosing it
+        self._is_rnn_idle = False  # The latest choice found that the summaries can do alone.
+        self._is_rnn_stopped = False
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
         self._epoch_loss = torch.zeros(len(self.tasks), 2)  # each target's sum, and its count
         self._plateau_factor, self._has_built_optimizer = 1.0, False
@@ -121,9 +121,12 @@ class TrainingModule(ScoringModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         self._is_share_stale = self._chooses_share
-        logits, losses, tallies = self.network.logits(batch, blend=False), [], []
+        logits = {} if self._is_rnn_stopped else self.network.logits(batch, blend=False)
+        losses, tallies, draws = [], [], self._schema.is_single_pass
         for name, head in self.network.heads.items():
-            loss, shown, count = training_loss(head, self.tasks[name], batch, logits[name])
+            loss, shown, count = training_loss(
+                head, self.tasks[name], batch, logits.get(name), draws
+            )
             self._guard.watch(loss, batch.ids, "The loss")
             losses.append(self.tasks[name].weight * loss)
             tallies.append(torch.stack([shown.float(), count.float()]))
@@ -193,38 +196,34 @@ class TrainingModule(ScoringModule):
         return {"loss": weighted_loss(self.tasks.values(), own)} | own
 
     def on_validation_epoch_start(self) -> None:
-        if self._is_share_stale:
-            self._choose_shares()
         super().on_validation_epoch_start()
+        heads = {name: self._active.heads[name] for name in self._blended}
+        self._choice = ShareChoice(heads, self.tasks, self.device) if self._is_share_stale else None
 
-    def _choose_shares(self) -> None:
-        """Each blend gets the share of the RNN that has the least validation loss, over all ranks."""
-        totals = torch.zeros(len(self._blended), len(_RNN_SHARES), device=self.device)
-        for batch in self._validation_batches():
-            with self.trainer.precision_plugin.val_step_context():
-                rnn_logits = self._active.logits(batch, blend=False)
-                for own, name in zip(totals, self._blended, strict=True):
-                    head, task = self._active.heads[name], self.tasks[name]
-                    own += _losses_by_share(head, task, batch, rnn_logits[name])
-        if self.trainer.world_size > 1:
-            distributed.all_reduce(totals)
-        for name, own in zip(self._blended, totals.nan_to_num(torch.inf), strict=True):
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        if not (self._choice and len(batch)):
+            super().validation_step(batch, batch_idx)
+            return
+        logits = self._active.logits(batch, blend=False)
+        for name in logits.keys() - self._blended:
+            self._score(name, logits[name], batch, self._active.heads[name].crf)
+        self._choice.add(batch, logits)
+        if self._choice.is_full:
+            self._settle_shares(self._choice)
+
+    def on_validation_epoch_end(self) -> None:
+        if self._choice:
+            self._settle_shares(self._choice)
+        super().on_validation_epoch_end()
+
+    def _settle_shares(self, choice: ShareChoice) -> None:
+        shares, self._is_rnn_idle = choice.choose(self.trainer.world_size)
+        for name, share in shares.items():
             for network in filter(None, (self.network, self.average)):
-                share = network.heads[name].get_buffer("summary_nets.rnn_share")
-                share.fill_(_RNN_SHARES[int(own.argmin())])
-        self._is_share_stale = False
-
-    def _validation_batches(self) -> Iterator[Batch]:
-        trainer = self.trainer
-        loader, count = (
-            CombinedLoader(trainer.val_dataloaders).flattened[0],
-            trainer.num_val_batches[0],
-        )
-        for batch in islice(loader, None if count == float("inf") else int(count)):
-            yield trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch))
-        if isinstance(loader, DataLoader) and loader.persistent_workers:
-            # Such a loader has one iterator, which Lightning holds already. This rewinds it.
-            iter(loader)
+                network.heads[name].get_buffer("summary_nets.rnn_share").fill_(share)
+        self._is_share_stale, self._choice = False, None
+        for name, logits, batch in choice.blended():
+            self._score(name, logits, batch, self._active.heads[name].crf)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._guard.check()
@@ -251,32 +250,33 @@ class TrainingModule(ScoringModule):
 
 
 def training_loss(
-    head: Head, task: Task, batch: Batch, rnn_logits: Tensor
+    head: Head, task: Task, batch: Batch, rnn_logits: Tensor | None, draws: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The loss to learn from, the loss to show, and the number of targets that both are sums over."""
-    rnn_loss, count = task.loss(rnn_logits, batch, head.crf)
+    """The loss to learn from, the loss to show, and the number of targets that both are sums over.
+
+    Args:
+        rnn_logits: None if the RNN is stopped.
+        draws: the samples are cutoffs, of which the summaries need only some.
+    """
     if not (nets := head.summary_nets):
-        return rnn_loss, rnn_loss.detach(), count
+        assert rnn_logits is not None
+        loss, count = task.loss(rnn_logits, batch, head.crf)
+        return loss, loss.detach(), count
     drawn, scored = None, batch
-    if batch._pasts and len(batch) > _MOST_CUTOFFS:
-        drawn = torch.randperm(len(batch), device=rnn_logits.device)[:_MOST_CUTOFFS]
-        rnn_logits = rnn_logits[drawn]
+    if draws and len(batch) > _MOST_CUTOFFS:
+        drawn = torch.randperm(len(batch), device=nets.bias.device)[:_MOST_CUTOFFS]
         scored = task.with_labels(batch, batch.labels(task.name).values[drawn])
     members = nets(batch, drawn)
     summary_loss = torch.stack([task.loss(one, scored, head.crf)[0] for one in members]).mean()
     with torch.no_grad():
-        blend_loss, scored_count = task.loss(nets.blend(members, rnn_logits), scored, head.crf)
+        theirs = rnn_logits if rnn_logits is None or drawn is None else rnn_logits[drawn]
+        blend_loss, scored_count = task.loss(nets.blend(members, theirs), scored, head.crf)
+    rnn_loss, count = (
+        (0, scored_count) if rnn_logits is None else task.loss(rnn_logits, batch, head.crf)
+    )
     scale = count / scored_count.clamp(min=1)
     penalty = nets.penalty() * count / max(task.target.labelled, 1)
     return rnn_loss + scale * summary_loss + penalty, scale * blend_loss, count
-
-
-def _losses_by_share(head: Head, task: Task, batch: Batch, rnn_logits: Tensor) -> Tensor:
-    nets = head.summary_nets
-    assert nets
-    members, scored = nets(batch), task.learnable(task.scored(batch))
-    blends = (nets.blend(members, rnn_logits, share) for share in _RNN_SHARES)
-    return torch.stack([task.loss(blend, scored, head.crf)[0] for blend in blends])
 
 
 def _set_first_guess(head: Head, task: Task, schema: Schema) -> None:

@@ -49,10 +49,13 @@ class ScoringModule(LightningModule, ABC):
         if not len(batch):  # A rank may have no samples left.
             return
         for name, (logits, crf) in self._logits(batch).items():
-            self._guard.watch(logits.sum(), batch.ids, "The model's output")
-            self._guard.check()
-            for table in self.tasks[name].predictions(logits, batch, crf):
-                self._scorers[name].add(table)
+            self._score(name, logits, batch, crf)
+
+    def _score(self, name: str, logits: Tensor, batch: Batch, crf: CRF | None) -> None:
+        self._guard.watch(logits.sum(), batch.ids, "The model's output")
+        self._guard.check()
+        for table in self.tasks[name].predictions(logits, batch, crf):
+            self._scorers[name].add(table)
 
     def on_validation_epoch_end(self) -> None:
         self._finish_scoring("val")

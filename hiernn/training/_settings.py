@@ -47,6 +47,7 @@ class OptimizerSettings(Settings):
 class EarlyStoppingSettings(Settings):
     patience: PositiveInt | None = 4
     min_delta: NonNegativeFloat = 0.001
+    rnn: bool = True
 
 
 _LOGGERS = ("tensorboard", "csv")

@@ -60,7 +60,7 @@ def test_a_draw_of_the_cutoffs_gives_the_whole_loss_on_average(monkeypatch):
         with torch.no_grad():
             head, logits = module.network.heads["count"], module.network.logits(batch, blend=False)
             return torch.stack(
-                _module.training_loss(head, module.tasks["count"], batch, logits["count"])
+                _module.training_loss(head, module.tasks["count"], batch, logits["count"], True)
             )
 
     whole = losses()

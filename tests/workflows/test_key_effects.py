@@ -349,6 +349,8 @@ SHOWN_ELSEWHERE = {
     "task.score": "next_set/test_runs.py::test_the_metrics_follow_from_the",
     "model.summaries": "summaries/test_runs.py::test_summaries_are_for_events_unless_the_key_says",
     "model.rnn_share": "summaries/test_runs.py::test_a_share_of_zero_leaves_the_rnn_out",
+    "early_stopping.rnn": "summaries/test_idle_rnn.py::test_an_rnn_with_no_share_stops",
+    "data.min_items": "summaries/test_idle_rnn.py::test_batches_of_short_samples_grow",
     "model.number_size": "summaries/test_numbers.py::test_a_number_reaches_the_rnn_with_its_size",
     "model.head.next_set": "next_set/test_runs.py::test_the_own_history_finds",
     "data.split_as": "data/test_splits.py::test_numbers_that_could_be_either",

@@ -25,6 +25,7 @@ from hiernn.training import (
     Checkpoint,
     History,
     Saver,
+    StopIdleRNN,
     TrainingModule,
     check_resumable,
     describe_network,
@@ -163,9 +164,10 @@ def _fit_and_score(
         begin = LambdaCallback(on_train_start=lambda *_: _begin(config, folder))
         history = History(folder, loggers)
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
+        idle = [StopIdleRNN(data, checks_often=_has_usual_checks(config))] if stopping.rnn else []
         trainer = build_trainer(
             config.trainer,
-            [begin, history, early_stop, Pruning(history, is_hopeless), saver],
+            [begin, history, early_stop, *idle, Pruning(history, is_hopeless), saver],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
         )
@@ -216,6 +218,12 @@ def _uses_cpu_kernels(config: TrainConfig) -> bool:
     return (
         is_covered and model.backend in ("auto", "fused") and bool(cells & {"lstm", "gru", "rnn"})
     )
+
+
+def _has_usual_checks(config: TrainConfig) -> bool:
+    trainer = config.trainer
+    given = trainer.val_check_interval, trainer.limit_train_batches, trainer.fast_dev_run
+    return not any(given) and trainer.check_val_every_n_epoch == 1
 
 
 def _begin(config: TrainConfig, folder: Path) -> None:

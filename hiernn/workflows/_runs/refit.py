@@ -11,7 +11,7 @@ from hiernn.errors import HiernnError
 from hiernn.evaluation import calibration_of, why_unsuited
 from hiernn.inference import TrainedModel
 from hiernn.tasks import Calibration, NumberTask, Predictions
-from hiernn.training import Checkpoint, TrainingModule, add_refit, transfer
+from hiernn.training import Checkpoint, StopIdleRNN, TrainingModule, add_refit, transfer
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.scoring import build_module
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
@@ -73,6 +73,7 @@ def _trained_further(
     rates = {"lr": _RATE * config.optimizer.lr, "schedule": "cosine", "averaging": False}
     optimizer = config.optimizer.model_copy(update=rates)
     module = build_module(config.model_copy(update={"optimizer": optimizer}), whole)
+    module._chooses_share = False
     earlier = scored.average or scored.network
     module.to(dtype=next(earlier.parameters()).dtype)
     kept = transfer(earlier.cpu(), data.schema, module.network, whole.schema)
@@ -93,8 +94,10 @@ def _trained_further(
         "enable_progress_bar": False,
         **dict.fromkeys(("min_epochs", "min_steps", "max_time", "val_check_interval", "profiler")),
     }
+    callbacks = [StopIdleRNN(whole)] if config.early_stopping.rnn else []
+    trainer = build_trainer(config.trainer.model_copy(update=limits), callbacks)
     with lightning_errors():
-        build_trainer(config.trainer.model_copy(update=limits)).fit(module, datamodule=whole)
+        trainer.fit(module, datamodule=whole)
     return module
 
 

@@ -88,6 +88,7 @@ class Scoring:
                 for name, task in module.tasks.items()
             }
         trainer.callbacks = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
+        self.data._give_items(not isinstance(module, TrainingModule) or module.network.needs_rnn)
         run = trainer.validate if split == "val" else trainer.test
         with lightning_errors():
             run(module, datamodule=self.data, verbose=False)

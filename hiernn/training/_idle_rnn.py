@@ -1,0 +1,80 @@
+"""`early_stopping.rnn`: an RNN that validation gives no share stops, and the summaries go on alone."""
+
+import logging
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from hiernn._lightning import batches_done, wrap_for_ddp_again
+from hiernn.data import DataModule
+from hiernn.training._module import TrainingModule
+
+_log = logging.getLogger(__name__)
+
+# An RNN may be slow to find an order. So it goes without a share for an epoch, and for so many steps
+# and items, before it is stopped. A small run, which is quick anyway, thus gives it many epochs.
+_TRIAL_STEPS, _TRIAL_ITEMS = 64, 200_000
+_CHECKS_PER_EPOCH = 4
+# With fewer steps or labels between two checks, the summaries need several epochs anyway.
+_FEWEST_STEPS_BETWEEN_CHECKS, _FEWEST_LABELS_BETWEEN_CHECKS = 16, 10_000
+
+
+class StopIdleRNN(Callback):
+    """If the model starts with no share for its RNN, that never trains.
+
+    Args:
+        checks_often: once the RNN is stopped, validate several times in an epoch. That is then cheap,
+            and the summaries are soon at their best.
+    """
+
+    def __init__(self, data: DataModule, *, checks_often: bool = False) -> None:
+        self._data, self._checks_often = data, checks_often
+        self.is_stopped = False
+        self.useful_at = 0.0  # the epochs that were done when the RNN last had a share
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = cast(TrainingModule, pl_module)
+        if self.is_stopped or not (module._chooses_share or module.network.needs_rnn):
+            self._stop(trainer, module)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        module = cast(TrainingModule, pl_module)
+        if self.is_stopped or trainer.state.fn != "fit" or trainer.sanity_checking:
+            return
+        batches = trainer.num_training_batches
+        epochs = trainer.current_epoch + batches_done(trainer) / batches
+        if not module._is_rnn_idle or module.network.needs_rnn:
+            self.useful_at = epochs
+            return
+        items = max(1, int(self._data.datasets["train"].costs.sum()))
+        steps = batches / trainer.accumulate_grad_batches
+        if epochs - self.useful_at >= max(1, _TRIAL_STEPS / steps, _TRIAL_ITEMS / items):
+            self._stop(trainer, module)
+            if self.is_stopped:
+                _log.info("Validation gives the RNN no share, so it stops (early_stopping.rnn).")
+
+    def _stop(self, trainer: Trainer, module: TrainingModule) -> None:
+        each = (head.get_submodule("summary_nets") for head in module.network.heads.values())
+        kept = {weight for nets in each for weight in nets.parameters() if weight.requires_grad}
+        if not kept:  # They are frozen, so only the RNN can learn.
+            return
+        for weight in {*module.network.parameters()} - kept:
+            weight.requires_grad_(False).grad = None
+        wrap_for_ddp_again(trainer)
+        self.is_stopped = module._is_rnn_stopped = True
+        module._chooses_share = False
+        self._data._give_items(False)
+        if self._checks_often and self._is_soon_at_its_best(trainer.world_size):
+            trainer.val_check_interval = 1 / _CHECKS_PER_EPOCH
+
+    def _is_soon_at_its_best(self, world_size: int) -> bool:
+        steps = len(self._data.epoch("train", world_size=world_size)) // _CHECKS_PER_EPOCH
+        labels = self._data.datasets["train"].count(0) // _CHECKS_PER_EPOCH
+        is_large = steps >= _FEWEST_STEPS_BETWEEN_CHECKS and labels >= _FEWEST_LABELS_BETWEEN_CHECKS
+        return is_large and not self._data.schema.deepest_target
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"is_stopped": self.is_stopped, "useful_at": self.useful_at}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.is_stopped, self.useful_at = state_dict["is_stopped"], state_dict["useful_at"]
