@@ -63,8 +63,11 @@ class Batcher:
         for owner, ids in self.ids.items():
             parts[owner] = parts[owner] | {"codes": ids.take(parts[owner]["codes"])}
         owned = zip(schema.owners, schema.fields, strict=False)
-        fields = {field.title: field.arrays(parts[owner]) for owner, field in owned}
         offsets = tuple(map(offsets_of, encoded.lengths))
+        fields = {
+            field.title: field.arrays(field.in_groups(parts[owner], offsets[-1]))
+            for owner, field in owned
+        }
         if schema.segments:
             offsets = schema.segments.cut(parts[field_owner(0)]["codes"], *offsets)
         arrays = Arrays(fields, offsets, ids=names, paths=paths)

@@ -20,12 +20,14 @@ from hiernn.data._plain import Plain
 from hiernn.data._samples import target_owner
 from hiernn.data._schema import Schema
 from hiernn.data._survey import FieldSurvey, Survey
-from hiernn.data._tables.layout import ordering_columns
+from hiernn.data._tables.layout import Grouping, ordering_columns
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError
 
 _Kinds = dict[str, type[Field]]  # of each input
+
+_FEW_GROUPS = 0.05  # So many may have rows at several times, as an invoice that took a minute has.
 
 
 class Purpose(Plain):
@@ -109,6 +111,27 @@ def infer_schema(
     for known in schema.known_inputs:
         known.check()
     return schema
+
+
+def with_ties(schema: Schema, survey: Survey, grouping: Grouping) -> Schema:
+    """Rows that have one time have no order but the file's, which nothing should depend on."""
+    keys, times = [key.column for key in grouping.levels], survey.times
+    inputs = [field.name for field in schema.fields if field.is_time]
+    # A number that only counts the groups, such as a sentence's, says nothing of their rows.
+    is_counter = grouping.event_format.unit == "plain" and any(
+        name in keys and name not in inputs for name in grouping.event_columns
+    )
+    are_items = schema.levels == len(keys) == schema.fields[schema.leader].depth
+    has_tie_break = not {*grouping.order} <= {*grouping.event_columns, *keys}
+    if is_counter or has_tie_break or not are_items or times.varying >= _FEW_GROUPS * times.groups:
+        return schema
+    fields = (
+        field.updated(shares_gaps=True)
+        if isinstance(field, Time) and field.depth == schema.levels
+        else field
+        for field in schema.fields
+    )
+    return schema.updated(fields=tuple(fields), has_unordered_items=True)
 
 
 def _check_time_formats(survey: Survey) -> None:

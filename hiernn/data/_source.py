@@ -12,7 +12,7 @@ from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
 from hiernn.data._guess import infer_cells
-from hiernn.data._infer import Purpose, infer_schema
+from hiernn.data._infer import Purpose, infer_schema, with_ties
 from hiernn.data._inheritance import inherited_cells
 from hiernn.data._nesting import Nesting, Rows, events_before
 from hiernn.data._parse.clock import Clock
@@ -112,6 +112,8 @@ class SampleSource:
         schema = infer_schema(survey, purpose, self.reader.name, clock)
         if (self._settings.cutoff or purpose.outcomes) and events.zone not in (None, UTC):
             schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
+        if not purpose.earlier:
+            schema = with_ties(schema, survey, self.reader.grouping)
         return schema.updated(table=self._layout(purpose))
 
     def _check_lookups(self, purpose: Purpose) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import (
+    EVENT_TIME,
     Block,
     Column,
     ReadLog,
@@ -36,6 +37,14 @@ class Variation:
     groups: int = 0  # Only groups of several rows count.
     varying: int = 0
     example: str = ""
+
+    def count(self, numbers: Column) -> None:
+        """Add the innermost groups of a column of plain numbers."""
+        for sizes in numbers.lengths[-1:]:
+            values, starts = to_numpy(numbers.values), offsets_of(sizes)[:-1][sizes > 0]
+            lowest, highest = (end.reduceat(values, starts) for end in (np.minimum, np.maximum))
+            self.groups += int((sizes > 1).sum())
+            self.varying += int((lowest != highest).sum())
 
 
 @dataclass
@@ -160,6 +169,7 @@ class Survey:
     Attributes:
         cells: the format of each column whose cells are lists.
         of_cutoffs: the fields that have a value for each cutoff of a history.
+        times: how often the events' time changes within a long table's innermost groups.
     """
 
     def __init__(
@@ -170,6 +180,7 @@ class Survey:
         self.cells: Mapping[str, ListFormat] = {}
         self.samples = 0
         self.of_cutoffs: set[str] = set()
+        self.times = Variation()
         self._alignments: defaultdict[tuple[str, str], Alignment] = defaultdict(Alignment)
 
     def stats(self, name: str) -> ColumnStats:
@@ -178,6 +189,8 @@ class Survey:
     def update(self, block: Block) -> None:
         self.samples += len(block)
         self._survey(block, list(self.fields))
+        if self.rows.depth > 1 and EVENT_TIME in block.schema.names:
+            self.times.count(Column.of(block, EVENT_TIME, self.log).leaves())
 
     def open_cells(self, cells: Mapping[str, ListFormat], blocks: Iterable[Block]) -> None:
         """Survey the same blocks again, now that some columns are known to hold lists in their cells."""

@@ -11,7 +11,7 @@ from hiernn.nn._bridge import POOLS, Bridge, PoolName
 from hiernn.nn._crf import CRF
 from hiernn.nn._encoder import FORMS, Bags, Encoder, Tokens
 from hiernn.nn._heads import Head
-from hiernn.nn._level import Cell, Level, LevelSpec, RecurrentLevel
+from hiernn.nn._level import Cell, Level, LevelSpec, RecurrentLevel, UnorderedLevel
 from hiernn.nn._model import HierarchicalRNN, forward_pass
 from hiernn.nn._packing import pack_sequence, unpack_sequence
 from hiernn.nn._pretraining import PretrainingRNN

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, cast, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError, suggest
@@ -22,6 +23,7 @@ from hiernn.nn._packed import (
     State,
     Wanted,
     call_packed,
+    join,
     joined_zero,
     unwrap_state,
     wrap_state,
@@ -29,10 +31,11 @@ from hiernn.nn._packed import (
 from hiernn.nn._rnn import GRU, LSTM, RNN, Dropout, FusedRNNBase, dropout
 from hiernn.ragged import Plan, plan_even
 
-Cell = Literal["lstm", "gru", "rnn", "none"]
+Cell = Literal["lstm", "gru", "rnn", "none", "set"]
 
 _RNNS: dict[str, type[FusedRNNBase]] = {"lstm": LSTM, "gru": GRU, "rnn": RNN}
 _TRIAL_STEPS = 12
+_NARROW = 16  # With so few features, projecting every row costs less than looking up the results.
 _RECURRENT = "weight_hh"  # how torch starts the name of a recurrent matrix
 
 
@@ -42,7 +45,8 @@ class LevelSpec:
 
     Attributes:
         cell: "none" is for unordered sequences: each step goes through a feed-forward network
-            alone. A class of your own is built, and called on a `PackedSequence`, as `nn.GRU` is.
+            alone. "set" also tells that network how many steps there are, and is for a level below
+            the outer one. A class of your own is built, and called on a `PackedSequence`, as `nn.GRU` is.
         hidden_size: per direction.
         pool: how the level's bridge makes one vector of a sequence. See `Bridge`.
     """
@@ -58,6 +62,10 @@ class LevelSpec:
             raise HiernnError(
                 f"There is no cell '{self.cell}'. {suggest(self.cell, get_args(Cell))}"
             )
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.cell not in ("none", "set")
 
     @property
     def output_size(self) -> int:
@@ -79,6 +87,10 @@ class Level(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs: ...
+
+    def read(self, parts: Sequence[Rows], plan: Plan, state: State, wanted: Wanted) -> Outputs:
+        """As a call, given rows whose features are still in several `parts`."""
+        return self(join(parts), plan, state, wanted)
 
 
 class RecurrentLevel(Level):
@@ -130,16 +142,59 @@ class RecurrentLevel(Level):
             rnn._flat_weights = whole
 
 
-class UnorderedLevel(Level):
+class ProjectingLevel(Level):
+    """It begins with a linear layer, which `projected` applies to the parts with no need to join them."""
+
+    @abstractmethod
+    def forward(
+        self, rows: Rows | Sequence[Rows], plan: Plan, state: State, wanted: Wanted
+    ) -> Outputs: ...
+
+    def read(self, parts: Sequence[Rows], plan: Plan, state: State, wanted: Wanted) -> Outputs:
+        return self(parts, plan, state, wanted)
+
+
+class UnorderedLevel(ProjectingLevel):
     def __init__(self, input_size: int, spec: LevelSpec, rate: float) -> None:
         super().__init__()
-        size = spec.output_size
-        self.layers = nn.Sequential(nn.Linear(input_size, size), nn.ReLU())
+        size, self.counts = spec.output_size, spec.cell == "set"
+        self.layers = nn.Sequential(nn.Linear(input_size + self.counts, size), nn.ReLU())
         for _ in range(spec.num_layers - 1):
             self.layers.extend([Dropout(rate), nn.Linear(size, size), nn.ReLU()])
 
-    def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs:
-        return Outputs(self.layers(rows.expanded()))
+    def forward(
+        self, rows: Rows | Sequence[Rows], plan: Plan, state: State, wanted: Wanted
+    ) -> Outputs:
+        parts, (first, *others) = _parts(rows), self.layers
+        if self.counts:  # Neither a maximum nor a mean shows this.
+            ones = parts[0].values.new_ones(int(plan.step_sizes.sum()), 1)
+            parts.append(Rows(plan.spread(plan.sum(ones).log())))
+        steps = projected(parts, first)
+        for layer in others:
+            steps = layer(steps)
+        return Outputs(steps)
+
+
+def _parts(rows: Rows | Sequence[Rows]) -> list[Rows]:
+    return [rows] if isinstance(rows, Rows) else list(rows)
+
+
+def projected(parts: Sequence[Rows], linear: nn.Module) -> Tensor:
+    """`linear` of each row. A token's embedding is projected once, and is never copied to its rows."""
+    is_plain = type(linear) is nn.Linear and not (
+        linear._forward_pre_hooks or linear._forward_hooks
+    )
+    if not (is_plain and any(part.terms for part in parts)):
+        return linear(torch.cat([part.expanded() for part in parts], 1))
+    assert isinstance(linear, nn.Linear)
+    total: Tensor = linear.bias
+    weights = linear.weight.split([part.values.shape[1] for part in parts], 1)
+    for part, weight in zip(parts, weights, strict=True):
+        if part.terms and weight.shape[1] > _NARROW:
+            total = total + Rows(functional.linear(part.values, weight), part.terms).expanded()
+        else:
+            total = torch.addmm(total, part.expanded(), weight.T)
+    return total
 
 
 class UsersLevel(Level):
@@ -197,7 +252,7 @@ def build_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend
     if not isinstance(spec.cell, str):
         rnn = spec.cell(input_size, spec.hidden_size, **_rnn_options(spec, noise))
         level = UsersLevel(rnn, input_size, spec.output_size, noise)
-    elif spec.cell == "none":
+    elif not spec.is_ordered:
         level = UnorderedLevel(input_size, spec, noise.dropout)
     else:
         level = RecurrentLevel(input_size, spec, noise, backend)

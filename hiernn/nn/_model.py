@@ -118,6 +118,11 @@ class HierarchicalRNN(nn.Module):
             fields = [FieldSpec(SOLE_FIELD, "vector", fields)]
         if predicts_next and any(spec.bidirectional for spec in levels):
             raise HiernnError("A bidirectional level would see the item that it is to predict.")
+        if any(spec.cell == "set" for spec in (levels if predicts_next else levels[:1])):
+            raise HiernnError(
+                "The cell 'set' counts later steps too, so it serves neither the outer level nor a "
+                "model of the next item. Use 'none'."
+            )
         if crf and (predicts_next or not target_depth):
             raise HiernnError(
                 "A CRF scores a sequence of labels, so it needs a label per group or item."

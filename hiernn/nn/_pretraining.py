@@ -65,7 +65,7 @@ class PretrainingRNN(HierarchicalRNN):
         self._questions = [_Question(0), _Question(0, is_distant=True)] + [
             _Question(level)
             for level, spec in enumerate(levels)
-            if level and is_blind[level] and spec.cell != "none"
+            if level and is_blind[level] and spec.is_ordered
         ]
         self.heads[SOLE_TARGET].output = nn.ModuleList(
             Contents(

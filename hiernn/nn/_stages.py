@@ -18,7 +18,7 @@ from hiernn.nn._backends import interceptor
 from hiernn.nn._bridge import POOLS, Bridge
 from hiernn.nn._encoder import FORMS, Encoder, checked_field
 from hiernn.nn._level import Level
-from hiernn.nn._packed import Outputs, Rows, State, Wanted, join
+from hiernn.nn._packed import Outputs, Rows, State, Wanted
 from hiernn.nn._set_head import SetHead
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import Batch
@@ -85,9 +85,9 @@ class BatchStages(Stages[Rows, Tensor]):
         return encoder(self._batch)
 
     def read(self, depth: int, level: Level, fields: list[Rows], bridged: list[Tensor]) -> Tensor:
-        rows = join([*fields, *map(Rows, bridged)])
+        parts = [*fields, *map(Rows, bridged)]
         state = () if depth else self._outer_state
-        self.outputs[depth] = level(rows, self._plans[depth], state, self._wanted[depth])
+        self.outputs[depth] = level.read(parts, self._plans[depth], state, self._wanted[depth])
         return self.outputs[depth].steps
 
     def bridge(self, depth: int, bridge: Bridge, steps: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ class BatchStages(Stages[Rows, Tensor]):
 
         def summarise(piece: Batch) -> Tensor:
             (plan,) = piece._plans
-            return bridge._move(level(join(encoder(piece, 1)), plan, (), self._wanted[-1]), plan)
+            return bridge._move(level.read(encoder(piece, 1), plan, (), self._wanted[-1]), plan)
 
         summaries = _in_pieces(summarise, self._batch, encoder, level)
         return [self._plans[-2].pack(self._dropout(summaries))]

@@ -29,7 +29,7 @@ def is_causal(settings: ModelSettings, schema: Schema) -> bool:
 
 
 def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
-    specs = []
+    specs, settings = [], settings.for_data(schema)
     for name in level_names(schema.levels):
         level, is_outer = getattr(settings, name), name == "outer"
         must_not_look_ahead = _must_be_causal(name, settings, schema)
@@ -39,7 +39,7 @@ def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
             "pool": tuple((settings.head if is_outer else settings.bridge).pool)
         }
         if level.bidirectional is None:
-            design["bidirectional"] = level.cell != "none" and not must_not_look_ahead
+            design["bidirectional"] = level.is_ordered and not must_not_look_ahead
         if ":" in level.cell:
             design["cell"] = load_plugin(level.cell, f"model.{name}.cell")
         specs.append(LevelSpec(**design))
@@ -182,7 +182,7 @@ def use_pretrained(
 
 
 def describe_network(network: HierarchicalRNN, settings: ModelSettings, schema: Schema) -> str:
-    levels = []
+    levels, settings = [], settings.for_data(schema)
     for name, spec in zip(level_names(schema.levels), level_specs(settings, schema), strict=True):
         cell = ("bidirectional " if spec.bidirectional else "") + getattr(settings, name).cell
         levels.append(f"{name} {cell} {spec.num_layers}x{spec.hidden_size}")

@@ -1,16 +1,16 @@
 """The keys of the model. docs/configuration.md explains each one."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from hiernn._validation import Settings, Several, Share
-from hiernn.data import SummariesChoice
+from hiernn.data import Schema, SummariesChoice
 from hiernn.errors import suggest
 
 # hiernn.nn has these choices too. Importing it would load torch before a key could be checked.
-_CELLS = ("lstm", "gru", "rnn", "none")
+_CELLS = ("lstm", "gru", "rnn", "none", "set", "auto")
 _Pool = Literal["last", "first", "mean", "max", "attention"]
 
 
@@ -21,6 +21,14 @@ class LevelSettings(Settings):
     num_layers: PositiveInt = 1
     # None means bidirectional unless the level would then see what it is to predict.
     bidirectional: bool | None = None
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.cell not in ("none", "set")
+
+
+class InnerSettings(LevelSettings):
+    cell: str = "auto"
 
 
 class PoolSettings(Settings):
@@ -49,7 +57,7 @@ class ModelSettings(Settings):
     encoders: Several[Annotated[str, Field(pattern=r"^.+:[^:]+:[^:]+$")]] = []
     causal: bool = False
     backend: Literal["auto", "fused", "triton", "torch"] = "auto"
-    inner: LevelSettings = Field(default_factory=LevelSettings)
+    inner: InnerSettings = Field(default_factory=InnerSettings)
     middle: LevelSettings = Field(default_factory=LevelSettings)
     outer: LevelSettings = Field(default_factory=LevelSettings)
     bridge: PoolSettings = Field(default_factory=PoolSettings)
@@ -67,6 +75,20 @@ class ModelSettings(Settings):
         named = [self.inner.cell, self.middle.cell, self.outer.cell, *self.own_encoders.values()]
         return [name for name in named if ":" in name] + [*filter(None, [self.head.module])]
 
+    def for_data(self, schema: Schema) -> Self:
+        """With a cell in place of each "auto": a GRU, or "set" for items that have no order."""
+        asks_for_order = self.inner.bidirectional is not None or {"first", "last"} & {
+            *self.bridge.pool
+        }
+        pools = schema.has_unordered_items and schema.deepest_target < schema.levels
+        cells = {"inner": "set" if pools and not asks_for_order else "gru"}
+        levels = {
+            name: level.model_copy(update={"cell": cells.get(name, "gru")})
+            for name, level in self
+            if isinstance(level, LevelSettings) and level.cell == "auto"
+        }
+        return self.model_copy(update=levels)
+
     def _faults(self) -> Iterator[str]:
         if not self.pretrained and (self.pretrained_size or self.freeze_pretrained):
             yield "model.pretrained_size and model.freeze_pretrained need model.pretrained."
@@ -78,8 +100,10 @@ class ModelSettings(Settings):
             cell = getattr(self, level).cell
             if cell not in _CELLS and ":" not in cell:
                 yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, _CELLS)}"
-            if cell == "none" and {"first", "last"} & {*getattr(self, part).pool}:
+            if not getattr(self, level).is_ordered and {"first", "last"} & {
+                *getattr(self, part).pool
+            }:
                 yield (
-                    f"With model.{level}.cell=none, a first or last step knows nothing of the others. "
+                    f"With model.{level}.cell={cell}, a first or last step knows nothing of the others. "
                     f"Set model.{part}.pool to mean, max or attention."
                 )

@@ -124,6 +124,10 @@ class Field(Owner, ABC):
     def spec(self, depth: int) -> FieldSpec:
         """How the model takes it, given the depth at which it enters."""
 
+    def in_groups(self, parts: Parts, offsets: np.ndarray) -> Parts:
+        """Its parts as `arrays` is to get them, given the offsets of the innermost groups."""
+        return parts
+
     @abstractmethod
     def arrays(self, parts: Parts) -> FieldArrays:
         """What a batch holds, in the form that `spec` names. The codes have become ids by now."""

@@ -26,6 +26,7 @@ class Time(ScaledField):
     """The model gets the gap since the time before it.
 
     With `counts_down`, and if samples have cutoffs, it also gives the time that is left until them.
+    With `shares_gaps`, a group's rows at one time all have the first one's gap, so none stands out.
     """
 
     key, is_time = "time", True
@@ -33,6 +34,7 @@ class Time(ScaledField):
     kind: str = "time"
     format: TimeFormat
     counts_down: bool = True
+    shares_gaps: bool = False
 
     def for_single_pass(self) -> Field:
         return self.updated(counts_down=not self.depth)
@@ -64,6 +66,21 @@ class Time(ScaledField):
         remaining[np.isinf(remaining)] = np.nan
         numbers = np.hstack([parts["numbers"], _on_log_scale(remaining)], dtype=np.float32)
         return {name: parts[name] for name in parts.keys() - {"seconds"}} | {"numbers": numbers}
+
+    def _fitted_to(self, numbers: np.ndarray, marks_missing: bool) -> Self:
+        if self.shares_gaps and numbers[:, 0].any():  # Nearly all of the zeros will be replaced.
+            numbers = numbers[numbers[:, 0] != 0]
+        return super()._fitted_to(numbers, marks_missing)
+
+    def in_groups(self, parts: Parts, offsets: np.ndarray) -> Parts:
+        if not self.shares_gaps:
+            return parts
+        numbers = parts["numbers"].copy()
+        is_first = np.append(numbers[:, 0] != 0, True)
+        is_first[offsets] = True
+        firsts = np.flatnonzero(is_first)
+        numbers[:, 0] = numbers[firsts[:-1], 0].repeat(np.diff(firsts))
+        return parts | {"numbers": numbers}
 
     def among(self, parts: Parts, owners: np.ndarray, event_times: np.ndarray | None) -> Parts:
         seconds, numbers = parts[TIMES], parts["numbers"].copy()

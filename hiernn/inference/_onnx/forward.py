@@ -19,6 +19,7 @@ from hiernn.nn import (
     SetHead,
     Stages,
     SummaryNets,
+    UnorderedLevel,
     forward_pass,
 )
 from hiernn.ragged import FieldSpec
@@ -53,7 +54,10 @@ class _GraphStages(Stages[Value, Value]):
         steps = grid.pad(graph.join(fields + bridged))
         if isinstance(level, RecurrentLevel):
             return _rnn(graph, level.rnn, grid, steps)
-        for layer in level.get_submodule("layers").children():
+        assert isinstance(level, UnorderedLevel)
+        if level.counts:
+            steps = graph.join([steps, grid.log_lengths()])
+        for layer in level.layers:
             if isinstance(layer, nn.Linear):
                 steps = graph.op("Relu", graph.linear(steps, layer))
         return steps

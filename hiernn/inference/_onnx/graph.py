@@ -120,6 +120,12 @@ class Grid:
     def spread(self, per_sequence: Value) -> Value:
         return self.graph.op("Gather", per_sequence, self._owners)
 
+    def log_lengths(self) -> Value:
+        """A grid whose one feature is the logarithm of its sequence's length."""
+        op = self.graph.op
+        logs = op("Log", op("Cast", self._lengths, to=onnx.TensorProto.FLOAT))
+        return op("Where", self._is_real, op("Unsqueeze", logs, [1]), 0.0)
+
     def first(self, grid: Value) -> Value:
         return self._per_sequence(self.graph.op("Gather", grid, 0))
 

@@ -66,7 +66,7 @@ def _why_regression(config: TrainConfig, data: DataModule) -> str:
 
 def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
     """The keys, or the beginnings of keys, that have no effect on this run; and for each, why."""
-    schema, model, val = data.schema, config.model, data.splits.get("val")
+    schema, model, val = data.schema, config.model.for_data(data.schema), data.splits.get("val")
     targets, names = schema.targets.values(), level_names(schema.levels)
     absent = {"inner", "middle"} - {*names}
     cells = {getattr(model, name).cell for name in names}
@@ -78,10 +78,10 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ("model.middle.", "middle" in absent, levels),
         ("optimizer.freeze", absent & {*config.optimizer.freeze}, levels),
         ("data.target", schema.is_pretraining, "task=pretrain has no target"),
-        ("model.weight_drop model.locked_dropout", cells == {"none"}, "no level has an RNN"),
+        ("model.weight_drop model.locked_dropout", cells <= {"none", "set"}, "no level has an RNN"),
         (
             "model.backend",
-            all(cell == "none" or ":" in cell for cell in cells),
+            not cells & {"lstm", "gru", "rnn"},
             "no level has one of hiernn's own RNNs",
         ),
         ("model.head.pool", all(one.model_depth for one in targets), "labels are not per sample"),

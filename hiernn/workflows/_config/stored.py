@@ -100,6 +100,7 @@ def inheriting(values: Mapping[str, Any], chosen: Collection[str]) -> dict[str, 
     """The config `values`, where each key that is not `chosen` may come from `init` instead."""
     earlier = read_checkpoint(validated(TrainConfig, {"init": values["init"]}).init or "")
     now, config = dict(flattened(values)), earlier.settings(TrainConfig)
+    config = config.model_copy(update={"model": config.model.for_data(earlier.schema)})
     then = dict(flattened(config.stored())) | dict(_directions(earlier, config))
     if config.data.train is None and "data.train" in chosen:
         then["data.inputs"] = as_list(DEMO_FIELDS["inputs"])

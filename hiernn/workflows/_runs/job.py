@@ -216,7 +216,9 @@ def _uses_cpu_kernels(config: TrainConfig) -> bool:
     cells = {model.inner.cell, model.outer.cell}
     is_covered = accelerator_of(trainer) == "cpu" and trainer.precision == "32-true"
     return (
-        is_covered and model.backend in ("auto", "fused") and bool(cells & {"lstm", "gru", "rnn"})
+        is_covered
+        and model.backend in ("auto", "fused")
+        and bool(cells & {"auto", "lstm", "gru", "rnn"})
     )
 
 

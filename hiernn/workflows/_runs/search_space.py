@@ -172,6 +172,7 @@ def default_space(config: TrainConfig, data: DataModule, given: Collection[str])
 
     Each is widened to take in the config's own value, so that the first trial is the config itself.
     """
+    config = config.model_copy(update={"model": config.model.for_data(data.schema)})
     left_out = (*given, *idle_keys(config, data), *_unsuited(config))
     space, values = Space({}, {}), dict(flattened(config.stored()))
     for key, usual in _USUAL.items():
@@ -197,7 +198,7 @@ def default_space(config: TrainConfig, data: DataModule, given: Collection[str])
 
 def _unsuited(config: TrainConfig) -> list[str]:
     model = config.model
-    keys = [f"model.{level}." for level in _LEVELS if getattr(model, level).cell == "none"]
+    keys = [f"model.{level}." for level in _LEVELS if not getattr(model, level).is_ordered]
     if model.pretrained:
         keys.append("model.embedding_size")
     if config.optimizer.name != "adamw":
