@@ -86,7 +86,7 @@ class _Positions:
 
 
 class _Loader(DataLoader[Batch]):
-    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if not self.num_workers or sys.platform != "linux":
             return super().__iter__()
         # Libraries start threads in a worker before its init function runs. They inherit this mask.

@@ -326,7 +326,9 @@ class Updates:
             times = np.array([np.inf])
             if np.isfinite(latest):
                 coverage = Coverage().including(np.array([latest]), grouping.event_format)
-                times[0] = time_after(latest, schema, coverage.resolution)
+                # One row cannot show the data's resolution. It can only refine that of training.
+                is_known = schema.cutoffs.schedule and schema.cutoffs.schedule.resolution
+                times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
         else:
             return columns
         if len(times) > 1:

@@ -80,7 +80,7 @@ def test_the_seed_alone_decides_the_weights_and_the_callers_random_state_is_kept
     before = torch.get_rng_state()
     first, second, other = (weights(hiernn.train([*job, f"seed={seed}"])) for seed in (1, 1, 2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert not torch.equal(first["network.head.weight"], other["network.head.weight"])
+    assert not torch.equal(*(own["network.head_0.output.weight"] for own in (first, other)))
     hiernn.evaluate(checkpoint=next(Path("outputs").iterdir()))
     assert torch.equal(before, torch.get_rng_state())
 
@@ -149,6 +149,7 @@ def test_early_stopping_lowers_the_rate_keeps_the_best_and_saves_the_latest(job)
         [
             *job,
             f"data.val={write_jsonl('contrary.jsonl', contrary)}",
+            "data.allow_leakage=true",
             "trainer.max_epochs=50",
             "optimizer.lr=0.05",
             "early_stopping.patience=3",
