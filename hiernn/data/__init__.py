@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from hiernn.data._parse.names import hash_names, mix
     from hiernn.data._readable import ReadableSample
     from hiernn.data._refit import RefitDataModule, held_out_of_training
-    from hiernn.data._samples import Part
+    from hiernn.data._samples import Part, cut_into_pieces
     from hiernn.data._splits.columns import PART_SPELLINGS, are_times, look_like_dates
     from hiernn.data._splits.holdout import content_hashes, threshold
     from hiernn.data._splits.splits import hold_out

@@ -86,17 +86,25 @@ class EditableSamples:
         return next((field for field in self.schema.fields if isinstance(field, Elapsed)), None)
 
     def depth_of(self, owner: str) -> int:
-        extent = self.samples.extent_of(owner) or "0"
-        return 0 if extent == HISTORY else int(extent)
+        return self._depths[owner]
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
+        extents = {owner: self.samples.extent_of(owner) or "0" for owner in self.schema.owners}
+        return {owner: 0 if it == HISTORY else int(it) for owner, it in extents.items()}
 
     def count(self, depth: int) -> int:
         return int(self.samples.counts(depth).sum())
+
+    def lengths(self, depth: int) -> np.ndarray:
+        """How many children each node at `depth` has."""
+        return self.samples.columns[lengths_column(depth)] if depth else self.samples.counts(1)
 
     def ancestors(self, depth: int, above: int = 0) -> np.ndarray:
         """For each node at `depth`, the node at the depth `above` that it lies in."""
         nodes = np.arange(self.count(above))
         for level in range(above, depth):
-            nodes = nodes.repeat(self.samples.lengths(level))
+            nodes = nodes.repeat(self.lengths(level))
         return nodes
 
     def event_times(self, depth: int) -> np.ndarray:
@@ -122,7 +130,7 @@ class EditableSamples:
         """With only these nodes at `depth`, which are sorted and may repeat. An emptied group goes too."""
         samples = _with_nodes(self.samples, depth, nodes)
         for above in range(depth - 1, self.target_depth, -1):
-            is_kept = (samples.lengths(above) > 0) | (self.samples.lengths(above) == 0)
+            is_kept = (samples.lengths(above) > 0) | (self.lengths(above) == 0)
             if is_kept.all():
                 break
             samples = _with_nodes(samples, above, np.flatnonzero(is_kept))
@@ -136,7 +144,7 @@ class EditableSamples:
         emptied = self.blanking(depth, dict.fromkeys(own, is_marked))
         if depth == self.levels:
             return emptied
-        return emptied.leaving_out(depth + 1, is_marked.repeat(self.samples.lengths(depth)))
+        return emptied.leaving_out(depth + 1, is_marked.repeat(self.lengths(depth)))
 
     def blanking(self, depth: int, marks: Mapping[str, np.ndarray]) -> Self:
         """With the values of some owners missing, at the nodes that each marks and under them."""

@@ -16,7 +16,16 @@ from torch.utils.data import DataLoader, Dataset
 from hiernn._signals import TIME_LIMIT_NOTICE
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import DataSettings
-from hiernn.ragged import Batch, Labels, Pasts, PinnedBatch, Plan, delivered
+from hiernn.ragged import (
+    GROUP_COPIES,
+    Batch,
+    Labels,
+    Pasts,
+    PinnedBatch,
+    Plan,
+    delivered,
+    plan_levels,
+)
 
 
 class Batches(Protocol):
@@ -43,6 +52,8 @@ def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
     pasts = None
     if arrays.paths is not None:
         pasts, plans = Pasts.plan(arrays.paths, offsets)
+    elif GROUP_COPIES in fields:
+        plans = (*plan_levels(offsets[:-1]), *plan_levels(offsets[-1:]))
     return Batch(
         fields,
         offsets,

@@ -9,7 +9,7 @@ from hiernn.data._encode import ROW_TIMES
 from hiernn.data._fields.field import SHOWN
 from hiernn.data._fields.tokens import Text
 from hiernn.data._keyed import GROUP_KEYS
-from hiernn.data._parse.clock import spelled_span, spelled_times
+from hiernn.data._parse.clock import spelled_span, spelled_time
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import CUTOFFS, EVENT_TIMES, TIMES, part_column
 
@@ -18,7 +18,6 @@ class ReadableSample:
     """
     Attributes:
         values: for each input and each column that it reads, the value at each node of its depth.
-        times: for each depth, when each node begins, or None if the data does not say.
         text: the field whose words or characters the items are, if they are.
     """
 
@@ -43,7 +42,7 @@ class ReadableSample:
         leader = sample.schema.fields[sample.schema.leader]
         self.text = leader if isinstance(leader, Text) else None
         self._time_input, column, self._time_format = self._clock()
-        self.times = [self._starts(depth, column) for depth in depths]
+        self._seconds = [self._starts(depth, column) for depth in depths]
 
     @property
     def cutoff(self) -> str | float | None:
@@ -51,7 +50,11 @@ class ReadableSample:
             return None
         # An inclusive cutoff's limit is the next float after it, which rounding takes back.
         cutoff = float(f"{self.sample.samples.columns[CUTOFFS][0]:.15g}")
-        return spelled_times(np.array([cutoff]), self._time_format)[0]
+        return spelled_time(cutoff, self._time_format)
+
+    def time(self, depth: int, node: int) -> str | float | None:
+        """When a node begins, or None if the data does not say."""
+        return spelled_time(float(self._seconds[depth][node]), self._time_format)
 
     def span(self, seconds: float) -> str:
         return spelled_span(seconds, self._time_format)
@@ -62,7 +65,7 @@ class ReadableSample:
 
     def under(self, depth: int, node: int, below: int) -> range:
         """The nodes at the depth `below` that lie in a node."""
-        return range(*np.searchsorted(self.ancestors[below][depth], [node, node + 1]))
+        return range(*self.ancestors[below][depth].searchsorted([node, node + 1]))
 
     def position(self, depth: int, node: int) -> list[int]:
         """Its group's place in the sample, and so on down to its own place, each counted from 0."""
@@ -129,16 +132,16 @@ class ReadableSample:
                 return field.name, part_column(owner, TIMES), field.format
         return None, ROW_TIMES, sample.schema.table.time_format(ordering or "")
 
-    def _starts(self, depth: int, column: str) -> Sequence[str | float | None]:
+    def _starts(self, depth: int, column: str) -> np.ndarray:
         stored, count = self.sample.samples, self.sample.count(depth)
         if not depth or column not in stored.columns:
-            return [None] * count
+            return np.full(count, np.nan)
         seconds, own = stored.columns[column], int(stored.extents[column])
         if depth >= own:
-            return spelled_times(seconds[self.ancestors[depth][own]], self._time_format)
+            return seconds[self.ancestors[depth][own]]
         starts = np.full(count, np.nan)
         np.fmin.at(starts, self.ancestors[own][depth], seconds)
-        return spelled_times(starts, self._time_format)
+        return starts
 
 
 def _as_text(value: object) -> str:

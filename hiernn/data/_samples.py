@@ -9,7 +9,7 @@ The cutoffs of one history are samples with the same spans.
 import mmap
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -64,6 +64,7 @@ def is_target(owner_or_column: str) -> bool:
     return owner_or_column.startswith(TARGET)
 
 
+@cache
 def part_column(owner: str, part: str) -> str:
     """Where an owner keeps its "codes", "numbers" or "seconds", its sets' "sizes", or which are "known".
 

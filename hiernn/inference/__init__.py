@@ -17,7 +17,7 @@ if TYPE_CHECKING:
         write_importance,
     )
     from hiernn.inference._explain.labelled import held_out
-    from hiernn.inference._explain.reasons import Explanation
+    from hiernn.inference._explain.reasons import Explanation, explain
     from hiernn.inference._explain.wording import Reason
     from hiernn.inference._generate import continue_text
     from hiernn.inference._members import Runs, read_members, read_single

@@ -20,6 +20,7 @@ from hiernn.data import (
     as_batch,
 )
 from hiernn.errors import HiernnError
+from hiernn.inference._explain.copies import without_copies
 from hiernn.inference._model import Model, Rows, finite, reading_keys
 from hiernn.ragged import Batch
 from hiernn.tasks import Predictions, TaskSettings, tasks_for
@@ -90,6 +91,10 @@ class TrainedModel(Model):
     @torch.no_grad()
     def logits(self, arrays: Arrays) -> tuple[dict[str, Tensor], Batch]:
         """Each target's, and the batch as the network read it."""
+        if not (self.network.needs_rnn or self.schema.deepest_target or self.schema.next_set):
+            arrays = (
+                arrays.without_groups()
+            )  # Planning them would cost more than the summaries' nets.
         batch = self._on_device(arrays)
         return self.network.logits(batch), batch
 
@@ -119,6 +124,8 @@ class TrainedModel(Model):
         self, arrays: Arrays, target: str, rows: np.ndarray, outputs: np.ndarray
     ) -> np.ndarray:
         """For each of some rows, the probability of one class, or one of its numbers."""
+        if self.network.needs_rnn:
+            arrays = without_copies(arrays, self.schema)
         by_target, batch = self.logits(arrays)
         if isinstance(logits := by_target[target], nn.SetScores):
             scores = logits[torch.from_numpy(rows)]

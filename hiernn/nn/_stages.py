@@ -21,7 +21,7 @@ from hiernn.nn._level import Level
 from hiernn.nn._packed import Outputs, Rows, State, Wanted
 from hiernn.nn._set_head import SetHead
 from hiernn.nn._summary_nets import SummaryNets
-from hiernn.ragged import Batch
+from hiernn.ragged import GROUP_COPIES, Batch
 
 Field = TypeVar("Field")  # an encoded field
 Value = TypeVar("Value")  # a vector for each sample, group or item
@@ -91,7 +91,9 @@ class BatchStages(Stages[Rows, Tensor]):
         return self.outputs[depth].steps
 
     def bridge(self, depth: int, bridge: Bridge, steps: Tensor) -> Tensor:
-        return self._dropout(bridge._move(self.outputs[depth], self._plans[depth]))
+        pooled = self._dropout(bridge._move(self.outputs[depth], self._plans[depth]))
+        has_copies = GROUP_COPIES in self._batch.fields and depth == len(self._plans) - 1
+        return self._packed_groups(pooled) if has_copies else pooled
 
     def condense(self, encoder: Encoder, level: Level, bridge: Bridge) -> list[Tensor]:
         if not (self._only_pools_items and _is_too_large(self._batch, encoder, level)):
@@ -102,7 +104,13 @@ class BatchStages(Stages[Rows, Tensor]):
             return bridge._move(level.read(encoder(piece, 1), plan, (), self._wanted[-1]), plan)
 
         summaries = _in_pieces(summarise, self._batch, encoder, level)
-        return [self._plans[-2].pack(self._dropout(summaries))]
+        return [self._packed_groups(self._dropout(summaries))]
+
+    def _packed_groups(self, pooled: Tensor) -> Tensor:
+        """From a vector for each of the batch's innermost groups, in natural order."""
+        if (places := self._batch.fields.get(GROUP_COPIES)) is not None:
+            pooled = pooled.index_select(0, places)
+        return self._plans[-2].pack(pooled)
 
     def vectors(self, field: Rows) -> Tensor:
         return field.expanded()

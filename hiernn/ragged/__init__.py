@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from hiernn._lazy import lazy_exports
 from hiernn.ragged._fields import (
+    GROUP_COPIES,
     NO_CLASS,
     SIGHTINGS,
     SOLE_FIELD,

@@ -12,6 +12,8 @@ SOLE_TARGET = "target"  # the name of a target that was given none
 SUMMARIES = "\N{SYMBOL FOR NULL}summaries"
 # For the next set: the classes that each group has had, as flat ids and their offsets.
 SIGHTINGS = "\N{SYMBOL FOR NULL}sightings"
+# If a batch has only its distinct innermost groups: for each group, its place among those.
+GROUP_COPIES = "\N{SYMBOL FOR NULL}copies"
 NO_CLASS = -1  # It fills up a row of class ids.
 UNKNOWN_TOKEN = 0
 UNLABELLED = -100  # torch's default `ignore_index`

@@ -7,7 +7,7 @@ import numpy as np
 
 from hiernn.data import Dataset, EditableSamples, Target
 from hiernn.evaluation import Scored
-from hiernn.inference import Explanation, TrainedModel
+from hiernn.inference import Explanation, TrainedModel, explain
 from hiernn.report._kinds import Miss, view_for
 from hiernn.report._wording import counted, decimals_for, signed, visible
 
@@ -70,7 +70,7 @@ def worst_mistakes(
         unit = dataset.select(places.units[[row]])
         samples = EditableSamples.load(unit, target.name, model.settings)
         sample, place = samples.select([places.samples[row]]), places.targets[[row]]
-        explanation = Explanation(model, target.name, sample, place, _REASONS, miss.output)
+        (explanation,) = explain(model, target.name, sample, [place], _REASONS, miss.output)
         yield _Timeline(explanation, target, place[0]).of(miss, noun)
 
 
@@ -151,7 +151,7 @@ class _Timeline:
             if group in groups:
                 items = readable.under(1, group, self._levels) if self._levels > 1 else range(0)
                 yield Step(
-                    when="" if (time := readable.times[1][group]) is None else str(time),
+                    when="" if (time := readable.time(1, group)) is None else str(time),
                     title=visible(readable.title(1, group)),
                     text=readable.line(1, group),
                     pieces=self._words(items) if self._is_text else self._listed(items),

@@ -56,8 +56,16 @@ def test_the_planted_item_is_the_first_reason_in_the_users_own_terms(complaints)
         )
 
 
-def test_an_effect_is_what_deleting_those_rows_does(complaints):
-    model, orders = hiernn.load(complaints), planted.orders(3, 2)
+def blended(run, rnn_share):
+    model = hiernn.load(run)
+    for head in model.network.heads.values():
+        head.summary_nets.rnn_share.fill_(rnn_share)
+    return model
+
+
+@pytest.mark.parametrize("rnn_share", [0, 0.5])
+def test_an_effect_is_what_deleting_those_rows_does(complaints, rnn_share):
+    model, orders = blended(complaints, rnn_share), planted.orders(3, 2)
     levels = set()
     for record in model.explain(orders, 6):
         rows, sizes = orders[orders.customer == record["id"]], []
@@ -108,6 +116,24 @@ def test_a_long_history_is_searched_in_few_passes(complaints, monkeypatch):
     assert reason["key"] == {"visit": rows.visit[rows["product"] == "=cheese"].item()}
     assert (reason["level"], reason["effect"]) == ("item", pytest.approx(0.8))
     assert sum(sizes) < 150
+
+
+def test_many_samples_share_their_batches_and_each_keeps_its_reasons(complaints, monkeypatch):
+    model, orders = blended(complaints, 0.5), planted.orders(12, 2)
+    alone = [model.explain(rows, 3)[0] for _, rows in orders.groupby("customer", sort=False)]
+    read, logits = [], TrainedModel.logits
+
+    def noted(model, arrays):
+        read.append((arrays.offsets[0][-1], len(arrays.offsets[1]) - 1))
+        return logits(model, arrays)
+
+    monkeypatch.setattr(TrainedModel, "logits", noted)
+    for one, other in zip(alone, model.explain(orders, 3), strict=True):
+        found = {reason["text"]: reason["effect"] for reason in other["reasons"]}
+        assert found == pytest.approx({it["text"]: it["effect"] for it in one["reasons"]}, **CLOSE)
+    groups, distinct = np.sum(read, 0)
+    assert len(read) < 12
+    assert distinct < 0.7 * groups
 
 
 def test_repeats_that_hide_each_other_are_one_reason(ward, monkeypatch):

@@ -224,7 +224,7 @@ class Clock:
 def spelled_times(seconds: np.ndarray, writing: TimeFormat) -> list[str | float | None]:
     """Dates such as 2024-12-31 23:59, readings such as 47:30, or plain numbers as they are."""
     known = np.unique(seconds[np.isfinite(seconds)]).tolist()
-    spellings = {time: _spelled_time(time, writing) for time in known}
+    spellings = {time: spelled_time(time, writing) for time in known}
     return list(map(spellings.get, seconds.tolist()))
 
 
@@ -238,7 +238,9 @@ def spelled_span(seconds: float, writing: TimeFormat) -> str:
     return "1 second" if round(seconds, 3) == 1 else f"{round(seconds, 3):g} seconds"
 
 
-def _spelled_time(time: float, writing: TimeFormat) -> str | float:
+def spelled_time(time: float, writing: TimeFormat) -> str | float | None:
+    if not math.isfinite(time):
+        return None
     if writing.unit == "plain":
         return plainest(time)
     if writing.nature == "dates" or Clock.of(writing, Coverage(time, time)).has_dates:

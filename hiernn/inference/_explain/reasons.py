@@ -1,19 +1,24 @@
 """The reasons for a prediction: which output is explained, and what each change does to that output."""
 
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hiernn.data import Dataset, EditableSamples, ReadableSample, Target
+from hiernn.data import Dataset, EditableSamples, ReadableSample, Target, cut_into_pieces
 from hiernn.errors import HiernnError, suggest
-from hiernn.inference._explain.search import Search
+from hiernn.inference._explain.search import Question, Search
 from hiernn.inference._explain.wording import Reason, as_reason
-from hiernn.ragged import offsets_of
+from hiernn.ragged import offsets_of, ranges
 
 if TYPE_CHECKING:
     from hiernn.inference._trained import TrainedModel
 
-_MOST_TARGETS = 1_024  # A search keeps the effect of every cause on every target.
+# A search keeps the effect of every cause on every target.
+_MOST_TARGETS, _MOST_EFFECTS = 1_024, 1 << 22
+_BATCH_ITEMS = 40_000
 # Two passes over one sample may differ by rounding, so smaller effects than this are none.
 _LOGIT_ROUNDING, _VALUE_ROUNDING = 1e-5, 2e-7
 
@@ -30,78 +35,169 @@ def reasons_for(
     samples = EditableSamples.load(dataset, target, model.settings)
     output = None if label is None else _output_named(label, model.schema.targets[target])
     bounds = offsets_of(samples.samples.counts(samples.target_depth))
-    rows, reasons = np.arange(bounds[-1]) if rows is None else rows, []
+    rows, owners, places = np.arange(bounds[-1]) if rows is None else rows, [], []
     for index, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
         for start in range(0, len(own), _MOST_TARGETS):
-            places = own[start : start + _MOST_TARGETS] - bounds[index]
-            sample = samples.select([index])
-            reasons += Explanation(model, target, sample, places, count, output).reasons()
+            owners.append(index)
+            places.append(own[start : start + _MOST_TARGETS] - bounds[index])
+    # With few targets, the samples of one piece are also about one batch.
+    widths = np.maximum(list(map(len, places)), _MOST_EFFECTS // _BATCH_ITEMS)
+    effects, reasons = (1 + samples.samples.counts(samples.levels)[owners]) * widths, []
+    for some in cut_into_pieces(effects.cumsum(), _MOST_EFFECTS) if owners else ():
+        for one in explain(
+            model, target, samples.select(owners[some]), places[some], count, output
+        ):
+            reasons += one.reasons()
     return reasons
 
 
-class Explanation:
-    """Of some targets of one sample. Building it runs the search.
+class Explanation(NamedTuple):
+    """Of some targets of one sample. `outputs` has the class or the number that is explained of each."""
 
-    Args:
-        places: the targets, among the sample's own.
-        output: the class or the number to explain, if not the one that says most of each prediction.
-    """
+    readable: ReadableSample
+    search: Search
+    target: Target
+    outputs: np.ndarray
 
-    def __init__(
-        self,
-        model: "TrainedModel",
-        target: str,
-        sample: EditableSamples,
-        places: np.ndarray,
-        count: int,
-        output: int | None = None,
-    ) -> None:
-        self._model, self._target = model, model.schema.targets[target]
-        self._places, self.sample, self.readable = places, sample, ReadableSample(sample)
-        self._outputs = self._leading() if output is None else np.full(len(places), output)
-        (self._values,) = self._predicted(sample)
-        self.search = Search(sample, self._effects, len(places), count)
+    @property
+    def sample(self) -> EditableSamples:
+        return self.readable.sample
 
     def reasons(self) -> list[list[Reason]]:
-        search, target, found = self.search, self._target, []
-        chosen = list(map(search.strongest, range(len(self._places))))
-        by_input = search.by_input(sorted({index for indices in chosen for index in indices}))
-        for place, (indices, output) in enumerate(zip(chosen, self._outputs.tolist(), strict=True)):
-            own = [as_reason(self.readable, search, at, by_input[at], place) for at in indices]
+        search, target, found = self.search, self.target, []
+        for place, output in enumerate(self.outputs.tolist()):
+            own = [as_reason(self.readable, search, at, place) for at in search.chosen[place]]
             if target.classes or target.outputs > 1:
                 label = target.labels[output] if target.classes else output
                 own = [reason._replace(label=label) for reason in own]
             found.append(own)
         return found
 
-    def _predicted(self, copies: EditableSamples) -> np.ndarray:
-        """(copies, targets): the probability or the number that is explained."""
-        count, arrays = len(copies), copies.as_dataset().batch()
-        firsts = np.arange(count) * (copies.count(copies.target_depth) // count)
-        rows, outputs = (firsts[:, None] + self._places).ravel(), np.tile(self._outputs, count)
-        return self._model.outputs_at(arrays, self._target.name, rows, outputs).reshape(count, -1)
 
-    def _effects(self, copies: EditableSamples) -> np.ndarray:
-        values, effects = self._values, self._values - self._predicted(copies)
-        if scales := self._target.scales:
-            rounding = _LOGIT_ROUNDING * (np.abs(values) + np.take(scales, self._outputs))
+def explain(
+    model: "TrainedModel",
+    target: str,
+    samples: EditableSamples,
+    places: Sequence[np.ndarray],
+    count: int,
+    output: int | None = None,
+) -> Iterator[Explanation]:
+    """One for each sample. Their searches run side by side, so that their questions share batches.
+
+    Args:
+        places: each sample's targets to explain, among its own.
+        output: the class or the number to explain, if not the one that says most of each prediction.
+    """
+    effects = _Effects(model, model.schema.targets[target], samples, places, output)
+    each = [samples.select([index]) for index in range(len(samples))]
+    searches = [Search(one, len(own), count) for one, own in zip(each, places, strict=True)]
+    running = [search.run() for search in searches]
+    questions = dict(enumerate(map(next, running)))
+    while questions:
+        kinds: dict[tuple[int, bool], dict[int, Question]] = defaultdict(dict)
+        for index, question in questions.items():
+            kinds[question.depth, question.blanked is None][index] = question
+        questions = {}
+        for alike in kinds.values():
+            for index, answer in zip(alike, effects.of(alike), strict=True):
+                with suppress(StopIteration):
+                    questions[index] = running[index].send(answer)
+    for one, search, outputs in zip(each, searches, effects.outputs, strict=True):
+        yield Explanation(ReadableSample(one), search, effects.target, outputs)
+
+
+class _Effects:
+    """What changes take from the predictions at some `places` of each sample.
+
+    Attributes:
+        outputs: for each sample, the class or the number that is explained at each of its places.
+    """
+
+    def __init__(
+        self,
+        model: "TrainedModel",
+        target: Target,
+        samples: EditableSamples,
+        places: Sequence[np.ndarray],
+        output: int | None,
+    ) -> None:
+        self._model, self.target, self._samples = model, target, samples
+        self._places, self._firsts = np.concatenate(places), offsets_of(list(map(len, places)))
+        self._counts, everyone = np.diff(self._firsts), np.arange(len(samples))
+        rows, _ = self._rows(samples, everyone)
+        self._outputs = self._leading(rows) if output is None else np.full(len(rows), output)
+        self.outputs = np.split(self._outputs, self._firsts[1:-1])
+        self._values = model.outputs_at(
+            samples.as_dataset().batch(), target.name, rows, self._outputs
+        )
+
+    def of(self, questions: dict[int, Question]) -> list[np.ndarray]:
+        """The answers to questions of one kind, by sample. Each change has a copy of its sample."""
+        asked, samples = list(questions.values()), self._samples
+        sizes = np.array([len(question.marked) for question in asked])
+        owners, effects = np.array(list(questions)).repeat(sizes), [np.zeros(0)]
+        marked = [nodes for question in asked for nodes in question.marked]
+        blanked = [fields for question in asked for fields in question.blanked or ()]
+        items = 1 + samples.samples.counts(samples.levels)[owners]
+        for some in cut_into_pieces(items.cumsum(), _BATCH_ITEMS) if marked else ():
+            copies = _changed(
+                samples.select(owners[some]), asked[0].depth, marked[some], blanked[some]
+            )
+            effects.append(self._of_copies(copies, owners[some]))
+        widths = self._counts[list(questions)]
+        answers = np.split(np.concatenate(effects), (sizes * widths).cumsum()[:-1])
+        return [own.reshape(-1, width) for own, width in zip(answers, widths, strict=True)]
+
+    def _rows(self, copies: EditableSamples, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The targets in a batch of copies, and their places among those of the samples."""
+        targets = ranges(self._firsts[owners], counts := self._counts[owners])
+        firsts = offsets_of(copies.samples.counts(copies.target_depth))[:-1]
+        return firsts.repeat(counts) + self._places[targets], targets
+
+    def _of_copies(self, copies: EditableSamples, owners: np.ndarray) -> np.ndarray:
+        (rows, targets), arrays = self._rows(copies, owners), copies.as_dataset().batch()
+        values, outputs = self._values[targets], self._outputs[targets]
+        effects = values - self._model.outputs_at(arrays, self.target.name, rows, outputs)
+        if scales := self.target.scales:
+            rounding = _LOGIT_ROUNDING * (np.abs(values) + np.take(scales, outputs))
         else:
             rounding = values * (_LOGIT_ROUNDING * (1 - values) + _VALUE_ROUNDING)
         return np.where(np.abs(effects) > rounding, effects, 0)
 
-    def _leading(self) -> np.ndarray:
+    def _leading(self, rows: np.ndarray) -> np.ndarray:
         """The predicted class, or the number that is furthest from training's mean."""
-        target = self._target
+        target = self.target
         if target.kind == "class" and target.outputs == 2:
             # It is always the second, so that a sign means the same in every record.
-            return np.ones(len(self._places), np.int64)
-        arrays = self.sample.as_dataset().batch()
-        outputs = self._model.outputs(arrays, 1, {target.name: self._places})[target.name]
+            return np.ones(len(rows), np.int64)
+        arrays = self._samples.as_dataset().batch()
+        outputs = self._model.outputs(arrays, 1, {target.name: rows})[target.name]
         if outputs.classes is not None:
             return outputs.classes[:, 0]
         if target.scales:
             return np.abs((outputs.values - target.centers) / target.scales).argmax(1)
         return outputs.values.argmax(1) if outputs.path is None else outputs.path
+
+
+def _changed(
+    copies: EditableSamples, depth: int, marked: list[np.ndarray], blanked: list[list[str]]
+) -> EditableSamples:
+    """Each copy, with its own change of a `Question`."""
+    if not (depth or blanked):
+        assert copies.elapsed
+        return copies.asked_after(copies.elapsed.usual)
+    counts = copies.samples.counts(depth)
+    is_marked = np.zeros(counts.sum(), bool)
+    is_marked[offsets_of(counts)[:-1].repeat(list(map(len, marked))) + np.concatenate(marked)] = (
+        True
+    )
+    if not blanked:
+        return copies.leaving_out(depth, is_marked)
+    marks = {
+        owner: is_marked & np.repeat([owner in own for own in blanked], counts)
+        for owner in {owner for own in blanked for owner in own}
+    }
+    return copies.blanking(depth, marks)
 
 
 def _output_named(label: str, target: Target) -> int:

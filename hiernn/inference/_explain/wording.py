@@ -45,22 +45,16 @@ class Reason(NamedTuple):
     field_effects: dict[str, float]
 
 
-def as_reason(
-    readable: ReadableSample,
-    search: Search,
-    index: int,
-    by_input: Mapping[str, np.ndarray],
-    target: int,
-) -> Reason:
+def as_reason(readable: ReadableSample, search: Search, index: int, target: int) -> Reason:
     """The cause at `index`, with no label yet. Several items are placed by the last of them."""
     sample, (depth, nodes, effects, name) = readable.sample, search.causes[index]
     node, effect = int(nodes[-1]), float(effects[target])
     fields = _fields(readable, depth, nodes) if depth else {}
-    field_effects = {name: float(own[target]) for name, own in by_input.items()}
+    field_effects = {name: float(own[target]) for name, own in search.by_input[index].items()}
     if depth and name:
         text = _of_repeats(readable, depth, nodes, name)
     elif depth:
-        parts = (search.causes[part] for part in search.parts[index])
+        parts = (search.causes[part] for part in search.parts(index))
         items = (part for part in parts if part.depth == sample.levels and not part.input)
         shares = {int(item.nodes[0]): item.effects[target] / effect for item in items}
         text = _of_node(readable, depth, node, shares)
@@ -80,7 +74,7 @@ def as_reason(
         position=readable.position(depth, node),
         repeats=len(nodes),
         key=readable.keys(depth, node),
-        time=readable.times[depth][node],
+        time=readable.time(depth, node),
         fields=fields,
         field_effects=dict(sorted(field_effects.items(), key=lambda pair: -abs(pair[1]))),
     )
@@ -103,7 +97,7 @@ def _fields(readable: ReadableSample, depth: int, nodes: np.ndarray) -> dict[str
 def _of_node(readable: ReadableSample, depth: int, node: int, shares: Mapping[int, float]) -> str:
     """`shares` are those of the node's effect that its measured items have."""
     levels, line = readable.sample.levels, [nodes[node] for nodes in readable.ancestors[depth]]
-    text, time = readable.line(depth, node), readable.times[depth][node]
+    text, time = readable.line(depth, node), readable.time(depth, node)
     if depth < levels:
         items = _of_items(readable, readable.under(depth, node, levels), shares)
         text = f"{text}; {items}" if text else items
@@ -135,7 +129,7 @@ def _of_repeats(readable: ReadableSample, depth: int, nodes: np.ndarray, name: s
     text = (
         f"{names[nodes[0]] if amounts else readable.phrase(name, nodes[0])}, {len(nodes):,} times"
     )
-    first, last = readable.times[depth][nodes[0]], readable.times[depth][nodes[-1]]
+    first, last = readable.time(depth, nodes[0]), readable.time(depth, nodes[-1])
     if first is not None and last is not None:
         text += f" at {first}" if first == last else f" from {first} to {last}"
     values = (own[node] for own in amounts for node in nodes)
