@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Self, TypeVar
 
@@ -94,11 +94,13 @@ def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, object]:
     return types
 
 
-def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Each dotted key, and its value."""
+def flattened(
+    config: Mapping[str, Any], prefix: str = "", leaves: Container[str] = ()
+) -> Iterator[tuple[str, object]]:
+    """Each dotted key, and its value. The value of one of the `leaves` may be a mapping."""
     for name, value in config.items():
-        if isinstance(value, Mapping):
-            yield from flattened(value, f"{prefix}{name}.")
+        if isinstance(value, Mapping) and f"{prefix}{name}" not in leaves:
+            yield from flattened(value, f"{prefix}{name}.", leaves)
         else:
             yield f"{prefix}{name}", value
 
@@ -144,7 +146,8 @@ def _explain(kind: type[BaseModel], prefix: str, problems: Sequence[ErrorDetails
         if problem["type"] == "literal_error"
         for choice in re.findall(r"'([^']*)'", problem["ctx"]["expected"])
     ]
-    if choices and all(problem["type"] == "literal_error" for problem in related):
+    is_name = not isinstance(first["input"], Mapping)
+    if choices and is_name and {one["type"] for one in related} <= {"literal_error", "plugin"}:
         return f"{key} cannot be {first['input']!r}. {suggest(str(first['input']), choices)}"
     needs = dict.fromkeys(
         re.sub(r"^\w+ should |, unable to .*", "", problem["msg"]) for problem in related

@@ -29,7 +29,7 @@ def check_keys(options: Namespace) -> None:
             for one in options.overrides
             if one.partition("=")[0].lstrip("+") not in _OF_RESUMING
         ]
-        _config_files(options).overrides(arguments, is_sweep=True)
+        _config_files(options).check_keys(arguments)
 
 
 def train(options: Namespace) -> int:
@@ -164,7 +164,10 @@ def _leaderboard_table(board: "Leaderboard") -> str:
     keys = list(board.rows[0])
     settings = [*keys[: keys.index("runs")], "pruned" if "pruned" in keys else "runs"]
     monitor = next((key for key in keys if key.startswith("val/")), "")
-    wanted = dict.fromkeys([monitor, f"baseline/{monitor}", "val/accuracy", "test/accuracy"])
+    tested = monitor.replace("val/", "test/", 1)
+    wanted = dict.fromkeys(
+        [monitor, f"baseline/{monitor}", tested, "val/accuracy", "test/accuracy"]
+    )
     metrics = [key for key in wanted if key in keys]
     table = Table(*settings, *metrics, box=None, pad_edge=False)
     for row in board.rows:

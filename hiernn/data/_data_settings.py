@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from hiernn._files import is_url
+from hiernn._plugins import Plugin
 from hiernn._validation import Settings, Several, as_list
 
 IN_MEMORY = "<in memory>"  # A stored config has this in place of a source such as a DataFrame.
@@ -88,7 +89,7 @@ class ReadingSettings(Settings):
     split_by: str | None = None
     split_as: Literal["groups", "time", "parts"] | None = None
 
-    reader: str | None = None
+    reader: Plugin | None = None
     columns: Several[str] = []
     delimiter: str | None = None
     quoting: bool | None = None

@@ -210,7 +210,8 @@ class DataModule(LightningDataModule):
         done = batches_done(self.trainer) if self.trainer and self._is_resuming else 0
         self._is_resuming = False
         if epoch is None:
-            epoch = self.trainer.current_epoch if self.trainer else 0
+            is_moving = self.trainer and not self.trainer.overfit_batches  # type: ignore[attr-defined]
+            epoch = self.trainer.current_epoch if self.trainer and is_moving else 0
         return self._loader("train", epoch, done)
 
     def val_dataloader(self) -> DataLoader[Batch] | list[Batch]:

@@ -102,6 +102,7 @@ def _each(value: object, names: str) -> dict[str, object]:
 _ADDED: dict[str, Any] = {
     "init": None,
     "refit": False,
+    "callbacks": {},
     **_each(True, "report importance baseline"),
     "data": {
         **_each(None, "split_as timezone events"),
@@ -129,10 +130,18 @@ _ADDED: dict[str, Any] = {
         "label_smoothing": 0,
         "recall_at": None,
         "score": "all",
+        "metrics": {},
     },
     "optimizer": {"name": "adamw", "freeze": [], "rates": []},
     "early_stopping": {"rnn": False},
-    "trainer": {"logger": ["tensorboard"]},
+    "trainer": {
+        **_each(None, "overfit_batches default_root_dir"),
+        **_each(True, "inference_mode enable_autolog_hparams"),
+        "logger": ["tensorboard"],
+        "log_every_n_steps": 50,
+        "plugins": [],
+        "sync_batchnorm": False,
+    },
     "search": {"trials": None, "space": []},
 }
 

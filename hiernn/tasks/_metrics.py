@@ -21,7 +21,7 @@ _BINS = 10  # of the calibration error, of equal width
 
 
 def is_minimized(metric: str) -> bool:
-    return metric.endswith(("loss", "mae", "rmse", "brier", "ece"))
+    return metric.endswith(("loss", "error", "mae", "rmse", "brier", "ece"))
 
 
 def alone(value: Any) -> list[Any]:

@@ -1,12 +1,12 @@
 """The metrics of a whole split, from its predictions a batch at a time."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
 
-from hiernn.tasks._metrics import F1, Gather, alone
+from hiernn.tasks._metrics import F1, Gather, Metric, alone
 from hiernn.tasks._predictions import Predictions, Weights
 from hiernn.tasks._task import Task
 
@@ -16,6 +16,7 @@ class Scorer:
 
     Args:
         names: the metrics that are wanted; by default all.
+        more: metrics beside the task's usual ones.
         periods: the names of the cutoffs that get metrics of their own, by their rising times.
         kept_units: the units whose predictions are kept for `predictions`.
     """
@@ -25,11 +26,12 @@ class Scorer:
         task: Task,
         names: Collection[str] | None = None,
         *,
+        more: Sequence[Metric] = (),
         periods: Mapping[float, str] | None = None,
         kept_units: np.ndarray | None = None,
     ) -> None:
         self._task, self._periods, self._kept_units = task, periods or {}, kept_units
-        self._metrics = task.new_metrics(names)
+        self._metrics = [*task.new_metrics(names), *more]
         # The first weighting is of all targets. Each of the others is of one period.
         count = len(self._periods)
         self._matrix = np.vstack([np.ones(count or 1), np.eye(count, count or 1)])

@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from hiernn._plugins import NamedPlugins, Plugin
 from hiernn._validation import Entries, Settings, Several, Share, is_positive, validated
 from hiernn.data import NumberLoss, Target
 from hiernn.errors import HiernnError, suggest
@@ -47,7 +48,8 @@ class TaskSettings(Settings):
     class_weights: Entries = []
     label_smoothing: Share = 0
     calibrate: Literal["auto"] | bool = "auto"
-    loss: Literal["auto", NumberLoss] = "auto"
+    loss: Literal["auto", NumberLoss] | Plugin = "auto"
+    metrics: NamedPlugins = {}  # A name may begin with that of a target, and a slash.
     recall_at: Several[PositiveInt] | None = None
     score: Literal["all", "last"] = "all"
     of: Entries = []
@@ -84,6 +86,11 @@ class TaskSettings(Settings):
                 raise HiernnError(
                     f"task.{key} names '{name}', which is not a target. {suggest(name, tasks)}"
                 )
+        for target, _, name in (name.rpartition("/") for name in self.metrics):
+            if target and target not in tasks:
+                raise HiernnError(
+                    f"task.metrics has '{target}/{name}', but '{target}' is no target."
+                )
         tasks = {**tasks, **self.own_tasks}
         if len(tasks) > 1:
             self._check_several(tasks)
@@ -92,9 +99,13 @@ class TaskSettings(Settings):
         each = {}
         for name, task in tasks.items():
             values = self.model_dump(exclude={"of", "weights"}) | {"name": task}
+            metrics = {key.removeprefix(f"{name}/"): one for key, one in self.metrics.items()}
+            values["metrics"] = {key: one for key, one in metrics.items() if "/" not in key}
             if len(tasks) > 1:
                 values = {
-                    key: one for key, one in values.items() if task in _SERVED.get(key, _OF_SEVERAL)
+                    key: one
+                    for key, one in values.items()
+                    if task in self._served.get(key, _OF_SEVERAL)
                 }
                 monitored, metric = self.monitored
                 values["monitor"] = metric if monitored == name else "loss"
@@ -107,11 +118,21 @@ class TaskSettings(Settings):
         target, _, metric = self.monitor.removeprefix("val/").rpartition("/")
         return target, metric
 
+    @property
+    def _served(self) -> dict[str, tuple[str, ...]]:
+        return {**_SERVED, "loss": _OF_SEVERAL} if isinstance(self.loss, Plugin) else dict(_SERVED)
+
     def _check_several(self, tasks: Mapping[str, str]) -> None:
         for task in tasks.values():
             if task not in _OF_SEVERAL:
                 raise HiernnError(f"task={task} cannot be the task of one of several targets.")
-        for key, served in _SERVED.items():
+        is_shared = isinstance(self.loss, Plugin) or any("/" not in key for key in self.metrics)
+        if is_shared and len({*tasks.values()}) > 1:
+            raise HiernnError(
+                "Your own task.loss is for every target, and so is each of task.metrics that is "
+                "not named TARGET/NAME. So the targets must all have one task."
+            )
+        for key, served in self._served.items():
             takers = [name for name, task in tasks.items() if task in served]
             if getattr(self, key) != TaskSettings.model_fields[key].default and not takers:
                 raise HiernnError(f"task.{key} is for {' or '.join(served)}, which no target has.")
@@ -132,6 +153,8 @@ class TaskSettings(Settings):
 
     def check_head(self, head: Any) -> None:
         """`head` is `model.head`, whose class lies in a layer above."""
+        if head.crf and isinstance(self.loss, Plugin):
+            raise HiernnError("model.head.crf has a loss of its own, so leave out task.loss.")
         if head.crf and (self.name != "multiclass" or self.class_weights or self.label_smoothing):
             raise HiernnError(
                 "model.head.crf needs task=multiclass, with no class weights or label smoothing."
@@ -146,13 +169,18 @@ class TaskSettings(Settings):
         return sorted(usual | {int(monitored[1])} if monitored else usual)
 
     def loss_for(self, target: Target) -> NumberLoss:
+        if isinstance(self.loss, Plugin):  # It is given standardised numbers.
+            return "squared" if target.usual_loss == "squared" else "clipped"
         return target.usual_loss if self.loss == "auto" else self.loss
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        is_own = isinstance(self.loss, Plugin)
+        if is_own and (self.class_weights or self.label_smoothing):
+            raise ValueError("Your own task.loss takes no task.class_weights or label_smoothing.")
         if self.of:  # `for_targets` checks these keys against each target's own task.
             return self
-        if self.loss != "auto" and self.name != "regression":
+        if self.loss != "auto" and not is_own and self.name != "regression":
             raise ValueError(f"task.loss is for task=regression, not task={self.name}.")
         if self.class_weights and self.name in ("regression", "next_token", "pretrain"):
             raise ValueError(f"task.class_weights does not apply to task={self.name}.")

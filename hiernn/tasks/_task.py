@@ -11,10 +11,13 @@ import torch
 from pydantic import FiniteFloat, PositiveFloat
 from torch import Tensor, nn
 
+from hiernn._plugins import Plugin
 from hiernn.data import Outputs, Places, Plain, Schema, Target
+from hiernn.errors import HiernnError
 from hiernn.nn import CRF
 from hiernn.ragged import UNLABELLED, Batch, on_host, owners_of
 from hiernn.tasks._metrics import Figures, Metric
+from hiernn.tasks._own_parts import OwnLoss, OwnMetric
 from hiernn.tasks._predictions import Predictions, Weights
 from hiernn.tasks._settings import TaskSettings
 
@@ -69,6 +72,8 @@ class Task(nn.Module, ABC):
         self._classes = target.classes
         # `data.group_size` cuts a sequence at any place, so its groups do not count as sequences.
         self._is_folded = bool(schema.group_size) and target.model_depth == schema.levels
+        if isinstance(settings.loss, Plugin):
+            self.loss = OwnLoss(settings.loss, target)  # type: ignore[method-assign]
 
     @abstractmethod
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
@@ -102,7 +107,8 @@ class Task(nn.Module, ABC):
     @property
     def verdict_metrics(self) -> list[str]:
         """The first that is defined sums up a run. A loss means little to a reader, so it comes last."""
-        return [*{self.settings.monitor.removeprefix("val/")} - {"loss"}, *self.headlines, "loss"]
+        monitored = {self.settings.monitor.removeprefix("val/")} - {"loss", *self.settings.metrics}
+        return [*monitored, *self.headlines, "loss"]
 
     def usual_logits(self) -> Tensor | None:
         """Those of a model that knows only the training labels, if they are not zero."""
@@ -173,6 +179,13 @@ class Task(nn.Module, ABC):
 
     def new_metrics(self, names: Collection[str] | None = None) -> list[Metric]:
         return [one for one in self._metrics() if names is None or set(names) & set(one.names)]
+
+    def users_metrics(self) -> list[Metric]:
+        """Those of `task.metrics`. They are too slow for the bootstrap, and need `trust_code`."""
+        taken = {"count", *(name for metric in self._metrics() for name in metric.names)}
+        for name in taken & self.settings.metrics.keys():
+            raise HiernnError(f"task.metrics.{name} has the name of a built-in metric. Rename it.")
+        return [OwnMetric(name, self.settings, self.target) for name in self.settings.metrics]
 
     def labelled_rows(self, batch: Batch) -> np.ndarray:
         return np.flatnonzero(self.target.has_label(to_numpy(batch.labels(self.name).values)))

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from hiernn.training._saver import Saver
     from hiernn.training._scoring import ScoringModule
     from hiernn.training._settings import (
+        FIXED_ARGUMENTS,
         EarlyStoppingSettings,
         OptimizerSettings,
         TrainerSettings,

@@ -104,8 +104,7 @@ def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> Hie
         weight_drop=settings.weight_drop,
         crf=has_crf,
         encoders={
-            field: load_plugin(name, "model.encoders")
-            for field, name in settings.own_encoders.items()
+            field: load_plugin(name, "model.encoders") for field, name in settings.encoders.items()
         },
         head=_output_factory(target, settings),
         backend=settings.backend,
@@ -140,7 +139,7 @@ def _field_specs(schema: Schema, settings: ModelSettings) -> list[FieldSpec]:
     fields = [*schema.fields, *(known.field for known in schema.known_inputs)]
     specs, size = [], settings.number_size
     for spec, field in zip(schema.field_specs, fields, strict=True):
-        knots = getattr(field, "knots", ()) if spec.name not in settings.own_encoders else ()
+        knots = getattr(field, "knots", ()) if spec.name not in settings.encoders else ()
         is_embedded = size and knots
         specs.append(
             replace(spec, kind="number", embedding_size=size, knots=knots) if is_embedded else spec

@@ -37,7 +37,7 @@ class History(Callback):
     """Writes a row for each validation or epoch, to curves.csv and to the loggers.
 
     The rows are part of last.ckpt, so a resumed run neither loses nor repeats one. The Trainer is
-    not given the loggers, because it would delay the first step to start them.
+    given the loggers only for a user's callbacks, because it delays the first step to start them.
     """
 
     def __init__(self, folder: Path, loggers: Sequence[Logger]) -> None:
@@ -45,8 +45,16 @@ class History(Callback):
         self.rows: list[Row] = []
         # The items and seconds of training since the last row, and when they were last counted.
         self._items, self._seconds, self._counted_at = 0, 0.0, 0.0
-        self._epochs = 0.0
+        self._epochs = self._rate = 0.0
         self._is_held_open = False
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        _module(trainer)._loggers = self._loggers
+
+    def on_before_optimizer_step(self, trainer: Trainer, *_: Any) -> None:
+        self._rate = float(
+            trainer.optimizers[0].param_groups[0]["lr"]
+        )  # A scheduler then moves on.
 
     def on_train_start(self, *_: Any) -> None:
         self._counted_at = time.monotonic()
@@ -75,7 +83,7 @@ class History(Callback):
         if self._seconds:
             scores = {
                 **{f"train/{key}": loss for key, loss in _module(trainer)._epoch_losses().items()},
-                "lr": trainer.optimizers[0].param_groups[0]["lr"],
+                "lr": self._rate,
                 "seconds": self._seconds,
                 "items_per_second": self._items * trainer.world_size / self._seconds,
                 **scores,

@@ -1,18 +1,21 @@
 """Checkpoints as Lightning writes them and resumes from them."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Trainer
 from lightning.pytorch.plugins import CheckpointIO
 from pydantic import Field, create_model
 from torch import Tensor
 
 from hiernn._files import as_path
 from hiernn._lightning import saved_loops_example
+from hiernn._plugins import Plugin
 from hiernn.data import Schema
+from hiernn.errors import HiernnError
 from hiernn.training._checkpoints import (
     Entry,
     checked_entry,
@@ -21,6 +24,8 @@ from hiernn.training._checkpoints import (
     own_entry,
     save_content,
 )
+from hiernn.training._module import TrainingModule
+from hiernn.training._optimizer import build_optimizer
 
 
 class AtomicCheckpointIO(CheckpointIO):
@@ -35,6 +40,7 @@ class AtomicCheckpointIO(CheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: object = None
     ) -> None:
+        _check_is_plain({key: checkpoint.get(key) for key in ("callbacks", "lr_schedulers")})
         save_content(checkpoint | {"hiernn": self._own}, as_path(path))
 
     def load_checkpoint(
@@ -44,6 +50,17 @@ class AtomicCheckpointIO(CheckpointIO):
 
     def remove_checkpoint(self, path: str | Path) -> None:
         as_path(path).unlink()
+
+
+def _check_is_plain(states: dict[str, Any]) -> None:
+    """A user's own part may have a state that no later command could load."""
+    torch.save(states, archive := io.BytesIO())
+    archive.seek(0)
+    if kinds := torch.serialization.get_unsafe_globals_in_checkpoint(archive):
+        raise HiernnError(
+            f"The state_dict of a callback or of optimizer.schedule holds a {min(kinds)}. A "
+            "checkpoint takes only tensors, numbers, text, lists and dicts."
+        )
 
 
 def _shape(entries: Mapping[str, Any], *, are_examples: bool = False) -> type[Entry]:
@@ -77,7 +94,7 @@ _PROGRESS = {
 }
 
 
-def check_resumable(path: Path, module: LightningModule, trainer: Trainer) -> None:
+def check_resumable(path: Path, module: TrainingModule, trainer: Trainer) -> None:
     """Refuse a checkpoint that lacks any of the state that `trainer` needs to go on with `module`."""
     content = load_content(path)
     checked_entry(_shape(_PROGRESS), content, path)
@@ -92,6 +109,9 @@ def check_resumable(path: Path, module: LightningModule, trainer: Trainer) -> No
         raise damaged(path, "it has no record of its data")
     if _sizes(content["state_dict"]) != _sizes(module.state_dict()):
         raise damaged(path, "its weights do not fit the model that it describes")
+    settings = module._optimizer
+    if len(content["lr_schedulers"]) != isinstance(settings.schedule, Plugin):
+        raise damaged(path, "its 'lr_schedulers' do not fit optimizer.schedule")
     if not _fits_optimizer(content["optimizer_states"], module):
         raise damaged(path, "its 'optimizer_states' do not fit the model that it describes")
 
@@ -100,15 +120,17 @@ def _sizes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in tensors.items()}
 
 
-def _fits_optimizer(states: list[dict[str, Any]], module: LightningModule) -> bool:
-    optimizer = module.configure_optimizers()
-    assert isinstance(optimizer, torch.optim.Optimizer)
+def _fits_optimizer(states: list[dict[str, Any]], module: TrainingModule) -> bool:
+    optimizer = build_optimizer(module.network, module._optimizer)
+    is_users = isinstance(module._optimizer.name, Plugin)  # Its state may have any form.
     shapes = [_shape(group, are_examples=True) for group in optimizer.param_groups]
     is_rmsprop = isinstance(optimizer, torch.optim.RMSprop)
     moments = ["square_avg"] if is_rmsprop else ["exp_avg", "exp_avg_sq"]
     try:
         (state,) = states
         optimizer.load_state_dict(state)
+        if is_users:
+            return True
         for shape, group in zip(shapes, optimizer.param_groups, strict=True):
             shape.model_validate(group)
         return all(

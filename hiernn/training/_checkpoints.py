@@ -77,8 +77,9 @@ class Checkpoint:
 
     def settings(self, kind: type[_Settings], group: str = "") -> _Settings:
         """One group of the stored config, or all of it. A missing key does not take its default."""
-        stored = dict(flattened(self.config))
-        for key in types_of(kind, f"{group}." if group else ""):
+        keys = types_of(kind, f"{group}." if group else "")
+        stored = dict(flattened(self.config, leaves=keys))
+        for key in keys:
             if key not in stored:
                 raise damaged(self.path, f"it has no entry 'hiernn.config.{key}'")
         try:

@@ -5,18 +5,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from hiernn._plugins import NamedPlugins, Plugin, plugins_in
 from hiernn._validation import Settings, Several, Share
 from hiernn.data import Schema, SummariesChoice
-from hiernn.errors import suggest
 
 # hiernn.nn has these choices too. Importing it would load torch before a key could be checked.
-_CELLS = ("lstm", "gru", "rnn", "none", "set", "auto")
+_Cell = Literal["lstm", "gru", "rnn", "none", "set", "auto"]
 _Pool = Literal["last", "first", "mean", "max", "attention"]
 
 
 class LevelSettings(Settings):
-    # One of the built-in cells, or a user's module:Class.
-    cell: str = "gru"
+    cell: _Cell | Plugin = "gru"
     hidden_size: PositiveInt = 128
     num_layers: PositiveInt = 1
     # None means bidirectional unless the level would then see what it is to predict.
@@ -28,7 +27,7 @@ class LevelSettings(Settings):
 
 
 class InnerSettings(LevelSettings):
-    cell: str = "auto"
+    cell: _Cell | Plugin = "auto"
 
 
 class PoolSettings(Settings):
@@ -38,7 +37,7 @@ class PoolSettings(Settings):
 
 class HeadSettings(PoolSettings):
     crf: bool = False
-    module: str | None = None
+    module: Plugin | None = None
     next_set: Literal["both", "history", "rnn"] = "both"
 
 
@@ -54,7 +53,7 @@ class ModelSettings(Settings):
     pretrained: str | None = None
     pretrained_size: PositiveInt | None = None
     freeze_pretrained: bool = False
-    encoders: Several[Annotated[str, Field(pattern=r"^.+:[^:]+:[^:]+$")]] = []
+    encoders: NamedPlugins = {}  # by field
     causal: bool = False
     backend: Literal["auto", "fused", "triton", "torch"] = "auto"
     inner: InnerSettings = Field(default_factory=InnerSettings)
@@ -64,16 +63,9 @@ class ModelSettings(Settings):
     head: HeadSettings = Field(default_factory=HeadSettings)
 
     @property
-    def own_encoders(self) -> dict[str, str]:
-        """The `module:Class` of each field that has the user's own encoder."""
-        parts = (entry.rsplit(":", 2) for entry in self.encoders)
-        return {field: f"{module}:{name}" for field, module, name in parts}
-
-    @property
     def plugins(self) -> list[str]:
         """The user's own code that building this model runs."""
-        named = [self.inner.cell, self.middle.cell, self.outer.cell, *self.own_encoders.values()]
-        return [name for name in named if ":" in name] + [*filter(None, [self.head.module])]
+        return sorted(plugins_in(self))
 
     def for_data(self, schema: Schema) -> Self:
         """With a cell in place of each "auto": a GRU, or "set" for items that have no order."""
@@ -98,8 +90,6 @@ class ModelSettings(Settings):
             )
         for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
             cell = getattr(self, level).cell
-            if cell not in _CELLS and ":" not in cell:
-                yield f"model.{level}.cell cannot be '{cell}'. {suggest(cell, _CELLS)}"
             if not getattr(self, level).is_ordered and {"first", "last"} & {
                 *getattr(self, part).pool
             }:

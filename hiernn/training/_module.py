@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, distributed
 
+from hiernn._plugins import Plugin
 from hiernn._validation import validated
 from hiernn.data import Schema
 from hiernn.errors import HiernnError
@@ -17,20 +19,20 @@ from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_lo
 from hiernn.training._blend import ShareChoice
 from hiernn.training._build import (
     build_network,
-    by_share,
     check_causal_cells,
     freeze,
-    rate_shares,
     takes_crf,
     use_pretrained,
 )
 from hiernn.training._checkpoints import stored_calibrations
 from hiernn.training._model_settings import ModelSettings
 from hiernn.training._optimizer import (
-    LazyAdamW,
+    AFTER_VALIDATION,
+    build_optimizer,
     clip_gradients,
     frozen_copy,
     large_tables,
+    scheduler_config,
     update_average,
 )
 from hiernn.training._scoring import ScoringModule
@@ -93,7 +95,9 @@ class TrainingModule(ScoringModule):
         self._is_rnn_stopped = False
         self.average = frozen_copy(self.network) if self._optimizer.averaging else None
         self._epoch_loss = torch.zeros(len(self.tasks), 2)  # each target's sum, and its count
-        self._plateau_factor, self._has_built_optimizer = 1.0, False
+        self._batch_loss, self._logged_step = self._epoch_loss, 0
+        self._plateau_factor, self._sets_rates = 1.0, False
+        self._built_optimizer: torch.optim.Optimizer | None = None
 
     def forward(self, batch: Batch) -> Tensor:
         """The logits: from the averaged weights, if there are any, unless training."""
@@ -107,6 +111,13 @@ class TrainingModule(ScoringModule):
     def _active(self) -> HierarchicalRNN:
         return self.network if self.training or self.average is None else self.average
 
+    def on_fit_start(self) -> None:
+        # A subclass may have made another optimiser, or have given hiernn's other rates.
+        optimizer, lr = self.trainer.optimizers[0], self._optimizer.lr
+        self._sets_rates = optimizer is self._built_optimizer and all(
+            group["lr"] == lr * group.get("share", 1) for group in optimizer.param_groups
+        )
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # The random seed and the rate follow from the position, so a resumed run needs neither saved.
         position = [self._seed, self.current_epoch, batch_idx, self.global_rank]
@@ -114,8 +125,8 @@ class TrainingModule(ScoringModule):
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.default_generators[self.device.index].manual_seed(seed)
-        if self.trainer.lr_scheduler_configs or not self._has_built_optimizer:
-            return  # A subclass has its own optimiser or scheduler, which decides the rate.
+        if self.trainer.lr_scheduler_configs or not self._sets_rates:
+            return
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self._learning_rate(batch_idx) * group.get("share", 1)
 
@@ -133,7 +144,7 @@ class TrainingModule(ScoringModule):
         totals = torch.stack(tallies)
         if self.trainer.world_size > 1:
             distributed.all_reduce(totals)
-        self._epoch_loss = send(self._epoch_loss, totals.device) + totals
+        self._epoch_loss, self._batch_loss = send(self._epoch_loss, totals.device) + totals, totals
         # DDP averages over ranks, which the world size undoes: every target then weighs the same.
         return (torch.stack(losses) * self.trainer.world_size / totals[:, 1].clamp(min=1)).sum()
 
@@ -142,15 +153,25 @@ class TrainingModule(ScoringModule):
         if self.average is not None:
             update_average(self.average, self.network, self.global_step)
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        self._has_built_optimizer = True
-        lr, decay = self._optimizer.lr, self._optimizer.weight_decay
-        shares = rate_shares(self.network, self._optimizer.shares)
-        if self._optimizer.name == "rmsprop":
-            # 0.9 and 1e-7 are Keras's constants.
-            groups = by_share(self.network.parameters(), shares)
-            return torch.optim.RMSprop(groups, lr, 0.9, 1e-7, decay, foreach=True)
-        return LazyAdamW(self.network, lr, decay, shares)
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        every, step = self.trainer.log_every_n_steps, self.global_step  # type: ignore[attr-defined]
+        if every and step % every == 0 and step > self._logged_step and self.trainer.is_global_zero:
+            self._logged_step, loss = step, self._mean_losses(self._batch_loss)["loss"]
+            for logger in self.loggers if self._loggers is None else self._loggers:
+                logger.log_metrics({"train/loss_step": loss}, step)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = self._built_optimizer = build_optimizer(self.network, self._optimizer)
+        if not isinstance(self._optimizer.schedule, Plugin):
+            return optimizer
+        config = scheduler_config(optimizer, self._optimizer.schedule, self._monitor)
+        return {"optimizer": optimizer, "lr_scheduler": config}
+
+    def on_validation_end(self) -> None:
+        is_fitting = self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
+        for config in self.trainer.lr_scheduler_configs if is_fitting else ():
+            if config.frequency == AFTER_VALIDATION and self._monitor in self.scores:
+                self.lr_scheduler_step(config.scheduler, self.scores[self._monitor])
 
     def configure_gradient_clipping(
         self,
@@ -159,7 +180,7 @@ class TrainingModule(ScoringModule):
         gradient_clip_algorithm: str | None = None,
     ) -> None:
         if gradient_clip_val:
-            clip_gradients(self.network, gradient_clip_val, gradient_clip_algorithm or "norm")
+            clip_gradients(self, gradient_clip_val, gradient_clip_algorithm or "norm")
 
     def setup(self, stage: str) -> None:
         if self.trainer.strategy.root_device.type == "mps":
@@ -188,8 +209,11 @@ class TrainingModule(ScoringModule):
         self._epoch_loss = torch.zeros_like(self._epoch_loss)
 
     def _epoch_losses(self) -> dict[str, float]:
-        """The mean `loss` of the epoch so far, and that of each of several targets."""
-        means = (self._epoch_loss[:, 0] / self._epoch_loss[:, 1]).tolist()
+        return self._mean_losses(self._epoch_loss)
+
+    def _mean_losses(self, totals: Tensor) -> dict[str, float]:
+        """The mean `loss`, and that of each of several targets."""
+        means = (totals[:, 0] / totals[:, 1]).tolist()
         own = {
             f"{one.prefix}loss": mean for one, mean in zip(self.tasks.values(), means, strict=True)
         }

@@ -1,16 +1,23 @@
 """The optimiser, gradient clipping, and the running average of the weights that evaluation uses."""
 
 import copy
+import inspect
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
+from lightning.pytorch.utilities.types import LRSchedulerConfigType
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from hiernn._plugins import Plugin, built, load_plugin
 from hiernn.nn import Bags, ClassTable, HierarchicalRNN, SetHead, Tokens
-from hiernn.training._build import by_share
+from hiernn.tasks import is_minimized
+from hiernn.training._build import by_share, rate_shares
+from hiernn.training._settings import OptimizerSettings
 
 _SMALLEST_TABLE = 2_000  # Most steps use most rows of a table with fewer than this.
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -24,9 +31,43 @@ _RECENCY = 8
 # in proportion to the catalogue. Most of such a table's rows seldom change anyway.
 _MOST_AVERAGED_ROWS = 20_000
 
+# A frequency that Lightning never reaches. It only saves such a scheduler, and the module steps it.
+AFTER_VALIDATION = sys.maxsize
+
 _Group = Mapping[str, float]  # the rates of a parameter group
 
 _adamw = partial(adamw, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximize=False, fused=True)
+
+
+def build_optimizer(network: HierarchicalRNN, settings: OptimizerSettings) -> torch.optim.Optimizer:
+    lr, decay, name = settings.lr, settings.weight_decay, settings.name
+    shares = rate_shares(network, settings.shares)
+    groups = by_share(network.parameters(), shares)
+    if isinstance(name, Plugin):
+        given = {} if decay is None else {"weight_decay": decay}
+        filled = [group for group in groups if group["params"]]
+        factory = partial(load_plugin(name, "optimizer.name", lr=lr), filled, **given)
+        optimizer = built(factory, torch.optim.Optimizer, f"optimizer.name={name}")
+    elif name == "rmsprop":  # 0.9 and 1e-7 are Keras's constants.
+        optimizer = torch.optim.RMSprop(groups, lr, 0.9, 1e-7, decay or 0, foreach=True)
+    else:
+        optimizer = LazyAdamW(network, lr, decay or 0, shares)
+    for group in optimizer.param_groups:
+        group["lr"] = lr * group.get("share", 1)
+    return optimizer
+
+
+def scheduler_config(
+    optimizer: torch.optim.Optimizer, plugin: Plugin, monitor: str
+) -> LRSchedulerConfigType:
+    """A user's scheduler steps with the optimiser, or after each validation if it needs a metric."""
+    factory = load_plugin(plugin, "optimizer.schedule")
+    if inspect.unwrap(factory) is ReduceLROnPlateau:
+        mode = "min" if is_minimized(monitor) else "max"
+        factory = load_plugin(plugin, "optimizer.schedule", mode=mode)
+    scheduler = built(partial(factory, optimizer), LRScheduler, f"optimizer.schedule={plugin}")
+    frequency = AFTER_VALIDATION if isinstance(scheduler, ReduceLROnPlateau) else 1
+    return {"scheduler": scheduler, "interval": "step", "frequency": frequency, "monitor": monitor}
 
 
 def large_tables(network: nn.Module) -> list[nn.Embedding]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule
+from lightning.pytorch.loggers import Logger
 from torch import Tensor, distributed
 
 from hiernn.data import DataModule
@@ -37,6 +38,8 @@ class ScoringModule(LightningModule, ABC):
         self._kept_units: dict[str, np.ndarray] = {}
         self._kept: dict[str, Predictions | None] = {}
         self._guard, self._warnings = FiniteGuard(), set[str]()
+        # Those of a `History`, which then logs the scores in the Trainer's place.
+        self._loggers: Sequence[Logger] | None = None
 
     @abstractmethod
     def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
@@ -78,7 +81,12 @@ class ScoringModule(LightningModule, ABC):
         dataset = self._data.datasets.get(split) if self._data else None
         periods = {} if dataset is None else dataset.periods
         self._scorers = {
-            name: Scorer(task, periods=periods, kept_units=self._kept_units.pop(name, None))
+            name: Scorer(
+                task,
+                more=task.users_metrics(),
+                periods=periods,
+                kept_units=self._kept_units.pop(name, None),
+            )
             for name, task in self.tasks.items()
         }
 
@@ -122,7 +130,8 @@ class ScoringModule(LightningModule, ABC):
         self.scores = {
             key: value for key, value in self.scores.items() if not key.startswith(split)
         } | found
-        self.log_dict({key: float(value) for key, value in found.items()})
+        is_logged = None if self._loggers is None else False  # None is Lightning's default.
+        self.log_dict({key: float(value) for key, value in found.items()}, logger=is_logged)
 
 
 class _Check(NamedTuple):

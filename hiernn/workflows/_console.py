@@ -27,6 +27,7 @@ _IGNORED_WARNINGS = {
     "resuming from a checkpoint that ended before the epoch": "The loader skips finished batches.",
     "``compute`` method of metric .* was called before": "A rank may have no samples to score.",
     "smaller than the logging interval": "hiernn drives the loggers itself.",
+    "You requested to overfit but enabled": "The data module then repeats its first epoch.",
     "RNN module weights are not part of single contiguous": "Weight drop makes new weights.",
     "`srun` command is available": "hiernn starts the ranks of one machine itself.",
 }

@@ -28,7 +28,7 @@ def test_the_closing_command_can_be_pasted(job, capsys, monkeypatch):
     assert main(["train", *job, "hydra.run.dir=a b", "trainer.enable_progress_bar=true"]) == 0
     printed, progress = capsys.readouterr()
     assert "epoch 2" in progress
-    assert "1/8" in progress
+    assert "0/8" in progress
     command = shlex.split(printed.splitlines()[-1])
     assert main(command[command.index("evaluate") :]) == 0
     scores = capsys.readouterr().out.strip()

@@ -64,3 +64,7 @@ class HeadThatKillsRankOne(nn.Linear):
         if torch.distributed.get_rank() == 1:
             signal.raise_signal(signal.SIGKILL)
         return super().forward(features)
+
+
+def most_likely(probabilities, target):
+    return probabilities.max()

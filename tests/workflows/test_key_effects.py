@@ -307,6 +307,17 @@ EFFECTS = [
         "trainer.max_steps=1 trainer.gradient_clip_val=0.001",
     ),
     Effect("trainer.logger=csv", has_file("csv/*/metrics.csv"), True),
+    Effect(
+        "trainer.log_every_n_steps=2",
+        lambda o: "loss_step" in next(o.run.path.glob("csv/*/metrics.csv")).read_text(),
+        True,
+        "trainer.logger=csv",
+    ),
+    Effect(
+        "task.metrics=most:tests.workflows.spies:most_likely",
+        lambda o: 1 / 3 < o.run.metrics.get("test/most", 0) < 1,
+        True,
+    ),
     Effect("trainer.deterministic=true", mean_seen("head", "deterministic"), 1, HEAD),
     Effect("trainer.benchmark=true", mean_seen("head", "benchmark"), 1, HEAD),
     Effect("trainer.detect_anomaly=true", mean_seen("head", "anomaly"), 1, HEAD),
@@ -325,6 +336,21 @@ SHOWN_ELSEWHERE = {
         ["future.start", "future.end"],
         "future/test_period.py::test_the_period_can_be_given_and_does_not_bind_newer_data",
     ),
+    **dict.fromkeys(
+        [
+            f"trainer.{name}"
+            for name in (
+                "overfit_batches",
+                "default_root_dir",
+                "inference_mode",
+                "plugins",
+                "sync_batchnorm",
+                "enable_autolog_hparams",
+            )
+        ],
+        "workflows/test_own_parts.py::test_the_trainers_other_arguments",
+    ),
+    "callbacks": "workflows/test_own_parts.py::test_lightnings_own_callbacks",
     "data.calendar": "data/test_calendar.py::test_the_points_are_those_of_pandas",
     "init": "pretraining/test_init.py::test_a_new_target_keeps_the_rnns",
     "optimizer.freeze": "pretraining/test_init.py::test_each_part_moves_at_its_own_rate",

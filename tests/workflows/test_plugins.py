@@ -48,7 +48,7 @@ def test_own_modules_train_and_load_only_with_trust(job, capsys):
         assert "trust_code=true" in capsys.readouterr().err
     assert main(["report", str(run.path)]) == main(["train", f"resume={run.path}"]) == 1
     assert main(["export", f"checkpoint={run.path}", "output=m.onnx"]) == 1
-    assert "cannot express torch.nn:GRU, parts:encoder, parts:head" in capsys.readouterr().err
+    assert "cannot express parts:encoder, parts:head, torch.nn:GRU" in capsys.readouterr().err
     assert "parts" not in sys.modules
 
     assert isinstance(hiernn.load(run, trust_code=True).network.head[0], torch.nn.LayerNorm)

@@ -37,13 +37,15 @@ _KEYS = (
     *(
         key
         for key in MACHINE_KEYS
-        if key not in ("report", "baseline", "importance", "trainer.logger")
+        if key not in ("report", "baseline", "importance") and "log" not in key
     ),
     *SOURCE_KEYS,
     "data.test",
     "data.allow_leakage",
     "future.test",
     "task.score",
+    "task.calibrate",
+    "task.metrics",
     "task.recall_at",
     "data.chunks",
     "data.chunk_megabytes",
@@ -92,7 +94,7 @@ def evaluate(
     if not source:
         raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
     checkpoints, trust_code = read_members(source), is_true(changes.pop("trust_code", False))
-    members = [_Member(saved, _config(saved, changes, trust_code)) for saved in checkpoints]
+    members = [_member(saved, changes, trust_code) for saved in checkpoints]
     config = members[0].config
     if page_name and len(members) > 1:
         raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
@@ -104,8 +106,10 @@ def evaluate(
     return metrics
 
 
-def _config(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) -> TrainConfig:
+def _member(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) -> _Member:
     changes = dict(given)
+    if "task.metrics" in changes:  # The monitored one may be gone.
+        changes["task.monitor"] = "val/loss"
     stored = saved.config["data"]
     if changes.get("data.test") is not None:
         changes.setdefault("data.events", None)  # Training's own may not reach as far as new data.
@@ -120,7 +124,10 @@ def _config(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) ->
         and "test" not in saved.data_state.fingerprints
     ):
         raise HiernnError("This run had no test data, so give some: data.test=PATH.")
-    return stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
+    config = stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
+    if "task.calibrate" in changes and config.task.calibrate is True and not saved.calibrations:
+        raise HiernnError(f"{saved.path} was not calibrated. Train it with task.calibrate=true.")
+    return _Member(saved if config.task.calibrate else replace(saved, calibrations={}), config)
 
 
 def _checked_output(name: str, config: TrainConfig) -> Path:

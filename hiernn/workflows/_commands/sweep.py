@@ -14,12 +14,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, is_url
+from hiernn._plugins import Plugin
 from hiernn.errors import HiernnError
 from hiernn.workflows._commands.search import Command, search
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing, run_hydra
 from hiernn.workflows._config.keywords import Overrides, given_in_python
-from hiernn.workflows._config.overrides import key_of, parse, quote
+from hiernn.workflows._config.overrides import each_choice, key_of, parse, quote
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
@@ -45,7 +46,7 @@ def declares_sweep(arguments: Sequence[str], files: ConfigFiles) -> bool:
     keys = list(map(key_of, arguments))
     if "resume" in keys or not (files.folders() or {"hydra.mode", "hydra.searchpath"} & set(keys)):
         return False
-    first_job = next(_each_choice(files.overrides(arguments, is_sweep=True)))
+    first_job = next(each_choice(files.overrides(arguments, is_sweep=True)))
     with composing(first_job, files) as composed:
         return composed.hydra.mode == RunMode.MULTIRUN
 
@@ -80,7 +81,7 @@ def _sweep(
     arguments: Sequence[str], sources: Mapping[str, object], files: ConfigFiles
 ) -> Leaderboard:
     overrides = [*files.overrides(arguments, is_sweep=True), "hydra.mode=MULTIRUN"]
-    with composing(next(_each_choice(overrides)), files) as composed:
+    with composing(next(each_choice(overrides)), files) as composed:
         name, params = composed.hydra.sweep.dir, composed.hydra.sweeper.get("params") or {}
         grid = [f"{key}={values}" for key, values in params.items()]
         is_name_computed = OmegaConf.is_interpolation(composed.hydra.sweep, "dir")
@@ -113,33 +114,18 @@ def _checked_jobs(
 ) -> list[TrainConfig]:
     """Try each choice of each key, so that a mistake is refused before the first job runs."""
     configs = []
-    for job in _each_choice(overrides):
+    for job in each_choice(overrides):
         with composing(job, files) as composed:
             configs.append(checked(composed, sources, is_sweep=True))
         check_trainable(configs[-1])
         for key in configs[-1].differences(configs[0].stored()):
-            if changes_the_monitor(key, configs[0]):
+            are_own = all(isinstance(one.task.loss, Plugin) for one in (configs[0], configs[-1]))
+            if changes_the_monitor(key, configs[0]) and not (key == "task.loss" and are_own):
                 raise HiernnError(
                     f"A sweep over {key} cannot be ranked by {configs[0].task.monitor}, whose scale "
                     "that key changes. Set task.monitor to another metric."
                 )
     return configs
-
-
-def _each_choice(overrides: Sequence[str]) -> Iterator[list[str]]:
-    """The first job, and then each other choice of each key in turn."""
-    by_key: dict[str, list[str]] = {}
-    for override in parse(overrides):
-        key, line = override.get_key_element(), str(override.input_line)
-        if override.is_discrete_sweep() and "glob(" not in line:
-            by_key[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
-        elif not override.is_sweep_override():
-            by_key[key] = [line]
-    first = [values[0] for values in by_key.values()]
-    yield first
-    for position, values in enumerate(by_key.values()):
-        for value in values[1:]:
-            yield [*first[:position], value, *first[position + 1 :]]
 
 
 def _run_jobs(

@@ -9,7 +9,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path
-from hiernn._plugins import check_trusted
 from hiernn.errors import HiernnError
 from hiernn.training import LAST, Checkpoint, read_checkpoint
 from hiernn.workflows._commands.search import Command, search
@@ -41,6 +40,7 @@ _RESUME_KEYS = (
     "early_stopping.patience",
     "checkpoint_minutes",
     "refit",
+    "callbacks",
 )
 _SWEEP_ONLY_KEYS = (
     "hydra.sweeper.params",
@@ -145,8 +145,6 @@ def _resume(overrides: Sequence[str], sources: Mapping[str, object]) -> Run:
 def _resumed_config(checkpoint: Checkpoint, changes: dict[str, object]) -> TrainConfig:
     trust_code = is_true(changes.pop("trust_code", False))
     config = stored_config(checkpoint, changes, trust_code=trust_code, resumes=True)
-    own_loggers = [name for name in config.trainer.logger if ":" in name]
-    check_trusted(checkpoint.path, own_loggers, trust_code or "trainer.logger" in changes)
     for key, kept in config.differences(checkpoint.config).items():
         if key in changes and key not in _RESUME_KEYS:
             raise HiernnError(

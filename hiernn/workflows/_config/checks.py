@@ -94,7 +94,7 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ("model.rnn_share", not schema.summaries, "the model has no summaries"),
         (
             "model.token_dropout",
-            embedded <= model.own_encoders.keys(),
+            embedded <= model.encoders.keys(),
             "it acts only on text and categories that hiernn embeds itself",
         ),
         (

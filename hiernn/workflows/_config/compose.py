@@ -1,8 +1,10 @@
 """From overrides and config files to a checked config."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,15 +20,25 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from hiernn._files import is_url
+from hiernn._plugins import plugins_in
 from hiernn._secrets import without_secrets
-from hiernn._validation import as_list, flattened, validated, with_values
+from hiernn._validation import as_list, flattened, unknown_key, validated, with_values
 from hiernn.data import ReadLog, Records, Request, find
 from hiernn.errors import HiernnError, suggest
-from hiernn.workflows._config.overrides import for_hydra, key_of, quote
+from hiernn.training import FIXED_ARGUMENTS, OptimizerSettings
+from hiernn.workflows._config.overrides import each_choice, for_hydra, key_of, quote
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
 _OWN_CONFIGS = "hiernn.conf"
-_UNCHOSEN_TASK = "${oc.decode:multiclass}"  # This is the name in conf/task/default.yaml.
+# These defaults are interpolations, so that they can be told from the same value if it is chosen.
+_UNCHOSEN = {
+    "task.name": "${oc.decode:multiclass}",  # This is the name in conf/task/default.yaml.
+    **{
+        f"optimizer.{key}": f"${{oc.decode:'{OptimizerSettings.model_fields[key].default}'}}"
+        for key in ("lr", "weight_decay")
+    },
+}
+_KEYS = TRAIN_TYPES | dict.fromkeys(f"trainer.{name}" for name in FIXED_ARGUMENTS)
 _OWN_GROUPS = ("data", "model", "task", "trainer", "experiment")
 # The keys of `data` that it takes to list the fields of the sources.
 _LISTING_KEYS = "train labels join root reader columns delimiter quoting encoding"
@@ -63,14 +75,22 @@ class ConfigFiles(NamedTuple):
         groups = {path.name for path in subfolders if path.is_dir()}.union(_OWN_GROUPS)
         overrides = for_hydra(
             arguments,
-            TRAIN_TYPES,
+            _KEYS,
             groups=groups,
             listed_groups=() if self.main_folder else _OWN_GROUPS,
+            has_files=bool(self.folders()) or "hydra.searchpath" in map(key_of, arguments),
             is_sweep=is_sweep,
         )
         if search_path:
             overrides.insert(0, f"hydra.searchpath=[{','.join(map(quote, search_path))}]")
         return overrides
+
+    def check_keys(self, arguments: Sequence[str]) -> None:
+        """Refuse a mistyped key, in the arguments or in the user's files. This takes no torch."""
+        overrides = self.overrides(arguments, is_sweep=True)
+        if self.folders() or any(re.match(r"\+[^+]", argument) for argument in overrides):
+            with composing(next(each_choice(overrides)), self) as composed:
+                _written(composed)
 
 
 def _config_folder(name: str | Path) -> Path:
@@ -124,12 +144,13 @@ def _set_runtime(composed: DictConfig) -> None:
 def checked(
     composed: DictConfig, values: Mapping[str, object] | None = None, *, is_sweep: bool = False
 ) -> TrainConfig:
-    own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    own, written = _written(composed)
     with _clear_errors():
         plain: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
-    written: Any = OmegaConf.to_container(own)
-    if dict(flattened(written)).get("task.name") == _UNCHOSEN_TASK:
-        del plain["task"]["name"]
+    for key, value in flattened(written):
+        if _UNCHOSEN.get(key, ()) == value:
+            group, name = key.split(".")
+            del plain[group][name]
     given = with_values(plain, values or {})
     if given.get("init"):
         from hiernn.workflows._config.stored import inheriting  # noqa: PLC0415  It loads torch.
@@ -147,15 +168,50 @@ def checked(
     return config
 
 
+def _written(composed: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
+    """All but Hydra's own keys; and the same as plain data, unresolved. Their names are checked."""
+    own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    written: Any = OmegaConf.to_container(own)
+    groups = TrainConfig.model_fields
+    for key, _ in flattened({name: written[name] for name in groups if name in written}, "", _KEYS):
+        if not any(f"{known}.".startswith(f"{key}.") for known in _KEYS):
+            raise HiernnError(unknown_key(key, _KEYS))
+    # In a run's own config.yaml, nothing shows any more which keys were referred to.
+    is_stored = (
+        "trainer" not in HydraConfig.get().runtime.choices and "checkpoint_minutes" in written
+    )
+    whole = OmegaConf.to_yaml(composed)
+    for name in map(str, () if is_stored else written.keys() - groups.keys()):
+        is_used = re.search(rf"\$\{{([\w.]+:)?\.*{re.escape(name)}\b", whole)
+        if not is_used and _seems_mistaken(name, written.get(name)):
+            raise HiernnError(
+                f"{unknown_key(name, [*_KEYS, *groups])} If it is your own, refer to it as "
+                f"${{{name}}}, or rename it."
+            )
+    return own, written
+
+
+def _seems_mistaken(name: str, value: object) -> bool:
+    """Whether a user's own key is like one of hiernn's, or names code that nothing would run."""
+    namesakes = {key.rpartition(".")[2] for key in _KEYS} - {"name"} | {"resume", "trust_code"}
+    likeness = 0.75 if isinstance(value, dict) else 0.85
+    is_alike = get_close_matches(name, list(TrainConfig.model_fields), cutoff=likeness)
+    return bool(is_alike or name in namesakes or plugins_in(value))
+
+
 @cache
 def _defaults() -> dict[str, object]:
     """Those of `TrainConfig`, by dotted key. conf/train.yaml starts from them."""
-    # Hydra would refuse a file's mapping in place of a list, but not in place of null.
-    return {key: None if value == [] else value for key, value in flattened(TrainConfig().stored())}
+    defaults = dict(flattened(TrainConfig().stored(), leaves=TRAIN_TYPES))
+    # Hydra would refuse a file's mapping in place of a list, but not in place of null or one value.
+    for key, value in defaults.items():
+        if isinstance(value, list | dict) and len(value) < 2:
+            defaults[key] = next(iter(value), None)
+    return defaults | {key: one for key, one in _UNCHOSEN.items() if key != "task.name"}
 
 
 def _changed_keys(config: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in flattened(config):
+    for key, value in flattened(config, leaves=TRAIN_TYPES):
         # A config has task.name only if someone chose it.
         if key == "task.name" or as_list(value) != as_list(_defaults().get(key)):
             yield key
@@ -219,4 +275,8 @@ def _clear_errors() -> Iterator[None]:
     except MissingMandatoryValue as error:
         raise HiernnError(f"Set {error.full_key}: this config leaves it for you to give.") from None
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        if unknown := re.match(r"Could not override '(.*?)'\.\nTo append", str(error)):
+            raise HiernnError(
+                f"{unknown_key(unknown[1], [*_KEYS, *_OWN_GROUPS])} A key of your own needs a +."
+            ) from None
         raise HiernnError(" ".join(str(error).split("\n")[:2]).strip()) from None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hiernn._files import is_url
+from hiernn._plugins import plugins_in
 from hiernn.data import is_arrays, is_table, span_as_text
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.overrides import as_arguments, as_typed, literal, takes_a_list
@@ -111,14 +112,14 @@ def _spelled(key: str, value: object, kind: object, is_sweep: bool) -> str:
     if is_sweep and value:
         return ",".join(map(_written, value))
     if kind is None:
-        return _written(value)  # The key is refused later, with the nearest one that exists.
+        return _written(value)  # The key is the user's own, or is refused later.
     wanted = "one list" if takes_a_list(kind) else "one value"
     hint = " To try each of them, use hiernn.sweep." * bool(value)
     raise HiernnError(f"{key} takes {wanted}, not {value}.{hint}")
 
 
-def _plain(key: str, value: Any) -> object:
-    """As None, a truth value, a number, text, or a list of those."""
+def _plain(key: str, value: Any, is_argument: bool = False) -> object:
+    """As None, a truth value, a number, text, or a list of those. A plugin stays a mapping."""
     if isinstance(value, np.ndarray | np.datetime64) and value.dtype.kind == "M":
         value = np.datetime_as_string(value, unit="auto")  # `tolist` could give nanoseconds.
     if hasattr(value, "tolist"):
@@ -133,6 +134,8 @@ def _plain(key: str, value: Any) -> object:
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
         return span_as_text(value)
+    if isinstance(value, Mapping) and (is_argument or plugins_in(value)):
+        return {name: _plain(key, own, True) for name, own in value.items()}
     if isinstance(value, Mapping):
         return [entry for name, own in value.items() for entry in _entries(key, name, own)]
     if (
@@ -140,7 +143,7 @@ def _plain(key: str, value: Any) -> object:
         and not isinstance(value, set | frozenset | bytes)
         and not hasattr(value, "columns")
     ):
-        return [_plain(key, one) for one in value]
+        return [_plain(key, one, is_argument) for one in value]
     raise HiernnError(f"{key} cannot be a {type(value).__name__}. Give text, a number or a list.")
 
 
@@ -154,4 +157,6 @@ def _entries(key: str, name: object, value: object) -> list[str]:
 def _written(value: object) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_written, value))}]"
+    if isinstance(value, dict):
+        return as_typed({name: _written(one) for name, one in value.items()})
     return literal(value) if isinstance(value, str) else as_typed(value)

@@ -13,6 +13,7 @@ from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from hiernn._plugins import TARGET, Plugin
 from hiernn._validation import unknown_key
 from hiernn.errors import HiernnError
 
@@ -43,6 +44,7 @@ def for_hydra(
     *,
     groups: Collection[str],
     listed_groups: Collection[str],
+    has_files: bool,
     is_sweep: bool = False,
 ) -> list[str]:
     """The overrides of a training command, in Hydra's grammar.
@@ -50,27 +52,34 @@ def for_hydra(
     Args:
         groups: the config groups that may be chosen.
         listed_groups: those that the main config is known to list. Any other keeps its `+`.
+        has_files: the user has config files, which may have keys of the user's own.
     """
     types, overrides = {**types, **_HYDRA_PATHS}, []
     for argument in arguments:
         key = key_of(argument)
         is_hydras = key.startswith(("hydra.", "hydra/"))
+        is_argument = any(key.startswith(f"{one}.") and _takes_code(types[one]) for one in types)
+        is_own = not any(f"{known}.".startswith(f"{key.split('.')[0]}.") for known in types)
+        is_own &= has_files or argument.startswith("+")
         if argument.startswith("~") and not argument.startswith("~/"):
             is_known = any(f"{known}.".startswith(f"{key}.") for known in [*types, *groups])
-            if not is_known and not is_hydras:
+            if not (is_known or is_hydras or is_argument or is_own):
                 raise HiernnError(unknown_key(key, [*types, *groups]))
             overrides.append(argument)
             continue
         prefixed, value = _split_argument(argument)
-        if key in types:
-            # A user's main config may leave the key out. "++" sets it whether or not it is there.
-            prefix = "" if listed_groups or is_hydras else "++"
-            overrides.append(f"{prefix}{key}={_quoted(key, value, types[key], is_sweep)}")
-        elif key in groups:
+        if key in groups and not (key in types and ":" in value):
             name = key if key in listed_groups else prefixed
             overrides.append(f"{name}={_quoted(key, value, int, is_sweep)}")
+        elif key in types or is_argument:
+            # "++" sets a key whether or not the config has it, and a user's main config may not.
+            is_there = listed_groups and types.get(key) and not _takes_code(types[key])
+            prefix = "" if is_there or is_hydras else "++"
+            overrides.append(f"{prefix}{key}={_quoted(key, value, types.get(key), is_sweep)}")
         elif is_hydras:
             overrides.append(argument)
+        elif is_own:
+            overrides.append(f"{prefixed}={_quoted(key, value, None, is_sweep)}")
         else:
             raise HiernnError(unknown_key(key, [*types, *groups]))
     return overrides
@@ -93,6 +102,22 @@ def parse(overrides: Sequence[str]) -> list[Override]:
     except HydraException as error:
         argument, reason = getattr(error, "override", "an argument"), str(error).splitlines()[0]
         raise HiernnError(f"Cannot understand {argument}: {reason}") from None
+
+
+def each_choice(overrides: Sequence[str]) -> Iterator[list[str]]:
+    """The first job, and then each other choice of each key in turn."""
+    by_key: dict[str, list[str]] = {}
+    for override in parse(overrides):
+        key, line = override.get_key_element(), str(override.input_line)
+        if override.is_discrete_sweep() and "glob(" not in line:
+            by_key[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
+        elif not override.is_sweep_override():
+            by_key[key] = [line]
+    first = [values[0] for values in by_key.values()]
+    yield first
+    for position, values in enumerate(by_key.values()):
+        for value in values[1:]:
+            yield [*first[:position], value, *first[position + 1 :]]
 
 
 def _split_argument(argument: str) -> tuple[str, str]:
@@ -120,8 +145,12 @@ def _resolved(value: object) -> object:
 
 
 def _quoted(key: str, value: str, kind: object, is_sweep: bool) -> str:
+    """A key of no known `kind` is an argument of a user's own part, or a user's own key."""
     is_text, is_list = _admits(kind, (str, Any)), takes_a_list(kind)
-    if is_sweep and _SWEEP_FUNCTION.fullmatch(value):
+    is_hydras = (
+        value.startswith(("[", "{")) if kind is None else _takes_code(kind) and TARGET in value
+    )
+    if is_hydras or (is_sweep and _SWEEP_FUNCTION.fullmatch(value)):
         return value
     if is_text and (value == "," or _names_a_file(value)):
         return quote(value.replace("${", r"\${"))
@@ -168,13 +197,19 @@ def as_typed(value: object) -> str:
     """A value as it would follow `KEY=` in a command."""
     if isinstance(value, list):
         return f"[{','.join(map(as_typed, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{name}:{as_typed(one)}' for name, one in value.items())}}}"
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def takes_a_list(kind: object) -> bool:
-    return _admits(kind, (list, Any))
+    return _admits(kind, (list, dict, Any))
+
+
+def _takes_code(kind: object) -> bool:
+    return _admits(kind, (Plugin,))
 
 
 def takes_fractions(kind: object) -> bool:

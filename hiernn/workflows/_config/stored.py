@@ -2,19 +2,20 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from hiernn._files import as_path
-from hiernn._plugins import OWN_READER, check_reader
+from hiernn._plugins import OWN_READER, check_reader, check_trusted, plugins_in
 from hiernn._validation import as_list, flattened, validated, with_values
-from hiernn.data import DEMO_FIELDS
+from hiernn.data import DEMO_FIELDS, is_paths
 from hiernn.errors import HiernnError
 from hiernn.training import Checkpoint, level_names, level_specs, read_checkpoint
 from hiernn.workflows._config.overrides import as_typed
-from hiernn.workflows._config.train_config import TrainConfig
+from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,14 @@ def _keys(group: str, names: str) -> tuple[str, ...]:
 MACHINE_KEYS = (
     *_keys("data", "cache_dir num_workers pin_memory"),
     *_keys("trainer", "accelerator devices num_nodes strategy enable_progress_bar profiler logger"),
+    *_keys("trainer", "log_every_n_steps enable_autolog_hparams default_root_dir"),
     *("model.backend", "report", "baseline", "importance"),
+)
+# Scoring a model runs none of the code that these keys name.
+_ONLY_OF_TRAINING = (
+    *("callbacks", "task.loss"),
+    *_keys("optimizer", "name schedule"),
+    *_keys("trainer", "logger strategy plugins profiler"),
 )
 # Keys that say how a source is read. Another source may need other values than training's.
 SOURCE_KEYS = _keys(
@@ -70,9 +78,19 @@ def stored_config(
     resumes: bool = False,
 ) -> TrainConfig:
     """The stored values are plain data: they never pass through Hydra, so nothing in them is resolved."""
-    config = checkpoint.settings(TrainConfig)
-    check_reader(checkpoint.path, config.data.reader, trust_code or "data.reader" in changes)
-    checkpoint.model_settings(trust_code)
+    config = _config_of(checkpoint)
+    idle = () if resumes else _ONLY_OF_TRAINING
+    keys = TRAIN_TYPES.keys() - {*changes, *idle, "data.reader"}
+    check_trusted(
+        checkpoint.path, sorted(plugins_in([attrgetter(key)(config) for key in keys])), trust_code
+    )
+    if not resumes:  # A Trainer is built for scoring too, and would be given these.
+        changes = {
+            "trainer.strategy": "auto",
+            "trainer.plugins": [],
+            "trainer.profiler": None,
+            **changes,
+        }
     if config.data.cache_dir and not Path(config.data.cache_dir).is_dir():
         changes = {"data.cache_dir": None, **changes}
     # The model has its own copy of the lookups. A resumed run checks the files that are still there.
@@ -80,7 +98,17 @@ def stored_config(
     if checkpoint.schema.table.holds_lookups and not are_there:
         changes = {"data.join": [], **changes}
     changes = {**_without_gpu(config, changes), **changes}
-    return validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()
+    config = validated(TrainConfig, with_values(config.stored(), changes)).anchored()
+    if any(map(is_paths, (config.data.train, config.data.val, config.data.test))):
+        check_reader(checkpoint.path, config.data.reader, trust_code or "data.reader" in changes)
+    return config
+
+
+def _config_of(checkpoint: Checkpoint) -> TrainConfig:
+    """One that a user's own Trainer wrote has only the keys of the module and the data module."""
+    if checkpoint.config.get("own_trainer"):
+        return validated(TrainConfig, checkpoint.config)
+    return checkpoint.settings(TrainConfig)
 
 
 def _without_gpu(config: TrainConfig, changes: Mapping[str, object]) -> dict[str, object]:
@@ -99,9 +127,9 @@ def _without_gpu(config: TrainConfig, changes: Mapping[str, object]) -> dict[str
 def inheriting(values: Mapping[str, Any], chosen: Collection[str]) -> dict[str, Any]:
     """The config `values`, where each key that is not `chosen` may come from `init` instead."""
     earlier = read_checkpoint(validated(TrainConfig, {"init": values["init"]}).init or "")
-    now, config = dict(flattened(values)), earlier.settings(TrainConfig)
+    now, config = dict(flattened(values)), _config_of(earlier)
     config = config.model_copy(update={"model": config.model.for_data(earlier.schema)})
-    then = dict(flattened(config.stored())) | dict(_directions(earlier, config))
+    then = dict(flattened(config.stored(), leaves=TRAIN_TYPES)) | dict(_directions(earlier, config))
     if config.data.train is None and "data.train" in chosen:
         then["data.inputs"] = as_list(DEMO_FIELDS["inputs"])
     sizes = list(_sizes(earlier, config))
@@ -136,7 +164,11 @@ def _keeps_question(
 
 def _directions(earlier: Checkpoint, config: TrainConfig) -> Iterator[tuple[str, bool]]:
     """Of the levels whose directions the next run must share. A plain outer RNN may gain or lose one."""
-    specs = level_specs(config.model, earlier.schema)
+    # A user's own cell is not trusted yet, so a stack of built-in ones stands in for it.
+    stand_in = {"cell": "gru", "num_layers": 2}
+    levels = {name: getattr(config.model, name) for name in ("inner", "middle", "outer")}
+    own = {name: one.model_copy(update=stand_in) for name, one in levels.items() if ":" in one.cell}
+    specs = level_specs(config.model.model_copy(update=own), earlier.schema)
     for name, spec in zip(level_names(earlier.schema.levels), specs, strict=True):
         is_plain = spec.num_layers == 1 and isinstance(spec.cell, str) and spec.cell != "none"
         if name != "outer" or not is_plain:
@@ -156,10 +188,8 @@ def _sizes(earlier: Checkpoint, config: TrainConfig) -> Iterator[str]:
 
 def _check_runs_no_code(taken: Mapping[str, object], config: TrainConfig) -> None:
     """Only the user may name code to run."""
-    model, reader = config.model, config.data.reader
-    code = {*model.plugins, *model.encoders, *([reader] if reader != OWN_READER else [])} - {None}
     for key, value in taken.items():
-        if names := [name for name in as_list(value) if name in code]:
+        if (names := plugins_in(attrgetter(key)(config))) and names != [OWN_READER]:
             raise HiernnError(
                 f"The run of init needs to run {names[0]}. If you trust that code, add "
                 f"{key}={_spelled(value)}."
@@ -174,7 +204,7 @@ def _check_fits(config: TrainConfig, sizes: Mapping[str, object], earlier: Check
             f"The model of init reads {kinds[not is_plain_text]}, so it cannot start one that reads "
             f"{kinds[is_plain_text]}. To pretrain on nested data, use task=pretrain with data.inputs."
         )
-    now = dict(flattened(config.stored()))
+    now = dict(flattened(config.stored(), leaves=TRAIN_TYPES))
     usual_unit = ["characters" if is_plain_text else "words"]
     for key, size in sizes.items():
         is_usual = key == "data.tokenize" and (now[key] or usual_unit) == (size or usual_unit)
@@ -186,4 +216,6 @@ def _check_fits(config: TrainConfig, sizes: Mapping[str, object], earlier: Check
 
 
 def _spelled(value: object) -> str:
+    if isinstance(value, dict) and not plugins_in(value):
+        value = [f"{name}:{one}" for name, one in value.items()]
     return ",".join(map(as_typed, as_list(value))) or "null"

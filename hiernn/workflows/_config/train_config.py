@@ -7,10 +7,11 @@ from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 import hiernn.tasks  # All but its settings load torch, so they are looked up only when they are used.
 from hiernn._files import is_url
+from hiernn._plugins import NamedPlugins
 from hiernn._secrets import HIDDEN, without_secrets
 from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
 from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
@@ -62,6 +63,8 @@ class SearchSettings(Settings):
 
 
 class TrainConfig(Settings):
+    model_config = ConfigDict(extra="allow")  # A user's own keys, which are only stored.
+
     seed: Seed = 0
     init: str | None = None
     refit: Literal["auto"] | bool = "auto"  # "auto" is true where the split is by time.
@@ -69,6 +72,7 @@ class TrainConfig(Settings):
     report: bool = True
     importance: bool = True
     baseline: bool = True
+    callbacks: NamedPlugins = {}
     data: DataSettings = Field(default_factory=DataSettings)
     future: FutureSettings = Field(default_factory=FutureSettings)
     model: ModelSettings = Field(default_factory=ModelSettings)
@@ -138,7 +142,8 @@ class TrainConfig(Settings):
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
         is_ranked = (self.data.target_shift or is_coming_set) and task.name != "regression"
         ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
-        return [*hiernn.tasks.TASKS[task.name].monitorable, *(ranks if is_ranked else ())]
+        usual = hiernn.tasks.TASKS[task.name].monitorable
+        return [*usual, *(ranks if is_ranked else ()), *task.metrics]
 
     @property
     def tasks(self) -> dict[str, TaskSettings]:
@@ -182,9 +187,12 @@ class TrainConfig(Settings):
         return dict(without_secrets(self._with_data(held).model_dump(mode="json")))
 
     def differences(self, stored: Mapping[str, Any]) -> dict[str, object]:
-        """The value of each key that a `stored` config has otherwise."""
-        theirs = dict(flattened(validated(TrainConfig, stored).stored()))
-        return {key: theirs[key] for key, value in flattened(self.stored()) if value != theirs[key]}
+        """The value of each of hiernn's keys that a `stored` config has otherwise."""
+        ours, theirs = (
+            dict(flattened(config.stored(), leaves=TRAIN_TYPES))
+            for config in (self, validated(TrainConfig, stored))
+        )
+        return {key: theirs[key] for key in TRAIN_TYPES if ours[key] != theirs[key]}
 
     def _path_sources(self) -> dict[str, list[str]]:
         sources = {key: getattr(self.data, key) for key in (*SOURCES, "join") if key != "events"}

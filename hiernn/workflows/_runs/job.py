@@ -48,6 +48,7 @@ from hiernn.workflows._runs.folder import (
     write_config,
     write_metrics,
 )
+from hiernn.workflows._runs.loggers import log_results, open_loggers
 from hiernn.workflows._runs.pages import discard_importance, write_run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.refit import refit, wants_refit
@@ -58,7 +59,7 @@ from hiernn.workflows._runs.trainer import (
     accelerator_of,
     build_trainer,
     lightning_errors,
-    open_loggers,
+    users_callbacks,
 )
 
 _log = logging.getLogger(__name__)
@@ -165,13 +166,15 @@ def _fit_and_score(
         history = History(folder, loggers)
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
         idle = [StopIdleRNN(data, checks_often=_has_usual_checks(config))] if stopping.rnn else []
+        users = users_callbacks(config, folder)
         trainer = build_trainer(
             config.trainer,
-            [begin, history, early_stop, *idle, Pruning(history, is_hopeless), saver],
+            [begin, history, early_stop, *idle, Pruning(history, is_hopeless), saver, *users],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
+            loggers if users else (),
         )
-        scoring = Scoring(config, trainer, module, data)
+        scoring = Scoring(config, trainer, module, data, users)
         scoring.check_can_calibrate()
         refits = wants_refit(config, data)
         if resumes:
@@ -179,17 +182,16 @@ def _fit_and_score(
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=str(folder / LAST) if resumes else None)
             best = _score_best(scoring, early_stop, folder)
-        tested = {key: one for key, one in scoring.scores.items() if key.startswith("test/")}
-        for logger in loggers:
-            logger.log_metrics(tested, trainer.global_step)
         if refits:
             refit(config, module, data, best, trainer.global_step)
         elif best and best.refit:  # The run was resumed with refit=false.
             remove_refit(best.path)
-    run = Run(folder, scoring.scores)
+        run = Run(folder, scoring.scores)
+        if best:
+            results = scoring.results(history.rows, has_rival=config.baseline)
+            run = Run(folder, results.metrics, results.headline)
+            log_results(loggers, run, trainer.global_step)
     if best:
-        results = scoring.results(history.rows, has_rival=config.baseline)
-        run = Run(folder, results.metrics, results.headline)
         model = TrainedModel(best, trust_code=True)
         if config.importance and not data.schema.is_pretraining:
             write_run_importance(folder, config, model, data)

@@ -87,6 +87,8 @@ def _importance(
     if not (data and config.importance) or model.schema.is_pretraining:
         return []
     split, metric = split or held_out(data), config.task.monitor.removeprefix("val/")
+    if config.task.monitored[1] in (name.rpartition("/")[2] for name in config.task.metrics):
+        metric = "loss"  # Shuffling is scored by hiernn's own metrics.
     return importance_of(model, data.datasets[split], metric, split)
 
 

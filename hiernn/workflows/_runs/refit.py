@@ -91,6 +91,7 @@ def _trained_further(
         "max_steps": min(steps, max(_FEWEST_STEPS, min(epoch, steps // 2))),
         "max_epochs": -1,
         "limit_val_batches": 0,
+        "overfit_batches": None,
         "enable_progress_bar": False,
         **dict.fromkeys(("min_epochs", "min_steps", "max_time", "val_check_interval", "profiler")),
     }

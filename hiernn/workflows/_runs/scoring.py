@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 
 from hiernn.data import DataModule
@@ -49,6 +49,7 @@ class Scoring:
     """Every rank makes the passes. It takes the trainer over, and keeps only its progress bar.
 
     Attributes:
+        callbacks: the user's own, which see the pass over the test data.
         predictions: by target, and then by split.
     """
 
@@ -56,6 +57,7 @@ class Scoring:
     trainer: Trainer
     module: ScoringModule
     data: DataModule
+    callbacks: Sequence[Callback] = ()
     scores: dict[str, float] = field(default_factory=dict)
     predictions: dict[str, dict[str, Predictions]] = field(
         default_factory=lambda: defaultdict(dict)
@@ -87,7 +89,9 @@ class Scoring:
                 name: dataset.sample(task.most_kept, depth=task.target.model_depth).units
                 for name, task in module.tasks.items()
             }
-        trainer.callbacks = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
+        bars = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
+        users = self.callbacks if split == "test" else ()
+        trainer.callbacks = [*bars, *(one for one in users if one not in bars)]  # type: ignore[attr-defined]
         self.data._give_items(not isinstance(module, TrainingModule) or module.network.needs_rnn)
         run = trainer.validate if split == "val" else trainer.test
         with lightning_errors():

@@ -146,6 +146,9 @@ def _check_may_vary(key: str, config: TrainConfig) -> None:
 
 
 def changes_the_monitor(key: str, config: TrainConfig) -> bool:
+    """A user's own loss only trains, so with classes the loss that is scored is always the same."""
+    if key == "task.loss" and all(task.name != "regression" for task in config.tasks.values()):
+        return False
     return key in _CHANGE_THE_LOSS and config.task.monitor.endswith("/loss")
 
 

@@ -1,29 +1,30 @@
-"""Lightning's Trainer and its loggers, set up the one way that training and evaluation both need."""
+"""Lightning's Trainer, set up the one way that training and evaluation both need."""
 
-import inspect
 import re
 import signal
-import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
-from lightning.pytorch.plugins import CheckpointIO
+from lightning.pytorch.callbacks import Checkpoint, ProgressBar
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.plugins import CheckpointIO, Precision
+from lightning.pytorch.profilers import Profiler
+from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from hiernn._files import is_url, replacing
-from hiernn._plugins import load_plugin
+from hiernn._plugins import Plugin, built, load_plugin
 from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import EpochProgress, History, Row, TrainerSettings
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.cluster import cluster_environment, global_rank, launched_ranks
+from hiernn.workflows._runs.cluster import cluster_environment, launched_ranks
 
-_NAMES_AN_ARGUMENT = re.compile(r"val_check_interval|devices=|num_nodes=")
+_NAMES_AN_ARGUMENT = re.compile(r"val_check_interval|devices=|num_nodes=|Received both")
 _DEAD_WORKER = re.compile(r"DataLoader worker \(pid.*?\) (is killed|exited)")
 
 # Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
@@ -35,26 +36,53 @@ def build_trainer(
     callbacks: Sequence[Callback] = (),
     plugins: Sequence[CheckpointIO] = (),
     logs: Path | None = None,
+    loggers: Sequence[Logger] = (),
 ) -> Trainer:
-    arguments = settings.model_dump(exclude={"logger"})
     # Lightning's own fast_dev_run would skip the checkpoints, so it is spelled out as limits.
-    if batches := int(arguments.pop("fast_dev_run")):
+    arguments = settings.model_dump(exclude={"logger", "plugins", "fast_dev_run"})
+    if batches := int(settings.fast_dev_run):
         limits = {f"limit_{split}_batches": batches for split in ("train", "val", "test")}
         arguments |= {"max_epochs": 1, **limits}
-    arguments["accelerator"] = accelerator_of(settings)
     if launched_ranks() == 1:
         arguments["strategy"] = "auto"
+    elif isinstance(settings.strategy, Plugin):
+        # Any other would shard the weights, or deal the batches in its own way.
+        arguments["strategy"] = _part(settings.strategy, "trainer.strategy", DDPStrategy)
+    if isinstance(settings.profiler, Plugin):
+        arguments["profiler"] = _part(settings.profiler, "trainer.profiler", Profiler)
+    users = [load_plugin(one, "trainer.plugins")() for one in settings.plugins]
+    if settings.precision == "32-true" and any(isinstance(one, Precision) for one in users):
+        arguments["precision"] = None
+    if settings.enable_progress_bar and not any(isinstance(one, ProgressBar) for one in callbacks):
+        callbacks = [*callbacks, EpochProgress()]
+    arguments |= {
+        "accelerator": accelerator_of(settings),
+        "default_root_dir": settings.default_root_dir or (logs and str(logs)),
+        "overfit_batches": settings.overfit_batches or 0,
+        "enable_autolog_hparams": False,  # The loggers get the whole config as they start.
+        "enable_checkpointing": any(isinstance(one, Checkpoint) for one in callbacks),
+        "use_distributed_sampler": False,  # Lightning's would repeat samples to even out the ranks.
+    }
     with lightning_errors():
         return Trainer(
             **arguments,
-            callbacks=[*callbacks, *([EpochProgress()] if settings.enable_progress_bar else [])],
-            plugins=[*plugins, cluster_environment()],
-            logger=False,
-            default_root_dir=logs and str(logs),
-            enable_checkpointing=False,
-            # Lightning's sampler would repeat samples to even out the ranks.
-            use_distributed_sampler=False,
+            callbacks=[*callbacks],
+            plugins=[*plugins, *users, cluster_environment()],
+            logger=loggers,
         )
+
+
+def users_callbacks(config: TrainConfig, folder: Path) -> list[Callback]:
+    """One that writes files is offered a folder of its own, apart from the run's checkpoints."""
+    return [
+        _part(one, f"callbacks.{name}", Callback, dirpath=str(folder / "callbacks" / name))
+        for name, one in config.callbacks.items()
+    ]
+
+
+def _part(plugin: Plugin, key: str, kind: type, **offered: object) -> Any:
+    with lightning_errors():
+        return built(load_plugin(plugin, key, **offered), kind, f"{key}={plugin}")
 
 
 def accelerator_of(settings: TrainerSettings) -> str:
@@ -111,75 +139,6 @@ def _is_of_dead_worker(error: Exception) -> bool:
     return bool(_DEAD_WORKER.search(str(error))) or (
         is_cut_off and "rebuild_storage_fd" in functions
     )
-
-
-@contextmanager
-def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
-    """Only the first rank has any. A remote folder gets their files at the end.
-
-    Loggers append to their files, which Google's and Azure's storage cannot do.
-    """
-    if is_url(folder):
-        with tempfile.TemporaryDirectory() as local:
-            try:
-                with open_loggers(config, Path(local)) as loggers:
-                    yield loggers
-            finally:
-                for file in filter(Path.is_file, Path(local).rglob("*")):
-                    with replacing(folder / file.relative_to(local).as_posix()) as copy:
-                        copy.write(file.read_bytes())
-        return
-    loggers = [
-        _build_logger(name, config, folder) for name in config.trainer.logger if not global_rank()
-    ]
-    status = "failed"
-    with _plain_tensorboard_errors():
-        try:
-            yield loggers
-            status = "success"
-        finally:
-            for logger in loggers:
-                logger.finalize(status)
-
-
-@contextmanager
-def _plain_tensorboard_errors() -> Iterator[None]:
-    """Leaves one OSError for a full disk. TensorBoard's thread would also print its traceback."""
-
-    def report(failure: threading.ExceptHookArgs) -> None:
-        if not type(failure.thread).__module__.startswith("tensorboard."):
-            usual(failure)
-
-    usual, threading.excepthook = threading.excepthook, report
-    try:
-        yield
-    except ValueError as error:
-        # Lightning's TensorBoard logger blames the logged value for any error, even a full disk.
-        if type(error) is ValueError and isinstance(error.__cause__, OSError):
-            raise error.__cause__ from None
-        raise
-    finally:
-        threading.excepthook = usual
-
-
-def _build_logger(name: str, config: TrainConfig, folder: Path) -> Logger:
-    if name == "tensorboard":
-        return TensorBoardLogger(str(folder), "tensorboard", version="", default_hp_metric=False)
-    if name == "csv":
-        return CSVLogger(str(folder), "csv")
-    factory = load_plugin(name, "trainer.logger")
-    takes_folder = "save_dir" in inspect.signature(factory).parameters
-    try:
-        logger = factory(save_dir=str(folder)) if takes_folder else factory()
-    except ModuleNotFoundError as error:
-        # This is how Lightning says that a logger's library is not installed.
-        raise HiernnError(f"trainer.logger={name} cannot start: {error}") from None
-    if not isinstance(logger, Logger):
-        raise HiernnError(
-            f"trainer.logger={name} gives a {type(logger).__name__}, not a Lightning logger."
-        )
-    logger.log_hyperparams(config.stored())
-    return logger
 
 
 class Pruning(Callback):
