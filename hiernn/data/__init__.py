@@ -12,7 +12,7 @@ from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._demo import DEMO_FIELDS, write_demo
-from hiernn.data._drift import Surprises
+from hiernn.data._drift import DriftLog
 from hiernn.data._inheritance import same_targets
 from hiernn.data._keyed import KeyedBatch
 from hiernn.data._limits import MOST_CLASSES

@@ -22,7 +22,7 @@ from hiernn.data._cutoffs.hindsight import refuse_hindsight
 from hiernn.data._data_settings import DataSettings, is_paths
 from hiernn.data._dataset import Dataset
 from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
-from hiernn.data._drift import Surprises
+from hiernn.data._drift import DriftLog
 from hiernn.data._infer import Purpose
 from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
 from hiernn.data._loader import Batches, make_loader
@@ -287,7 +287,7 @@ class DataModule(LightningDataModule):
             datasets = {name: dataset.with_schema(schema) for name, dataset in datasets.items()}
         for name, dataset in datasets.items():
             if name != "train" or purpose.earlier:
-                Surprises(dataset.surprises()).log(name)
+                DriftLog(dataset.drifts()).log(name)
         return _Prepared(schema, vectors, splits, datasets, leakage)
 
     def _columns(self) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._samples import CONTENT, CUTOFFS, FIRST_SCORED, INPUTS, KEY, Part, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._splits.holdout import content_hashes
@@ -275,14 +275,14 @@ class Dataset:
         """The values of a field or a target, to be fitted on or counted."""
         return Stored(self.samples, owner)
 
-    def surprises(self) -> Iterator[Surprise]:
+    def drifts(self) -> Iterator[Drift]:
         """What training did not prepare the model for, in the groups that are scored."""
         scored = self
         if FIRST_SCORED in self.samples.columns:
             firsts = self.samples.column(FIRST_SCORED)
             scored = self._windows(np.arange(len(self)), firsts, self.samples.counts(1) - firsts)
         for owner, kind in self.schema.owners.items():
-            yield from kind.surprises(scored.stored(owner))
+            yield from kind.drifts(scored.stored(owner))
 
     def _with_cutoffs(self) -> "Dataset":
         from hiernn.data._cutoffs.histories import HistoryDataset  # noqa: PLC0415

@@ -16,7 +16,7 @@ _EXAMPLES = 3
 _NEGLIGIBLE = 0.01
 
 
-class Surprise(NamedTuple):
+class Drift(NamedTuple):
     """It reads as "has 3 `what` (1.5% of 200), such as `examples`. `fate`".
 
     Attributes:
@@ -42,14 +42,14 @@ class Surprise(NamedTuple):
         )
 
 
-class Surprises:
-    def __init__(self, surprises: Iterable[Surprise] = ()) -> None:
-        self._by_what: dict[str, Surprise] = {}
+class DriftLog:
+    def __init__(self, drifts: Iterable[Drift] = ()) -> None:
+        self._by_what: dict[str, Drift] = {}
         self._next_logged: dict[str, int] = {}
-        self.add(surprises)
+        self.add(drifts)
 
-    def add(self, surprises: Iterable[Surprise]) -> None:
-        for new in surprises:
+    def add(self, drifts: Iterable[Drift]) -> None:
+        for new in drifts:
             old = self._by_what.get(new.what, new._replace(found=0, total=0))
             self._by_what[new.what] = new._replace(
                 found=old.found + new.found,
@@ -58,16 +58,16 @@ class Surprises:
             )
 
     def log(self, source: str) -> None:
-        for surprise in self._by_what.values():
-            if surprise.found:
-                surprise.log(source)
+        for drift in self._by_what.values():
+            if drift.found:
+                drift.log(source)
 
     def log_growth(self, source: str) -> None:
         """For a source with no end: logs each count when it begins, and when it has grown tenfold."""
-        for what, surprise in list(self._by_what.items()):
-            if surprise.found >= self._next_logged.get(what, 1):
-                self._next_logged[what] = 10 * surprise.found
-                surprise.log(source)
+        for what, drift in list(self._by_what.items()):
+            if drift.found >= self._next_logged.get(what, 1):
+                self._next_logged[what] = 10 * drift.found
+                drift.log(source)
 
 
 def commonest(counts: np.ndarray, is_chosen: np.ndarray) -> list[int]:
@@ -80,13 +80,13 @@ def shown(name: str) -> str:
     return repr(name if len(name) <= 40 else name[:37] + "...")
 
 
-def respellings(name: str, stored: Stored, counts: np.ndarray, matcher: Matcher) -> Surprise:
+def respellings(name: str, stored: Stored, counts: np.ndarray, matcher: Matcher) -> Drift:
     """The values of the column `name` that match only loosely. `counts` are those of its codes."""
     names = stored.dictionary
     places = matcher.places(names)
     is_new = np.array([not matcher.is_exact(spelling) for spelling in names], bool)
     is_loose = is_new & (np.array(places) != NO_MATCH)
-    return Surprise(
+    return Drift(
         f"values of '{name}' that training spelled another way",
         "They are read as in training",
         int(counts[:-1][is_loose].sum()),

@@ -18,7 +18,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import CUTOFF_ROWS, ORIGIN, Column, ReadLog, descendants, log_notes
 from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
-from hiernn.data._drift import Surprises
+from hiernn.data._drift import DriftLog
 from hiernn.data._encode import Encoder
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
@@ -107,7 +107,7 @@ class KeyedReader:
             make = partial(Dataset.at, times=times, is_inclusive=settings.cutoff_inclusive)
             source.stop_at(limits_of(times, is_inclusive=settings.cutoff_inclusive)[-1])
         is_default = len(times) > 0 and not at
-        drift, histories, asked, recent = Surprises(), 0, 0, 0
+        drift, histories, asked, recent = DriftLog(), 0, 0, 0
         for nesting in source:
             encoder, given = Encoder(self._reading), nesting.of_target()
             samples = Samples.of(*encoder.columns(nesting), self._reading.levels, encoder.entries())
@@ -115,7 +115,7 @@ class KeyedReader:
             dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
             recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
-            drift.add(dataset.surprises())
+            drift.add(dataset.drifts())
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
         if is_default:

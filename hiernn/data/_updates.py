@@ -23,7 +23,7 @@ from hiernn.data._blocks import (
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._encode import Encoder
 from hiernn.data._keyed import time_after
 from hiernn.data._known_inputs import with_known
@@ -55,7 +55,7 @@ class Update:
     clocks: dict[str, float] = field(default_factory=dict)  # the latest of each column of times
     log: ReadLog = field(default_factory=ReadLog)
     limit: float = np.inf  # The answer sees the events before this time.
-    surprises: list[Surprise] = field(default_factory=list)
+    drifts: list[Drift] = field(default_factory=list)
 
     @property
     def latest_time(self) -> float:
@@ -346,7 +346,7 @@ class Updates:
         encoded = (encoder := Encoder(self._reading))(nesting)
         dictionaries = encoder.entries()
         for owner, kind in zip(self._reading.owners, self._schema.fields, strict=True):
-            update.surprises += kind.surprises(Stored.of(owner, encoded.parts[owner], dictionaries))
+            update.drifts += kind.drifts(Stored.of(owner, encoded.parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
 

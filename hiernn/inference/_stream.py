@@ -128,8 +128,8 @@ class Stream:
         log_notes(
             "stream", {note: 1 for note in update.log.notes if note not in self._last.log.notes}
         )
-        self._model.surprises.add(update.surprises)
-        self._model.surprises.log_growth("streamed input")
+        self._model.drifts.add(update.drifts)
+        self._model.drifts.log_growth("streamed input")
         self._last, self.limit = update, update.limit
         self._carried, self._waiting = (carried, arrays) if schema.known else (advanced, None)
         if schema.group_size and schema.levels == 2:

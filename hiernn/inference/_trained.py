@@ -13,10 +13,10 @@ from hiernn import nn
 from hiernn._validation import validated
 from hiernn.data import (
     Arrays,
+    DriftLog,
     KeyedBatch,
     Outputs,
     ReadingSettings,
-    Surprises,
     as_batch,
 )
 from hiernn.errors import HiernnError
@@ -74,7 +74,7 @@ class TrainedModel(Model):
         self.tasks = tasks_for(checkpoint.schema, checkpoint.settings(TaskSettings, "task"))
         for name, task in self.tasks.items():
             task.calibration = checkpoint.calibrations.get(name)
-        self.surprises = Surprises()  # These are of all of its streams together.
+        self.drifts = DriftLog()  # These are of all of its streams together.
         self.config, self.data_state = checkpoint.config, checkpoint.data_state
         reading = reading_keys(checkpoint.config["data"], checkpoint.schema)
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)

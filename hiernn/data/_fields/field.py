@@ -8,7 +8,7 @@ import numpy as np
 
 from hiernn.data._arrays import FieldArrays
 from hiernn.data._data_settings import DataSettings, ReadingSettings
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.format import Format
 from hiernn.data._parse.names import Dictionary
@@ -65,7 +65,7 @@ class Owner(Plain):
         """If it has codes: the model's id for each entry of their dictionary, and last for a null."""
         raise NotImplementedError
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         """What some samples hold that training did not prepare the model for."""
         return []
 

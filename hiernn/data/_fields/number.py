@@ -7,7 +7,7 @@ import numpy as np
 
 from hiernn.data._arrays import FieldArrays
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._fields.field import SHOWN, Field, Originals
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import Dictionary
@@ -58,12 +58,12 @@ class ScaledField(Field):
     def arrays(self, parts: Parts) -> FieldArrays:
         return scaled((parts["numbers"] - self.centers) / self.scales, self.marks_missing)
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         if self.marks_missing:
             return []
         what = f"missing values of '{self.name}', but training had none"
         total = sum(numbers.size for numbers in stored.pieces("numbers"))
-        return [Surprise(what, "They get its median", stored.missing_numbers(), total)]
+        return [Drift(what, "They get its median", stored.missing_numbers(), total)]
 
     def readable(self, arrays: FieldArrays) -> list[str]:
         rows = np.asarray(arrays)

@@ -11,7 +11,7 @@ import numpy as np
 from hiernn.data._arrays import FieldArrays
 from hiernn.data._blocks import descendants
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._drift import Surprise, commonest, respellings, shown
+from hiernn.data._drift import Drift, commonest, respellings, shown
 from hiernn.data._fields.field import Field, Originals, abridged
 from hiernn.data._fields.number import fit_scaling, scaled
 from hiernn.data._nesting import Nesting, singles
@@ -92,13 +92,13 @@ class TokenField(Field):
     def arrays(self, parts: Parts) -> FieldArrays:
         return (parts["codes"], offsets_of(parts["sizes"])) if self.is_set else parts["codes"]
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         return [self._unknown(stored, stored.code_counts())]
 
-    def _unknown(self, stored: Stored, counts: np.ndarray) -> Surprise:
+    def _unknown(self, stored: Stored, counts: np.ndarray) -> Drift:
         is_unknown = self.ids_of(stored.dictionary) == UNKNOWN_TOKEN
         tokens = [*stored.dictionary, ""]
-        return Surprise(
+        return Drift(
             f"unknown values of '{self.name}'",
             "The model cannot tell them apart",
             int(counts[is_unknown].sum()),
@@ -193,7 +193,7 @@ class NameField(TokenField):
     def categories(self) -> int:
         return 1 + len(self.vocabulary)
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         counts = stored.code_counts()
         respelled = respellings(self.name, stored, counts, self._matcher)
         return [self._unknown(stored, counts), respelled]

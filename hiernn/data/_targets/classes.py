@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from hiernn.data._blocks import UNTYPED
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._drift import Surprise, commonest, respellings, shown
+from hiernn.data._drift import Drift, commonest, respellings, shown
 from hiernn.data._fields.field import Field
 from hiernn.data._limits import MOST_CLASSES
 from hiernn.data._nesting import Nesting
@@ -90,9 +90,9 @@ class CategoricalTarget(Target, ABC):
         ids[unseen] = self.outputs + np.arange(len(unseen))
         return ids
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         counts, is_unseen = stored.code_counts(), self.ids_of(stored.dictionary) >= self.outputs
-        unseen = Surprise(
+        unseen = Drift(
             f"targets in '{self.name}' whose label is not in training",
             "They count as errors, and are left out of the loss",
             int(counts[is_unseen].sum()),

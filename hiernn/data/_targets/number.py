@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._fields.field import Field
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat
@@ -110,14 +110,14 @@ class NumberTarget(Target):
             return f"{form} ({shape}, so task.loss defaults to {self.usual_loss})"
         return form
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         if self.usual_loss == "squared":
             return []
         negative, total = (
             int(_total(stored, part).sum()) for part in (partial(np.greater, 0), np.isfinite)
         )
         fate = "Only task.loss=squared can predict one"
-        return [Surprise(f"negative values of '{self.name}'", fate, negative, total)]
+        return [Drift(f"negative values of '{self.name}'", fate, negative, total)]
 
     def readable(self, array: np.ndarray) -> list[str]:
         values = array * self.scales + self.centers
