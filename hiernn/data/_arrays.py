@@ -41,11 +41,6 @@ class Arrays(NamedTuple):
         targets = {**self.targets, name: labels}
         return self._replace(targets=targets)
 
-    def without_groups(self) -> "Arrays":
-        """The same samples, for a reader of only the fields and the targets that they have once."""
-        sizes = [len(self.ids), *[0] * (len(self.offsets) - 1)]
-        return self._replace(offsets=tuple(np.zeros(it + 1, np.int64) for it in sizes), paths=None)
-
     def bounds(self, depth: int) -> np.ndarray:
         """Where each sample's nodes at `depth` start, and where the last one's end."""
         bounds = np.arange(len(self.offsets[0]))

@@ -135,7 +135,7 @@ class ReadingSettings(Settings):
 
     @property
     def targets(self) -> list[str]:
-        return as_list(self.target or None)
+        return as_list(self.target) if self.target else []
 
     def task_key(self, target: str) -> str:
         """How a setting that chooses the task of a target begins."""

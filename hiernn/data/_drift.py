@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data._parse.matching import NO_MATCH, Matcher
+from hiernn.data._parse.matching import Matcher
 from hiernn.data._samples import Stored
 from hiernn.errors import abridge
 
@@ -83,16 +83,15 @@ def shown(name: str) -> str:
 def respellings(name: str, stored: Stored, counts: np.ndarray, matcher: Matcher) -> Drift:
     """The values of the column `name` that match only loosely. `counts` are those of its codes."""
     names = stored.dictionary
-    places = matcher.places(names)
-    is_new = np.array([not matcher.is_exact(spelling) for spelling in names], bool)
-    is_loose = is_new & (np.array(places) != NO_MATCH)
+    found = matcher.respelled(names)
+    is_loose = np.fromiter(map(found.__contains__, names), bool, len(names))
     return Drift(
         f"values of '{name}' that training spelled another way",
         "They are read as in training",
         int(counts[:-1][is_loose].sum()),
         int(counts.sum()),
         [
-            f"{shown(names[code])} for {shown(matcher.known[places[code]])}"
+            f"{shown(names[code])} for {shown(found[names[code]])}"
             for code in commonest(counts[:-1], is_loose)
         ],
         usual_share=1.0,

@@ -18,12 +18,12 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import CUTOFF_ROWS, ORIGIN, Column, ReadLog, descendants, log_notes
 from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
-from hiernn.data._drift import DriftLog
+from hiernn.data._drift import Drift, DriftLog
 from hiernn.data._encode import Encoder
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
 from hiernn.data._parse.dates import DAY
-from hiernn.data._samples import EVENT_TIMES, Part, Samples
+from hiernn.data._samples import EVENT_TIMES, Part, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._tables.layout import LevelKey
@@ -115,7 +115,8 @@ class KeyedReader:
             dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
             recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
-            drift.add(dataset.drifts())
+            if not is_quiet:
+                drift.add(dataset.drifts() if settings.cutoff else _drifts(samples, schema))
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
         if is_default:
@@ -208,6 +209,12 @@ class KeyedReader:
                 f"No one is asked at {abridge(times.to_pylist())}: the input has {reason}."
             )
         log.note(f"histories that are not asked at the cutoff, having {reason}", histories - asked)
+
+
+def _drifts(samples: Samples, schema: Schema) -> Iterator[Drift]:
+    """Those of a block's inputs, which have no events after the last cutoff."""
+    for owner, field in zip(schema.owners, schema.fields, strict=False):
+        yield from field.drifts(Stored.of(owner, samples.parts(owner), samples.dictionaries))
 
 
 def _group_keys(nesting: Nesting, schema: Schema, levels: Sequence[LevelKey]) -> dict[str, Part]:

@@ -87,7 +87,8 @@ class SampleSource:
 
     def stop_at(self, limit: float) -> None:
         """Leave out the events from this time on, so that none of them is even parsed."""
-        self._blocks = (events_before(it, np.full(len(it), limit)) for it in self._blocks)
+        if self.reader.coverage.last >= limit:
+            self._blocks = (events_before(it, np.full(len(it), limit)) for it in self._blocks)
 
     def _some(self, blocks: Iterator[Block]) -> Iterator[Block]:
         if (first := next(blocks, None)) is None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from hiernn.data import (
 from hiernn.errors import HiernnError
 from hiernn.inference._explain.copies import without_copies
 from hiernn.inference._model import Model, Rows, finite, reading_keys
-from hiernn.ragged import Batch
+from hiernn.ragged import Batch, Plan, plan_levels
 from hiernn.tasks import Predictions, TaskSettings, tasks_for
 from hiernn.training import Checkpoint, build_network
 
@@ -91,11 +91,11 @@ class TrainedModel(Model):
     @torch.no_grad()
     def logits(self, arrays: Arrays) -> tuple[dict[str, Tensor], Batch]:
         """Each target's, and the batch as the network read it."""
-        if not (self.network.needs_rnn or self.schema.deepest_target or self.schema.next_set):
-            arrays = (
-                arrays.without_groups()
-            )  # Planning them would cost more than the summaries' nets.
-        batch = self._on_device(arrays)
+        schema, plans = self.schema, tuple[Plan, ...]()
+        if not (self.network.needs_rnn or schema.deepest_target or schema.next_set):
+            offsets, plans = _without_groups(len(arrays.ids), len(arrays.offsets))
+            arrays = arrays._replace(offsets=offsets, paths=None)
+        batch = self._on_device(arrays, plans)
         return self.network.logits(batch), batch
 
     def outputs(
@@ -168,7 +168,14 @@ class TrainedModel(Model):
             digest.update(weight.cpu().float().numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def _on_device(self, arrays: Arrays) -> Batch:
-        batch, weight = as_batch(arrays), next(self.network.parameters())
+    def _on_device(self, arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
+        batch, weight = as_batch(arrays, plans), next(self.network.parameters())
         is_as_built = weight.is_cpu and weight.dtype == torch.float32
         return batch if is_as_built else batch.to(weight.device, weight.dtype)
+
+
+@lru_cache(maxsize=16)
+def _without_groups(samples: int, levels: int) -> tuple[tuple[np.ndarray, ...], tuple[Plan, ...]]:
+    """The offsets and plans of empty samples. Summaries need no others, and planning is not free."""
+    offsets = tuple(np.zeros(size + 1, np.int64) for size in (samples, *[0] * (levels - 1)))
+    return offsets, plan_levels(list(map(torch.from_numpy, offsets)))

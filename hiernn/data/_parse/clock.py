@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -149,13 +150,7 @@ class Clock:
 
     def parse(self, values: Sequence[object], key: str) -> np.ndarray:
         """The seconds of times that are written as the events' are, or in any clear way."""
-        log, cells = ReadLog(), pa.array(as_texts(values), UNTYPED)
-        column = Column(key, cells, pa.repeat(log.open("The times given", ""), len(cells)), log)
-        # Among dates, a number must show by its own size that it is one.
-        own = self.format.updated(unit=None) if self.has_dates else self.format
-        seconds = own.parse(column)
-        column.refuse(np.isnan(seconds), "is {}, which is not a time")
-        return seconds
+        return _given_times(self, tuple(as_texts(values)), key).copy()
 
     def spell(self, seconds: float) -> str | float:
         """A date in ISO 8601, with its zone if the events have one; or else the number itself."""
@@ -219,6 +214,17 @@ class Clock:
 
     def _wall_clock(self, time: float) -> float:
         return float(self.format.wall_clock(np.array([time]))[0])
+
+
+@lru_cache(maxsize=16)  # A refitted model reads a request's times twice.
+def _given_times(clock: Clock, texts: tuple[str, ...], key: str) -> np.ndarray:
+    log, cells, writing = ReadLog(), pa.array(texts, UNTYPED), clock.format
+    column = Column(key, cells, pa.repeat(log.open("The times given", ""), len(cells)), log)
+    # Among dates, a number must show by its own size that it is one.
+    own = writing.updated(unit=None) if clock.has_dates and writing.unit else writing
+    seconds = own.parse(column)
+    column.refuse(np.isnan(seconds), "is {}, which is not a time")
+    return seconds
 
 
 def spelled_times(seconds: np.ndarray, writing: TimeFormat) -> list[str | float | None]:

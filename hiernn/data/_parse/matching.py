@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from itertools import filterfalse, repeat
 
 import numpy as np
 import pyarrow as pa
@@ -53,18 +54,19 @@ class Matcher:
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
 
     def places(self, names: Sequence[str]) -> list[int]:
-        found = self._loosely([name for name in names if name not in self._exact])
-        return [self._exact.get(found.get(name, name), NO_MATCH) for name in names]
+        found = self.respelled(names)
+        meant = map(found.get, names, names) if found else names
+        return list(map(self._exact.get, meant, repeat(NO_MATCH)))
 
     def is_exact(self, name: str) -> bool:
         return name in self._exact
 
     def lookalikes(self, names: Iterable[str]) -> list[str]:
-        """Those that match only loosely."""
-        return sorted(self._loosely([name for name in names if name not in self._exact]))
+        return sorted(self.respelled(names))
 
-    def _loosely(self, names: list[str]) -> dict[str, str]:
-        """The known name for each of these that has one."""
+    def respelled(self, given: Iterable[str]) -> dict[str, str]:
+        """For each name that matches only loosely, the known one."""
+        names = list(filterfalse(self._exact.__contains__, given))
         if not names:
             return {}
         found, forms = {}, self._forms([name for name in names if not _SETTLED.fullmatch(name)])
@@ -81,6 +83,8 @@ class Matcher:
 
     def _forms(self, names: list[str]) -> dict[str, tuple[str, str, str]]:
         """Each name without padding, then without final zeros, and then as what it means."""
+        if not names:
+            return {}
         plain = list(map(_plain, names))
         times = _times(plain, self._date_orders)
         return {

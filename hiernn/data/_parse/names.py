@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from hashlib import blake2b
+from itertools import count, filterfalse
 
 import numpy as np
 import pyarrow as pa
@@ -132,7 +133,11 @@ class Dictionary(dict[str, int]):
         if not isinstance(names, pa.Array):
             return np.fromiter(map(self.__getitem__, names), np.int32, len(names))
         distinct = encoded(names)
-        codes = [*map(self.__getitem__, distinct.dictionary.to_pylist()), MISSING_CODE]
+        entries = distinct.dictionary.to_pylist()
+        new = list(filterfalse(self.__contains__, entries))
+        self.update(zip(new, count(len(self))))
+        self._names += new
+        codes = [*map(self.__getitem__, entries), MISSING_CODE]
         return np.array(codes, np.int32)[codes_of(distinct)]
 
     def hashes(self, codes: np.ndarray) -> np.ndarray:

@@ -41,6 +41,7 @@ RECENT = (6e8, 5e9)  # These are the years 1989 and 2128, in seconds since 1970.
 
 # A century adds this to a date of 6, 8, 10, 12 or 14 digits.
 _CENTURIES = (1e4, 1e6, 1e8, 1e10, 1e12)
+_ISO_OPENING = re.compile(r"\d{4}-\d")
 _EXAMPLES = (
     "Times are written like 2024-12-31 23:59, 31/12/2024, 31 Dec 2024 or 47:30. "
     "For another spelling, set data.time_format=COLUMN:PATTERN"
@@ -265,8 +266,10 @@ def _is_likely(seconds: np.ndarray, unit: Unit | None) -> np.ndarray:
 
 
 def _begins_with_a_number(cells: pa.Array) -> bool:
-    first = undecorated((cells.drop_null() if cells.null_count else cells)[:1]).to_pylist()
-    return any(re.match(pattern, cell) for cell in first for pattern in NUMBERS.values())
+    first = (cells.drop_null() if cells.null_count else cells)[:1]
+    if not len(first) or _ISO_OPENING.match(first[0].as_py()):
+        return False
+    return any(re.match(pattern, undecorated(first)[0].as_py()) for pattern in NUMBERS.values())
 
 
 def _from_digits(numbers: np.ndarray, *, checks_month_ends: bool = True) -> np.ndarray:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
+from operator import length_hint
 from pathlib import Path
 from typing import Any, Self
 from uuid import UUID
@@ -52,7 +53,7 @@ class RecordReader:
     unit: str
     records: Callable[[], Iterable[tuple[int, Any]]]
     log: ReadLog
-    characters_read: Callable[[], int] = lambda: 0
+    characters_read: Callable[[], int] | None = None
     _are_short: bool = True  # The first records are like the rows of a table.
 
     @classmethod
@@ -65,11 +66,16 @@ class RecordReader:
     @cached_property
     def _fields(self) -> list[str]:
         found: dict[str, None] = {}
+        types: set[type] = set()  # These are known to be of single values.
         for _, record in islice(self._checked(), _RECORDS_PEEKED):
-            is_short = all(map(_is_short, record.values()))
-            self._are_short &= is_short
-            if not (is_short and record.keys() <= found.keys()):
+            values = record.values()
+            if not (types.issuperset(map(type, values)) and record.keys() <= found.keys()):
                 found |= dict.fromkeys(_paths(record))
+                types.update(kind for kind in map(type, values) if issubclass(kind, _SCALARS))
+                self._are_short &= types.issuperset(map(type, values))
+            self._are_short = (
+                self._are_short and max(map(length_hint, values), default=0) < _SHORT_TEXT
+            )
         return list(found)
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
@@ -79,7 +85,7 @@ class RecordReader:
         paths = {name: find(name, fields, self.name) or name for name in names}
         count = _FIRST_SHORT_RECORDS if self._are_short else 1
         while numbered := list(self._within_a_block(islice(records, count))):
-            origins = pa.array([base + number for number, _ in numbered], pa.int64())
+            origins = pa.array(base + np.array([number for number, _ in numbered], np.int64))
             columns = {}
             for name, path in paths.items():
                 values = [
@@ -92,17 +98,16 @@ class RecordReader:
             # Records range from bytes to megabytes, so each block is sized by the one before.
             count = max(1, min(8 * count, count * 8 * _BLOCK_VALUES // block.nbytes, 20_000))
 
-    def _within_a_block(self, records: Iterable[_Numbered]) -> Iterator[_Numbered]:
+    def _within_a_block(self, records: Iterable[_Numbered]) -> Iterable[_Numbered]:
         """Stops early if the records turn out far longer than those before them."""
-        limit = self.characters_read() + BLOCK_BYTES
-        for record in records:
-            yield record
-            if self.characters_read() > limit:
-                return
+        if not (read := self.characters_read):
+            return records
+        limit, remaining = read() + BLOCK_BYTES, iter(records)
+        return iter(lambda: next(remaining, None) if read() <= limit else None, None)
 
     def _checked(self) -> Iterator[_Numbered]:
         for number, record in self.records():
-            if not isinstance(record, dict | Mapping):
+            if type(record) is not dict and not isinstance(record, Mapping):
                 raise HiernnError(
                     f"{self.name}, {self.unit} {number} is a {type(record).__name__}, but a record "
                     'is an object with named fields, such as {"text": [...], "label": ...}.'
@@ -114,10 +119,6 @@ class RecordReader:
             return _follow(record, path)
         where = f"{self.name}, {self.unit} {number}"
         return _follow(record, require(path, list(dict.fromkeys(_paths(record))), where))
-
-
-def _is_short(value: object) -> bool:
-    return len(value) < _SHORT_TEXT if isinstance(value, str) else type(value) in _SCALARS
 
 
 def _follow(node: Any, path: str) -> Any:

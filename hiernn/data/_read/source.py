@@ -76,7 +76,7 @@ class Records:
     def __init__(self, source: object, request: Request) -> None:
         self._source, self._request = source, request
         self._patterns = source if isinstance(source, list) and is_paths(source) else []
-        self.name = abridge(self._patterns, 3) or "the data in memory"
+        self.name = abridge(self._patterns, 3) if self._patterns else "the data in memory"
         # A user's own reader may want a whole folder, so its folders are not searched for files.
         if request.settings.reader or not self._patterns:
             self.paths = [path for pattern in self._patterns for path in locate(pattern)]

@@ -68,6 +68,7 @@ class TableReader:
         scratch: Path | None,
     ) -> None:
         self._settings, self._log, self._scratch = settings, log, scratch
+        self._grouping: Grouping | None = None
         self._times = None if trained else TimeColumns(settings, log)
         layout, self.coverage = trained or TableLayout(), Coverage()
         keys = [LevelKey.parse(entry).column for entry in settings.levels]
@@ -86,7 +87,8 @@ class TableReader:
         # If training read a folder with a table per sample, a lone table is one sample too.
         is_folder = records.is_delimited and not records.is_one_file
         implied = ["file"] if is_folder or (was_by_file and is_table_file(source)) else []
-        self.layout = layout.updated(levels=tuple(settings.levels or implied))
+        levels = tuple(settings.levels or implied)
+        self.layout = layout if levels == layout.levels else layout.updated(levels=levels)
         # The clips of one video, or anything else that one array holds, must stay in one split.
         fewest = 2 if any(map(records.is_file_field, settings.targets)) else _MANY_FILES
         is_named = (
@@ -141,7 +143,9 @@ class TableReader:
 
     @property
     def grouping(self) -> Grouping:
-        return Grouping(self.layout, self._settings)
+        if not self._grouping or self._grouping.layout is not self.layout:
+            self._grouping = Grouping(self.layout, self._settings)
+        return self._grouping
 
     def samples(self, *, as_histories: bool) -> Iterator[Block]:
         """Blocks with a row per sample. A long table is read and sorted before this returns.
