@@ -33,14 +33,16 @@ hiernn train --cfg job                             every key and its value""",
     "predict": (
         "write a checkpoint's predictions to .jsonl, .csv or .parquet",
         "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv\n"
-        "    [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]",
+        "    [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]\n"
+        "    [groups=last] [exclude=seen] [candidates=FILE] [surprise=true]",
     ),
     "serve": (
         "answer requests for predictions over HTTP",
         "hiernn serve checkpoint=RUN_OR_FILE [port=8000] [host=127.0.0.1] [max_megabytes=16]",
     ),
     "generate": (
-        "continue a prompt with a next-token model",
+        "continue samples, or a prompt",
+        "hiernn generate checkpoint=RUN_OR_FILE input=new.csv [output=drawn.jsonl] [draws=3] [groups=1]\n"
         "hiernn generate checkpoint=RUN_OR_FILE prompt=TEXT length=200 [temperature=0.8] [top_k=20] [seed=0]",
     ),
     "export": (

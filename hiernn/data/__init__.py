@@ -37,6 +37,7 @@ from hiernn.data._text import for_records, text_field
 from hiernn.data._updates import Record, Update, Updates, plain
 
 if TYPE_CHECKING:
+    from hiernn.data._attributes import class_tokens
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
     from hiernn.data._cutoffs.future_settings import span_as_text
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from hiernn.data._datamodule import DataModule
     from hiernn.data._dataset import Dataset, Places
     from hiernn.data._editing import EditableSamples
+    from hiernn.data._growth import Growth
     from hiernn.data._keyed import KeyedReader, time_now
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
@@ -51,11 +53,14 @@ if TYPE_CHECKING:
     from hiernn.data._readable import ReadableSample
     from hiernn.data._refit import RefitDataModule, held_out_of_training
     from hiernn.data._samples import Part, cut_into_pieces
+    from hiernn.data._shortlist import Shortlist
     from hiernn.data._splits.columns import PART_SPELLINGS, are_times, look_like_dates
     from hiernn.data._splits.holdout import content_hashes, threshold
     from hiernn.data._splits.splits import hold_out
     from hiernn.data._splits.state import DataState, Members, Membership
     from hiernn.data._store import Store
+    from hiernn.data._targets.next_item import NextItemTarget
+    from hiernn.data._targets.ranked import RankedTarget
     from hiernn.data._targets.sets import NextSetTarget
     from hiernn.data._text_windows import TextDataModule, Windows
 

@@ -2,21 +2,27 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._encode import Encoded
-from hiernn.data._fields.tokens import NameField
+from hiernn.data._fields.tokens import TokenField
 from hiernn.data._known_inputs import following, with_known
-from hiernn.data._samples import FIRST_SCORED, Parts, Samples, field_owner, part_column
+from hiernn.data._samples import FIRST_SCORED, SCORED, Parts, Samples, field_owner, part_column
 from hiernn.data._schema import Schema
 from hiernn.data._targets.target import without_labels
-from hiernn.ragged import SIGHTINGS, Past, Paths, offsets_of, ranges
+from hiernn.ragged import SIGHTINGS, Past, Paths, offsets_of, owners_of, ranges
+
+if TYPE_CHECKING:
+    from hiernn.data._shortlist import Shortlist
 
 
 class Batcher:
     """Applies a fitted schema to what was encoded with one source's dictionaries."""
+
+    shortlist: "Shortlist | None" = None  # An evaluation may set it.
 
     def __init__(self, schema: Schema, dictionaries: Mapping[str, list[str]]) -> None:
         self.schema, self._dictionaries = schema, dictionaries
@@ -42,21 +48,17 @@ class Batcher:
         samples = samples.load()
         lengths = tuple(map(samples.lengths, range(samples.levels)))
         parts = {owner: samples.parts(owner) for owner in self.schema.owners}
-        first_scored = samples.columns.get(FIRST_SCORED)
-        return self.arrays(Encoded(lengths, parts), samples.ids(), first_scored=first_scored)
+        arrays = self.arrays(Encoded(lengths, parts), samples.ids())
+        for name, labels in arrays.targets.items() if FIRST_SCORED in samples.columns else ():
+            is_scored = _are_scored(samples, arrays, self.schema.targets[name].model_depth)
+            without_labels(labels.values, np.flatnonzero(~np.roll(is_scored, -1)))
+        return arrays
 
-    def arrays(
-        self,
-        encoded: Encoded,
-        names: list[str],
-        paths: Paths | None = None,
-        first_scored: np.ndarray | None = None,
-    ) -> Arrays:
+    def arrays(self, encoded: Encoded, names: list[str], paths: Paths | None = None) -> Arrays:
         """The batch of some samples' parts.
 
         Args:
             paths: given if the samples are cutoffs that share their groups.
-            first_scored: given if a sample's groups before this place are only its past.
         """
         schema = self.schema
         parts = {owner: encoded.parts.get(owner, {}) for owner in schema.owners}
@@ -71,7 +73,7 @@ class Batcher:
         if schema.segments:
             offsets = schema.segments.cut(parts[field_owner(0)]["codes"], *offsets)
         arrays = Arrays(fields, offsets, ids=names, paths=paths)
-        if schema.next_set:
+        if schema.ranked:
             arrays = self._with_item_history(arrays, encoded.parts)
         if schema.known:
             arrays = with_known(arrays, schema.known_inputs, arrays, following(offsets[0]))
@@ -83,24 +85,21 @@ class Batcher:
                 continue
             if labels := target.batch_labels(arrays, parts[target.owner], self.unseen_labels[name]):
                 targets[name] = labels
-                if first_scored is not None:
-                    past = ranges(offsets[0][:-1], np.maximum(first_scored - 1, 0))
-                    without_labels(labels.values, past)
         return arrays._replace(targets=targets)
 
     @cached_property
     def _item_source(self) -> tuple[str | None, np.ndarray]:
-        """The owner whose codes are a next set's item history, and the class of each code.
+        """The owner whose codes are the samples' item history, and the class of each code.
 
         It follows the source's names, so it also knows those that the input's vocabulary lacks. Where
         no input has the classes, a forecast's labels stand in, for the baselines and metrics alone.
         """
-        target = self.schema.next_set
+        target = self.schema.ranked
         assert target
         inputs = (
             owner
             for owner, field in self.schema.owners.items()
-            if isinstance(field, NameField) and field.name == target.source
+            if isinstance(field, TokenField) and field.name == target.source
         )
         owner = next(inputs, target.owner if target.shift else None)
         names = self._dictionaries.get(part_column(owner, "codes"), []) if owner else []
@@ -108,7 +107,7 @@ class Batcher:
 
     def _with_item_history(self, arrays: Arrays, parts: Mapping[str, Parts]) -> Arrays:
         """`parts` still have the source's own codes."""
-        target, (owner, ids) = self.schema.next_set, self._item_source
+        target, (owner, ids) = self.schema.ranked, self._item_source
         assert target
         bounds = np.arange(arrays.offsets[0][-1] + 1)
         if owner and (own := parts.get(owner)):
@@ -120,4 +119,18 @@ class Batcher:
         else:
             members = bounds[:0], np.zeros_like(bounds)
         arrays = arrays._replace(fields=arrays.fields | {SIGHTINGS: members})
-        return arrays._replace(repeats=target.repeats(arrays, Past()))
+        arrays = arrays._replace(repeats=target.repeats(arrays, Past()))
+        if self.shortlist:
+            self.shortlist.apply(arrays, self.schema)
+        return arrays
+
+
+def _are_scored(samples: Samples, arrays: Arrays, depth: int) -> np.ndarray:
+    """Whether a split scores the forecast of each node at `depth`, or has it only as the past."""
+    sizes = np.diff(arrays.offsets[0])
+    marks = ranges(np.zeros_like(sizes), sizes) >= samples.columns[FIRST_SCORED].repeat(sizes)
+    for level in range(1, depth + 1):
+        if SCORED in samples.columns and samples.extents[SCORED] == str(level):
+            marks &= samples.columns[SCORED]
+        marks = marks[owners_of(arrays.offsets[level])] if level < depth else marks
+    return marks

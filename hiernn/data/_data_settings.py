@@ -238,6 +238,7 @@ class DataSettings(ReadingSettings):
     root: str | None = None
 
     val_fraction: float = Field(default=0.1, ge=0, lt=1)
+    hold_out: Literal["last"] | None = None
     folds: int | None = Field(default=None, ge=2)
     fold: NonNegativeInt = 0
     allow_leakage: bool = False
@@ -291,5 +292,7 @@ class DataSettings(ReadingSettings):
             yield (
                 f"data.fold counts from 0 and must be below data.folds, which is {self.folds or 'not set'}."
             )
+        if self.hold_out and (self.folds or self.split_by):
+            yield "data.hold_out decides the split, so leave out data.folds and data.split_by."
         if self.folds and self.test is not None:
             yield "With data.folds each fold is the test set in turn, so leave out data.test."

@@ -1,7 +1,7 @@
 """The LightningDataModule: it reads and splits the sources, fits a schema, and gives the loaders."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
 from hiernn._validation import validated
+from hiernn.data._attributes import with_catalogue
 from hiernn.data._blocks import ReadLog, log_notes
 from hiernn.data._cache import Write, get_store
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
@@ -73,7 +74,9 @@ class DataModule(LightningDataModule):
             events are empty samples, and not those of other splits.
         predicts_next: each item's target is the next token of the first input.
         target_kind: each labelled place has a "class", a "set" of classes, or a "number". Several
-            targets may have a kind each, by name. One that is left out then has a class.
+            targets may have a kind each, by name. One that is left out then has a class. With
+            "next_item", each item's target is the next value of the first input.
+        ends, attributes: `task.ends` and `model.head.attributes`, for the next item.
         pretrained, pretrained_size: the `model.*` keys of those names, which shape the vocabulary.
         summaries: `model.summaries`, which adds running statistics of each history to the batches.
         future: the `future.*` keys, which ask a question about the future.
@@ -96,6 +99,8 @@ class DataModule(LightningDataModule):
         has_own_labels: bool = False,
         predicts_next: bool = False,
         target_kind: TargetKind | Mapping[str, TargetKind] = "class",
+        ends: bool = False,
+        attributes: Sequence[str] = (),
         pretrained: str | None = None,
         pretrained_size: int | None = None,
         summaries: SummariesChoice = "auto",
@@ -124,13 +129,16 @@ class DataModule(LightningDataModule):
                 "Pretraining reads whole samples, and has no target. Leave out data.target, "
                 "data.cutoff and future.target."
             )
-        usual = "contents" if pretrains else asked if given.target else "none"
+        usual = (
+            "contents" if pretrains else asked if given.target or asked == "next_item" else "none"
+        )
         outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
         outcomes = tuple(one.updated(compares_tables=bool(given.events)) for one in outcomes)
         is_causal = bool(outcomes) if causal is None else causal
         self._purpose = Purpose(
             target_kind="next_token" if predicts_next else usual,
             is_causal=is_causal and bool(outcomes or given.cutoff),
+            next_item={"ends": ends, "shift": not ends, "attributes": tuple(attributes)},
             ranks_sets=ranks_sets,
             own_kinds={} if predicts_next else {name: str(kind) for name, kind in own.items()},
             outcomes=outcomes,
@@ -355,7 +363,7 @@ class DataModule(LightningDataModule):
                 f"{error} Training is at {spelled_cutoffs(train)}. Try another future.horizon."
             ) from None
         schema = schema.updated(fields=fields).with_targets(targets)
-        schema = schema.with_next_set(always=self._purpose.ranks_sets)
+        schema = with_catalogue(schema.with_next_set(always=self._purpose.ranks_sets))
         if earlier:
             return with_earlier_scaling(schema, earlier).updated(pretrained=earlier.pretrained)
         return schema

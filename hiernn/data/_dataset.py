@@ -203,6 +203,10 @@ class Dataset:
         """Some of the units. Nothing is read or copied."""
         return replace(self, samples=self.samples.select(index), selected=self.units[index])
 
+    def groups(self, start: int, stop: int) -> Self:
+        """Of one sample, only a run of its groups."""
+        return self._windows(*np.array([[0], [start], [stop - start]]))
+
     def batch(self) -> Arrays:
         """All of the units as one batch."""
         arrays = self.batcher(self.samples)
@@ -228,7 +232,7 @@ class Dataset:
         """The usual items in a batch: fewer where each short sample has logits for many classes."""
         schema = self.schema
         outputs = sum(
-            target.outputs for target in schema.targets.values() if target is not schema.next_set
+            target.outputs for target in schema.targets.values() if target is not schema.ranked
         )
         items = max(1, self.costs.sum() / max(1, len(self))) * _EVALUATION_LOGITS / max(1, outputs)
         return min(_EVALUATION_ITEMS, math.ceil(items))

@@ -49,9 +49,9 @@ def describe(
     if schema.pretrained:
         yield f"pretrained vectors: {schema.pretrained}"
     for target in schema.targets.values():
-        if target.has_column:
+        if target.has_column or target.is_sampled:
             place = f"per {schema.node_name(target.model_depth)}"
-            place = f"of the next group, {place}" if target.shift else place
+            place = f"of the next group, {place}" if target.shift and target.has_column else place
             yield f"target '{target.name}': {target.describe()}{_cells(schema, target.name)}, {place}"
 
 

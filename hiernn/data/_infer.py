@@ -1,6 +1,6 @@
 """From a survey to a schema. Every guess here is printed, and has a key that overrides it."""
 
-from typing import Self
+from typing import Any, Self
 
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
@@ -35,6 +35,7 @@ class Purpose(Plain):
 
     Attributes:
         target_kind, own_kinds: the kind of each target, and by name those that have another.
+        next_item: the attributes of a `NextItemTarget` that keys decide.
         ranks_sets: a set that is yet to come is a `NextSet`, however few its classes.
         is_causal: the model can answer at all of a history's cutoffs in one pass.
         outcomes: those of the questions about the future.
@@ -43,6 +44,7 @@ class Purpose(Plain):
 
     target_kind: str = "none"
     own_kinds: dict[str, str] = {}
+    next_item: dict[str, Any] = {}
     tokenizer: str | None = None
     ranks_sets: bool = False
     is_causal: bool = False
@@ -103,7 +105,9 @@ def infer_schema(
         _check_label_rows([*schema.fields, *targets], survey)
     is_forecast = bool(survey.settings.target_shift)
     schema = schema.with_targets(
-        target.updated(shift=is_forecast and target.has_column, owner=target_owner(index))
+        target.updated(owner=target_owner(index), **purpose.next_item)
+        if target.kind == "next_item"
+        else target.updated(owner=target_owner(index), shift=is_forecast and target.has_column)
         for index, target in enumerate(targets)
     )
     for target in schema.targets.values():
@@ -356,7 +360,7 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
 
 
 def _check_target(target: Target, schema: Schema, source: str) -> None:
-    if target.shift and target.model_depth != 1:
+    if target.shift and target.has_column and target.model_depth != 1:
         advice = "For the set of them, set task=multilabel; for a number, give their total"
         found = f"several in a group. {advice}" if target.model_depth else "one per sample"
         raise HiernnError(

@@ -8,7 +8,7 @@ from hiernn.errors import HiernnError
 MOST_LEVELS = 8
 MOST_RECORD_CHARACTERS = 256 * 2**20
 MOST_CLASSES = 10_000
-MOST_CATALOGUE = 1_000_000  # the classes of a set that is yet to come
+MOST_CATALOGUE = 1_000_000  # the classes of the next set or the next item
 
 # Each value in a line of text becomes a Python object, which takes many times its characters.
 MOST_ROW_CELLS = 1 << 22

@@ -14,6 +14,7 @@ from hiernn.data._parse.names import hash_names, hash_runs, mix
 from hiernn.data._samples import (
     CONTENT,
     CUTOFFS,
+    GROUP_PARTS,
     INPUTS,
     KEY,
     OPENING,
@@ -42,7 +43,9 @@ def write_store(
     writer, encoder = StoreWriter(folder), Encoder(samples.schema)
     split_by, group_times = None, GroupTimes.find(samples.schema, settings)
     if settings.split_by:
-        split_by = split_column(settings.split_by, samples.survey)
+        split_by = split_column(
+            settings.split_by, samples.survey, is_forecast=samples.schema.is_forecast
+        )
     # The next block is encoded while this one is hashed and written.
     for nesting, (columns, counts) in thread_map(
         lambda nesting: (nesting, encoder.columns(nesting)), samples, threads=1
@@ -57,7 +60,9 @@ def write_store(
             marks |= {INPUTS: mix(marks[OPENING], cutoffs), CONTENT: mix(marks[CONTENT], cutoffs)}
         if IS_ORPHAN in block.schema.names:
             marks[ORPHAN] = to_numpy(block[IS_ORPHAN])
-        if split_by:
+        if split_by and split_by.name == GROUP_PARTS:
+            columns[GROUP_PARTS] = Part("1", split_by.read(nesting))
+        elif split_by:
             marks[split_by.name] = _of_each_sample(split_by, nesting, settings)
         if group_times:
             columns |= group_times.read(nesting)

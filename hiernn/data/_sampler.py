@@ -14,6 +14,7 @@ from hiernn.data._cutoffs.histories import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
 from hiernn.data._summaries.table import SummaryTable
+from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
 
@@ -28,6 +29,7 @@ _SMALLEST_WINDOW = 64
 # A window would hide the history that a next set is ranked by, so its batches shrink instead.
 _SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
 _USUAL_MAX_ITEMS = 200_000
+_NEXT_ITEMS = 64, 2_048
 
 
 class Chunk(NamedTuple):
@@ -59,7 +61,11 @@ class Sampler:
         dataset = _shortened(dataset, settings)
         batch_size, max_items = settings.batch_size, settings.max_items
         _warn_of_huge_samples(dataset)
-        if batch_size is None and max_items is None:
+        is_open = batch_size is None and max_items is None
+        if is_open and isinstance(dataset.schema.ranked, NextItemTarget):
+            # Each item is a target, and a step's cost follows their number.
+            max_items = int(np.clip(dataset.costs.sum() // _WANTED_STEPS, *_NEXT_ITEMS))
+        elif is_open:
             batch_size = _usual_batch_size(dataset, settings.min_items)
             if np.sort(dataset.costs)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
                 max_items = _USUAL_MAX_ITEMS
@@ -146,9 +152,9 @@ class Epoch:
 def _usual_batch_size(dataset: Dataset, min_items: int) -> int:
     """A step of a few short samples is all overhead, unless each has many labels or classes."""
     schema, count = dataset.schema, len(dataset)
-    steps = _FEWEST_SET_STEPS if schema.next_set else _FEWEST_STEPS
+    steps = _FEWEST_SET_STEPS if schema.ranked else _FEWEST_STEPS
     size = int(np.clip(count // steps, _SMALLEST_BATCH, USUAL_BATCH))
-    if schema.deepest_target or schema.next_set or schema.is_pretraining:
+    if schema.deepest_target or schema.ranked or schema.is_pretraining:
         return size
     filling = min_items * count // max(1, int(dataset.costs.sum()))
     return max(size, min(filling, count // _FEWEST_GROWN_STEPS))
@@ -169,6 +175,10 @@ def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:
                 "data.window needs a label per group or item. A sample's one label in "
                 f"{target.name!r} is for all of it."
             )
+    if window and getattr(schema.ranked, "ends", False):
+        raise HiernnError(
+            "task.ends would take the end of a window for a sample's. Leave out data.window."
+        )
     if isinstance(dataset, HistoryDataset):
         if not truncate:
             return dataset
@@ -182,15 +192,20 @@ def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:
         lost = np.count_nonzero(extra), dataset.costs.sum() - samples.counts(samples.levels).sum()
         _log.info("train: data.truncate shortens %d samples, leaving out %d items", *lost)
     groups, wanted = samples.counts(1), _WANTED_STEPS * (settings.batch_size or USUAL_BATCH)
-    can_cut = [target.has_column and target.model_depth for target in schema.targets.values()]
+    can_cut = [
+        (target.has_column or target.shift) and target.model_depth
+        for target in schema.targets.values()
+    ]
     if window is None and can_cut and all(can_cut) and len(samples) < wanted:
-        smallest = _SMALLEST_SET_WINDOW if schema.next_set else _SMALLEST_WINDOW
+        smallest = _SMALLEST_SET_WINDOW if schema.ranked else _SMALLEST_WINDOW
         window = max(smallest, int(groups.sum()) // wanted)
     if window and groups.max() > window:
         parts = np.maximum(1, -(-groups // window))
         owners, part = everyone.repeat(parts), ranges(np.zeros_like(parts), parts)
         starts, ends = (groups[owners] * edge // parts[owners] for edge in (part, part + 1))
-        if schema.is_forecast:  # A window's last target is in the group after it.
+        if (
+            schema.is_forecast and schema.deepest_target == 1
+        ):  # A window's last target is in the group after it.
             ends = np.minimum(ends + 1, groups[owners])
         _log.info(
             f"train: long samples are cut into windows of at most {window} groups, losing none "

@@ -20,6 +20,7 @@ from hiernn.data._samples import field_owner
 from hiernn.data._summaries.layout import Summaries, are_sound
 from hiernn.data._tables.layout import TableLayout
 from hiernn.data._targets import TARGETS
+from hiernn.data._targets.ranked import RankedTarget
 from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.target import Target
 from hiernn.errors import HiernnError
@@ -171,12 +172,12 @@ class Schema(Plain):
 
     @property
     def is_forecast(self) -> bool:
-        """Whether each group predicts the targets of the next."""
+        """Whether each group or item predicts the next, in samples that go on."""
         return any(target.shift for target in self.targets.values())
 
     @property
     def predicts_next(self) -> bool:
-        return any(target.kind == "next_token" for target in self.targets.values())
+        return any(target.kind in ("next_token", "next_item") for target in self.targets.values())
 
     @property
     def is_pretraining(self) -> bool:
@@ -184,13 +185,13 @@ class Schema(Plain):
 
     @property
     def has_labels(self) -> bool:
-        """Whether it learns something other than its own inputs."""
-        return all(target.has_column for target in self.targets.values())
+        """Whether it predicts classes or numbers, and is not only for embeddings or for writing text."""
+        return all(target.has_column or target.is_sampled for target in self.targets.values())
 
     @property
-    def next_set(self) -> NextSetTarget | None:
+    def ranked(self) -> RankedTarget | None:
         """The target that is ranked with the sample's own history, if one is."""
-        return next((one for one in self.targets.values() if isinstance(one, NextSetTarget)), None)
+        return next((one for one in self.targets.values() if isinstance(one, RankedTarget)), None)
 
     @property
     def outcomes(self) -> tuple[Outcome, ...]:

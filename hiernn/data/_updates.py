@@ -327,7 +327,8 @@ class Updates:
             if np.isfinite(latest):
                 coverage = Coverage().including(np.array([latest]), grouping.event_format)
                 # One row cannot show the data's resolution. It can only refine that of training.
-                is_known = schema.cutoffs.schedule and schema.cutoffs.schedule.resolution
+                schedule = schema.cutoffs and schema.cutoffs.schedule
+                is_known = schedule and schedule.resolution
                 times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
         else:
             return columns

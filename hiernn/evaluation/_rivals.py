@@ -18,7 +18,7 @@ from hiernn.data import DataModule, Dataset, Target
 from hiernn.errors import HiernnError
 from hiernn.evaluation._calibration import class_shares
 from hiernn.evaluation._estimator import Rival
-from hiernn.evaluation._ngrams import NGrams
+from hiernn.evaluation._ngrams import NGrams, Successors
 from hiernn.evaluation._verdict import RivalNote
 from hiernn.tasks import FEW_CLASSES, Predictions, Task, is_minimized
 
@@ -50,7 +50,7 @@ def fit_rival(
     }
     if target.kind == "next_set":
         return _strongest(task, _simple_rules(task, tables, np.array(target.class_counts)))
-    if target.kind not in ("class", "set", "number", "next_token"):
+    if target.kind not in ("class", "set", "number", "next_item", "next_token"):
         return {}, RivalNote.skipped("this kind of target has none")
     if not (chosen := _rival_for(target, data)):
         return {}, RivalNote.skipped(f"the target has over {_MOST_OUTPUTS:,} outputs")
@@ -92,7 +92,7 @@ def _simple_rules(task: Task, tables: _Tables, counts: np.ndarray) -> dict[str, 
 def _constant(task: Task, table: Predictions, counts: np.ndarray) -> Predictions:
     """The training mean, or the classes' shares in training, for every target."""
     target = task.target
-    if target.kind not in ("next_set", "next_token"):
+    if target.kind not in ("next_set", "next_item", "next_token"):
         values = class_shares(task) if target.classes else target.centers
         return task.with_values(table, np.tile(values, (len(table), 1)))
     # These have too many classes for a table of probabilities.
@@ -101,7 +101,7 @@ def _constant(task: Task, table: Predictions, counts: np.ndarray) -> Predictions
     if target.kind == "next_set":
         return replace(table, ranked=ranked)
     smoothed = np.pad(counts, (0, target.outputs - len(counts))) + 0.5
-    losses = -np.log(smoothed / smoothed.sum())[table.truth]
+    losses = -np.log(np.append(smoothed / smoothed.sum(), np.nan))[table.truth]
     return replace(table, chosen=ranked[:, 0], ranked=ranked, losses=losses)
 
 
@@ -121,6 +121,8 @@ def _strongest(task: Task, rivals: Mapping[str, _Tables]) -> tuple[_Tables, Riva
 def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
     """Those that need scikit-learn import it only once they are chosen."""
     schema, is_wide = data.schema, target.outputs > FEW_CLASSES
+    if target.kind == "next_item":
+        return Successors
     if schema.predicts_next or (target.kind == "class" and target.shift and is_wide):
         return NGrams
     if target.outputs > _MOST_OUTPUTS:

@@ -9,6 +9,7 @@ from hiernn._lazy import lazy_exports
 from hiernn.inference._onnx.runtime import OnnxPredictor, load_onnx
 
 if TYPE_CHECKING:
+    from hiernn.inference._continuations import Drawing, continuations
     from hiernn.inference._ensemble import EnsembleModel
     from hiernn.inference._explain.importance import (
         Importance,

@@ -200,12 +200,12 @@ class _Piece(NamedTuple):
     stop: int
 
     def answers(self, name: str) -> Any:
-        """A target's probabilities or numbers; or of a next set, its `SetScores`."""
+        """A target's probabilities or numbers; or of a next set or item, its `Scores`."""
         model, (logits, batch) = self.batch.model, self.batch.logits()
         target = model.tasks[name].target
         nodes = self._nodes(target.model_depth)
         if target.is_sampled:
-            return logits[name][torch.from_numpy(nodes)]
+            return model.tasks[name].conditioned(logits[name][torch.from_numpy(nodes)])
         return finite(
             model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays
         ).values
@@ -258,7 +258,7 @@ def _misfit(model: Model, reason: str) -> HiernnError:
 
 @dataclass(frozen=True)
 class _MeanScores(SetScores):
-    """The mean of the members' scores for a next set, computed a few targets at a time.
+    """The mean of the members' scores for a next set or item, computed a few targets at a time.
 
     No class is a repeat here, since each member has scored its own repeats.
 
@@ -287,10 +287,17 @@ class _MeanScores(SetScores):
     def blocks(self) -> Iterator[tuple[slice, int, Tensor]]:
         for start in range(0, len(self), BLOCK_TARGETS):
             rows = slice(start, start + BLOCK_TARGETS)
-            yield rows, 0, (self if len(self) <= BLOCK_TARGETS else self[rows])._logits
+            own = self if len(self) <= BLOCK_TARGETS else self[rows]
+            # The members have left out any classes that the ranking must.
+            is_barred = (own._mean == 0) & bool(self.history.barred)
+            yield rows, 0, own._logits.masked_fill(is_barred, -torch.inf)
 
     @cached_property
     def _logits(self) -> Tensor:
+        return self.task.logits_of(self._mean)
+
+    @cached_property
+    def _mean(self) -> Tensor:
         total = self.queries.new_zeros(len(self), self.outputs)
         for pieces, columns in self.members:
             start = 0
@@ -298,6 +305,6 @@ class _MeanScores(SetScores):
                 (places,) = ((self.rows >= start) & (self.rows < start + len(piece))).nonzero().T
                 for own, first, logits in piece[self.rows[places] - start].blocks():
                     cells = places[own, None], columns[first : first + logits.shape[1]]
-                    total[tuple(map(self.sent, cells))] += logits.float().sigmoid()
+                    total[tuple(map(self.sent, cells))] += piece.head.probabilities(logits.float())
                 start += len(piece)
-        return self.task.logits_of(total / len(self.members))
+        return total / len(self.members)

@@ -33,7 +33,10 @@ def continue_text(
 ) -> Iterator[str]:
     """The prompt, and then `length` more tokens, each as it is written."""
     if not schema.is_plain_text:
-        raise HiernnError("Only a model trained with task=next_token on plain text can generate.")
+        raise HiernnError(
+            "Only a model trained with task=next_token on plain text takes a prompt. To continue "
+            "samples, give input."
+        )
     field = text_field(schema)
     (unit,), vocabulary = field.format.steps, field.vocabulary
     tokens = field.format.split_plain(prompt) or ["\n" if "\n" in vocabulary else vocabulary[0]]
@@ -54,12 +57,12 @@ def continue_text(
     token = ids[-1]
     for _ in range(length):
         known = stepper.read(token)[1:]  # The unknown token comes first, and is never written.
-        token = 1 + _sample(known, temperature, top_k, generator)
+        token = 1 + drawn_token(known, temperature, top_k, generator)
         yield field.format.spelled(vocabulary[token - 1], previous)
         previous = vocabulary[token - 1]
 
 
-def _sample(
+def drawn_token(
     logits: Tensor, temperature: float, top_k: int | None, generator: torch.Generator
 ) -> int:
     if temperature == 0:

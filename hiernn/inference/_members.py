@@ -81,7 +81,8 @@ def _has_succeeded(record: Path) -> bool:
 def check_agreement(members: Sequence[Checkpoint]) -> None:
     """Refuse members that do not answer the same question about the same things."""
     for member in members:
-        if member.schema.predicts_next:  # Its classes are its own vocabulary, and not the data's.
+        # Its classes are its own vocabulary, and not the data's.
+        if member.schema.predicts_next and not member.schema.has_labels:
             raise HiernnError(f"{member.path} predicts next tokens, so it cannot join an ensemble.")
     first, *others = members
     for other in others:

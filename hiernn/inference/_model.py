@@ -27,6 +27,7 @@ from hiernn.data import (
 from hiernn.errors import HiernnError
 
 if TYPE_CHECKING:
+    from hiernn.data import Shortlist
     from hiernn.inference._explain.wording import Reason
     from hiernn.inference._trained import TrainedModel
 
@@ -45,6 +46,7 @@ class Query(NamedTuple):
         at: the times to answer at.
         of_groups: something is wanted of each group, so each sample needs groups of its own.
         is_quiet: what is odd about the source goes unlogged.
+        shortlist: the classes that a ranking may have.
     """
 
     source: Source
@@ -52,6 +54,7 @@ class Query(NamedTuple):
     at: object = None
     of_groups: bool = False
     is_quiet: bool = False
+    shortlist: "Shortlist | None" = None
 
 
 class Model(ABC):
@@ -113,9 +116,24 @@ class Model(ABC):
         if "reader" not in query.changes and reader.settings.reader and is_paths(sources["test"]):
             check_reader(self.name, reader.settings.reader, self.trust_code)
         is_single_pass = self.is_single_pass and not query.of_groups
-        return reader.batches(
+        batches = reader.batches(
             sources, times, is_single_pass=is_single_pass, is_quiet=query.is_quiet
         )
+        return self._shortlisted(batches, query.shortlist) if query.shortlist else batches
+
+    def shortlist(self, exclude: object, candidates: object) -> "Shortlist | None":
+        if exclude is None and candidates is None:
+            return None
+        from hiernn.data import Shortlist  # noqa: PLC0415  (few requests need it)
+
+        return Shortlist(self.schema, exclude, candidates, self.reading.get("id"))
+
+    def _shortlisted(
+        self, batches: Iterator[KeyedBatch], shortlist: "Shortlist"
+    ) -> Iterator[KeyedBatch]:
+        for batch in batches:
+            shortlist.apply(batch.arrays, self.schema)
+            yield batch
 
     def _check_cutoffs(self, query: Query, *, has_times: bool, has_labels: bool) -> None:
         column = query.changes.get("cutoff", self.reading.get("cutoff"))

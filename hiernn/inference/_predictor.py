@@ -105,6 +105,9 @@ class Predictor:
         threshold: float | None = None,
         groups: Literal["all", "last"] = "all",
         explain: int | None = None,
+        exclude: Literal["seen"] | None = None,
+        candidates: object = None,
+        surprise: bool = False,
         as_frame: bool = False,
     ) -> Any:
         """For each sample in order: its `id`, its `prediction`, and the `probabilities` by label.
@@ -126,13 +129,25 @@ class Predictor:
             threshold: the least probability for a label to be in a predicted set; of two classes,
                 for the second to be predicted; of more, for the prediction not to be None.
             groups: with "last", a record has only what is predicted for the sample's last group,
-                which in a forecast is what comes next. A sample with no group has None.
+                which in a forecast is what comes next. For the next item it is what follows the
+                sample's last item. A sample with no group has None.
             explain: add so many `reasons` to each prediction, as `Predictor.explain` does.
+            exclude: with "seen", a ranking of the next item or set leaves out what the sample has had.
+            candidates: it ranks only these: a list of labels, a dict of such lists by key, or a table
+                with the target's column and perhaps the key's.
+            surprise: add the `surprise` of each item, or of each set: how unlikely it was, given its past.
             as_frame: give a DataFrame with a row per target instead. Its keys have the names and
                 the types that they have in `records`, so that it merges back.
         """
-        given = {"top_k": top_k, "threshold": threshold, "groups": groups, "explain": explain}
-        query = Query(records, _sources(labels, events, join), at)
+        given = {
+            "top_k": top_k,
+            "threshold": threshold,
+            "groups": groups,
+            "explain": explain,
+            "surprise": surprise,
+        }
+        shortlist = self._model.shortlist(exclude, candidates)
+        query = Query(records, _sources(labels, events, join), at, shortlist=shortlist)
         choices = _USUAL if given.items() <= vars(_USUAL).items() else validated(Choices, given)
         return self._predict(query, choices, as_frame=as_frame)
 
@@ -225,6 +240,35 @@ class Predictor:
         check_has_labels(model)
         rows = importance_on(model, records, {"labels": labels, "events": events}, metric, samples)
         return [row._asdict() for row in rows]
+
+    def generate(
+        self,
+        records: Source,
+        *,
+        draws: int = 1,
+        groups: int | None = None,
+        length: int = 200,
+        temperature: float = 1.0,
+        top_k: int | None = None,
+        seed: int = 0,
+    ) -> list[dict[str, Any]]:
+        """For each sample and `draw`: its `id`, and a `continuation` that the model has drawn.
+
+        That is nested as the sample is. With the next item, its first group is the rest of the
+        sample's last one, and may be empty.
+
+        Args:
+            groups: how many further groups to draw. By default it is one, or with `task.ends` as
+                many as come before the end. A flat sequence goes on until its end or its `length`.
+            length: the most items in one continuation.
+            temperature: below 1, likely items become likelier. At 0 the likeliest is taken.
+            top_k: draw only among so many of the likeliest classes.
+        """
+        from hiernn.inference._continuations import Drawing, continuations
+
+        given = {"draws": draws, "groups": groups, "length": length, "temperature": temperature}
+        drawing = validated(Drawing, given | {"top_k": top_k, "seed": seed})
+        return list(continuations(self._model.trained("generate"), Query(records), drawing))
 
     def stream(
         self,

@@ -24,13 +24,14 @@ class _Answer(NamedTuple):
     rows: np.ndarray | None
     outputs: Outputs
     reasons: list[list[Reason]] | None
+    surprises: pa.Array | None
 
 
 def check_has_labels(model: Model) -> None:
-    if model.schema.predicts_next:
+    if model.schema.predicts_next and not model.schema.has_labels:
         raise HiernnError(
-            f"{model.name} predicts next tokens, not labels. See hiernn generate, or ask for "
-            "embeddings."
+            f"{model.name} predicts next tokens, not labels. See hiernn generate, ask for "
+            "embeddings, or train with task=next_item."
         )
     if model.schema.is_pretraining:
         raise HiernnError(
@@ -43,21 +44,23 @@ def records_of(
     model: Model, batch: KeyedBatch, choices: Choices, embedded_depth: int | None = None
 ) -> list[dict[str, Any]]:
     results = {}
-    for target, own, rows, outputs, reasons in _answers(model, batch, choices):
+    for target, own, rows, outputs, reasons, surprises in _answers(model, batch, choices):
         found = target.results(outputs, own)
+        if surprises is not None:
+            found["surprise"] = surprises.to_pylist()
         if reasons is not None:
             found["reasons"] = [[reason._asdict() for reason in each] for each in reasons]
         results[target.name] = {
-            name: _by_sample(batch.arrays, nodes, target.model_depth, rows)
+            name: _by_sample(batch.arrays, nodes, target.model_depth, rows, model.schema)
             for name, nodes in found.items()
         }
     columns = {name: keys.to_pylist() for name, keys in batch.sample_keys.items()}
     columns |= joined_results(results)
     if embedded_depth is not None:
         vectors = model.embed(batch, embedded_depth)
-        rows = _rows(batch.arrays, embedded_depth, choices)
+        rows = _rows(batch.arrays, embedded_depth, choices, model.schema)
         wanted = (vectors if rows is None else vectors[rows]).tolist()
-        columns["embedding"] = _by_sample(batch.arrays, wanted, embedded_depth, rows)
+        columns["embedding"] = _by_sample(batch.arrays, wanted, embedded_depth, rows, model.schema)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -75,10 +78,11 @@ def table_of(
             "This model's targets lie at different levels, so no one table holds them. Write "
             "a .jsonl file, or leave out as_frame."
         )
-    rows, keys = _rows(batch.arrays, depth, choices), batch.keys_at(depth).items()
+    rows, keys = _rows(batch.arrays, depth, choices, schema), batch.keys_at(depth).items()
     columns = [(name, values if rows is None else values.take(rows)) for name, values in keys]
-    for target, own, _, outputs, reasons in _answers(model, batch, choices):
+    for target, own, _, outputs, reasons, surprises in _answers(model, batch, choices):
         found = target.result_columns(outputs, own)
+        found += [] if surprises is None else [("surprise", surprises)]
         found += [] if reasons is None else [("reasons", form(reasons))]
         columns += [(schema.prefix(target.name) + name, values) for name, values in found]
     if embedded_depth is not None:
@@ -116,16 +120,33 @@ def _answers(model: Model, batch: KeyedBatch, choices: Choices) -> Iterator[_Ans
             "prediction for each sample already."
         )
     targets = schema.targets
-    rows = {name: _rows(batch.arrays, one.model_depth, choices) for name, one in targets.items()}
+    rows = {
+        name: _rows(batch.arrays, one.model_depth, choices, schema) for name, one in targets.items()
+    }
     for name, outputs in model.answer(batch, choices.top_k, rows).items():
         own, reasons = _choices_for(targets[name], schema, choices), None
         if own.explain:
             reasons = model.reasons(batch, name, own.explain, own.explain_label, rows[name])
-        yield _Answer(targets[name], own, rows[name], outputs, reasons)
+        surprises = None
+        if own.surprise and (targets[name].is_sampled or not schema.ranked):
+            values = model.trained("surprise").surprise(batch.arrays, name)
+            surprises = pa.array(
+                values if rows[name] is None else values[rows[name]], from_pandas=True
+            )
+        yield _Answer(targets[name], own, rows[name], outputs, reasons, surprises)
 
 
-def _rows(arrays: Arrays, depth: int, choices: Choices) -> np.ndarray | None:
-    return arrays.in_last_groups(depth) if depth and choices.groups == "last" else None
+def _rows(arrays: Arrays, depth: int, choices: Choices, schema: Schema) -> np.ndarray | None:
+    if not (depth and choices.groups == "last"):
+        return None
+    if _is_of_next_items(depth, schema):
+        bounds = arrays.bounds(depth)
+        return bounds[1:][np.diff(bounds) > 0] - 1
+    return arrays.in_last_groups(depth)
+
+
+def _is_of_next_items(depth: int, schema: Schema) -> bool:
+    return schema.predicts_next and depth == schema.levels
 
 
 def _choices_for(target: Target, schema: Schema, choices: Choices) -> Choices:
@@ -138,11 +159,14 @@ def _choices_for(target: Target, schema: Schema, choices: Choices) -> Choices:
 
 
 def _by_sample(
-    arrays: Arrays, nodes: list[object], depth: int, rows: np.ndarray | None
+    arrays: Arrays, nodes: list[object], depth: int, rows: np.ndarray | None, schema: Schema
 ) -> list[object]:
     """From one entry for each node at `depth`; or for just the `rows` of the samples' last groups."""
     if rows is None:
         return arrays.nested(nodes, depth) if depth else nodes
+    if _is_of_next_items(depth, schema):
+        lasts = iter(nodes)
+        return [next(lasts) if size else None for size in np.diff(arrays.bounds(depth))]
     given = dict(zip(rows.tolist(), nodes, strict=True))
     every_node = [given.get(row) for row in range(arrays.bounds(depth)[-1])]
     groups = arrays._replace(offsets=arrays.offsets[1:]).nested(every_node, depth - 1)

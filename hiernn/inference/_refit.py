@@ -9,7 +9,7 @@ import numpy as np
 from hiernn.data import KeyedBatch, Outputs, Target
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model, Query, Rows
-from hiernn.ragged import owners_of
+from hiernn.ragged import NO_CLASS, owners_of
 
 if TYPE_CHECKING:
     from hiernn.inference._explain.wording import Reason
@@ -69,7 +69,7 @@ class RefittedModel(Model):
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
         if not isinstance(batch, _PairedBatch):
             return self.refit.answer(batch, top_k, rows)
-        if ranked := self.schema.next_set:
+        if ranked := self.schema.ranked:
             top_k = top_k or ranked.usual_top_k
         early, found = self.backtest.answer(batch.backtests, top_k, rows), {}
         for name, late in self.refit.answer(batch.own, top_k, rows).items():
@@ -170,7 +170,8 @@ def _widened(outputs: Outputs, like: Outputs, earlier: Target, target: Target) -
         spare = like.classes.shape[1] - outputs.classes.shape[1]
         new = np.setdiff1d(np.arange(target.outputs), columns)[:spare]
         values[:, : outputs.classes.shape[1]] = outputs.values
-        classes = np.hstack([columns[outputs.classes], np.tile(new, (len(values), 1))])
+        own = np.append(columns, NO_CLASS)[outputs.classes]
+        classes = np.hstack([own, np.tile(new, (len(values), 1))])
     if path is not None and path.ndim == 1:
         path = columns[path]
     elif path is not None:

@@ -23,6 +23,7 @@ from hiernn.inference._records import check_has_labels, records_of
 # Elsewhere a source may be a path. Here it is only ever rows, so no request can name a file.
 _Rows = Annotated[list[dict[str, Any]], Field(min_length=1)]
 _Time = str | int | float
+_Labels = list[str | int | float]
 
 _MOST_TIMES, _MOST_REASONS = 1_000, 20
 # An explained answer costs as much as a hundred plain ones.
@@ -45,6 +46,9 @@ class Question(BaseModel):
     threshold: float | None = None
     groups: Literal["all", "last"] = "all"
     explain: Annotated[int, Field(le=_MOST_REASONS)] | None = None
+    exclude: Literal["seen"] | None = None
+    candidates: _Labels | dict[str, _Labels] | None = None
+    surprise: bool = False
 
 
 class Answer(BaseModel):
@@ -137,7 +141,8 @@ def _answer(model: Model, question: Question, is_dropped: threading.Event) -> st
     choices = validated(Choices, question.model_dump(include=set(Choices.model_fields)))
     sources = {"labels": question.labels, "events": question.events}
     parts, size = [], 0
-    for batch in model.batches(Query(question.records, sources, question.at)):
+    shortlist = model.shortlist(question.exclude, question.candidates)
+    for batch in model.batches(Query(question.records, sources, question.at, shortlist=shortlist)):
         if is_dropped.is_set():
             return ""
         parts.append(json.dumps(records_of(model, batch, choices), default=str)[1:-1])

@@ -26,7 +26,7 @@ from hiernn.inference._records import joined_results
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION, earlier_fingerprint, upgrade_stream_state
 from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
-from hiernn.ragged import Past, Plan, plan_levels
+from hiernn.ragged import Batch, Past, Plan, plan_levels
 
 _EVERY_LABEL = Choices()
 _SAVED = ("fields", "offsets", "observed")  # what a state keeps of a batch
@@ -47,6 +47,24 @@ class _State(Plain):
 def _plans(*offsets: bytes) -> tuple[Plan, ...]:
     """Groups of the same few lengths come again and again."""
     return plan_levels([torch.frombuffer(bytearray(level), dtype=torch.int64) for level in offsets])
+
+
+def advanced(
+    model: TrainedModel, arrays: Arrays, carried: Carried
+) -> tuple[dict[str, Any], Batch, Carried]:
+    """Each target's logits for the next groups of one sample, their batch, and what to carry on."""
+    kept: Carried = {}
+    if target := model.schema.ranked:  # Its repeats must take in the earlier groups too.
+        past = Past.from_arrays([part.numpy() for part in carried.get(OWN_HISTORY, [])])
+        arrays = arrays._replace(repeats=(repeats := target.repeats(arrays, past)))
+        kept[OWN_HISTORY] = list(map(torch.from_numpy, repeats.past.as_arrays()))
+    if model.schema.summaries:
+        before = [part.numpy() for part in carried.get(TALLY, [])]
+        arrays, after = model.schema.summary_reader.continued(arrays, before)
+        kept[TALLY] = list(map(torch.from_numpy, after))
+    batch = as_batch(arrays, _plans(*(level.tobytes() for level in arrays.offsets)))
+    logits, carried = advance(model.frozen, batch, carried)
+    return logits, batch, carried | kept
 
 
 def refuse_reasons(explain: int | None) -> None:
@@ -123,7 +141,7 @@ class Stream:
         if self._waiting:
             _, carried = self._advance(self._updates.followed_by(self._waiting, arrays), carried)
         asked = arrays if known is None else self._updates.announcing(arrays, known, update)
-        results, advanced = self._advance(asked, carried)
+        results, moved_on = self._advance(asked, carried)
 
         log_notes(
             "stream", {note: 1 for note in update.log.notes if note not in self._last.log.notes}
@@ -131,7 +149,7 @@ class Stream:
         self._model.drifts.add(update.drifts)
         self._model.drifts.log_growth("streamed input")
         self._last, self.limit = update, update.limit
-        self._carried, self._waiting = (carried, arrays) if schema.known else (advanced, None)
+        self._carried, self._waiting = (carried, arrays) if schema.known else (moved_on, None)
         if schema.group_size and schema.levels == 2:
             self._is_closed = bool(arrays.offsets[1][-1] % schema.group_size)
         return results
@@ -146,40 +164,28 @@ class Stream:
 
     @torch.inference_mode()
     def ask(self, known: object, *, explain: int | None = None) -> dict[str, Any]:
-        """With `data.known`: the latest forecast again, for another next group. Nothing changes."""
+        """An answer that changes nothing.
+
+        Args:
+            known: with `data.known`, another next group, for which the latest forecast is given
+                again. With the next item, all of a group so far, which is still going on.
+        """
         refuse_reasons(explain)
-        arrays = self._updates.announcing(self._waiting, known, self._last)
+        if self._model.schema.predicts_next:
+            _, arrays = self._updates.encode(known, self._last, [])
+        else:
+            arrays = self._updates.announcing(self._waiting, known, self._last)
         return self._advance(arrays, self._carried)[0]
 
     def _advance(self, arrays: Arrays, carried: Carried) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
-        arrays, own_history = self._with_own_history(arrays, carried)
-        arrays, tally = self._with_summaries(arrays, carried)
-        batch = as_batch(arrays, _plans(*(level.tobytes() for level in arrays.offsets)))
-        logits, carried = advance(model.frozen, batch, carried)
-        carried |= own_history | tally
+        logits, batch, carried = advanced(model, arrays, carried)
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
             outputs = finite(model.decoded(name, logits[name], batch), arrays)
             own, depth = target.results(outputs, _EVERY_LABEL), max(target.model_depth - 1, 0)
             results[name] = {key: alone.nested(nodes, depth) for key, nodes in own.items()}
         return {name: values[0] for name, values in joined_results(results).items()}, carried
-
-    def _with_own_history(self, arrays: Arrays, carried: Carried) -> tuple[Arrays, Carried]:
-        """For a next set, the repeats must take in the earlier groups too."""
-        if not (target := self._model.schema.next_set):
-            return arrays, {}
-        past = Past.from_arrays([part.numpy() for part in carried.get(OWN_HISTORY, [])])
-        repeats = target.repeats(arrays, past)
-        kept = list(map(torch.from_numpy, repeats.past.as_arrays()))
-        return arrays._replace(repeats=repeats), {OWN_HISTORY: kept}
-
-    def _with_summaries(self, arrays: Arrays, carried: Carried) -> tuple[Arrays, Carried]:
-        if not self._model.schema.summaries:
-            return arrays, {}
-        before = [part.numpy() for part in carried.get(TALLY, [])]
-        arrays, after = self._model.schema.summary_reader.continued(arrays, before)
-        return arrays, {TALLY: list(map(torch.from_numpy, after))}
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` takes, and that `Predictor.stream(state=...)` goes on from."""

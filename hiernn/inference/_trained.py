@@ -92,7 +92,7 @@ class TrainedModel(Model):
     def logits(self, arrays: Arrays) -> tuple[dict[str, Tensor], Batch]:
         """Each target's, and the batch as the network read it."""
         schema, plans = self.schema, tuple[Plan, ...]()
-        if not (self.network.needs_rnn or schema.deepest_target or schema.next_set):
+        if not (self.network.needs_rnn or schema.deepest_target or schema.ranked):
             offsets, plans = _without_groups(len(arrays.ids), len(arrays.offsets))
             arrays = arrays._replace(offsets=offsets, paths=None)
         batch = self._on_device(arrays, plans)
@@ -127,12 +127,17 @@ class TrainedModel(Model):
         if self.network.needs_rnn:
             arrays = without_copies(arrays, self.schema)
         by_target, batch = self.logits(arrays)
-        if isinstance(logits := by_target[target], nn.SetScores):
-            scores = logits[torch.from_numpy(rows)]
-            classes = torch.from_numpy(outputs).to(scores.device)
-            return scores.at(classes[:, None])[:, 0].cpu().double().sigmoid().numpy()
+        if isinstance(logits := by_target[target], nn.Scores):
+            scores = self.tasks[target].conditioned(logits[torch.from_numpy(rows)])
+            found = scores.at(torch.from_numpy(outputs).to(scores.device)[:, None])
+            return scores.head.probabilities(found[:, 0].cpu().double()).numpy()
         values = finite(self.decoded(target, logits, batch, rows=rows), arrays).values
         return values[np.arange(len(rows)), outputs].astype(np.float64)
+
+    @torch.no_grad()
+    def surprise(self, arrays: Arrays, target: str) -> np.ndarray:
+        logits, batch = self.logits(arrays)
+        return self.tasks[target].surprise(logits[target], batch)
 
     @torch.no_grad()
     def predictions(self, arrays: Arrays, target: str) -> Iterator[Predictions]:

@@ -105,7 +105,7 @@ _ADDED: dict[str, Any] = {
     "callbacks": {},
     **_each(True, "report importance baseline"),
     "data": {
-        **_each(None, "split_as timezone events"),
+        **_each(None, "split_as timezone events hold_out"),
         **_each([], "known join_key time_format calendar sets sequences lists axes lengths"),
         **_each(False, "cutoff_inclusive meds"),
         **_each(0, "target_shift min_items"),
@@ -122,7 +122,7 @@ _ADDED: dict[str, Any] = {
         **_each(None, "pretrained pretrained_size"),
         "freeze_pretrained": False,
         "encoders": [],
-        "head": {"crf": False, "module": None, "next_set": "both"},
+        "head": {"crf": False, "module": None, "attributes": [], "next_set": "both"},
     },
     "task": {
         **_each([], "class_weights of weights"),
@@ -131,6 +131,7 @@ _ADDED: dict[str, Any] = {
         "recall_at": None,
         "score": "all",
         "metrics": {},
+        "ends": False,
     },
     "optimizer": {"name": "adamw", "freeze": [], "rates": []},
     "early_stopping": {"rnn": False},

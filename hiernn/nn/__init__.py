@@ -10,12 +10,14 @@ from hiernn.nn._backends import Backend
 from hiernn.nn._bridge import POOLS, Bridge, PoolName
 from hiernn.nn._crf import CRF
 from hiernn.nn._encoder import FORMS, Bags, Encoder, Tokens
-from hiernn.nn._heads import Head
+from hiernn.nn._heads import Head, NextItemHead
+from hiernn.nn._item_head import ClassVectors, ItemHead, ItemScores
 from hiernn.nn._level import Cell, Level, LevelSpec, RecurrentLevel, UnorderedLevel
 from hiernn.nn._model import HierarchicalRNN, forward_pass
 from hiernn.nn._packing import pack_sequence, unpack_sequence
 from hiernn.nn._pretraining import PretrainingRNN
 from hiernn.nn._rnn import GRU, LSTM, RNN, to_torch
+from hiernn.nn._scores import RankingHead, Scores
 from hiernn.nn._set_head import (
     BLOCK_CLASSES,
     BLOCK_TARGETS,
@@ -25,6 +27,7 @@ from hiernn.nn._set_head import (
     SetScores,
     places_in,
 )
+from hiernn.nn._softmax_loss import Cells, softmax_loss
 from hiernn.nn._stages import Stages
 from hiernn.nn._streaming import OWN_HISTORY, TALLY, Carried, TokenStepper, advance, restore_carried
 from hiernn.nn._summary_nets import SummaryNets

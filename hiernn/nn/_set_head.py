@@ -10,17 +10,17 @@ Axes: targets, classes, repeats, features.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hiernn.errors import HiernnError
-from hiernn.ragged import Batch, Repeats, on_host, send
+from hiernn.nn._scores import RankingHead, Scores
+from hiernn.ragged import Repeats, on_host, send
 
 _VECTOR_SIZE = 32
 _HIDDEN_SIZE = 32
@@ -32,9 +32,8 @@ class ClassTable(nn.Embedding):
     """For each class: its vector, its bias, and its leaning to be repeated."""
 
 
-class SetHead(nn.Module):
-    """Called on a target's context, it gives the query that `scores` takes.
-
+class SetHead(RankingHead):
+    """
     Args:
         size, outputs: the context's features, and the number of classes.
         prior: each class's log odds of being in a training set.
@@ -45,7 +44,7 @@ class SetHead(nn.Module):
     # A query is a taste, and then the context's say in repeats. A taste is a vector, a weight on
     # popularity, a level that all new classes share, and a shift that repeats share too.
     vector_size, taste_size = _VECTOR_SIZE, _VECTOR_SIZE + 3
-    prior: Tensor
+    probabilities = staticmethod(torch.sigmoid)
 
     def __init__(
         self, size: int, outputs: int, *, prior: Tensor, features: int, reads_context: bool = True
@@ -68,10 +67,8 @@ class SetHead(nn.Module):
         # Multiplying by zero keeps the RNN's weights in the graph, which DDP expects.
         return self.query(context if self.reads_context else context * 0)
 
-    def scores(self, queries: Tensor, batch: Batch) -> "SetScores":
-        if batch._repeats is None:
-            raise HiernnError("A model of the next set needs the batches of its own DataModule.")
-        return SetScores(self, queries, torch.arange(len(queries)), batch._repeats)
+    def _scores(self, queries: Tensor, rows: Tensor, history: Repeats) -> "SetScores":
+        return SetScores(self, queries, rows, history)
 
     def of_new(self, classes: Tensor) -> tuple[Tensor, Tensor]:
         """Each class's vector and constant. Its logit is that vector times a taste, plus the constant."""
@@ -115,38 +112,7 @@ class ScoredRepeats(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SetScores:
-    """Stands for the (targets, classes) logits of a `SetHead`, and computes those that are asked for.
-
-    `rows` are its targets' places in the batch, whose repeats are in `history`.
-    """
-
-    head: SetHead
-    queries: Tensor
-    rows: Tensor
-    history: Repeats
-
-    def __len__(self) -> int:
-        return len(self.queries)
-
-    def __getitem__(self, index: int | slice | Tensor) -> Self:
-        """The scores of some targets."""
-        chosen = torch.arange(len(self))[
-            on_host(index) if isinstance(index, Tensor) else index
-        ].view(-1)
-        return replace(self, queries=self.queries[self.sent(chosen)], rows=self.rows[chosen])
-
-    def sent(self, tensor: Tensor) -> Tensor:
-        return send(tensor, self.device)
-
-    @property
-    def device(self) -> torch.device:
-        return self.queries.device
-
-    @property
-    def outputs(self) -> int:
-        return len(self.head.prior)
-
+class SetScores(Scores[SetHead]):
     @property
     def tastes(self) -> Tensor:
         return self.queries[:, : self.head.taste_size]
@@ -155,10 +121,6 @@ class SetScores:
     def shifts(self) -> Tensor:
         """The part of each target's logits that all classes share. It leaves their order alone."""
         return self.tastes[:, -1]
-
-    def sum(self) -> Tensor:
-        """A number that is not finite if a target's context is not."""
-        return self.queries.sum()
 
     @cached_property
     def repeats(self) -> ScoredRepeats:
@@ -181,7 +143,6 @@ class SetScores:
         return logits.index_copy(0, self.sent(is_repeat.nonzero()[:, 0]), repeated)
 
     def at(self, classes: Tensor) -> Tensor:
-        """The logits of some (targets, n) classes."""
         targets = torch.arange(len(self)).repeat_interleave(classes.shape[1])
         return self.of_pairs(targets, classes.flatten()).view(classes.shape)
 
@@ -189,8 +150,7 @@ class SetScores:
         """The (targets, n) logits that n classes would have if they were new to every target."""
         return functional.linear(self.tastes, *self.head.of_new(classes))
 
-    def blocks(self) -> Iterator[tuple[slice, int, Tensor]]:
-        """All the logits, a block at a time: its targets, its first class, and its cells."""
+    def _blocks(self) -> Iterator[tuple[slice, int, Tensor]]:
         repeats = self.repeats
         starts = torch.arange(0, len(self) + BLOCK_TARGETS, BLOCK_TARGETS, device=self.device)
         bounds = list(pairwise(torch.searchsorted(repeats.targets, starts).tolist()))
@@ -204,18 +164,6 @@ class SetScores:
                 is_within = (classes >= first) & (classes < stop)
                 cells = targets[is_within] - start, classes[is_within] - first
                 yield rows, first, logits.index_put_(cells, values[is_within].to(logits.dtype))
-
-    def top(self, k: int) -> tuple[Tensor, Tensor]:
-        """Each target's k greatest logits and their classes, the greatest first."""
-        shape = len(self), min(k, self.outputs)
-        dtype = torch.promote_types(self.queries.dtype, torch.float32)
-        best = self.queries.new_full(shape, -torch.inf, dtype=dtype)
-        classes = torch.zeros_like(best, dtype=torch.int64)
-        for rows, first, logits in self.blocks():
-            values, places = logits.topk(min(k, logits.shape[1]))
-            best[rows], winners = torch.cat([best[rows], values], 1).topk(shape[1])
-            classes[rows] = torch.cat([classes[rows], places + first], 1).gather(1, winners)
-        return best, classes
 
 
 def places_in(rising: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from hiernn.nn._bridge import POOLS, Bridge
 from hiernn.nn._encoder import FORMS, Encoder, checked_field
 from hiernn.nn._level import Level
 from hiernn.nn._packed import Outputs, Rows, State, Wanted
-from hiernn.nn._set_head import SetHead
+from hiernn.nn._scores import RankingHead
 from hiernn.nn._summary_nets import SummaryNets
 from hiernn.ragged import GROUP_COPIES, Batch
 
@@ -120,16 +120,16 @@ class BatchStages(Stages[Rows, Tensor]):
         return [*map(self._plans[depth].spread, context), steps]
 
     def score(self, head: nn.Module, context: list[Tensor], target_depth: int) -> Tensor:
-        outputs = self._unpack(head(torch.cat(context, 1)), target_depth)
-        if isinstance(head, SetHead):  # Its `SetScores` stand in for the logits.
-            return cast(Tensor, head.scores(outputs, self._batch))
-        return outputs
+        return self._logits(head, head(torch.cat(context, 1)), target_depth)
 
     def blend(self, nets: SummaryNets, logits: Tensor | None) -> Tensor:
         return nets.blend(nets(self._batch), logits)
 
-    def _unpack(self, logits: Tensor, target_depth: int) -> Tensor:
-        return self._plans[target_depth - 1].unpack(logits) if target_depth else logits
+    def _logits(self, output: nn.Module, packed: Tensor, target_depth: int) -> Tensor:
+        values = self._plans[target_depth - 1].unpack(packed) if target_depth else packed
+        if isinstance(output, RankingHead):  # Its `Scores` stand in for the logits.
+            return cast(Tensor, output.scores(values, self._batch))
+        return values
 
 
 class SharedPastStages(BatchStages):
@@ -156,12 +156,15 @@ class NextItemStages(BatchStages):
             # The head transforms the context once for each group, and then spreads it itself.
             return [*context, steps]
         # A group's own step has read all of its items, so they get the step before it.
-        earlier = plan.previous(steps)
-        return [*map(plan.spread, context), earlier]
+        return [*map(plan.spread, context), self._previous(depth, steps)]
+
+    def _previous(self, depth: int, steps: Tensor) -> Tensor:
+        return self._plans[depth].previous(steps)
 
     def score(self, head: nn.Module, context: list[Tensor], target_depth: int) -> Tensor:
         *above, steps = context
-        return self._unpack(head(steps, above, self._plans[-1]), target_depth)
+        output = head.get_submodule("output")
+        return self._logits(output, head(steps, above, self._plans[-1]), target_depth)
 
 
 def _is_too_large(batch: Batch, encoder: Encoder, level: Level) -> bool:

@@ -12,7 +12,7 @@ from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import Level, RecurrentLevel
 from hiernn.nn._model import HierarchicalRNN, forward_pass
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, state_parts
-from hiernn.nn._stages import BatchStages
+from hiernn.nn._stages import BatchStages, NextItemStages
 from hiernn.ragged import Batch, Plan, plan_even
 
 # The outer RNN's state under `_RNN`, and what each of the head's pools carries under its name.
@@ -20,14 +20,21 @@ Carried = dict[str, list[Tensor]]
 _RNN = "rnn"
 OWN_HISTORY = "own_history"  # A stream of the next set keeps its totals for each class under this.
 TALLY = "summaries"  # And a stream with summaries keeps their running statistics under this.
-_DTYPES = {_RNN: torch.float32, OWN_HISTORY: torch.float64, TALLY: torch.float64}
+_LAST_STEP = "last_step"  # the outer level's latest output, which the next group's items see
+_DTYPES = {
+    _RNN: torch.float32,
+    _LAST_STEP: torch.float32,
+    OWN_HISTORY: torch.float64,
+    TALLY: torch.float64,
+}
 
 
 def advance(
     network: HierarchicalRNN, batch: Batch, carried: Carried
 ) -> tuple[dict[str, Tensor], Carried]:
     """Each target's logits of the new groups in `batch`, or of the sample so far; and what to carry on."""
-    stages = _RunningStages(network, batch, carried)
+    is_next_item = any(isinstance(head.output, NextItemHead) for head in network.heads.values())
+    stages = (_RunningItemStages if is_next_item else _RunningStages)(network, batch, carried)
     logits = forward_pass(network, stages)
     if not stages.outputs:  # The RNN has no share.
         return logits, {}
@@ -61,6 +68,19 @@ class _RunningStages(BatchStages):
         if depth or not self.pooled:
             return super().bridge(depth, bridge, steps)
         return torch.cat([self.pooled[name][0] for name in bridge.pools]).to(steps.dtype)[None]
+
+
+class _RunningItemStages(_RunningStages, NextItemStages):
+    def __init__(self, network: HierarchicalRNN, batch: Batch, carried: Carried) -> None:
+        super().__init__(network, batch, carried)
+        self._last_step = carried.get(_LAST_STEP)
+
+    def _previous(self, depth: int, steps: Tensor) -> Tensor:
+        if depth:
+            return super()._previous(depth, steps)
+        steps = torch.cat([*(self._last_step or [steps.new_zeros(1, steps.shape[1])]), steps])
+        self.pooled[_LAST_STEP] = [steps[-1:]]
+        return steps[:-1]
 
 
 def frozen(network: HierarchicalRNN) -> HierarchicalRNN:

@@ -17,7 +17,15 @@ from hiernn.ragged._fields import (
     FieldSpec,
     Labels,
 )
-from hiernn.ragged._item_history import REPEAT_FEATURES, Pairs, Past, Repeats
+from hiernn.ragged._item_history import (
+    FADED_COUNT,
+    IN_LATEST_GROUP,
+    REPEAT_FEATURES,
+    ItemRepeats,
+    Pairs,
+    Past,
+    Repeats,
+)
 from hiernn.ragged._offsets import Paths, folded, inverse, offsets_of, owners_of, ranges
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ A *repeat* is a target paired with a class that it has had before. A long histor
 a batch holds only each class's occurrences, and lists the repeats of the targets that are asked about.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -67,9 +68,9 @@ class Past(NamedTuple):
 
 
 def _occurrences_of(
-    classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, past: Past
+    classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, past: Past, *, of_sets: bool
 ) -> Occurrences:
-    """Sorted by path, class and step. `offsets` divide the groups into paths."""
+    """Sorted by path, class and place. `offsets` divide the groups into paths."""
     (members,) = np.nonzero(classes >= 0)
     groups = owners_of(bounds)[members]
     paths = owners_of(offsets)[groups]
@@ -80,8 +81,9 @@ def _occurrences_of(
     if past.latest:
         found = Occurrences._make(map(np.concatenate, zip(past.latest, found, strict=True)))
     found = found.at(np.lexsort((found.classes, found.paths)))
-    # A class counts once in a group, however many of the group's members it is.
-    return _totalled(found.at(found.is_first | (np.diff(found.steps, prepend=-1) != 0)))
+    if of_sets:  # A class counts once in a group, however many of the group's members it is.
+        found = found.at(found.is_first | (np.diff(found.steps, prepend=-1) != 0))
+    return _totalled(found)
 
 
 def _totalled(occurrences: Occurrences) -> Occurrences:
@@ -108,7 +110,9 @@ def fading(ages: np.ndarray | np.float32, which: int | slice = slice(None)) -> n
     return np.exp2(np.multiply.outer(-1 / HALF_LIVES[which], ages.astype(np.float32)))
 
 
-REPEAT_FEATURES = 9 + len(HALF_LIVES)
+REPEAT_FEATURES = 9 + len(HALF_LIVES)  # of a set's repeats, and of an item's
+# Among an item's: the logarithm of one more than the slowest faded count, and a mark.
+FADED_COUNT, IN_LATEST_GROUP = -6, -5
 # A class counts as new once so many members have come since it. A very long history then costs
 # in proportion to its length, and not to the square of that.
 _MEMORY = 4_096
@@ -130,16 +134,28 @@ class Repeats:
         classes, bounds: the members of the groups, and the offsets that divide them.
         known: the number of the model's classes. A greater id is a label that training never saw.
         past: what came before, if the batch has the next groups of one sample.
+        later: if the targets are items, how many members of its own group come after each.
+
+    Attributes:
+        barred: if it is set, it marks the (rows, classes) that a ranking must leave out.
     """
 
+    barred: Callable[[np.ndarray, range], np.ndarray] | None = None
+
     def __init__(
-        self, classes: np.ndarray, bounds: np.ndarray, paths: Paths, known: int, past: Past
+        self,
+        classes: np.ndarray,
+        bounds: np.ndarray,
+        paths: Paths,
+        known: int,
+        past: Past,
+        later: np.ndarray | None = None,
     ) -> None:
         sizes = np.diff(bounds)[paths.groups]
         classes, bounds = classes[ranges(bounds[paths.groups], sizes)], offsets_of(sizes)
-        self._known, self._occurrences = (
-            known,
-            _occurrences_of(classes, bounds, paths.offsets, past),
+        self._known = known
+        self._occurrences = _occurrences_of(
+            classes, bounds, paths.offsets, past, of_sets=later is None
         )
         self._size = past.steps + len(sizes), past.places + len(classes)
 
@@ -147,10 +163,11 @@ class Repeats:
         self._steps = past.steps + paths.seen
         self._places = past.places + bounds[first_groups + paths.seen] - bounds[first_groups]
 
+        self._places -= 0 if later is None else later
+
         # A key orders by path and then by place. An occurrence serves the targets between two keys.
-        stride, found = 1 + self._size[1] + _MEMORY, self._occurrences
-        expiry = found.places + _MEMORY
-        until = np.where(found.is_last, expiry, np.minimum(expiry, np.roll(found.places, -1)))
+        stride, found = 1 + self._size[1], self._occurrences
+        until = np.where(found.is_last, self._size[1], np.roll(found.places, -1))
         self._keys = paths.of_samples * stride + self._places
         self._served = found.paths * stride + np.stack([found.places, until])
 
@@ -162,9 +179,9 @@ class Repeats:
         """That of the groups which follow, if the batch has one sample."""
         return Past(self._occurrences.at(self._occurrences.is_last), *self._size)
 
-    def pairs(self, rows: np.ndarray) -> Pairs:
+    def pairs(self, rows: np.ndarray, *, forgets: bool = True) -> Pairs:
         """The repeats of some targets, which are numbered as in the batch."""
-        targets, latest = self._latest(rows)
+        targets, latest = self._latest(rows, forgets=forgets)
         found = self._occurrences
         columns = found.classes, found.counts, found.first_places
         return Pairs(rows[targets], *(column[latest] for column in columns))
@@ -193,12 +210,55 @@ class Repeats:
         features = np.vstack([np.log(sizes) / 2, shares, np.log1p(faded), guess])
         return targets, found.classes[latest], np.ascontiguousarray(features.T)
 
-    def _latest(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _latest(self, rows: np.ndarray, *, forgets: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Each repeat's place in `rows`, and its latest occurrence."""
         # NumPy sorts the smallest types of integer in linear time.
         order = np.argsort(self._keys[rows]).astype(np.min_scalar_type(len(rows)))
-        starts, stops = np.searchsorted(self._keys[rows][order], self._served, "right")
+        served = np.minimum(self._served, self._served[0] + _MEMORY) if forgets else self._served
+        starts, stops = np.searchsorted(self._keys[rows][order], served, "right")
         targets = order[ranges(starts, stops - starts)]
         by_target = np.argsort(targets, kind="stable")
         occurrences = np.arange(len(starts)).repeat(stops - starts)
         return targets[by_target].astype(np.int64), occurrences[by_target]
+
+
+class ItemRepeats(Repeats):
+    """Each item is a target, which has had the classes up to and including its own.
+
+    Attributes:
+        classes: each item's.
+    """
+
+    def __init__(
+        self, classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, known: int, past: Past
+    ) -> None:
+        groups = owners_of(bounds)
+        owners, self.classes = owners_of(offsets)[groups], classes
+        paths = Paths(offsets, np.arange(offsets[-1]), owners, groups - offsets[owners] + 1)
+        later = bounds[groups + 1] - 1 - np.arange(len(classes))
+        super().__init__(classes, bounds, paths, known, past, later)
+
+    def described(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        targets, latest = self._latest(rows)
+        found = self._occurrences
+        is_known = found.classes[latest] < self._known
+        targets, latest = targets[is_known], latest[is_known]
+        steps, places = (each.astype(np.float32)[latest] for each in (found.steps, found.places))
+        length = self._places[rows].astype(np.float32)[targets]
+        ages, distances = self._steps[rows].astype(np.float32)[targets] - 1 - steps, length - places
+        # Where the target's own class came the time before. What came with it then may come again.
+        before = np.full((2, len(rows)), -2, np.float32)
+        is_own = (distances == 1) & ~found.is_first[latest]
+        before[:, targets[is_own]] = (
+            found.steps[latest[is_own] - 1],
+            found.places[latest[is_own] - 1],
+        )
+        features = np.empty((REPEAT_FEATURES, len(targets)), np.float32)
+        features[:4] = found.counts[latest], distances, ages + 1, length
+        features[4:-5] = 1 + found.faded[latest].T * fading(ages)
+        np.log(features[:-5], out=features[:-5])
+        features[:4] /= 4
+        came_with, followed = steps == before[0][targets], places == before[1][targets] + 1
+        features[-5:-1] = ages == 0, distances == 1, came_with, followed
+        features[-1] = 1
+        return targets, found.classes[latest], np.ascontiguousarray(features.T)

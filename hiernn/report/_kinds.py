@@ -257,7 +257,7 @@ def _number_miss(scored: Scored, row: int) -> Miss:
     return Miss(predicted, actual, int(_scaled_errors(scored)[row].argmax()))
 
 
-# The next token
+# The next token or item
 
 
 def _token_sections(scored: Scored) -> list[Section]:
@@ -276,6 +276,18 @@ def _token_sections(scored: Scored) -> list[Section]:
     ]
     lead = "The loss at a token is high if the model gave that token a low probability."
     return [Section("Where it goes wrong", lead, figures)]
+
+
+def _item_sections(scored: Scored) -> list[Section]:
+    truth, top = scored.truth[:, None], np.s_[:, : _list_length(scored)]
+    hits = {who: own == truth for who, own in _each(scored, "ranked").items()}
+    found = {who: own.cumsum(1) for who, own in hits.items()}
+    figures = [
+        charts.by_length("Recall", "How often the item that came is in the list.", found),
+        charts.most_suggested(_own(scored, "ranked")[top], hits["model"][top], scored.classes),
+    ]
+    lead = f"The model ranks all {scored.outputs:,} values for each case."
+    return [Section("How good its lists are", lead, figures)]
 
 
 def _token_errors(scored: Scored) -> np.ndarray:
@@ -339,6 +351,13 @@ VIEWS = {
         _token_errors,
         _token_miss,
         "What comes next in {text}?",
+    ),
+    "next_item": View(
+        ("recall@", "mrr@", "ndcg@", "accuracy", "repeat_recall@", "new_recall@", "loss"),
+        _item_sections,
+        _token_errors,
+        _token_miss,
+        *["Which {target} comes next?"] * 2,
     ),
     # Pretraining gives no predictions, so its page uses only the metrics and the question.
     "contents": _CLASS._replace(

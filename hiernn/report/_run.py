@@ -186,7 +186,9 @@ class _Chapter:
             for split, count in (counts | {"train": self._target.labelled}).items()
             if count
         ]
-        case = "token" if self._schema.predicts_next else self._noun(self._target.model_depth)
+        case = (
+            "token" if self._target.kind == "next_token" else self._noun(self._target.model_depth)
+        )
         if self._schema.cutoffs:
             case += " at one cutoff: a time at which the question is asked"
         return Table("The data", f"A case is one {case}.", ["Part", "Cases"], rows)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from hiernn.tasks._areas import Curve
     from hiernn.tasks._classes import FEW_CLASSES, Classification
     from hiernn.tasks._metrics import F1, is_minimized
+    from hiernn.tasks._next_item import NextItemTask
     from hiernn.tasks._numbers import NumberTask
     from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
     from hiernn.tasks._ranking import RANKING_METRICS

@@ -153,7 +153,9 @@ class ClassTask(Classification):
             self.weights = weights * counts.sum() / (weights * counts).sum()
         recalls = self._recalls if target.outputs > FEW_CLASSES else []
         self.headlines = ["span_f1", *(["auroc"] if self.is_binary else recalls), "accuracy"]
-        self._has_spans = target.model_depth > 0 and are_span_tags(target.classes)
+        self._has_spans = (
+            target.has_column and target.model_depth > 0 and are_span_tags(target.classes)
+        )
         if settings.monitor == "val/span_f1" and not self._has_spans:
             raise HiernnError(
                 "task.monitor=val/span_f1 needs a tag such as B-PER, I-PER or O for each group or "

@@ -1,7 +1,7 @@
 """A set that is yet to come: a sigmoid for each class, of which a step computes only a few."""
 
 # Its network gives `SetScores` where the other tasks have a tensor of logits.
-# mypy: disable-error-code="override, arg-type"
+# mypy: disable-error-code="override, arg-type, misc"
 
 from dataclasses import replace
 from functools import partial
@@ -10,15 +10,16 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from hiernn.data import MOST_CLASSES, NextSetTarget, Outputs, Schema
+from hiernn.data import MOST_CLASSES, NextSetTarget, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import BLOCK_TARGETS, CRF, SetScores, places_in
-from hiernn.ragged import UNLABELLED, Batch, on_host
+from hiernn.ragged import SIGHTINGS, UNLABELLED, Batch, on_host, owners_of
 from hiernn.tasks._areas import Areas
 from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric
 from hiernn.tasks._predictions import Predictions
-from hiernn.tasks._ranking import Seen
+from hiernn.tasks._ranked import RankedTask
 from hiernn.tasks._sets import SetTask, entropies
 from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import to_numpy, widened
@@ -33,7 +34,7 @@ _TARGETS_A_STEP = 512
 _MEMBERS_KEPT, _MOST_SETS_KEPT = 10, 100_000
 
 
-class NextSetTask(SetTask):
+class NextSetTask(RankedTask, SetTask):
     """The loss is that of `SetTask`, with an unbiased estimate of what most classes add to it.
 
     The classes in a target or in its history are scored exactly. Of all the others a step draws a
@@ -41,11 +42,10 @@ class NextSetTask(SetTask):
     """
 
     target_kind = "next_set"
-    can_calibrate = False
 
     def __init__(self, target: NextSetTarget, settings: TaskSettings, schema: Schema) -> None:
         super().__init__(target, settings, schema)
-        self._usual_top_k, self._is_small = target.usual_top_k, target.outputs <= MOST_CLASSES
+        self._is_small = target.outputs <= MOST_CLASSES
         monitored = settings.monitor.removeprefix("val/")
         if not self._is_small and monitored != "loss" and monitored in self.monitorable:
             raise HiernnError(
@@ -56,12 +56,7 @@ class NextSetTask(SetTask):
         self.ranks = max(self.ranks, min(_MEMBERS_KEPT, target.outputs))
         if self._is_small:  # Its tables have a cell for each class.
             self._most_rows = BLOCK_TARGETS
-        counts = torch.tensor(target.class_counts)
-        self._usual_size = max(1, int(counts.sum()) / target.labelled)
-        # Popular classes add the most to the loss, but rare ones must be drawn now and then too.
-        # These are no buffers, so they stay on the host, where a step chooses what to score.
-        self._shares = (16 * (counts + 1) ** 0.75).long()
-        self._cumulative = self._shares.cumsum(0)
+        self._usual_size = max(1, sum(target.class_counts) / target.labelled)
 
     def loss(self, logits: SetScores, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
         target = on_host(batch.labels(self.name).values)
@@ -84,15 +79,21 @@ class NextSetTask(SetTask):
         plain = (losses(scores.shifts - scores.shifts.detach(), is_fixed=True) * stands_for).sum()
         return plain + (emphasised - emphasised.detach()), count
 
-    def _decoded(self, scores: SetScores, top_k: int | None) -> Outputs:
-        """The best classes. With no `top_k`, each class of a small catalogue has its column."""
-        if top_k := top_k or self._usual_top_k:
-            best, classes = scores.top(top_k)
-            return Outputs(to_numpy(best.sigmoid()), classes=to_numpy(classes))
-        whole = scores.queries.new_empty(len(scores), scores.outputs)
-        for own, first, block in scores.blocks():
-            whole[own, first : first + block.shape[1]] = block
-        return Outputs(to_numpy(widened(whole).sigmoid()))
+    def surprise(self, logits: SetScores, batch: Batch) -> np.ndarray:
+        """The mean over a set's members, so that a large set is not odd for its size alone."""
+        if not (self.target.shift and self.target.source):
+            return super().surprise(logits, batch)
+        classes, bounds = map(to_numpy, batch.fields[SIGHTINGS])
+        groups = owners_of(bounds)
+        has_past = ~np.isin(groups, batch.offsets[0].numpy())
+        is_known = has_past & (classes >= 0) & (classes < self.target.outputs)
+        losses = np.full(len(classes), self._surprise_of_unknown)
+        pairs = map(torch.from_numpy, (groups[is_known] - 1, classes[is_known]))
+        losses[is_known] = to_numpy(functional.softplus(-logits.of_pairs(*pairs)))
+        totals, sizes = (
+            np.bincount(groups, has_past * each, len(bounds) - 1) for each in (losses, 1)
+        )
+        return totals / np.where(sizes > 0, sizes, np.nan)
 
     def kept(self, table: Predictions) -> Predictions:
         return replace(table, values=None, chosen=None)
@@ -103,11 +104,6 @@ class NextSetTask(SetTask):
     def truth_of(self, labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def _seen(self, batch: Batch, rows: np.ndarray, classes: int) -> Seen:
-        assert batch._repeats is not None
-        pairs = batch._repeats.pairs(rows)
-        return Seen(np.searchsorted(rows, pairs.targets), pairs.classes, pairs.counts)
-
     def _losses(self, logits: SetScores, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
         # The draw is always the same, and a small catalogue is drawn whole.
         sets, drawn = on_host(batch.labels(self.name).values), self._drawn(MOST_CLASSES, phase=0.5)
@@ -117,7 +113,7 @@ class NextSetTask(SetTask):
     def _answered(
         self, table: Predictions, logits: SetScores, batch: Batch, crf: CRF | None, rows: np.ndarray
     ) -> Predictions:
-        if self._is_small:
+        if self._is_small and not logits.history.barred:
             return self.with_outputs(table, self.decode(logits, batch, crf, rows=rows))
         return replace(table, ranked=self.decode(logits, batch, crf, self.ranks, rows).classes)
 
@@ -150,19 +146,6 @@ class NextSetTask(SetTask):
         sizes = (sets >= 0).sum(1)
         smallness = (sizes > 0) * (self._usual_size / sizes.clamp(min=1)) ** _SIZE_POWER
         return smallness * (1 / ages + _LEAST_RECENCY)
-
-    def _drawn(self, draws: int, phase: float) -> tuple[Tensor, Tensor]:
-        """Some distinct classes in rising order, and how many each stands for.
-
-        The draws are evenly spaced along the classes' shares, which makes them vary little.
-        """
-        classes = len(self._shares)
-        if classes <= draws:
-            return torch.arange(classes), torch.ones(classes)
-        spacing = self._cumulative[-1].double() / draws
-        points = (torch.arange(draws, dtype=torch.float64) + phase) * spacing
-        found = torch.searchsorted(self._cumulative, points.long(), right=True).unique()
-        return found, (spacing / self._shares[found]).clamp(min=1).float()
 
 
 class _Cells(NamedTuple):

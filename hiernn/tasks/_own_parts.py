@@ -21,8 +21,10 @@ class OwnLoss:
     """It stands in for `Task.loss`. The user's function sees only the labelled targets."""
 
     def __init__(self, plugin: Plugin, target: Target) -> None:
-        if target.kind in ("next_set", "contents"):
-            raise HiernnError("The next set and task=pretrain take no task.loss of your own.")
+        if target.is_sampled or target.kind == "contents":
+            raise HiernnError(
+                "The next set, the next item and task=pretrain take no task.loss of your own."
+            )
         self._plugin, self._target = plugin, target
 
     @cached_property

@@ -9,7 +9,7 @@ from hiernn.ragged import owners_of
 from hiernn.tasks._metrics import Mean
 from hiernn.tasks._predictions import Predictions, is_member, members_of
 
-RANKING_METRICS = ("recall", "ndcg", "repeat_recall", "new_recall")
+RANKING_METRICS = ("recall", "ndcg", "mrr", "repeat_recall", "new_recall")
 
 
 class Ranking(Mean):
@@ -30,10 +30,13 @@ class Ranking(Mean):
 
         sizes, repeats, gains = per_target(None), per_target(is_repeat), 1 / np.log2(ranks + 2)
         ideals = np.append(0, np.cumsum(1 / np.log2(np.arange(sizes.max()) + 2)))
+        firsts = np.where(sizes > 0, np.inf, np.nan)
+        np.fmin.at(firsts, rows, ranks)
         with np.errstate(invalid="ignore"):
             return [
                 *(per_target(ranks < k) / sizes for k in self._ks),
                 *(per_target(gains * (ranks < k)) / ideals[sizes.clip(max=k)] for k in self._ks),
+                *((firsts < k) / (firsts + 1) for k in self._ks),
                 *(per_target(is_repeat & (ranks < k)) / repeats for k in self._ks),
                 *(per_target(~is_repeat & (ranks < k)) / (sizes - repeats) for k in self._ks),
             ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from hiernn.data import Schema
 from hiernn.errors import HiernnError
 from hiernn.tasks._classes import ClassTask
+from hiernn.tasks._next_item import NextItemTask
 from hiernn.tasks._next_set import NextSetTask
 from hiernn.tasks._numbers import NumberTask
 from hiernn.tasks._own_inputs import ContentsTask, NextTokenTask
@@ -20,6 +21,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": SetTask,
     "next_set": NextSetTask,
     "regression": NumberTask,
+    "next_item": NextItemTask,
     "next_token": NextTokenTask,
     "pretrain": ContentsTask,
 }

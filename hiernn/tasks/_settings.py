@@ -43,7 +43,9 @@ def _by_target(entries: list[str], key: str, example: str) -> dict[str, str]:
 
 
 class TaskSettings(Settings):
-    name: Literal["multiclass", "multilabel", "regression", "next_token", "pretrain"] = "multiclass"
+    name: Literal[
+        "multiclass", "multilabel", "regression", "next_item", "next_token", "pretrain"
+    ] = "multiclass"
     monitor: _Monitor = "val/loss"
     class_weights: Entries = []
     label_smoothing: Share = 0
@@ -51,7 +53,8 @@ class TaskSettings(Settings):
     loss: Literal["auto", NumberLoss] | Plugin = "auto"
     metrics: NamedPlugins = {}  # A name may begin with that of a target, and a slash.
     recall_at: Several[PositiveInt] | None = None
-    score: Literal["all", "last"] = "all"
+    score: Literal["all", "last", "within"] = "all"
+    ends: bool = False
     of: Entries = []
     weights: Entries = []
 
@@ -178,12 +181,21 @@ class TaskSettings(Settings):
         is_own = isinstance(self.loss, Plugin)
         if is_own and (self.class_weights or self.label_smoothing):
             raise ValueError("Your own task.loss takes no task.class_weights or label_smoothing.")
+        if (self.ends or self.score == "within") and self.name != "next_item":
+            raise ValueError("task.ends and task.score=within are for task=next_item.")
+        if self.ends and self.score == "within":
+            raise ValueError("task.score=within scores no sample's end, so leave out task.ends.")
         if self.of:  # `for_targets` checks these keys against each target's own task.
             return self
         if self.loss != "auto" and not is_own and self.name != "regression":
             raise ValueError(f"task.loss is for task=regression, not task={self.name}.")
-        if self.class_weights and self.name in ("regression", "next_token", "pretrain"):
+        if self.class_weights and self.name in (
+            "regression",
+            "next_item",
+            "next_token",
+            "pretrain",
+        ):
             raise ValueError(f"task.class_weights does not apply to task={self.name}.")
-        if self.label_smoothing and self.name in ("regression", "pretrain"):
+        if self.label_smoothing and self.name in ("regression", "next_item", "pretrain"):
             raise ValueError(f"task.label_smoothing does not apply to task={self.name}.")
         return self

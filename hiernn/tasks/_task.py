@@ -4,7 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -23,6 +23,8 @@ from hiernn.tasks._settings import TaskSettings
 
 # Of a very large split, at most so many targets are kept, and so many numbers of their answers.
 MOST_KEPT_TARGETS, _MOST_KEPT_NUMBERS = 500_000, 5_000_000
+
+_Logits = TypeVar("_Logits")
 
 
 class Calibration(Plain):
@@ -136,6 +138,16 @@ class Task(nn.Module, ABC):
         values = batch.labels(self.name).values.clone()
         values[earlier] = torch.nan if values.is_floating_point() else UNLABELLED
         return self.with_labels(batch, values)
+
+    def conditioned(self, logits: _Logits) -> _Logits:
+        """The logits, given anything that the task's question takes for granted."""
+        return logits
+
+    def surprise(self, logits: Tensor, batch: Batch) -> np.ndarray:
+        """How unlikely each item or group was, given its past, in nats. A sample's first has NaN."""
+        raise HiernnError(
+            "surprise is for a model of the next item, or a forecast of the next set."
+        )
 
     def learnable(self, batch: Batch) -> Batch:
         """Without any labels that `loss` cannot take, because training never saw them."""

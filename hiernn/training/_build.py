@@ -9,9 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from hiernn._plugins import load_plugin
-from hiernn.data import MOST_CLASSES, NextSetTarget, Schema, Target
-from hiernn.errors import HiernnError
-from hiernn.nn import HierarchicalRNN, LevelSpec, PretrainingRNN, SetHead, SummaryNets, UsersLevel
+from hiernn.data import MOST_CLASSES, NextItemTarget, NextSetTarget, Schema, Target, class_tokens
+from hiernn.errors import HiernnError, abridge
+from hiernn.nn import (
+    ClassVectors,
+    HierarchicalRNN,
+    ItemHead,
+    LevelSpec,
+    NextItemHead,
+    PretrainingRNN,
+    SetHead,
+    SummaryNets,
+    UsersLevel,
+)
 from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
 from hiernn.training._model_settings import ModelSettings
 
@@ -109,14 +119,52 @@ def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> Hie
         head=_output_factory(target, settings),
         backend=settings.backend,
     )
-    network.heads[SOLE_TARGET].summary_nets = _summary_nets(target, schema, settings)
+    head = network.heads[SOLE_TARGET]
+    head.summary_nets = _summary_nets(target, schema, settings)
+    if isinstance(target, NextItemTarget):  # Its head needs the encoders, so it comes after them.
+        owner = head.output if isinstance(head.output, NextItemHead) else head
+        assert isinstance(owner.output, nn.Linear)
+        owner.output = _item_head(network, owner.output.in_features, target, schema, settings)
     return network
+
+
+def _item_head(
+    network: HierarchicalRNN,
+    size: int,
+    target: NextItemTarget,
+    schema: Schema,
+    settings: ModelSettings,
+) -> ItemHead:
+    tokens = class_tokens(schema)
+    encoders = {
+        spec.name: field
+        for encoder in network.encoders
+        for spec, field in zip(encoder.specs, encoder.fields, strict=True)
+    }
+    tables = [table for name in tokens if isinstance(table := encoders[name], nn.Embedding)]
+    if len(tables) < len(tokens) or len({table.embedding_dim for table in tables}) > 1:
+        raise HiernnError(
+            f"The next item's classes share the vectors of {abridge(tokens)}. So those take none of "
+            "model.encoders, and model.pretrained serves all of them or none."
+        )
+    prior = (torch.tensor(target.class_counts) + _PRIOR_COUNT).log()
+    prior[target.trained :] = prior[
+        : target.trained
+    ].mean()  # A new product is taken for a usual one.
+    vectors = ClassVectors(tables, list(tokens.values()), target.end)
+    return ItemHead(size, vectors, prior - prior.mean(), schema.levels, settings.dropout)
 
 
 def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, int], nn.Module]:
     module, evidence = settings.head.module, settings.head.next_set
     if module and target.kind == "contents":
         raise HiernnError("task=pretrain has heads of its own, so leave out model.head.module.")
+    if isinstance(target, NextItemTarget):
+        if module:
+            raise HiernnError(
+                "task=next_item has a head of its own, so leave out model.head.module."
+            )
+        return lambda size, _: nn.Linear(size, 1)
     if not isinstance(target, NextSetTarget):
         return load_plugin(module, "model.head.module") if module else nn.Linear
     if module:

@@ -38,6 +38,7 @@ class PoolSettings(Settings):
 class HeadSettings(PoolSettings):
     crf: bool = False
     module: Plugin | None = None
+    attributes: Several[str] = []
     next_set: Literal["both", "history", "rnn"] = "both"
 
 

@@ -14,7 +14,7 @@ from torch.optim.adamw import adamw
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from hiernn._plugins import Plugin, built, load_plugin
-from hiernn.nn import Bags, ClassTable, HierarchicalRNN, SetHead, Tokens
+from hiernn.nn import Bags, ClassTable, HierarchicalRNN, RankingHead, Tokens
 from hiernn.tasks import is_minimized
 from hiernn.training._build import by_share, rate_shares
 from hiernn.training._settings import OptimizerSettings
@@ -27,7 +27,7 @@ _STEPS_BETWEEN_UPDATES = 8
 # Update n gets the weight _RECENCY / (n + _RECENCY - 1). The average then covers about the last
 # fifth of training whatever its length, so there is no decay rate to tune.
 _RECENCY = 8
-# A model of the next set does not average a table with more rows than this: a step would then cost
+# A model of the next set or item does not average a table with more rows than this: a step would then cost
 # in proportion to the catalogue. Most of such a table's rows seldom change anyway.
 _MOST_AVERAGED_ROWS = 20_000
 
@@ -170,7 +170,7 @@ def clip_gradients(network: nn.Module, limit: float, algorithm: str) -> None:
 
 def frozen_copy(network: HierarchicalRNN) -> HierarchicalRNN:
     """The start of the average. It keeps the network's mode, since Lightning warns of eval mode."""
-    priors = [module.prior for module in network.modules() if isinstance(module, SetHead)]
+    priors = [module.prior for module in network.modules() if isinstance(module, RankingHead)]
     tables = [table.weight for table in large_tables(network)] if priors else []
     huge = [table for table in tables if len(table) > _MOST_AVERAGED_ROWS]
     shared = {id(tensor): tensor for tensor in (*priors, *huge)}

@@ -22,7 +22,7 @@ from hiernn.errors import HiernnError
 Recogniser = Callable[[Path], bool]
 
 _RESULT_COLUMN = re.compile(
-    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons)", re.DOTALL
+    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons|surprise)", re.DOTALL
 )
 _EMBEDDING_COLUMN = re.compile(r"embedding(_\d+)?")
 _CONFIG_GROUPS = {"seed", "checkpoint_minutes", "data", "model", "task", "optimizer", "trainer"}
@@ -125,6 +125,10 @@ def is_predictions(path: Path) -> bool:
     # hiernn writes a label only together with probabilities.
     is_bare_label = results == ["prediction"] and not _is_numeric(record["prediction"])
     return names[0] == "id" and all(map(_RESULT_COLUMN.fullmatch, results)) and not is_bare_label
+
+
+def is_continuations(path: Path) -> bool:
+    return list(_first_record(path)) == ["id", "draw", "continuation"]
 
 
 def _is_numeric(prediction: object) -> bool:

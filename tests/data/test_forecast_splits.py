@@ -78,6 +78,7 @@ def test_what_is_held_out_does_not_shape_the_model():
     ]
     keys = "task=regression data.levels=id,visit data.order_by=time data.inputs=page,amount,time"
     keys += " data.target=cost data.target_shift=1 trainer.max_epochs=1 refit=false"
+    keys += " model.rnn_share=0.5"  # Validation would choose it.
     predictions = []
     for name, table in (("a.csv", rows), ("b.csv", changed)):
         table = pd.DataFrame(table)

@@ -47,6 +47,7 @@ def ranking_oracle(ranked, wanted, past, k):
     if wanted:
         gains = [1 / math.log2(rank + 2) for rank in range(k)]
         gained = sum(gain for gain, item in zip(gains, top, strict=False) if item in wanted)
+        found["mrr"] = max(((item in wanted) / rank for rank, item in enumerate(top, 1)), default=0)
         found["ndcg"] = gained / sum(gains[: len(wanted)])
     return {f"{name}@{k}": value for name, value in found.items()}
 

@@ -63,7 +63,7 @@ def test_the_metrics_follow_from_the_predictions(runs, score):
             marks.append([label in baskets[step] for label in model.labels])
     loss = metrics.log_loss(np.ravel(marks), np.ravel(chances)) * len(model.labels)
     expected = means(scores) | {"count": len(scores), "loss": loss}
-    assert len(expected) == 10
+    assert len(expected) == 12
     assert {name: found[f"test/{name}"] for name in expected} == pytest.approx(expected, rel=1e-5)
 
 
@@ -127,7 +127,7 @@ def test_an_export_scans_in_blocks_to_the_same_answers(runs, run, choices, monke
 
 def test_a_large_catalogue_gives_its_best_twenty(runs, monkeypatch):
     everything = hiernn.load(runs["basket"]).predict(rows_of(NEW), groups="last")
-    monkeypatch.setattr(target_module, "MOST_CLASSES", 30)
+    monkeypatch.setattr(target_module.NextSetTarget, "most_listed", 30)
     given = [f"checkpoint={runs['basket'].path}", f"input={table(NEW, 'new.csv')}", "groups=last"]
     found = pd.read_csv(predict([*given, "output=next.csv"]))
     assert found.basket.tolist() == [len(baskets) - 1 for baskets in NEW]

@@ -17,6 +17,7 @@ from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import DIGITS, TimeFormat, shown_unit
 from hiernn.data._samples import (
     GROUP_ENDS,
+    GROUP_PARTS,
     GROUP_STARTS,
     SPLIT_GROUP,
     SPLIT_NUMBER,
@@ -42,7 +43,7 @@ class SplitColumn(NamedTuple):
     read: Callable[[Nesting], np.ndarray]
 
 
-def split_column(name: str, survey: Survey) -> SplitColumn:
+def split_column(name: str, survey: Survey, *, is_forecast: bool) -> SplitColumn:
     stats, spelling = survey.stats(name), NameFormat(missing=tuple(survey.settings.missing))
     meaning = survey.settings.split_as or _suggested_meaning(name, survey)
     if meaning == "time":
@@ -50,7 +51,8 @@ def split_column(name: str, survey: Survey) -> SplitColumn:
     if meaning == "numbers":
         return SplitColumn(SPLIT_NUMBER, partial(_latest, name, stats.number_format()))
     if meaning == "parts":
-        return SplitColumn(SPLIT_PART, partial(_parts, name, spelling))
+        depth = int(is_forecast and survey.fields[name].steady_depth > 0)
+        return SplitColumn((SPLIT_PART, GROUP_PARTS)[depth], partial(_parts, name, spelling, depth))
     return SplitColumn(SPLIT_GROUP, partial(_group_hashes, name, spelling))
 
 
@@ -104,8 +106,8 @@ def _group_hashes(name: str, spelling: NameFormat, nesting: Nesting) -> np.ndarr
     return hash_names(spelling.parse(nesting.values(name, 0).values).fill_null("").to_pylist())
 
 
-def _parts(name: str, spelling: NameFormat, nesting: Nesting) -> np.ndarray:
-    column = nesting.values(name, 0)
+def _parts(name: str, spelling: NameFormat, depth: int, nesting: Nesting) -> np.ndarray:
+    column = nesting.values(name, depth)
     words = pc.utf8_lower(pc.utf8_trim_whitespace(spelling.parse(column.values)))
     places = to_numpy(pc.index_in(words, pa.array(list(PART_SPELLINGS))).fill_null(-1))
     column.refuse(

@@ -58,9 +58,12 @@ class _Pool(NamedTuple):
             places = ranges(np.zeros(len(piece), np.int64), piece.counts(1))
             is_labelled = np.zeros(len(places), bool)
             for target in self.store.manifest.inferred.targets.values():
-                own = piece.only(piece.columns_of([target.owner])).load()
-                is_labelled |= target.is_labelled(own.parts(target.owner))
-            yield _Groups(slice(done, done + len(piece)), piece, places, is_labelled & (places > 0))
+                if target.has_column:
+                    own = piece.only(piece.columns_of([target.owner])).load()
+                    is_labelled |= target.is_labelled(own.parts(target.owner)) & (places > 0)
+                else:  # Even a sample's first group has items that follow others.
+                    is_labelled |= (places > 0) | (target.model_depth > 1)
+            yield _Groups(slice(done, done + len(piece)), piece, places, is_labelled)
             done += len(piece)
 
     def targets_before(self, places: np.ndarray) -> np.ndarray:
@@ -119,7 +122,9 @@ def _target_times(pool: _Pool, times: GroupTimes, targets: int) -> np.ndarray | 
     found, openings, backward, step = [], [], 0, 1 + targets // _TIMES_SAMPLED
     for groups in pool.pieces():
         starts = groups.samples.column(GROUP_STARTS)
-        backward += int(((starts < np.roll(starts, 1)) & groups.is_target).sum())
+        backward += int(
+            ((starts < np.roll(starts, 1)) & groups.is_target & (groups.places > 0)).sum()
+        )
         # Copy, so that the large array can be freed.
         found.append(starts[groups.is_target & np.isfinite(starts)][::step].copy())
         openings.append(starts[groups.places == 0])

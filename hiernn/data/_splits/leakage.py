@@ -16,6 +16,7 @@ from hiernn.data._samples import (
     GROUP_ENDS,
     GROUP_STARTS,
     INPUTS,
+    SCORED,
     SPLIT_TIME,
     TIMES,
     field_owner,
@@ -121,7 +122,11 @@ class Leakage:
 
     def _learned(self, name: str, state: DataState) -> np.ndarray:
         """For each sample with a learned label that is scored, how many of its groups were learned."""
-        split, tuned_on = self.splits[name], state.tuned_on if name == "test" else None
+        split = self.splits[name]
+        # Where marks divide the samples' targets, validation has the same samples and other labels.
+        tuned_on = (
+            state.tuned_on if name == "test" and SCORED not in split.samples.columns else None
+        )
         found = np.zeros(len(split.samples), np.int64)
         for place, record in enumerate([state.trained_on, tuned_on, *state.inherited]):
             if record and INPUTS in split.samples.columns:
@@ -145,7 +150,8 @@ class Leakage:
             )
         _log.info(f"{name}: {count:,} samples that {reason} are not scored")
         places, firsts = split.samples.spans["0"].starts, np.maximum(learned, _first_scored(split))
-        samples = scored_from(split.store, places[is_kept], firsts[is_kept])
+        marks = split.samples.as_parts().get(SCORED)
+        samples = scored_from(split.store, places[is_kept], firsts[is_kept], marks)
         self.splits[name] = replace(split, samples=samples)
         return count
 

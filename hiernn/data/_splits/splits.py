@@ -8,9 +8,20 @@ from hashlib import sha256
 import numpy as np
 
 from hiernn.data._data_settings import DataSettings
-from hiernn.data._samples import CONTENT, FIRST_SCORED, KEY, ORPHAN, SPLIT_PART, Part, Samples
+from hiernn.data._samples import (
+    CONTENT,
+    FIRST_SCORED,
+    KEY,
+    ORPHAN,
+    SCORED,
+    SPLIT_PART,
+    Part,
+    Samples,
+)
+from hiernn.data._splits.columns import PARTS
 from hiernn.data._splits.holdout import hold_out_samples
 from hiernn.data._splits.latest import hold_out_groups, in_order_of_ids
+from hiernn.data._splits.marked import hold_out_marked, marked_parts
 from hiernn.data._splits.state import DataState, Members, Membership
 from hiernn.data._store import Store
 from hiernn.errors import HiernnError
@@ -69,11 +80,13 @@ def make_splits(
     membership = stored.membership_in(store, pool, settings, seed) if stored else None
     membership = membership or hold_out(store, pool, settings, seed)
     splits = {"train": Split(store, _training(store, membership["train"]), membership=membership)}
+    parts = marked_parts(store, settings)
     for name in ("val", "test"):
         if name in given:
             splits[name] = given[name]
         elif members := membership.get(name):
-            samples = scored_from(store, members.places, members.groups)
+            scored = parts and parts._replace(values=parts.values == PARTS.index(name))
+            samples = scored_from(store, members.places, members.groups, scored)
             splits[name] = Split(
                 store, samples, members.origin, members.is_drawn, members.is_by_time
             )
@@ -82,6 +95,8 @@ def make_splits(
 
 def hold_out(store: Store, pool: Samples, settings: DataSettings, seed: int) -> Membership:
     """Draw the membership of `pool`: the samples of `store` that no other source claims."""
+    if parts := marked_parts(store, settings):
+        return hold_out_marked(store, pool, parts, settings)
     draws = settings.folds or (settings.val is None and settings.val_fraction)
     if settings.split_by and not draws and SPLIT_PART not in pool.columns:
         raise HiernnError(
@@ -102,13 +117,20 @@ def _training(store: Store, members: Members) -> Samples:
     return samples.windows(order, np.zeros_like(order), members.groups[order])
 
 
-def scored_from(store: Store, places: np.ndarray, groups: np.ndarray | None) -> Samples:
-    """The samples at `places`. Each one's first `groups` are only the past of those that are scored."""
-    if groups is None or not groups.any():
+def scored_from(
+    store: Store, places: np.ndarray, groups: np.ndarray | None, scored: Part | None = None
+) -> Samples:
+    """The samples at `places`. Each one's first `groups` are only the past of those that are scored.
+
+    Args:
+        scored: marks the store's groups or items that are, if that is not all of the later ones.
+    """
+    if groups is None or not (scored or groups.any()):
         return store.samples.select(places)
     firsts = np.zeros(len(store.samples), np.int64)
     firsts[places] = groups
-    return store.samples.beside({FIRST_SCORED: Part("0", firsts)}).select(places)
+    columns = {FIRST_SCORED: Part("0", firsts)} | ({SCORED: scored} if scored else {})
+    return store.samples.beside(columns).select(places)
 
 
 def _scored_alone(name: str, store: Store, keeps_orphans: bool) -> Split:

@@ -29,9 +29,9 @@ _CLOSEST = 1e-4  # Knots that differ by a smaller share than this differ only by
 def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     """By default they are for events: data that has times, measurements or cutoffs, or a long table."""
     obstacle = ""
-    served = [target.outputs for target in schema.targets.values() if target is not schema.next_set]
+    served = [target.outputs for target in schema.targets.values() if target is not schema.ranked]
     if schema.predicts_next:
-        obstacle = "task=next_token: a group's statistics would hold the tokens to be predicted"
+        obstacle = "the next token or item: a group's statistics would hold those to be predicted"
     elif schema.is_pretraining:
         obstacle = "task=pretrain, which trains only the RNNs"
     elif not served:

@@ -24,7 +24,7 @@ class SummaryTable:
         schema = dataset.schema
         assert schema.summaries
         self.has_items, self._levels = True, schema.levels
-        self._is_per_sample = not (schema.summaries.is_per_group or schema.next_set)
+        self._is_per_sample = not (schema.summaries.is_per_group or schema.ranked)
         own = (spec for spec in schema.field_specs if not spec.depth)
         self._fields = [SUMMARIES, *(spec.name for spec in own if spec.kind in ("token", "vector"))]
         self._sizes = dataset.sizes(int(schema.summaries.is_per_group))

@@ -182,17 +182,17 @@ class Lookup(Plain):
         log.note(f"rows whose key {source} spells another way", (~is_exact & (rows >= 0)).sum())
         if (slot := (self.files, self.names)) not in log.opened:  # One row then has one origin.
             log.opened[slot] = min(log.open(*file) for file in self.files)
-        return add_rows(block, self._rows, names, rows, keys.lengths, log.opened[slot])
+        return add_rows(block, self.rows, names, rows, keys.lengths, log.opened[slot])
 
     @cached_property
-    def _rows(self) -> Block:
+    def rows(self) -> Block:
         rows = pa.ipc.open_stream(base64.b64decode(self.content)).read_next_batch()
         rows.validate(full=True)
         return rows
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self._rows[SAMPLE_ID].to_pylist())
+        return Matcher(self.rows[SAMPLE_ID].to_pylist())
 
 
 class Roles(NamedTuple):

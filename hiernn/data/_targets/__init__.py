@@ -3,18 +3,20 @@
 from typing import Literal
 
 from hiernn.data._targets.classes import ClassTarget
+from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.data._targets.number import NumberTarget
 from hiernn.data._targets.self_supervised import ContentsTarget, NextTokenTarget
 from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.target import Target
 
-TargetKind = Literal["class", "set", "number"]
+TargetKind = Literal["class", "set", "number", "next_item"]
 
 TARGETS: dict[str, type[Target]] = {
     "class": ClassTarget,
     "set": SetTarget,
     "next_set": NextSetTarget,
     "number": NumberTarget,
+    "next_item": NextItemTarget,
     "next_token": NextTokenTarget,
     "contents": ContentsTarget,
 }

@@ -101,11 +101,15 @@ class CategoricalTarget(Target, ABC):
         )
         return [unseen, respellings(self.name, stored, counts, self._matcher)]
 
+    @property
+    def names(self) -> list[str]:
+        """The classes as `format` reads them."""
+        names = {written: name for name, written in self.spellings.items()}
+        return [names.get(written, written) for written in self.classes]
+
     @cached_property
     def _matcher(self) -> Matcher:
-        names = {written: name for name, written in self.spellings.items()}
-        known = [names.get(written, written) for written in self.classes]
-        return Matcher(known, others=self.lookalikes)
+        return Matcher(self.names, others=self.lookalikes)
 
     @cached_property
     def labels(self) -> list[LabelValue]:
@@ -119,10 +123,11 @@ class CategoricalTarget(Target, ABC):
         labels = self.labels
         if choices.top_k or outputs.classes is not None:
             places, rows = (part.tolist() for part in ranked(outputs, choices))
-            names = [[labels[place] for place in row] for row in places]
+            # A ranking that leaves classes out may run short, and then ends in `NO_CLASS`.
+            names = [[labels[place] for place in row if place >= 0] for row in places]
         else:
             names, rows = [labels] * len(outputs.values), outputs.values.tolist()
-        chances = [dict(zip(*pair, strict=True)) for pair in zip(names, rows, strict=True)]
+        chances = [dict(zip(*pair, strict=False)) for pair in zip(names, rows, strict=True)]
         return {"prediction": self._predictions(outputs, choices), "probabilities": list(chances)}
 
     def result_columns(self, outputs: Outputs, choices: Choices) -> list[tuple[str, pa.Array]]:
@@ -134,8 +139,9 @@ class CategoricalTarget(Target, ABC):
             return columns + list(zip(names, map(pa.array, values.T), strict=True))
         best, best_chances = ranked(outputs, choices)
         for rank, places in enumerate(best.T, 1):
-            chances = pa.array(best_chances[:, rank - 1])
-            columns += [(f"label_{rank}", labels.take(places)), (f"probability_{rank}", chances)]
+            chances = pa.array(best_chances[:, rank - 1], mask=places < 0)
+            listed = labels.take(pa.array(places, mask=places < 0))
+            columns += [(f"label_{rank}", listed), (f"probability_{rank}", chances)]
         return columns
 
     @cached_property

@@ -33,7 +33,7 @@ class NextTokenTarget(Target):
         has_items = first.depth + first.added_levels == levels
         if name or not has_items or first.spec(levels).kind != "token":
             raise HiernnError(
-                f"The next token is predicted for the first input, with no other target. '{first.name}' "
+                f"What comes next is predicted for the first input, with no other target. '{first.name}' "
                 "must then be text or categories, with one for each item."
             )
         return cls(depth=levels)

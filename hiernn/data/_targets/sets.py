@@ -14,12 +14,12 @@ from hiernn.data._fields.tokens import NameField
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.lists import ListFormat, any_lists, guess_lists
-from hiernn.data._parse.matching import NO_MATCH
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._survey import Survey
 from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
+from hiernn.data._targets.ranked import RankedTarget
 from hiernn.data._targets.target import Choices, Outputs, Target
 from hiernn.ragged import (
     NO_CLASS,
@@ -32,8 +32,6 @@ from hiernn.ragged import (
     owners_of,
     ranges,
 )
-
-_USUAL_TOP_K = 20
 
 
 class SetTarget(CategoricalTarget):
@@ -135,6 +133,7 @@ class SetTarget(CategoricalTarget):
     def _predictions(self, outputs: Outputs, choices: Choices) -> list[object]:
         order, chances = ranked(outputs, choices)
         is_chosen = chances >= (0.5 if choices.threshold is None else choices.threshold)
+        is_chosen &= order != NO_CLASS
         if outputs.path is not None and choices.threshold is None:
             is_chosen = np.take_along_axis(outputs.path, order, 1)
         rows = zip(order, is_chosen, strict=True)
@@ -151,22 +150,16 @@ def _marked_positions(leaves: Column, marks: pa.Array, sizes: np.ndarray) -> pa.
     return pa.array(ranges(np.zeros_like(sizes), sizes), mask=~is_on).cast(pa.string())
 
 
-class NextSetTarget(SetTarget):
+class NextSetTarget(SetTarget, RankedTarget):
     """A set that is yet to come, such as the next basket, out of a catalogue of any size.
 
     It is read and fitted as a `SetTarget`, and then takes that one's place. A batch has a row of class
     ids for each place, filled up with `NO_CLASS`. A row of `UNLABELLED` has no label.
-
-    Attributes:
-        source: the input whose values are the sample's own history with each class, if any is.
-        source_depth: where the model takes that input.
     """
 
-    is_sampled = True
+    most_listed = MOST_CLASSES
 
     kind: str = "next_set"
-    source: str | None = None
-    source_depth: int = 1
 
     @property
     def stored_kind(self) -> str:
@@ -199,16 +192,7 @@ class NextSetTarget(SetTarget):
         labels = super().batch_labels(arrays, parts, unseen)
         return labels and labels._replace(unshifted=None)  # The item history has the earlier sets.
 
-    def ids_of_source(self, names: Sequence[str], unseen_labels: Sequence[str]) -> np.ndarray:
-        """The class of each of the source's names, and then of a null."""
-        ids = np.array([*self._matcher.places(names), NO_CLASS])
-        unseen = {name: place for place, name in enumerate(unseen_labels, self.outputs)}
-        (strays,) = np.nonzero(ids[:-1] == NO_MATCH)
-        ids[strays] = [unseen.get(names[code], NO_CLASS) for code in strays.tolist()]
-        return ids
-
     def repeats(self, arrays: Arrays, past: Past) -> Repeats:
-        """Those of a batch that has its `SIGHTINGS`. A stream's also have a `past`."""
         offsets, (classes, bounds) = arrays.offsets[0], arrays.fields[SIGHTINGS]
         groups, lengths = np.arange(offsets[-1]), np.diff(offsets)
         if self.shift:
@@ -228,8 +212,3 @@ class NextSetTarget(SetTarget):
         if self.source:
             return f"{super().describe()}, ranked with the sample's own history"
         return f"{super().describe()}, ranked with no own history (no input has them as categories)"
-
-    @property
-    def usual_top_k(self) -> int | None:
-        """How many classes a prediction has unless it is told. A small catalogue has them all."""
-        return _USUAL_TOP_K if self.outputs > MOST_CLASSES else None

@@ -41,6 +41,7 @@ class Choices(Settings):
     groups: Literal["all", "last"] = "all"
     explain: PositiveInt | None = None
     explain_label: str | None = None
+    surprise: bool = False
 
     def _faults(self) -> Iterator[str]:
         if self.explain_label is not None and not self.explain:
@@ -57,7 +58,7 @@ class Target(Owner):
         model_depth: where it leaves the model. Its schema sets this.
         owner: the name that its columns in a store begin with.
         width: the size of its vectors in the source, or zero if its values are single.
-        shift: each group predicts the target of the next.
+        shift: each group predicts the target of the next, or each item that of the next item.
         outputs: how many numbers the model gives for each target.
         labelled: how many targets of the training samples have a label.
         classes, class_counts: if it has classes, their names and how often training has each.

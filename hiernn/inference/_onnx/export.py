@@ -14,12 +14,12 @@ from hiernn.errors import HiernnError, abridge
 from hiernn.inference._model import reading_keys
 from hiernn.inference._onnx.forward import forward
 from hiernn.inference._onnx.graph import Graph, Value, onnx
-from hiernn.inference._onnx.heads import top_classes
+from hiernn.inference._onnx.heads import top_classes, top_items
 from hiernn.inference._onnx.runtime import BACKTEST, METADATA, output_name
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
-from hiernn.nn import Head, SetHead
-from hiernn.tasks import NumberTask, Task
+from hiernn.nn import Head, ItemHead, SetHead
+from hiernn.tasks import NextItemTask, NumberTask, Task
 from hiernn.training import Checkpoint
 
 
@@ -51,7 +51,16 @@ def _of_set(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _O
 
 def _of_next_set(graph: Graph, queries: Value, task: Task, head: Head) -> dict[str, _Output]:
     assert isinstance(head.output, SetHead)
-    chances, classes = top_classes(graph, head.output, queries)
+    return _ranked(*top_classes(graph, head.output, queries))
+
+
+def _of_next_item(graph: Graph, queries: Value, task: Task, head: Head) -> dict[str, _Output]:
+    assert isinstance(task, NextItemTask)
+    (own,) = (module for module in head.modules() if isinstance(module, ItemHead))
+    return _ranked(*top_items(graph, own, queries, range(1 if task.is_within else own.ways)))
+
+
+def _ranked(chances: Value, classes: Value) -> dict[str, _Output]:
     return {
         "outputs": _Output(chances, np.float32, ("k",)),
         "classes": _Output(classes, np.int64, ("k",)),
@@ -98,6 +107,7 @@ OUTPUTS: dict[str, Callable[[Graph, Value, Task, Head], dict[str, _Output]]] = {
     "class": _of_class,
     "set": _of_set,
     "next_set": _of_next_set,
+    "next_item": _of_next_item,
     "number": _of_number,
 }
 
@@ -106,7 +116,7 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     # Reading the settings runs no code, and a model that names any is refused next.
     schema, settings = checkpoint.schema, checkpoint.model_settings(trust_code=True)
     unexportable = {
-        "task=next_token": schema.predicts_next,
+        "task=next_token": schema.predicts_next and not schema.has_labels,
         "model.head.crf": settings.head.crf,
         "task=pretrain": schema.is_pretraining,
     }

@@ -8,13 +8,15 @@ from torch import Tensor, nn
 
 from hiernn.errors import HiernnError
 from hiernn.inference._onnx.graph import Graph, Grid, Value
-from hiernn.inference._onnx.heads import blend, queries
+from hiernn.inference._onnx.heads import blend, modulated, queries
 from hiernn.inference._onnx.runtime import input_names, offsets_name
 from hiernn.nn import (
     Bridge,
     Encoder,
     HierarchicalRNN,
+    ItemHead,
     Level,
+    NextItemHead,
     RecurrentLevel,
     SetHead,
     Stages,
@@ -29,7 +31,7 @@ _GATE_ORDERS = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2], "RNN_TANH": [0]}
 
 
 def forward(graph: Graph, network: HierarchicalRNN) -> dict[str, Value]:
-    stages = _GraphStages(graph, len(network.levels))
+    stages = _GraphStages(graph, network)
     if not network.needs_rnn:  # Every export takes all of the fields, even if it reads few.
         for encoder in network.encoders:
             stages.encode(encoder)
@@ -39,9 +41,9 @@ def forward(graph: Graph, network: HierarchicalRNN) -> dict[str, Value]:
 class _GraphStages(Stages[Value, Value]):
     """A level's steps are a grid. Every other value is rows in natural order."""
 
-    def __init__(self, graph: Graph, levels: int) -> None:
-        self._graph = graph
-        self._grids = [Grid(graph, offsets_name(depth)) for depth in range(levels)]
+    def __init__(self, graph: Graph, network: HierarchicalRNN) -> None:
+        self._graph, self._is_next_item = graph, isinstance(network.head, NextItemHead)
+        self._grids = [Grid(graph, offsets_name(depth)) for depth in range(len(network.levels))]
 
     def encode(self, encoder: Encoder) -> list[Value]:
         return [
@@ -70,9 +72,16 @@ class _GraphStages(Stages[Value, Value]):
         return field
 
     def descend(self, depth: int, context: list[Value], steps: Value) -> list[Value]:
-        return [*map(self._grids[depth].spread, context), self._grids[depth].unpad(steps)]
+        grid = self._grids[depth]
+        if self._is_next_item and grid is not self._grids[-1]:  # See `NextItemStages`.
+            steps = grid.previous(steps)
+        return [*map(grid.spread, context), grid.unpad(steps)]
 
     def score(self, head: nn.Module, context: list[Value], target_depth: int) -> Value:
+        if isinstance(head, NextItemHead):
+            context, head = [modulated(self._graph, head, context)], head.output
+        if isinstance(head, ItemHead):
+            head = head.project
         if isinstance(head, SetHead):
             return queries(self._graph, head, self._graph.join(context))
         return self._graph.linear(self._graph.join(context), head)

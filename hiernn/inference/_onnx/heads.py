@@ -1,4 +1,4 @@
-"""A `SetHead` and `SummaryNets` as ONNX operators."""
+"""The heads of the next set and the next item, and `SummaryNets`, as ONNX operators."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from hiernn.inference._onnx.graph import Graph, Grid, Value
-from hiernn.inference._onnx.runtime import RANKING_INPUTS, SUMMARIES_INPUT, input_names
-from hiernn.nn import BLOCK_CLASSES, SetHead, SummaryNets
+from hiernn.inference._onnx.runtime import ITEMS_INPUT, RANKING_INPUTS, SUMMARIES_INPUT, input_names
+from hiernn.nn import BLOCK_CLASSES, ItemHead, NextItemHead, SetHead, SummaryNets
 from hiernn.ragged import REPEAT_FEATURES, FieldSpec
 
 
@@ -17,14 +17,20 @@ def queries(graph: Graph, head: SetHead, context: Value) -> Value:
     )
 
 
+def _ranking_inputs(graph: Graph) -> list[Value]:
+    targets, top_k, pairs, features = RANKING_INPUTS
+    indices = (
+        graph.input(targets, np.int64),
+        graph.input(top_k, np.int64),
+        graph.input(pairs, np.int64, 2),
+    )
+    return [*indices, graph.input(features, np.float32, REPEAT_FEATURES)]
+
+
 def top_classes(graph: Graph, head: SetHead, every_query: Value) -> tuple[Value, Value]:
     """The best probabilities, and their classes."""
-    op, (targets, top_k, pairs, features) = graph.op, RANKING_INPUTS
-    asked = op("Gather", every_query, graph.input(targets, np.int64))
-    graph.input(top_k, np.int64)
-    graph.input(pairs, np.int64, 2)
-    graph.input(features, np.float32, REPEAT_FEATURES)
-
+    op, (targets, top_k, pairs, features) = graph.op, _ranking_inputs(graph)
+    asked = op("Gather", every_query, targets)
     blocks = torch.arange(len(head.prior)).split(BLOCK_CLASSES)
     taste = graph.cut(asked, 0, head.taste_size, axis=1)
     repeated = op("Gather", pairs, 1, axis=1)
@@ -61,6 +67,44 @@ def _repeat_logits(
     logits = op("Squeeze", graph.linear(op("Relu", hidden), head.repeat_out), [1])
     logits = op("Add", logits, op("Gather", features, -1, axis=1))
     return op("Add", logits, op("Gather", own, head.taste_size - 1, axis=1))
+
+
+def modulated(graph: Graph, head: NextItemHead, context: list[Value]) -> Value:
+    """What its `output` is given."""
+    op, (*above, steps), size = graph.op, context, head.hidden.out_features
+    both = graph.linear(graph.join(above), head.modulation)
+    scale, shift = op("Add", graph.cut(both, 0, size, 1), 1.0), graph.cut(both, size, axis=1)
+    return _gelu(graph, op("Add", op("Mul", graph.linear(steps, head.hidden), scale), shift))
+
+
+def top_items(
+    graph: Graph, head: ItemHead, every_query: Value, ways: Sequence[int]
+) -> tuple[Value, Value]:
+    """The best probabilities, given that one of `ways` is taken, and their classes."""
+    op, (targets, top_k, pairs, features) = graph.op, _ranking_inputs(graph)
+    # The last row is zeros, for an item that is no class.
+    table = op("Identity", head.vectors(np.arange(len(head.prior) + 1)))
+    own = op("Gather", table, op("Gather", graph.input(ITEMS_INPUT, np.int64), targets))
+    states = _normed(graph, op("Add", op("Gather", every_query, targets), own), head.state_norm)
+    shares = op("Softmax", op("Gather", graph.linear(states, head.way_logits), list(ways), axis=1))
+    expanded, terms = graph.linear(states, head.expand), []
+    for place, way in enumerate(ways):
+        hidden = _gelu(graph, op("Add", expanded, head.way_shifts[way]))
+        asked = _normed(
+            graph, op("Add", states, graph.linear(hidden, head.contract)), head.query_norm
+        )
+        weights = op(
+            "Gather", graph.linear(hidden, head.repeat_weights), op("Gather", pairs, 0, axis=1)
+        )
+        added = op("ReduceSum", op("Mul", weights, features), [1], keepdims=0)
+        logits = op("Gemm", asked, graph.cut(table, 0, -1), head.prior, transB=1)
+        chances = op("Softmax", op("ScatterND", logits, pairs, added, reduction="add"))
+        terms.append(op("Mul", chances, graph.cut(shares, place, place + 1, 1)))
+    return graph.top(op("Sum", *terms), top_k)
+
+
+def _normed(graph: Graph, value: Value, norm: torch.nn.LayerNorm) -> Value:
+    return graph.op("LayerNormalization", value, norm.weight, norm.bias, epsilon=norm.eps)
 
 
 def blend(

@@ -15,11 +15,13 @@ from hiernn.inference._model import Model, Rows, finite
 from hiernn.inference._predictor import Predictor
 from hiernn.inference._refit import RefittedModel
 from hiernn.migrations import upgrade_export
-from hiernn.ragged import SUMMARIES, FieldSpec
+from hiernn.ragged import NO_CLASS, SIGHTINGS, SUMMARIES, FieldSpec
 
 METADATA, BACKTEST = "hiernn", "hiernn.backtest"  # entries of the file's metadata
 SUMMARIES_INPUT = "summaries"
-# The inputs that a model of the next set has beside its fields.
+ITEMS_INPUT = "item_classes"
+_MOST_LOGITS = 2**25  # in one run of the graph
+# The inputs that a model of the next set or item has beside its fields.
 RANKING_INPUTS = ("targets", "top_k", "repeats/pairs", "repeats/features")
 
 
@@ -78,22 +80,59 @@ class _OnnxModel(Model):
             )
         if schema.summaries:
             inputs[SUMMARIES_INPUT] = np.asarray(arrays.fields[SUMMARIES])
-        if ranked := schema.next_set:
-            top_k = top_k or ranked.usual_top_k
-            inputs |= _ranking_inputs(arrays, top_k or ranked.outputs, rows[ranked.name])
-        names = [output.name for output in self._session.get_outputs()]
-        results, found = dict(zip(names, self._session.run(None, inputs), strict=True)), {}
+        ranked, found = schema.ranked, {}
+        if ranked:
+            if schema.predicts_next:
+                inputs[ITEMS_INPUT] = arrays.fields[SIGHTINGS][0]
+            results, found[ranked.name] = self._ranking(inputs, arrays, top_k, rows[ranked.name])
+        else:
+            results = self._run(inputs)
         for target, own in rows.items():
-            values = results[output_name("outputs", target, schema)]
-            if (classes := results.get(output_name("classes", target, schema))) is None:
+            if target not in found:
+                values = results[output_name("outputs", target, schema)]
                 outputs = Outputs(values, results.get(output_name("chosen", target, schema)))
-                outputs = outputs if own is None else outputs.of_targets(own)
-            elif top_k:
-                outputs = Outputs(values, classes=classes)
-            else:
-                outputs = Outputs(np.take_along_axis(values, classes.argsort(1), 1))
-            found[target] = finite(outputs, arrays)
-        return found
+                found[target] = outputs if own is None else outputs.of_targets(own)
+        return {target: finite(found[target], arrays) for target in rows}
+
+    def _run(self, inputs: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        names = [output.name for output in self._session.get_outputs()]
+        return dict(zip(names, self._session.run(None, inputs), strict=True))
+
+    def _ranking(
+        self,
+        inputs: dict[str, np.ndarray],
+        arrays: Arrays,
+        top_k: int | None,
+        rows: np.ndarray | None,
+    ) -> tuple[dict[str, np.ndarray], Outputs]:
+        """The graph's outputs, and the ranked target's. It runs for a few of those `rows` at a time."""
+        target, history = self.schema.ranked, arrays.repeats
+        assert target
+        assert history is not None
+        rows = np.arange(len(history)) if rows is None else rows
+        top_k, everything, parts = top_k or target.usual_top_k, range(target.outputs), []
+        wanted = np.array([len(everything) if history.barred or not top_k else top_k])
+        for own in np.array_split(rows, 1 + len(rows) * len(everything) // _MOST_LOGITS):
+            *pairs, features = history.described(own)
+            given = own, wanted, np.stack(pairs, 1), features
+            results = self._run(inputs | dict(zip(RANKING_INPUTS, given, strict=True)))
+            values, classes = (
+                results[output_name(kind, target.name, self.schema)]
+                for kind in ("outputs", "classes")
+            )
+            if history.barred:
+                is_barred = np.take_along_axis(history.barred(own, everything), classes, 1)
+                order = np.argsort(is_barred, 1, kind="stable")[:, :top_k]
+                values, classes = (
+                    np.where(is_barred, 0, values),
+                    np.where(is_barred, NO_CLASS, classes),
+                )
+                values, classes = (np.take_along_axis(one, order, 1) for one in (values, classes))
+            parts.append((values, classes))
+        values, classes = map(np.concatenate, zip(*parts, strict=True))
+        if top_k or history.barred:
+            return results, Outputs(values, classes=classes)
+        return results, Outputs(np.take_along_axis(values, classes.argsort(1), 1))
 
     def embed(self, batch: KeyedBatch, depth: int) -> NoReturn:
         self.trained("embed")
@@ -103,14 +142,6 @@ class _OnnxModel(Model):
             f"{feature} is not available for an ONNX export. Use hiernn.load on the run that it "
             "came from."
         )
-
-
-def _ranking_inputs(arrays: Arrays, top_k: int, rows: np.ndarray | None) -> dict[str, np.ndarray]:
-    assert arrays.repeats is not None
-    rows = np.arange(len(arrays.repeats)) if rows is None else rows
-    *pairs, features = arrays.repeats.described(rows)
-    given = rows, np.array([top_k]), np.stack(pairs, 1), features
-    return dict(zip(RANKING_INPUTS, given, strict=True))
 
 
 class OnnxPredictor(Predictor):

@@ -12,12 +12,14 @@ import torch
 from torch import Tensor
 
 from hiernn._files import as_path
-from hiernn.data import DataModule, Dataset, Schema, is_paths
+from hiernn._validation import as_list
+from hiernn.data import DataModule, Dataset, Schema, Shortlist, is_paths
 from hiernn.errors import HiernnError
 from hiernn.inference import EnsembleModel, Runs, TrainedModel, read_members
 from hiernn.nn import CRF
 from hiernn.ragged import Batch
 from hiernn.training import BEST, Checkpoint, ScoringModule
+from hiernn.workflows._commands.inference import typed_candidates
 from hiernn.workflows._config.overrides import as_arguments, values_of
 from hiernn.workflows._config.stored import MACHINE_KEYS, SOURCE_KEYS, is_true, stored_config
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
@@ -52,9 +54,14 @@ _KEYS = (
     "trainer.precision",
     "trainer.limit_test_batches",
 )
-_TYPES = {"checkpoint": list[str], "output": str, "report": str, "trust_code": bool} | {
-    key: TRAIN_TYPES[key] for key in _KEYS
-}
+_TYPES = {
+    "checkpoint": list[str],
+    "output": str,
+    "report": str,
+    "exclude": str,
+    "candidates": list[str],
+    "trust_code": bool,
+} | {key: TRAIN_TYPES[key] for key in _KEYS}
 _ONE_DEVICE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
 _TEST_ALONE = {
     "data.train": None,
@@ -63,6 +70,7 @@ _TEST_ALONE = {
     "data.fold": 0,
     "data.split_by": None,
     "data.split_as": None,
+    "data.hold_out": None,
 }
 
 
@@ -78,6 +86,7 @@ def evaluate(
     test: object = None,
     labels: object = None,
     events: object = None,
+    candidates: object = None,
 ) -> dict[str, float]:
     """The `test/` metrics of a checkpoint, as `hiernn evaluate` gives them.
 
@@ -86,11 +95,13 @@ def evaluate(
         checkpoint: a run or a checkpoint file, if `overrides` does not name one. A list of
             them, or a sweep's folder, is scored as an ensemble.
         test, labels, events: the `data.*` keys of those names, for when they are in memory.
+        candidates: as `Predictor.predict` takes them.
     """
     changes = values_of(as_arguments(overrides), _TYPES)
     changes |= sources_in_memory(test=test, labels=labels, events=events)
     source, output_name = changes.pop("checkpoint", checkpoint), changes.pop("output", None)
-    page_name = changes.pop("report", None)
+    page_name, exclude = changes.pop("report", None), changes.pop("exclude", None)
+    candidates = typed_candidates(as_list(changes.pop("candidates", None))) or candidates
     if not source:
         raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
     checkpoints, trust_code = read_members(source), is_true(changes.pop("trust_code", False))
@@ -100,7 +111,10 @@ def evaluate(
         raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
     output = _checked_output(output_name, config) if output_name else None
     page = _checked_page(page_name, config) if page_name else None
-    metrics = on_ranks(partial(_score, members, page), config.trainer)
+    shortlist = None
+    if exclude or candidates is not None:
+        shortlist = Shortlist(checkpoints[0].schema, exclude, candidates, config.data.id)
+    metrics = on_ranks(partial(_score, members, page, shortlist), config.trainer)
     if output and global_rank() == 0:
         write_metrics(output, metrics)
     return metrics
@@ -162,9 +176,13 @@ def _scoring(members: Sequence[_Member]) -> Scoring:
     return restored(config, checkpoint, data)
 
 
-def _score(members: Sequence[_Member], page: Path | None) -> dict[str, float]:
+def _score(
+    members: Sequence[_Member], page: Path | None, shortlist: Shortlist | None
+) -> dict[str, float]:
     scoring, (checkpoint, config) = _scoring(members), members[0]
-    data = scoring.data
+    data, module = scoring.data, scoring.module
+    for dataset in module.datasets if isinstance(module, _Ensemble) else data.datasets.values():
+        dataset.batcher.shortlist = shortlist
     if config.future.target:
         _log.info(data.describe())
     if scoring.has("test"):
@@ -213,14 +231,14 @@ class _Ensemble(ScoringModule):
 
     def __init__(self, ensemble: EnsembleModel, datasets: Sequence[Dataset]) -> None:
         super().__init__(ensemble.tasks)
-        self._ensemble, self._datasets = ensemble, datasets
+        self._ensemble, self.datasets = ensemble, datasets
         # As submodules, they follow the trainer's device and precision.
         self.networks = torch.nn.ModuleList(member.network for member in ensemble.members)
 
     def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
         units = batch._places.units[batch._places.samples == 0]
         by_target = self._ensemble.logits(
-            [own.select(np.searchsorted(own.units, units)).batch() for own in self._datasets]
+            [own.select(np.searchsorted(own.units, units)).batch() for own in self.datasets]
         )
         return {
             name: (logits.to(self.device) if isinstance(logits, Tensor) else logits, None)

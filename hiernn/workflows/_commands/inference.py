@@ -1,16 +1,17 @@
 """The commands that use a trained model: predict, serve, generate and export."""
 
 import ipaddress
+import json
 import logging
 import socket
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from hiernn import inference
-from hiernn._files import as_path
+from hiernn._files import as_path, replacing
 from hiernn._plugins import import_extra
 from hiernn._validation import Settings, Several, as_list, types_of, validated
 from hiernn.data import Choices, event_sources
@@ -20,7 +21,15 @@ from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, Seed
 from hiernn.workflows._console import console
-from hiernn.workflows._outputs import check_replaceable, is_exported_model, is_predictions
+from hiernn.workflows._outputs import (
+    check_replaceable,
+    is_continuations,
+    is_exported_model,
+    is_predictions,
+)
+
+if TYPE_CHECKING:
+    from hiernn.training import Checkpoint
 
 _log = logging.getLogger(__name__)
 
@@ -37,6 +46,8 @@ class _PredictKeys(_ModelKeys, Choices):
     output: str | None = None
     at: Several[str] = []
     embeddings: str | None = None
+    exclude: str | None = None
+    candidates: Several[str] = []
     device: str = "cpu"
 
 
@@ -50,6 +61,10 @@ class _ServeKeys(_ModelKeys):
 
 class _GenerateKeys(_ModelKeys):
     prompt: str = ""
+    input: Several[str] = []
+    output: str | None = None
+    draws: PositiveInt = 1
+    groups: NonNegativeInt | None = None
     length: NonNegativeInt = 200
     temperature: NonNegativeFloat = 1.0
     top_k: PositiveInt | None = None
@@ -81,14 +96,25 @@ def predict(overrides: Sequence[str]) -> Path:
         hint = suggest(str(keys.embeddings), DEPTHS)
         raise HiernnError(f"embeddings cannot be '{keys.embeddings}'. {hint}")
     output, events = as_path(str(keys.output)), as_list(reading.get("events")) or None
-    inputs = [*keys.input, *as_list(reading.get("labels")), *as_list(reading.get("join"))]
+    inputs = [
+        *keys.input,
+        *keys.candidates[:1],
+        *as_list(reading.get("labels")),
+        *as_list(reading.get("join")),
+    ]
     inputs += [table.source[0] for table in event_sources(events)]
     check_replaceable(output, is_predictions, inputs=map(str, inputs))
     predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
     with console():
-        query = Query(keys.input, reading, keys.at or None)
+        shortlist = predictor._model.shortlist(keys.exclude, typed_candidates(keys.candidates))
+        query = Query(keys.input, reading, keys.at or None, shortlist=shortlist)
         write_predictions(predictor, query, keys, keys.embeddings, output)
     return output
+
+
+def typed_candidates(entries: list[str]) -> object:
+    """One entry that names a file or a folder is a table of them. Any others are labels."""
+    return entries[0] if len(entries) == 1 and as_path(entries[0]).exists() else entries or None
 
 
 def serve(overrides: Sequence[str]) -> None:
@@ -120,7 +146,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 
 def generate(overrides: Sequence[str]) -> Iterator[str]:
-    """The prompt, and then each token as it is drawn."""
+    """The prompt, and then each token as it is drawn; or for samples, each line of JSON."""
     # A prompt is taken exactly as typed, quotes and all, so it bypasses Hydra's grammar.
     prompts = [override for override in overrides if override.startswith("prompt=")]
     values = values_of([one for one in overrides if one not in prompts], types_of(_GenerateKeys))
@@ -128,9 +154,32 @@ def generate(overrides: Sequence[str]) -> Iterator[str]:
     keys = _checked(_GenerateKeys, values, "checkpoint=RUN")
     checkpoint = read_single(keys.checkpoint, "generate")
     with console():
+        if keys.input:
+            yield from _continuations(keys, checkpoint.refit or checkpoint)
+            return
+        if for_samples := keys.model_fields_set & {"output", "draws", "groups"}:
+            raise HiernnError(f"{min(for_samples)} is for continuing samples, so give input too.")
         network = inference.load_network(checkpoint, keys.trust_code)
-        drawing = keys.model_dump(exclude=set(_ModelKeys.model_fields))
+        drawing = keys.model_dump(include={"prompt", "length", "temperature", "top_k", "seed"})
         yield from inference.continue_text(network, checkpoint.schema, **drawing)
+
+
+def _continuations(keys: _GenerateKeys, checkpoint: "Checkpoint") -> Iterator[str]:
+    if keys.prompt:
+        raise HiernnError("prompt is for plain text, and input for samples. Leave out one of them.")
+    drawing = inference.Drawing(**keys.model_dump(include=set(inference.Drawing.model_fields)))
+    model = inference.TrainedModel(checkpoint, keys.trust_code)
+    records = inference.continuations(model, Query(keys.input), drawing)
+    lines = (json.dumps(record, ensure_ascii=False) for record in records)
+    if not keys.output:
+        yield from ("\n" * bool(place) + line for place, line in enumerate(lines))
+        return
+    if (output := as_path(keys.output)).suffix.lower() != ".jsonl":
+        raise HiernnError(f"Set a .jsonl output, not {output}.")
+    check_replaceable(output, is_continuations, inputs=keys.input)
+    with replacing(output) as file:
+        file.writelines(f"{line}\n".encode() for line in lines)
+    yield f"The continuations are in {output}."
 
 
 def export(overrides: Sequence[str]) -> Path:

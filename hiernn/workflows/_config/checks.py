@@ -15,7 +15,7 @@ _log = logging.getLogger(__name__)
 
 def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
     data, predicts_next = config.data, config.task.name == "next_token"
-    needs_target &= config.task.name != "pretrain"
+    needs_target &= config.task.name not in ("pretrain", "next_item")
     if config.trainer.max_time == "00:00:00:00":
         raise HiernnError("trainer.max_time cannot be 0.")
     if data.train is None:
@@ -116,7 +116,11 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ),
         ("task.score", not schema.deepest_target, "a sample has only one target"),
         ("task.class_weights task.label_smoothing", fractions, fractions),
-        ("model.head.next_set", not schema.next_set, "the target is no next set"),
+        (
+            "model.head.next_set",
+            not schema.ranked or schema.predicts_next,
+            "the target is no next set",
+        ),
         ("early_stopping. task.monitor", not val, "there is no validation data"),
         ("trainer.strategy", launched_ranks() == 1, "one device needs no strategy"),
     ]

@@ -90,11 +90,12 @@ class TrainConfig(Settings):
         if not (isinstance(data, dict) and isinstance(task, dict)):
             return values
         implied: dict[str, object] = {}
-        if task.get("name") == "next_token" and data.get("target"):
-            if len(targets := as_list(data["target"])) > 1:
-                raise ValueError("task=next_token predicts one field, so data.target names one.")
-            # This task predicts its first input, so the target is moved to that place.
-            inputs = list(dict.fromkeys([*targets, *as_list(data.get("inputs"))]))
+        if (name := task.get("name")) in ("next_token", "next_item"):
+            if len(targets := as_list(data.get("target"))) > 1:
+                raise ValueError(f"task={name} predicts one field, so data.target names one.")
+            # These tasks predict their first input, so the target is moved to that place.
+            attributes = as_list(dict(flattened(values)).get("model.head.attributes"))
+            inputs = list(dict.fromkeys([*targets, *as_list(data.get("inputs")), *attributes]))
             implied |= {"data.inputs": inputs, "data.target": None}
         asked = validated(FutureSettings, future, "future")
         if task.get("name") == "pretrain":
@@ -115,15 +116,19 @@ class TrainConfig(Settings):
         return with_values(values, implied)
 
     def _faults(self) -> Iterator[str]:
-        if self.task.name == "next_token":
-            sees = "task=next_token would see the token that it is to predict."
+        if self.model.head.attributes and self.task.name != "next_item":
+            yield "model.head.attributes is for task=next_item."
+        if self.task.name in ("next_token", "next_item"):
+            sees = (
+                f"task={self.task.name} would see the {self.task.name[5:]} that it is to predict."
+            )
             for level in ("inner", "middle", "outer"):
                 if getattr(self.model, level).bidirectional:
                     yield f"With model.{level}.bidirectional=true, {sees}"
             if not self.model.causal:
                 yield f"With model.causal=false, {sees}"
             if self.data.target_shift:
-                yield "task=next_token is shifted already, so leave out data.target_shift."
+                yield f"task={self.task.name} is shifted already, so leave out data.target_shift."
         tasks, monitor = self.tasks, self.task.monitor
         for name, task in tasks.items():
             if task.monitor.removeprefix("val/") not in (metrics := self._monitorable(task)):
@@ -140,7 +145,8 @@ class TrainConfig(Settings):
 
     def _monitorable(self, task: TaskSettings) -> list[str]:
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
-        is_ranked = (self.data.target_shift or is_coming_set) and task.name != "regression"
+        is_coming = self.data.target_shift or is_coming_set or task.name == "next_item"
+        is_ranked = is_coming and task.name != "regression"
         ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
         usual = hiernn.tasks.TASKS[task.name].monitorable
         return [*usual, *(ranks if is_ranked else ()), *task.metrics]

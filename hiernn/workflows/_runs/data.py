@@ -90,6 +90,8 @@ def prepared_data(
             has_own_labels=has_own_labels,
             predicts_next=predicts_next,
             target_kind=kinds if len(kinds) > 1 else next(iter(kinds.values())),
+            ends=config.task.ends,
+            attributes=config.model.head.attributes,
             pretrained=config.model.pretrained,
             pretrained_size=config.model.pretrained_size,
             summaries=config.model.summaries,

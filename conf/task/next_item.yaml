@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - multiclass@task
+
+task:
+  name: next_item
+  monitor: val/mrr@10 # a ranking goes on improving after the loss has turned
+
+data:
+  max_vocabulary: 1000000
+
+model:
+  causal: true
+  token_dropout: 0.02 # the next item hangs on exactly which came before

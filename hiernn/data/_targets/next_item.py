@@ -1,0 +1,137 @@
+"""The target of `task=next_item`: the first input's next value, at each item."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import numpy as np
+
+from hiernn.data._arrays import Arrays
+from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._drift import Surprise
+from hiernn.data._fields.field import Field
+from hiernn.data._fields.tokens import NameField, TokenField
+from hiernn.data._limits import MOST_CATALOGUE
+from hiernn.data._parse.matching import NO_MATCH, Matcher
+from hiernn.data._parse.names import NameFormat
+from hiernn.data._samples import Parts, Stored, field_owner
+from hiernn.data._survey import Survey
+from hiernn.data._targets.classes import naming_of, ranked
+from hiernn.data._targets.ranked import RankedTarget
+from hiernn.data._targets.self_supervised import NextTokenTarget
+from hiernn.data._targets.target import Choices, Outputs, Target, shifted
+from hiernn.errors import HiernnError
+from hiernn.ragged import NO_CLASS, SIGHTINGS, UNLABELLED, ItemRepeats, Labels, Past
+
+END, _UNKNOWN = "(end)", "(unknown)"
+
+
+class NextItemTarget(RankedTarget):
+    """Its classes are the input's vocabulary, then any `END`, and then a catalogue's other rows.
+
+    A batch has the next item's class. All the values that training never saw are one more class.
+
+    Attributes:
+        ends: each sample is complete, so `END` follows its last item.
+        attributes: the inputs that describe a class, from its row in a table of `data.join`.
+        trained: how many of the classes training has.
+    """
+
+    learned: ClassVar[tuple[str, ...]] = (*RankedTarget.learned, "trained")
+    has_column = False
+    most_listed = 100
+
+    kind: str = "next_item"
+    ends: bool = False
+    attributes: tuple[str, ...] = ()
+    trained: int = 0
+
+    @classmethod
+    def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
+        return NextTokenTarget.needs_amounts(name, settings)
+
+    @classmethod
+    def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
+        first, depth = fields[0], NextTokenTarget.infer(name, survey, fields, leader).depth
+        is_named = isinstance(first, NameField)
+        naming = naming_of(survey.stats(first.name)) if is_named else {"format": NameFormat()}
+        levels = depth + bool(survey.settings.group_size)
+        return cls(name=first.name, depth=depth, source=first.name, source_depth=levels, **naming)
+
+    def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
+        field, items = fields[0], Stored(train.samples, field_owner(0))
+        assert isinstance(field, TokenField)
+        by_token = np.bincount(
+            field.ids_of(items.dictionary), items.code_counts(), 1 + len(field.vocabulary)
+        )
+        found = zip(field.vocabulary, by_token[1:].astype(int).tolist(), strict=True)
+        counts = {name: count for name, count in found if name}
+        if self.ends and END in counts:
+            raise HiernnError(f"task.ends adds the class '{END}', which '{self.name}' has already.")
+        counts |= {END: len(train.samples)} if self.ends else {}
+        if len(counts) < 2:
+            raise HiernnError(f"Training needs at least two values of '{self.name}'.")
+        return self.updated(
+            classes=[self.spellings.get(name, name) for name in counts],
+            class_counts=list(counts.values()),
+            outputs=len(counts),
+            trained=len(counts),
+            label_type="text" if self.ends else self.label_type,
+            lookalikes=getattr(field, "lookalikes", []),
+        )
+
+    def with_catalogue(self, names: Sequence[str]) -> Self:
+        """With a class for each of the `names` that training lacks."""
+        places = Matcher(self.names, others=self.lookalikes).places(names)
+        new = [name for name, place in zip(names, places, strict=True) if place == NO_MATCH]
+        if self.outputs + len(new) > MOST_CATALOGUE:
+            raise HiernnError(f"The catalogue passes the limit of {MOST_CATALOGUE:,} classes.")
+        is_numeric = self.label_type != "text" and all(name.isdecimal() for name in new)
+        return self.updated(
+            classes=[*self.classes, *new],
+            class_counts=self.class_counts + [0] * len(new),
+            outputs=self.outputs + len(new),
+            label_type=self.label_type if is_numeric else "text",
+            lookalikes=sorted({*self.lookalikes} - {*new}),
+        )
+
+    @property
+    def end(self) -> int | None:
+        return self.trained - 1 if self.ends else None
+
+    def surprises(self, stored: Stored) -> list[Surprise]:
+        return []  # The input reports them.
+
+    def unseen_labels(self, dictionary: Sequence[str]) -> tuple[str, ...]:
+        return (_UNKNOWN,)
+
+    def ids_of_source(self, names: Sequence[str], unseen_labels: Sequence[str]) -> np.ndarray:
+        ids = super().ids_of_source(names, ())
+        ids[:-1][ids[:-1] == NO_CLASS] = self.outputs
+        return ids
+
+    def repeats(self, arrays: Arrays, past: Past) -> ItemRepeats:
+        classes, bounds = arrays.fields[SIGHTINGS]
+        return ItemRepeats(classes, bounds, arrays.offsets[0], self.outputs, past)
+
+    def batch_labels(
+        self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
+    ) -> Labels[np.ndarray]:
+        classes, bounds = arrays.fields[SIGHTINGS][0], arrays.bounds(len(arrays.offsets))
+        own = np.where(classes == NO_CLASS, UNLABELLED, classes)
+        following = shifted(own, bounds)
+        if self.ends:
+            following[bounds[1:][np.diff(bounds) > 0] - 1] = self.end
+        return Labels(following, own, unseen)
+
+    def describe(self) -> str:
+        new = self.outputs - self.trained
+        of_catalogue = f", {new:,} of them known only by their attributes" if new else ""
+        return f"the next of {self.outputs:,} classes{of_catalogue}"
+
+    def _predictions(self, outputs: Outputs, choices: Choices) -> list[object]:
+        places, chances = (part[:, 0].tolist() for part in ranked(outputs, Choices(top_k=1)))
+        least = choices.threshold or 0
+        return [
+            self.labels[place] if place >= 0 and chance >= least else None
+            for place, chance in zip(places, chances, strict=True)
+        ]

@@ -1,0 +1,65 @@
+"""The fused loss and an item's history, against naive forms."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+from hiernn.nn import Cells, _softmax_loss, softmax_loss
+from hiernn.ragged import FADED_COUNT, IN_LATEST_GROUP, ItemRepeats, Past, offsets_of
+from hiernn.tasks._next_item import ways_of
+
+
+@pytest.mark.parametrize(("targets", "scale"), [(0, 1), (1, 1), (150, 1), (150, 300)])
+def test_the_fused_loss_equals_torchs(monkeypatch, targets, scale):
+    monkeypatch.setitem(_softmax_loss._BLOCK_CELLS, "cpu", 1)
+    cells = Cells(*np.nonzero(np.random.default_rng(0).random((targets, 40)) < 0.2))
+    shapes = (targets, 7), (40, 7), (len(cells.targets),)
+    learned = [torch.randn(shape, dtype=torch.float64).requires_grad_() for shape in shapes]
+    (queries, vectors, added), biases = learned, torch.randn(40, dtype=torch.float64)
+    truth = torch.randint(40, (targets,))
+
+    logits = functional.linear(scale * queries, vectors, biases)
+    logits = logits.index_put(tuple(map(torch.from_numpy, cells)), added, accumulate=True)
+    expected = functional.cross_entropy(logits, truth, reduction="sum")
+    found = softmax_loss(scale * queries, vectors, biases, truth, cells, added)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(3 * one, learned) for one in (found, expected))
+    )
+
+
+def test_an_items_repeats_are_those_of_a_loop():
+    draw = np.random.default_rng(0)
+    samples = [
+        [draw.integers(-1, 7, draw.integers(5)).tolist() for _ in range(groups)]
+        for groups in (6, 0, 4)
+    ]
+    groups = [group for sample in samples for group in sample]
+    classes = np.array([item for group in groups for item in group])
+    bounds, offsets = (offsets_of([len(node) for node in level]) for level in (groups, samples))
+    targets, had, features = ItemRepeats(classes, bounds, offsets, 6, Past()).described(
+        np.arange(len(classes))
+    )
+
+    expected, row = {}, 0
+    for sample in samples:
+        past = []
+        for step, group in enumerate(sample):
+            for item in group:
+                past.append((step, item))
+                for kind in {kind for _, kind in past if 0 <= kind < 6}:
+                    ages = [step - then for then, other in past if other == kind]
+                    faded = sum(0.5 ** (age / 27) for age in ages)
+                    expected[row, kind] = [np.log(len(ages)) / 4, np.log1p(faded), min(ages) == 0]
+                row += 1
+    assert list(zip(targets, had, strict=True)) == sorted(expected)
+    found = features[:, [0, FADED_COUNT, IN_LATEST_GROUP]]
+    np.testing.assert_allclose(found, [expected[key] for key in sorted(expected)], atol=1e-6)
+
+
+def test_a_way_counts_the_groups_that_end():
+    # [[[a, b], [c]], [[], [d]]], and then [[[e, f]]]
+    offsets = [np.array(level) for level in ([0, 2, 3], [0, 2, 4, 5], [0, 2, 3, 3, 4, 6])]
+    assert ways_of(offsets).tolist() == [0, 1, 2, 2, 0, 2]
+    assert ways_of([np.array([0, 2, 3])]).tolist() == [0, 0, 0]
