@@ -7,7 +7,7 @@ import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._drift import Surprise
+from hiernn.data._drift import Drift
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.tokens import NameField, TokenField
 from hiernn.data._limits import MOST_CATALOGUE
@@ -98,7 +98,7 @@ class NextItemTarget(RankedTarget):
     def end(self) -> int | None:
         return self.trained - 1 if self.ends else None
 
-    def surprises(self, stored: Stored) -> list[Surprise]:
+    def drifts(self, stored: Stored) -> list[Drift]:
         return []  # The input reports them.
 
     def unseen_labels(self, dictionary: Sequence[str]) -> tuple[str, ...]:
