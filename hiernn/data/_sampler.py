@@ -13,7 +13,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._cutoffs.histories import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
-from hiernn.data._summaries.table import SummaryTable
+from hiernn.data._summaries.table import Mixed, SummaryTable
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
@@ -84,8 +84,12 @@ class Sampler:
         chunks = max(asked, _chunks_within_budget(dataset, settings))
         return cls(dataset, settings.batch_size, max_items, chunks, None, _table(dataset, settings))
 
-    def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> "Epoch":
-        return Epoch(self.dataset, self.plan(number, rank, world_size), self.table)
+    def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> "Epoch | Mixed":
+        epoch = Epoch(self.dataset, self.plan(number, rank, world_size), self.table)
+        if self.seed is None or not (self.table and self.table.can_mix and len(epoch)):
+            return epoch
+        random = np.random.default_rng([self.seed, number])
+        return self.table.mixed(random, len(epoch), rank, world_size)
 
     def plan(self, epoch: int, rank: int = 0, world_size: int = 1) -> list[Chunk]:
         order = np.arange(len(self.dataset.costs))

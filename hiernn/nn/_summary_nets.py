@@ -89,8 +89,8 @@ class SummaryNets(nn.Module):
         for bend, slopes in zip(self.bends, self.curves, strict=True):
             bent = bent.addcmul((columns - bend).clamp(-0.5, 0.5), slopes)
         inputs = self.dropout(bent) * self.gates
-        hidden = self.first(inputs).unflatten(1, (-1, _HIDDEN)).transpose(0, 1)
-        hidden = functional.gelu(functional.gelu(hidden) @ self.second)
+        hidden = functional.gelu(self.first(inputs)).unflatten(1, (-1, _HIDDEN))
+        hidden = functional.gelu(hidden.transpose(0, 1) @ self.second)
         shared = inputs @ self.direct_weights + columns[:, self.first_effect :] @ self.spread
         shared = shared + columns[:, : self.statistics] @ self.anchor_weights
         logits = hidden @ self.last_weights + self.bias + shared

@@ -1,6 +1,7 @@
 """`early_stopping.rnn`: an RNN that validation gives no share stops, and the summaries go on alone."""
 
 import logging
+from collections.abc import Callable
 from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -25,12 +26,20 @@ class StopIdleRNN(Callback):
     Args:
         checks_often: once the RNN is stopped, validate several times in an epoch. That is then cheap,
             and the summaries are soon at their best.
+        then: it is called when the RNN stops, and again when such a run resumes.
     """
 
-    def __init__(self, data: DataModule, *, checks_often: bool = False) -> None:
-        self._data, self._checks_often = data, checks_often
+    def __init__(
+        self,
+        data: DataModule,
+        *,
+        checks_often: bool = False,
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._data, self._checks_often, self._then = data, checks_often, then
         self.is_stopped = False
-        self.useful_at = 0.0  # the epochs that were done when the RNN last had a share
+        # The epochs that were done at the last validation, and at the last that gave the RNN a share.
+        self.checked_at = self.useful_at = 0.0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = cast(TrainingModule, pl_module)
@@ -41,15 +50,21 @@ class StopIdleRNN(Callback):
         module = cast(TrainingModule, pl_module)
         if self.is_stopped or trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        batches = trainer.num_training_batches
-        epochs = trainer.current_epoch + batches_done(trainer) / batches
+        self.checked_at = (
+            trainer.current_epoch + batches_done(trainer) / trainer.num_training_batches
+        )
         if not module._is_rnn_idle or module.network.needs_rnn:
-            self.useful_at = epochs
+            self.useful_at = self.checked_at
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """It stops only between whole epochs, since the later ones have other batches."""
+        batches, idle_epochs = trainer.num_training_batches, self.checked_at - self.useful_at
+        if self.is_stopped or idle_epochs < 1 or batches_done(trainer) < batches:
             return
-        items = max(1, int(self._data.datasets["train"].costs.sum()))
+        items = int(self._data.datasets["train"].costs.sum())
         steps = batches / trainer.accumulate_grad_batches
-        if epochs - self.useful_at >= max(1, _TRIAL_STEPS / steps, _TRIAL_ITEMS / items):
-            self._stop(trainer, module)
+        if idle_epochs * steps >= _TRIAL_STEPS and idle_epochs * items >= _TRIAL_ITEMS:
+            self._stop(trainer, cast(TrainingModule, pl_module))
             if self.is_stopped:
                 _log.info("Validation gives the RNN no share, so it stops (early_stopping.rnn).")
 
@@ -64,6 +79,7 @@ class StopIdleRNN(Callback):
         self.is_stopped = module._is_rnn_stopped = True
         module._chooses_share = False
         self._data._give_items(False)
+        self._then()
         if self._checks_often and self._is_soon_at_its_best(trainer.world_size):
             trainer.val_check_interval = 1 / _CHECKS_PER_EPOCH
 
@@ -74,7 +90,7 @@ class StopIdleRNN(Callback):
         return is_large and not self._data.schema.deepest_target
 
     def state_dict(self) -> dict[str, Any]:
-        return {"is_stopped": self.is_stopped, "useful_at": self.useful_at}
+        return {name: getattr(self, name) for name in ("is_stopped", "checked_at", "useful_at")}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.is_stopped, self.useful_at = state_dict["is_stopped"], state_dict["useful_at"]
+        vars(self).update({name: state_dict[name] for name in self.state_dict()})

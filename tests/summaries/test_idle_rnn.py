@@ -86,14 +86,17 @@ def test_ddp_does_not_wait_for_a_stopped_rnn():
     assert torch.equal(module.network.levels[0].rnn.weight_hh_l0, before)
 
 
-@pytest.mark.parametrize("has_items", [True, False])
-@pytest.mark.parametrize(
-    "keys", [{"future": {"target": "none", "horizon": "6"}}, {"target": "channel"}]
-)
-def test_summaries_are_computed_once_and_stay_the_same(keys, has_items, monkeypatch):
+ASKED = {"future": {"target": "none", "horizon": "6"}}
+
+
+def event_data(**keys):
     inputs = [name for name in INPUTS if name != "channel"]
-    data = DataModule(train=make_events(0, 20), inputs=inputs, batch_size=3, **TABLE, **keys)
-    data._give_items(has_items)
+    return DataModule(train=make_events(0, 20), inputs=inputs, batch_size=3, **TABLE, **keys)
+
+
+@pytest.mark.parametrize("keys", [ASKED, {"target": "channel"}])
+def test_summaries_are_computed_once_and_stay_the_same(keys, monkeypatch):
+    data = event_data(**keys)
     sampler, reads = data._samplers["train"], calls_of(monkeypatch, SummaryReader, "statistics")
     list(data.train_dataloader(0))
     computed = len(reads)
@@ -103,12 +106,30 @@ def test_summaries_are_computed_once_and_stay_the_same(keys, has_items, monkeypa
     (chunk,) = sampler.plan(1)
     for batch, units in zip(batches, np.split(chunk.units, chunk.bounds[1:-1]), strict=True):
         fresh = sampler.dataset.select(units).batch()
-        assert (batch.count(2) > 0) == (has_items or "target" in keys)
-        assert batch.ids == fresh.ids
-        for name in (SUMMARIES, "country"):
-            np.testing.assert_array_equal(batch.fields[name], fresh.fields[name])
-        np.testing.assert_array_equal(batch.target, next(iter(fresh.targets.values())).values)
-        np.testing.assert_array_equal(batch._places, fresh.places)
+        np.testing.assert_array_equal(batch.fields[SUMMARIES], fresh.fields[SUMMARIES])
+
+
+@pytest.mark.parametrize("fits", [True, False])
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_an_epoch_with_no_items_has_each_cutoff_once(ranks, fits):
+    data = event_data(**ASKED)
+    whole, steps = data.datasets["train"].batch(), len(data.epoch("train", world_size=ranks))
+    data._give_items(False)
+    data._samplers["train"].table._fits = fits
+    epochs = [data.epoch("train", 1, rank, ranks) for rank in range(ranks)]
+    assert {len(epoch) for epoch in epochs} == {steps}
+    batches = [epoch[step] for epoch in epochs for step in range(steps)]
+    assert not any(batch.offsets[0].any() for batch in batches)
+    assert (len(set(batches[0].ids)) > 3) == fits
+
+    order = np.concatenate([batch.places.ids for batch in batches]).argsort()
+    for column in (
+        lambda arrays: arrays.ids,
+        lambda arrays: arrays.fields[SUMMARIES],
+        lambda arrays: arrays.fields["country"],
+        lambda arrays: arrays.targets["none"].values,
+    ):
+        np.testing.assert_array_equal(np.concatenate([*map(column, batches)])[order], column(whole))
 
 
 @pytest.mark.parametrize("most_held", [0, 10**6])

@@ -1,12 +1,14 @@
 """A split's summaries, kept from the first epoch for all later ones."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._dataset import Dataset, Places
+from hiernn.data._dataset import Dataset, Places, batch_bounds
 from hiernn.ragged import SUMMARIES, offsets_of, ranges
 
 _OTHER_BYTES = 80  # about what a row's name, places and label take
@@ -23,7 +25,7 @@ class SummaryTable:
     def __init__(self, dataset: Dataset, most_bytes: int) -> None:
         schema = dataset.schema
         assert schema.summaries
-        self.has_items, self._levels = True, schema.levels
+        self.has_items, self._dataset = True, dataset
         self._is_per_sample = not (schema.summaries.is_per_group or schema.ranked)
         own = (spec for spec in schema.field_specs if not spec.depth)
         self._fields = [SUMMARIES, *(spec.name for spec in own if spec.kind in ("token", "vector"))]
@@ -42,7 +44,7 @@ class SummaryTable:
         is_bare = self._is_per_sample and not self.has_items
         if len(units) and self._is_known[units].all():
             if is_bare:
-                return self._bare([column.take(rows, 0) for column in self._columns])
+                return self._of_rows(rows)
             arrays = replace(load(), batcher=self._plain).batch()
             return arrays._replace(fields=arrays.fields | {SUMMARIES: self._columns[0][rows]})
         arrays = load().batch()
@@ -57,6 +59,27 @@ class SummaryTable:
             self._is_known[units] = True
         return self._bare(columns) if is_bare else arrays
 
+    @property
+    def can_mix(self) -> bool:
+        """Whether a batch may be any of the rows, and need not be whole histories."""
+        return self._fits and self._is_per_sample and not self.has_items
+
+    def mixed(self, random: np.random.Generator, steps: int, rank: int, world_size: int) -> "Mixed":
+        """One rank's batches of an epoch through the rows in a random order.
+
+        A history's cutoffs are nearly copies, so a step learns more from those of many histories.
+        """
+        dataset, unknown = self._dataset, np.flatnonzero(~self._is_known)
+        costs = np.maximum(dataset.costs, self._sizes)[unknown]
+        for start, stop in pairwise(batch_bounds(costs, None, dataset.evaluation_items)):
+            units = unknown[start:stop]
+            self.batch(units, partial(dataset.select, units))
+        batches = np.array_split(random.permutation(self._starts[-1]), steps * world_size)
+        return Mixed(self, batches[rank::world_size])
+
+    def _of_rows(self, rows: np.ndarray) -> Arrays:
+        return self._bare([column.take(rows, 0) for column in self._columns])
+
     def _columns_of(self, arrays: Arrays) -> list[np.ndarray]:
         if not self._is_per_sample:
             return [np.asarray(arrays.fields[SUMMARIES])]
@@ -70,7 +93,19 @@ class SummaryTable:
         each, named = iter(columns), self._example.targets.items()
         fields = {name: next(each) for name in self._fields}
         targets = {name: labels._replace(values=next(each)) for name, labels in named}
-        sizes = [len(columns[0]), *[0] * (self._levels - 1)]
+        sizes = [len(columns[0]), *[0] * (self._dataset.schema.levels - 1)]
         offsets = tuple(np.zeros(size + 1, np.int64) for size in sizes)
         ids = next(each).tolist()
         return Arrays(dict(fields), offsets, ids, targets=targets, places=Places(*each))
+
+
+@dataclass(frozen=True)
+class Mixed:
+    table: SummaryTable
+    rows: list[np.ndarray]  # of each batch
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, position: int) -> Arrays:
+        return self.table._of_rows(self.rows[position])
