@@ -1,5 +1,6 @@
 """The `hiernn` command. Help and usage errors come before anything slow is imported."""
 
+import gc
 import os
 import signal
 import sys
@@ -88,7 +89,10 @@ def _run(arguments: Sequence[str]) -> int:
         return int(stop.code or 0)
     commands = import_quickly("hiernn.cli._commands")
     commands.check_keys(options)
+    is_fresh = "torch" not in sys.modules
     _import_workflow(options.command)
+    if is_fresh:  # No collection then searches what the imports made, not even the last, at exit.
+        gc.freeze()
     return getattr(commands, options.command)(options) or 0
 
 
