@@ -9,7 +9,7 @@ recipe has no validation data. Text is split into words, even if the recipe has 
 import sys
 
 from hiernn.data import as_batch
-from hiernn.evaluation import fit_rival
+from hiernn.evaluation import rival_answers, strongest_rival
 from hiernn.tasks import Predictions, tasks_for
 from hiernn.training import is_causal
 from hiernn.workflows._config.compose import config_from
@@ -30,9 +30,8 @@ def main() -> None:
         labelled = ((batch, task.labelled_rows(batch)) for batch in map(as_batch, part.batches()))
         if parts := [task.unanswered(batch, rows) for batch, rows in labelled if len(rows)]:
             tables[split] = Predictions.joined(parts)
-    rivals, note = fit_rival(
-        data, task, tables, sees_later=not is_causal(config.model, data.schema)
-    )
+    fitted = rival_answers(data, task, sees_later=not is_causal(config.model, data.schema))
+    rivals, note = strongest_rival(task, tables, fitted)
     choices = [*{config.task.monitor.removeprefix("val/")} - {"loss"}]
     choices += ["accuracy"] * (task.target.kind == "class") + [*task.headlines]
     figures = []

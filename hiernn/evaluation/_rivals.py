@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
@@ -33,28 +33,22 @@ _Tables = dict[str, Predictions]  # by split
 _Answers = dict[str, np.ndarray]
 
 
-def fit_rival(
-    data: DataModule, task: Task, tables: Mapping[str, Predictions], *, sees_later: bool
-) -> tuple[dict[str, Predictions], RivalNote]:
-    """The strongest rival's predictions for the targets of each table. There are none if it is skipped.
+class RivalAnswers(NamedTuple):
+    name: str
+    arrays: _Answers
 
-    The fitted rival competes with a constant and, in a forecast, with the rule of repeating the past.
+
+def rival_answers(data: DataModule, task: Task, *, sees_later: bool) -> RivalAnswers | str:
+    """Those of the fitted rival, or why there is none. They need nothing of the model.
 
     Args:
         sees_later: whether the model reads ahead.
     """
     target = task.target
-    tables = {
-        split: replace(table, values=None, chosen=None, ranked=None, losses=None)
-        for split, table in tables.items()
-    }
-    if target.kind == "next_set":
-        return _strongest(task, _simple_rules(task, tables, np.array(target.class_counts)))
     if target.kind not in ("class", "set", "number", "next_item", "next_token"):
-        return {}, RivalNote.skipped("this kind of target has none")
+        return "this kind of target has none"
     if not (chosen := _rival_for(target, data)):
-        return {}, RivalNote.skipped(f"the target has over {_MOST_OUTPUTS:,} outputs")
-
+        return f"the target has over {_MOST_OUTPUTS:,} outputs"
     sees_later &= target.model_depth > 0
     rival = chosen(data.datasets, task, sees_later=sees_later)
     parts = {
@@ -65,16 +59,34 @@ def fit_rival(
     sizes = {split: int(part.costs.sum()) for split, part in parts.items()}
     path = data.cache_path("rival", [_VERSION, target.name, rival.name, sees_later, task.ks, sizes])
     answers = _cached(path, lambda: _answers(rival, parts))
-    if not (share := float(answers["share"])):
-        return {}, RivalNote.skipped("the part of the data that it reads has no labels")
-    fitted = {split: _answered(table, answers, split, task) for split, table in tables.items()}
-    best, note = _strongest(
-        task, {rival.name: fitted} | _simple_rules(task, tables, answers["counts"])
-    )
+    if not answers["share"]:
+        return "the part of the data that it reads has no labels"
+    return RivalAnswers(rival.name, answers)
+
+
+def strongest_rival(
+    task: Task, tables: Mapping[str, Predictions], fitted: RivalAnswers | str
+) -> tuple[dict[str, Predictions], RivalNote]:
+    """Its predictions for the targets of each table. There are none if it is skipped.
+
+    The fitted rival competes with a constant and, in a forecast, with the rule of repeating the past.
+    """
+    tables = {
+        split: replace(table, values=None, chosen=None, ranked=None, losses=None)
+        for split, table in tables.items()
+    }
+    if task.target.kind == "next_set":
+        return _strongest(task, _simple_rules(task, tables, np.array(task.target.class_counts)))
+    if isinstance(fitted, str):
+        return {}, RivalNote.skipped(fitted)
+    name, answers = fitted
+    own = {split: _answered(table, answers, split, task) for split, table in tables.items()}
+    best, note = _strongest(task, {name: own} | _simple_rules(task, tables, answers["counts"]))
+    share = float(answers["share"])
     remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
-    if note.name != rival.name:
-        remark = f"The fitted rival, {rival.name}, did no better than {note.name}, which takes its place."
-    return best, replace(note, remark=remark if share < 1 or note.name != rival.name else "")
+    if note.name != name:
+        remark = f"The fitted rival, {name}, did no better than {note.name}, which takes its place."
+    return best, replace(note, remark=remark if share < 1 or note.name != name else "")
 
 
 def _simple_rules(task: Task, tables: _Tables, counts: np.ndarray) -> dict[str, _Tables]:

@@ -2,7 +2,7 @@
 
 import logging
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from hiernn import nn
 from hiernn._files import is_url
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError, Interrupted, abridge
-from hiernn.inference import TrainedModel, load_network
+from hiernn.inference import Importance, TrainedModel, load_network, write_importance
 from hiernn.training import (
     BEST,
     LAST,
@@ -36,9 +36,11 @@ from hiernn.training import (
 from hiernn.workflows._config.checks import warn_of_idle_keys
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.cluster import global_rank
+from hiernn.workflows._runs.background import Background
+from hiernn.workflows._runs.cluster import global_rank, launched_ranks
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import (
+    IMPORTANCE,
     METRICS,
     Run,
     check_nothing_is_lost,
@@ -49,7 +51,7 @@ from hiernn.workflows._runs.folder import (
     write_metrics,
 )
 from hiernn.workflows._runs.loggers import log_results, open_loggers
-from hiernn.workflows._runs.pages import discard_importance, write_run_importance, write_run_report
+from hiernn.workflows._runs.pages import discard_importance, run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.refit import refit, wants_refit
 from hiernn.workflows._runs.scoring import Scoring, announce, build_module
@@ -148,8 +150,13 @@ def _fit_and_score(
     if is_first_rank and _uses_cpu_kernels(config):
         nn.compile_ahead()
     data = _data(config, folder, resumes)
-    # The fork leaves the calling program's random numbers as they were.
-    with torch.random.fork_rng(devices=[]), open_loggers(config, folder) as loggers:
+    with (
+        torch.random.fork_rng(
+            devices=[]
+        ),  # The calling program's random numbers stay as they were.
+        open_loggers(config, folder) as loggers,
+        Background(data.datasets["train"], _busy_cores(config)) as background,
+    ):
         torch.manual_seed(config.seed)
         module = build_module(config, data)
         network = describe_network(module.network, config.model, data.schema)
@@ -165,7 +172,11 @@ def _fit_and_score(
         begin = LambdaCallback(on_train_start=lambda *_: _begin(config, folder))
         history = History(folder, loggers)
         saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
-        idle = [StopIdleRNN(data, checks_often=_has_usual_checks(config))] if stopping.rnn else []
+        # The summaries' small steps gain little from threads.
+        stop = StopIdleRNN(
+            data, checks_often=_has_usual_checks(config), then=background.halve_threads
+        )
+        idle = [stop] if stopping.rnn else []
         users = users_callbacks(config, folder)
         trainer = build_trainer(
             config.trainer,
@@ -179,9 +190,18 @@ def _fit_and_score(
         refits = wants_refit(config, data)
         if resumes:
             check_resumable(folder / LAST, module, trainer)
+        if is_first_rank and config.baseline:
+            scoring.fit_rivals_in(background)
         with lightning_errors():
             trainer.fit(module, datamodule=data, ckpt_path=str(folder / LAST) if resumes else None)
             best = _score_best(scoring, early_stop, folder)
+        if best:
+            model = TrainedModel(best, trust_code=True)
+            importance: Callable[[], list[Importance]] = partial(
+                run_importance, config, model, data
+            )
+            if refits and not module.network.needs_rnn:
+                importance = background.later(importance)
         if refits:
             refit(config, module, data, best, trainer.global_step)
         elif best and best.refit:  # The run was resumed with refit=false.
@@ -191,10 +211,9 @@ def _fit_and_score(
             results = scoring.results(history.rows, has_rival=config.baseline)
             run = Run(folder, results.metrics, results.headline)
             log_results(loggers, run, trainer.global_step)
+            if config.importance and not data.schema.is_pretraining:
+                write_importance(folder / IMPORTANCE, importance())
     if best:
-        model = TrainedModel(best, trust_code=True)
-        if config.importance and not data.schema.is_pretraining:
-            write_run_importance(folder, config, model, data)
         if config.report:
             write_run_report(folder, config, model, data, results, history.rows)
         write_metrics(folder / METRICS, run.metrics)  # It comes last, as it marks the run finished.
@@ -222,6 +241,11 @@ def _uses_cpu_kernels(config: TrainConfig) -> bool:
         and model.backend in ("auto", "fused")
         and bool(cells & {"auto", "lstm", "gru", "rnn"})
     )
+
+
+def _busy_cores(config: TrainConfig) -> int:
+    threads = torch.get_num_threads() if accelerator_of(config.trainer) == "cpu" else 1
+    return (threads + config.data.num_workers) * launched_ranks() // config.trainer.num_nodes
 
 
 def _has_usual_checks(config: TrainConfig) -> bool:

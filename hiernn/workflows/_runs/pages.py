@@ -13,7 +13,6 @@ from hiernn.inference import (
     held_out,
     importance_of,
     read_importance,
-    write_importance,
 )
 from hiernn.training import Row, read_curves
 from hiernn.workflows._config.train_config import TrainConfig
@@ -23,12 +22,6 @@ from hiernn.workflows._runs.leaderboard import Leaderboard, differences, job_rec
 
 if TYPE_CHECKING:
     from hiernn.report import ReportInputs
-
-
-def write_run_importance(
-    folder: Path, config: TrainConfig, model: TrainedModel, data: DataModule
-) -> None:
-    write_importance(folder / IMPORTANCE, _importance(config, model, data))
 
 
 def discard_importance(folder: Path) -> None:
@@ -49,7 +42,9 @@ def write_run_report(
     from hiernn.report import ReportInputs  # noqa: PLC0415
 
     is_stored = (folder / IMPORTANCE).exists()
-    rows = read_importance(folder / IMPORTANCE) if is_stored else _importance(config, model, data)
+    rows = (
+        read_importance(folder / IMPORTANCE) if is_stored else run_importance(config, model, data)
+    )
     name, stored = f"Run {folder.absolute().name}", read_config(folder)
     _write_pages(folder / REPORT, ReportInputs(name, stored, model, data, results, rows, curves))
     return folder / REPORT
@@ -61,7 +56,7 @@ def write_evaluation_report(
     from hiernn.report import ReportInputs  # noqa: PLC0415
 
     name = f"Evaluation of {Path(*Path(model.name).parts[-3:])}"
-    rows = _importance(config, model, data, "test")
+    rows = run_importance(config, model, data, "test")
     _write_pages(path, ReportInputs(name, config.stored(), model, data, results, rows))
 
 
@@ -81,7 +76,7 @@ def mistakes_beside(report: Path) -> Path:
     return report.with_name(MISTAKES if report.name == REPORT else f"{report.stem}.{MISTAKES}")
 
 
-def _importance(
+def run_importance(
     config: TrainConfig, model: TrainedModel, data: DataModule | None, split: str | None = None
 ) -> list[Importance]:
     if not (data and config.importance) or model.schema.is_pretraining:

@@ -3,8 +3,9 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,11 +19,12 @@ from hiernn.evaluation import (
     Ending,
     Judgement,
     Results,
-    RivalNote,
+    RivalAnswers,
     Scored,
     calibration_of,
-    fit_rival,
     judge,
+    rival_answers,
+    strongest_rival,
     why_unsuited,
 )
 from hiernn.tasks import Calibration, Predictions, Task, is_minimized
@@ -36,6 +38,7 @@ from hiernn.training import (
     is_causal,
 )
 from hiernn.workflows._config.train_config import TrainConfig
+from hiernn.workflows._runs.background import Background
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
 
 _log = logging.getLogger(__name__)
@@ -63,6 +66,7 @@ class Scoring:
         default_factory=lambda: defaultdict(dict)
     )
     received_sigterm: bool = False
+    _rivals: dict[str, Callable[[], RivalAnswers | str]] = field(default_factory=dict)
 
     def has(self, split: str) -> bool:
         trainer = self.trainer
@@ -147,6 +151,17 @@ class Scoring:
             _log.info("%s are calibrated on the validation data (task.calibrate).", what)
         return calibrations
 
+    def fit_rivals_in(self, background: Background) -> None:
+        if not self.data.schema.is_pretraining and (self.has("val") or self.has("test")):
+            for name, task in self.module.tasks.items():
+                self._rivals[name] = background.later(partial(self._rival_answers, task))
+
+    def _rival_answers(self, task: Task) -> RivalAnswers | str:
+        if self.config.trainer.fast_dev_run:
+            return "trainer.fast_dev_run is set"
+        sees_later = not is_causal(self.config.model, self.data.schema)
+        return rival_answers(self.data, task, sees_later=sees_later)
+
     def results(self, curves: Sequence[Row] = (), *, has_rival: bool) -> Results:
         judgements = {
             name: self._judged(task, has_rival) for name, task in self.module.tasks.items()
@@ -156,11 +171,9 @@ class Scoring:
     def _judged(self, task: Task, has_rival: bool) -> Judgement:
         tables, note = self.predictions[task.name], None
         rivals: dict[str, Predictions] = {}
-        if has_rival and tables and self.config.trainer.fast_dev_run:
-            note = RivalNote.skipped("trainer.fast_dev_run is set")
-        elif has_rival and tables:
-            sees_later = not is_causal(self.config.model, self.data.schema)
-            rivals, note = fit_rival(self.data, task, tables, sees_later=sees_later)
+        if has_rival and tables:
+            fitted = self._rivals.get(task.name, partial(self._rival_answers, task))
+            rivals, note = strongest_rival(task, tables, fitted())
         splits = {}
         for split, table in tables.items():
             share = len(table) / self.scores[f"{split}/{task.prefix}count"]
