@@ -4,10 +4,11 @@ Nothing here is public. These names are for `hiernn.nn`, and for the summaries i
 """
 
 from hiernn.kernels.ahead import compile_ahead
-from hiernn.kernels.cells import GRU, LSTM, RNN_RELU, RNN_TANH
-from hiernn.kernels.gradients import correlate, sum_rows
-from hiernn.kernels.matmul import fill_panels, multiply
-from hiernn.kernels.recurrence import Layer, run_backward, run_forward, share_out
+from hiernn.kernels.backward import Gradients, run_backward
+from hiernn.kernels.cells import GRU, LSTM, RNN_RELU, RNN_TANH, TAPED
+from hiernn.kernels.forward import run_forward
+from hiernn.kernels.layer import Layer, Threads
+from hiernn.kernels.rows import padded, stride_for
 from hiernn.kernels.running import (
     Columns,
     Events,
@@ -17,5 +18,6 @@ from hiernn.kernels.running import (
     interpolate,
     read_statistics,
 )
-from hiernn.kernels.runtime import borrowed_threads, can_split_steps
-from hiernn.kernels.tile import PANEL
+from hiernn.kernels.runtime import borrowed_threads, can_split_steps, useful_threads
+from hiernn.kernels.schedule import Schedule, plan
+from hiernn.kernels.weights import Packed, Weights, pack, packed_shapes

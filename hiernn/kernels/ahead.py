@@ -8,27 +8,31 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hiernn.kernels.gradients import correlate, sum_rows
-from hiernn.kernels.matmul import fill_panels, multiply
-from hiernn.kernels.recurrence import Layer, run_backward, run_forward, share_out
-from hiernn.kernels.rows import no_floats, no_indices
-from hiernn.kernels.runtime import Kernel, announce
+import numpy as np
 
-_ROWS, _STACK = no_floats(2), no_floats(3)
-_LAYER = Layer(0, False, no_indices(1), no_floats(4), _STACK, _STACK, _STACK, _STACK)
+from hiernn.kernels.backward import Gradients, run_backward
+from hiernn.kernels.forward import run_forward
+from hiernn.kernels.layer import Layer, Threads
+from hiernn.kernels.runtime import Kernel, announce
+from hiernn.kernels.schedule import Schedule, plan
+from hiernn.kernels.weights import Packed, Weights, pack
+
+_ROW, _ROWS, _STACK = (np.empty((0,) * axes, np.float32) for axes in (1, 2, 3))
+_INDEX, _INDICES = np.empty(0, np.int64), np.empty((0, 0), np.int64)
+_LAYER = Layer(0, False, _ROWS, _STACK, (_STACK,) * 4, _STACK, _INDICES, _ROWS, _STACK)
+_PACKED = Packed(_ROWS, (0, 0), ((0, 0), (0, 0)))
+_SETTING = (Schedule(_INDEX, _INDICES, _INDEX, _INDICES, _INDICES), _PACKED, Threads(1, 1, 1))
+_GRADIENTS = Gradients((_ROWS, _ROWS), (_STACK, _STACK), _STACK, (_STACK, _STACK))
 
 # For each kernel, arguments of the types that it takes. The two passes take about equally long.
 _PASSES: dict[str, dict[Kernel[..., object], tuple[object, ...]]] = {
     "forward": {
-        fill_panels: (_STACK, _ROWS, False),
-        multiply: (_ROWS, _ROWS, _STACK, 1),
-        share_out: (no_indices(1), 1, 1),
-        run_forward: (_LAYER, no_indices(2), 1, 1),
+        plan: (_INDEX, _INDEX, _INDEX, 1, 1, 1),
+        pack: (_PACKED, (Weights((_ROWS, _ROWS), (_ROW, _ROW)),) * 2, True),
+        run_forward: (_LAYER, *_SETTING),
     },
     "backward": {
-        run_backward: (_LAYER, no_indices(2), 1, 1),
-        sum_rows: (_ROWS, _ROWS, no_indices(2), _ROWS, 1),
-        correlate: (_STACK, _ROWS, _STACK, _STACK, 1, 1),
+        run_backward: (_LAYER, _STACK, _GRADIENTS, *_SETTING),
     },
 }
 _PROGRAM = """

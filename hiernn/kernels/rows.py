@@ -1,7 +1,7 @@
 """Whole-row operations through pointers, and fetching rows ahead of their use.
 
-A loop *requests* the rows that it will need after the next matrix product, and the product *serves*
-a few requests after each tile. Left to the hardware, arithmetic and memory would take turns.
+A loop *requests* the rows that it will need after the next matrix products, and a product *serves*
+them one by one as it goes. Left to the hardware, arithmetic and memory would take turns.
 Requests are only hints, so one that is never served changes no result.
 """
 
@@ -14,12 +14,11 @@ from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from hiernn.kernels.runtime import inlined
 from hiernn.kernels.simd import (
     LINE,
-    REGISTERS,
     WIDTH,
     Intrinsic,
     Pointer,
@@ -27,15 +26,13 @@ from hiernn.kernels.simd import (
     address,
     advance,
     as_integer,
+    emit_prefetch,
     load,
-    prefetch,
     store,
 )
 
-PIECE = 8 * LINE  # floats in one request
-# A tile's time grows with its registers. Many more would fill the processor's queue, and stall it.
-_PIECES_PER_TILE = REGISTERS // 8
-_CAPACITY = 1024
+_PIECE = 4 * LINE  # floats in one request
+_CAPACITY = 4096
 
 
 class Matrix(NamedTuple):
@@ -46,8 +43,8 @@ class Matrix(NamedTuple):
 
 
 @inlined
-def rows_from(array: np.ndarray, first: int) -> Matrix:
-    return Matrix(address(array, (first,)), array.shape[1])
+def matrix_at(array: np.ndarray, index: int) -> Matrix:
+    return Matrix(address(array, (index,)), array.shape[2])
 
 
 @inlined
@@ -55,20 +52,35 @@ def row_of(matrix: Matrix, index: int) -> Pointer:
     return advance(matrix.start, index * matrix.stride)
 
 
-def no_floats(axes: int) -> np.ndarray:
-    return np.empty((0,) * axes, np.float32)
+@inlined
+def rows_from(matrix: Matrix, first: int) -> Matrix:
+    return Matrix(row_of(matrix, first), matrix.stride)
 
 
-def no_indices(axes: int) -> np.ndarray:
-    return np.empty((0,) * axes, np.int64)
+@register_jitable(forceinline=True)
+def padded(size: int) -> int:
+    """Rounded up to whole vectors."""
+    return -(-size // WIDTH) * WIDTH
 
 
 @inlined
-def new_rows(count: int, size: int) -> np.ndarray:
+def new_floats(count: int) -> np.ndarray:
     """Uninitialised, from the start of a cache line. In Numba's own, a wide vector can span two."""
-    floats = np.empty(count * size + LINE, np.float32)
+    floats = np.empty(count + LINE, np.float32)
     skipped = -as_integer(address(floats, (0,))) // 4 % LINE
-    return floats[skipped : skipped + count * size].reshape(count, size)
+    return floats[skipped : skipped + count]
+
+
+@register_jitable
+def stride_for(columns: int) -> int:
+    """An odd number of whole cache lines, so that rows do not share cache sets."""
+    return (-(-columns // LINE) | 1) * LINE
+
+
+@inlined
+def new_matrices(count: int, rows: int, columns: int) -> np.ndarray:
+    stride = stride_for(columns)
+    return new_floats(count * rows * stride).reshape(count, rows, stride)
 
 
 @inlined
@@ -79,8 +91,11 @@ def clear_row(target: Pointer, size: int) -> None:
 
 @inlined
 def copy_row(target: Pointer, source: Pointer, size: int) -> None:
-    for index in range(0, size, WIDTH):
-        store(target, index, size - index, load(source, index, size - index))
+    """The last vector overlaps the one before it. Even masked, it could touch one more cache line."""
+    last = max(size - WIDTH, 0)
+    for index in range(0, last, WIDTH):
+        store(target, index, WIDTH, load(source, index, WIDTH))
+    store(target, last, size, load(source, last, size))
 
 
 @inlined
@@ -91,16 +106,12 @@ def add_row(target: Pointer, source: Pointer, size: int) -> None:
 
 
 @inlined
-def scale_row(target: Pointer, source: Pointer, scale: float, size: int) -> None:
+def add_scaled_row(
+    target: Pointer, base: Pointer, source: Pointer, scale: float, size: int
+) -> None:
+    """`target = base + scale * source`, for rows that are padded."""
     for index in range(0, size, WIDTH):
-        store(target, index, size - index, scale * load(source, index, size - index))
-
-
-@inlined
-def add_scaled_row(target: Pointer, source: Pointer, scale: float, size: int) -> None:
-    for index in range(0, size, WIDTH):
-        lanes = size - index
-        store(target, index, lanes, load(target, index, lanes) + scale * load(source, index, lanes))
+        store(target, index, WIDTH, load(base, index, WIDTH) + scale * load(source, index, WIDTH))
 
 
 @intrinsic
@@ -122,15 +133,16 @@ def forget(requests: Pointer) -> None:
 
 @inlined
 def request(requests: Pointer, row: Pointer, size: int) -> None:
-    for index in range(0, size, PIECE):
+    for index in range(0, size, _PIECE):
         height = min(requests[0] + 1, _CAPACITY)
         requests[0], requests[height] = height, as_integer(row) + 4 * index
 
 
-@inlined
-def serve(requests: Pointer) -> None:
-    for _ in range(min(requests[0], _PIECES_PER_TILE)):
-        piece = requests[requests[0]]
-        requests[0] -= 1
-        for index in range(0, PIECE, LINE):
-            prefetch(piece + 4 * index)
+def emit_serve(builder: IRBuilder, requests: ir.Value) -> None:
+    """Start to load the latest request's lines, if there is one."""
+    height = builder.load(requests)
+    with builder.if_then(builder.icmp_signed(">", height, height.type(0))):
+        builder.store(builder.sub(height, height.type(1)), requests)
+        piece = builder.inttoptr(builder.load(builder.gep(requests, [height])), cgutils.voidptr_t)
+        for index in range(0, _PIECE, LINE):
+            emit_prefetch(builder, builder.gep(piece, [height.type(4 * index)]))

@@ -12,11 +12,13 @@ from subprocess import Popen
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from llvmlite.ir import IRBuilder
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
@@ -30,13 +32,49 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 _VERSION = f"w{WIDTH}_{hashlib.sha256(_SOURCES).hexdigest()[:12]}"
-_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 # Fewer multiply-adds than this take less time than waking a thread.
 _WORK_PER_THREAD = 200_000
 
 # Held while the pool is in use: Numba's fallback pool aborts on concurrent calls.
 _pool = threading.Lock()
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """The code of a function that is optimised only as a part of each kernel that calls it.
+
+    Numba would optimise and assemble it by itself too, and again within each caller on the way.
+    """
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (
+            (self._shared_module, "linkonce_odr"),
+            (self._final_module, "private"),
+        ):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage != binding.Linkage.internal:
+                    function.linkage = linkage
+        # That leaves Numba nothing to assemble but the global variables, which it looks up.
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._pass_builder())
+
+
+class _Internal(Compiler):
+    def define_pipelines(self) -> list[object]:
+        self.state.library = _LinkedOnly(
+            self.state.targetctx.codegen(), self.state.func_id.func_name
+        )
+        return super().define_pipelines()
+
+
+_INTERNAL = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Internal,
+}
 
 
 def subroutine(function: _Function) -> _Function:
@@ -123,10 +161,14 @@ def can_split_steps() -> bool:
     return numba.threading_layer() == "omp" and not is_passive
 
 
+def useful_threads(most: int, work: int) -> int:
+    return max(1, min(most, work // _WORK_PER_THREAD, numba.config.NUMBA_NUM_THREADS))
+
+
 @contextmanager
 def borrowed_threads(most: int, work: int) -> Iterator[int]:
     """How many threads a kernel of `work` multiply-adds may use. With one, it must not use the pool."""
-    threads = min(most, work // _WORK_PER_THREAD, numba.config.NUMBA_NUM_THREADS)
+    threads = useful_threads(most, work)
     if threads <= 1 or not _pool.acquire(blocking=False):
         yield 1
         return

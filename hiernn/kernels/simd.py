@@ -148,21 +148,37 @@ def store(
 
 
 @intrinsic
+def transpose(_: Context, square: types.Type) -> Intrinsic:
+    """Transpose WIDTH neighbouring vectors in place."""
+
+    def emit(context: BaseContext, builder: IRBuilder, _: Signature, arguments: Values) -> None:
+        places = [vector_at(builder, arguments[0], _INT64(row * WIDTH)) for row in range(WIDTH)]
+        rows, half = [builder.load(place, align=4) for place in places], WIDTH // 2
+        # Each round interleaves the upper rows with the lower ones, and so moves one bit of an index.
+        masks = [[low + lane // 2 + lane % 2 * WIDTH for lane in range(WIDTH)] for low in (0, half)]
+        for _round in range(half.bit_length()):
+            rows = [
+                builder.shuffle_vector(upper, lower, ir.Constant(_LANES.type, mask))
+                for upper, lower in zip(rows[:half], rows[half:], strict=True)
+                for mask in masks
+            ]
+        for row, place in zip(rows, places, strict=True):
+            builder.store(row, place, align=4)
+
+    return types.void(square), emit
+
+
+@intrinsic
 def as_integer(_: Context, pointer: types.Type) -> Intrinsic:
     """The address, in bytes."""
     return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], _INT64)
 
 
-@intrinsic
-def prefetch(_: Context, location: types.Type) -> Intrinsic:
-    """Start to load the cache line at this address, in bytes. An invalid one does no harm."""
-
-    def emit(context: BaseContext, builder: IRBuilder, _: Signature, arguments: Values) -> None:
-        line = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        to_read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, second_level, data)
-
-    return types.void(types.int64), emit
+def emit_prefetch(builder: IRBuilder, pointer: ir.Value) -> None:
+    """Start to load the cache line at this address. An invalid one does no harm."""
+    to_read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+    line = builder.bitcast(pointer, cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, second_level, data)
 
 
 def _as_vector(

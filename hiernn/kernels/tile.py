@@ -1,8 +1,10 @@
 """The innermost matrix product: a few rows times one panel, summed entirely in registers.
 
-A *panel* is up to PANEL neighbouring columns of a matrix, copied so that they are contiguous.
+A *panel* is up to PANEL_VECTORS vectors of neighbouring columns.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import product
 from operator import itemgetter
 
@@ -14,124 +16,126 @@ from numba.core.base import BaseContext
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
-from hiernn.kernels.rows import serve
-from hiernn.kernels.runtime import inlined, subroutine
+from hiernn.kernels.rows import Matrix, emit_serve, rows_from
+from hiernn.kernels.runtime import subroutine
 from hiernn.kernels.simd import (
+    LINE,
     LLVM_VECTOR,
     REGISTERS,
     WIDTH,
     Intrinsic,
     Pointer,
     Values,
-    advance,
     broadcast,
+    emit_prefetch,
     vector_at,
 )
 
-_PANEL_VECTORS = 4
-PANEL = _PANEL_VECTORS * WIDTH
+PANEL_VECTORS = 4
 # Each row takes a register per vector of sums and one for its factor; the panel takes one more.
-TILE_ROWS = (REGISTERS - 1) // (_PANEL_VECTORS + 1)
-_NARROW = PANEL - WIDTH
+TILE_ROWS = (REGISTERS - 1) // (PANEL_VECTORS + 1)
+# About 100 cycles' worth. Requests that came any faster would fill the processor's queue, and stall it.
+_TERMS_PER_REQUEST = 256 // REGISTERS
 
 
-@inlined
-def panel_span(columns: int, panel: int) -> tuple[int, int]:
-    """A panel's first column and its width.
-
-    The last few are a vector narrower, so that fewer columns past the matrix's end are computed.
-    """
-    spare_vectors = -columns % PANEL // WIDTH
-    wide_panels = max(0, -(-columns // PANEL) - spare_vectors)
-    if panel < wide_panels:
-        return panel * PANEL, PANEL
-    return panel * _NARROW + wide_panels * WIDTH, _NARROW
+@contextmanager
+def _each_term(
+    builder: IRBuilder, depth: ir.Value, requests: ir.Value | None
+) -> Iterator[ir.Value]:
+    """Emit a loop up to `depth`, which serves any `requests` on its way."""
+    if requests is None:
+        with cgutils.for_range(builder, depth) as loop:
+            yield loop.index
+        return
+    step = depth.type(_TERMS_PER_REQUEST)
+    with cgutils.for_range_slice(builder, depth.type(0), depth, step) as (first, _):
+        emit_serve(builder, requests)
+        end = builder.add(first, step)
+        end = builder.select(builder.icmp_signed("<", end, depth), end, depth)
+        with cgutils.for_range(builder, end, start=first) as loop:
+            yield loop.index
 
 
 def _emit_tile(builder: IRBuilder, height: int, width: int, *arguments: ir.Value) -> None:
-    out, out_stride, left, row_stride, column_stride, panel, depth, adds = arguments
+    out, base, left, right, left_step, depth, requests = arguments
     integer, columns = depth.type, range(0, width, WIDTH)
 
-    def target(row: int, column: int) -> ir.Value:
-        return vector_at(
-            builder, out, builder.add(builder.mul(integer(row), out_stride), integer(column))
-        )
+    def start_of(matrix: ir.Value, row: ir.Value) -> ir.Value:
+        start, stride = cgutils.unpack_tuple(builder, matrix)
+        return builder.gep(start, [builder.mul(row, stride)])
+
+    def vector_of(matrix: ir.Value, row: int, column: int) -> ir.Value:
+        return vector_at(builder, start_of(matrix, integer(row)), integer(column))
 
     sums = {
         place: cgutils.alloca_once_value(builder, LLVM_VECTOR(None))
         for place in product(range(height), columns)
     }
+    for place in product(range(height), range(0, width, LINE)):
+        emit_prefetch(builder, vector_of(base, *place))
     # The tile's shorter side stays in registers while its longer side passes through one.
     order = sorted(sums, key=itemgetter(0 if height > len(columns) else 1))
-    with cgutils.for_range(builder, depth) as loop:
-        top = builder.gep(left, [builder.mul(loop.index, column_stride)])
-        line = builder.gep(panel, [builder.mul(loop.index, integer(PANEL))])
+    # A lower tile is busy enough with its own loads.
+    with _each_term(builder, depth, requests if height == TILE_ROWS else None) as index:
+        line, along = start_of(right, index), builder.mul(index, left_step)
         # Each operand is loaded at its first use. Loaded any sooner, they would push sums to memory.
         factors, vectors = {}, {}
         for row, column in order:
             if column not in vectors:
                 vectors[column] = builder.load(vector_at(builder, line, integer(column)), align=4)
             if row not in factors:
-                scalar = builder.load(builder.gep(top, [builder.mul(integer(row), row_stride)]))
+                scalar = builder.load(builder.gep(start_of(left, integer(row)), [along]))
                 factors[row] = broadcast(builder, scalar)
             term = builder.fmul(factors[row], vectors[column], flags=["contract"])
             total = builder.fadd(builder.load(sums[row, column]), term, flags=["contract"])
             builder.store(total, sums[row, column])
-    with builder.if_then(adds):
-        for place, total in sums.items():
-            builder.store(
-                builder.fadd(builder.load(total), builder.load(target(*place), align=4)), total
-            )
     for place, total in sums.items():
-        builder.store(builder.load(total), target(*place), align=4)
+        result = builder.fadd(builder.load(total), builder.load(vector_of(base, *place), align=4))
+        builder.store(result, vector_of(out, *place), align=4)
 
 
 @intrinsic
 def _tile(
     _: Context,
-    shape: types.Type,
-    out: types.Type,
-    out_stride: types.Type,
-    left: types.Type,
-    strides: types.Type,
-    panel: types.Type,
+    rows: types.Type,
+    vectors: types.Type,
+    matrices: types.Type,
+    left_step: types.Type,
     depth: types.Type,
-    adds: types.Type,
+    requests: types.Type,
 ) -> Intrinsic:
-    """Multiply a few rows by a panel. Each `shape` of the result has its own unrolled code."""
+    """Multiply a few rows by a panel. Each shape of the result has its own unrolled code."""
 
     def emit(context: BaseContext, builder: IRBuilder, _: Signature, arguments: Values) -> None:
-        rows, columns = cgutils.unpack_tuple(builder, arguments[0])
-        rest = [*arguments[1:4], *cgutils.unpack_tuple(builder, arguments[4]), *arguments[5:]]
-        for height, width in product(range(1, TILE_ROWS + 1), (_NARROW, PANEL)):
-            has_height = builder.icmp_signed("==", rows, rows.type(height))
-            has_width = builder.icmp_signed("==", columns, columns.type(width))
-            with builder.if_then(builder.and_(has_height, has_width)):
-                _emit_tile(builder, height, width, *rest)
+        integer, done = arguments[0].type, builder.append_basic_block()
+        rest = [*cgutils.unpack_tuple(builder, arguments[2]), *arguments[3:]]
+        shape = builder.add(builder.mul(arguments[0], integer(PANEL_VECTORS)), arguments[1])
+        switch = builder.switch(shape, done)
+        for height, count in product(range(1, TILE_ROWS + 1), range(1, PANEL_VECTORS + 1)):
+            switch.add_case(height * PANEL_VECTORS + count, case := builder.append_basic_block())
+            builder.position_at_end(case)
+            _emit_tile(builder, height, count * WIDTH, *rest)
+            builder.branch(done)
+        builder.position_at_end(done)
 
-    pair = types.UniTuple(types.intp, 2)
-    parameters = (pair, out, types.intp, left, pair, panel, types.intp, types.boolean)
-    return types.void(*parameters), emit
+    return types.void(types.intp, types.intp, matrices, types.intp, types.intp, requests), emit
 
 
 @subroutine
 def times_panel(
-    out: Pointer,
-    out_stride: int,
-    left: Pointer,
+    out: Matrix,
+    base: Matrix,
+    left: Matrix,
+    panel: Matrix,
+    left_step: int,
     shape: tuple[int, int, int],
-    strides: tuple[int, int],
-    panel: Pointer,
-    adds: bool,
     requests: Pointer,
 ) -> None:
-    """`out = left @ panel`, or `out += ...` if it `adds`.
+    """`out = base + left @ panel`. The elements of a row of `left` lie `left_step` floats apart.
 
-    `shape` is (rows, depth, the panel's width), and `strides` are those of `left`.
+    `shape` is the rows, the depth, and the vectors of the panel.
     """
-    rows, depth, width = shape
+    rows, depth, vectors = shape
     for row in range(0, rows, TILE_ROWS):
-        target, source = advance(out, row * out_stride), advance(left, row * strides[0])
-        tile = (min(TILE_ROWS, rows - row), width)
-        _tile(tile, target, out_stride, source, strides, panel, depth, adds)
-        serve(requests)
+        matrices = (rows_from(out, row), rows_from(base, row), rows_from(left, row), panel)
+        _tile(min(TILE_ROWS, rows - row), vectors, matrices, left_step, depth, requests)

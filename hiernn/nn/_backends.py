@@ -2,6 +2,7 @@
 
 The kernels and NumPy read a tensor's memory directly. Whatever records, replaces or transforms
 torch's operators would not see that work, so then the work is left to torch's own operators.
+The exception is torch.compile, to which the CPU kernels are operators too.
 """
 
 from collections.abc import Callable, Iterable
@@ -81,9 +82,10 @@ def _weights(rnn: nn.RNNBase) -> list[Tensor]:
 
 def _obstacle(rnn: nn.RNNBase, inputs: Tensor, state: State, anywhere: bool = False) -> str | None:
     """What keeps this call from being run a layer at a time, if anything does."""
-    if found := obstacle([inputs, *state], anywhere):
+    is_narrowed = torch.is_autocast_enabled("cpu")
+    if found := obstacle([inputs, *state], anywhere, is_narrowed):
         return found
-    if torch.is_autocast_enabled("cpu") and inputs.is_cpu:
+    if is_narrowed and anywhere and inputs.is_cpu:
         return "autocast"
     if rnn.proj_size:
         return "proj_size"
@@ -122,15 +124,21 @@ def _obstacle_to_triton(inputs: Tensor, state: State, weights: list[Tensor]) -> 
     return None if weights[0].dtype in types else f"{weights[0].dtype} on {inputs.device}"
 
 
-def interceptor() -> str | None:
+def interceptor(allows_compile: bool = False) -> str | None:
     """What is watching torch's operators at this moment, if anything is."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    # An exported program must run without hiernn.
+    is_allowed = (
+        allows_compile
+        and torch.compiler.is_dynamo_compiling()
+        and not torch.compiler.is_exporting()
+    )
+    if (torch.compiler.is_compiling() and not is_allowed) or torch.jit.is_tracing():
         return "compiling or tracing"
     if torch._C._are_functorch_transforms_active():
         return "torch.func transforms"
     if forward_ad._current_level >= 0:
         return "forward-mode derivatives"
-    if torch._C._len_torch_dispatch_stack():
+    if not is_allowed and torch._C._len_torch_dispatch_stack():
         return "dispatch modes"
     # A default device is a function mode too, but it changes only where new tensors go.
     if not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()):
@@ -138,19 +146,26 @@ def interceptor() -> str | None:
     return None
 
 
-def obstacle(tensors: Iterable[object], anywhere: bool = False) -> str | None:
+def obstacle(
+    tensors: Iterable[object], anywhere: bool = False, is_narrowed: bool = False
+) -> str | None:
     """What keeps kernels from these tensors, if anything does.
 
-    They must be float32 on the CPU, unless they may be of any type and `anywhere`.
+    They must be float32 on the CPU, unless they may be of any type and `anywhere`. What autocast
+    has narrowed, the CPU kernels widen again.
     """
-    if found := interceptor():
+    if found := interceptor(allows_compile=not anywhere):
         return found
+    types = (torch.float32, torch.bfloat16, torch.float16) if is_narrowed else (torch.float32,)
+    is_real = not torch.compiler.is_compiling()
     for tensor in tensors:
         if not isinstance(tensor, Tensor) or type(tensor) not in (Tensor, nn.Parameter):
             return type(tensor).__name__
-        if not anywhere and (tensor.dtype != torch.float32 or not tensor.is_cpu):
+        if not anywhere and (tensor.dtype not in types or not tensor.is_cpu):
             return f"{tensor.dtype} on {tensor.device}"
-        is_batched = torch._C._functorch.is_legacy_batchedtensor(tensor)
-        if is_batched or tensor.is_nested or tensor.layout != torch.strided or tensor.is_neg():
+        is_lazy = is_real and (
+            torch._C._functorch.is_legacy_batchedtensor(tensor) or tensor.is_neg()
+        )
+        if is_lazy or tensor.is_nested or tensor.layout != torch.strided:
             return "tensors that are not plain arrays in memory"
     return None

@@ -84,9 +84,12 @@ class Wanted(NamedTuple):
     maxima: bool = False
     finals: bool = False
     means: bool = False
-    unpacked: bool = (
-        False  # The steps come back in the order of the rows' `values`. CPU kernels only.
-    )
+
+
+class Lists(NamedTuple):
+    """In place of step sizes, for the CPU kernels: rows, steps and states are in natural order."""
+
+    offsets: Tensor
 
 
 class Outputs(NamedTuple):
@@ -127,6 +130,13 @@ def check_shapes(
         raise HiernnError(
             f"The weights and state of this {mode} should have shapes {expected}, not {shapes}."
         )
+
+
+def step_sizes_error(step_sizes: Tensor | None, rows: int) -> HiernnError:
+    return HiernnError(
+        f"batch_sizes must be positive, never rise, and add up to the {rows} rows of data, "
+        f"but they are {step_sizes}."
+    )
 
 
 TorchState = Tensor | tuple[Tensor, ...]  # a pair for an LSTM

@@ -1,7 +1,6 @@
 """LSTM, GRU and RNN: torch's modules, with time loops that suit ragged data."""
 
 import copy
-from dataclasses import replace
 from typing import Any, TypeVar, cast, get_args
 
 import numpy as np
@@ -20,6 +19,7 @@ from hiernn.nn._backends import (
     way_for,
 )
 from hiernn.nn._packed import (
+    Lists,
     Outputs,
     Rows,
     State,
@@ -27,6 +27,7 @@ from hiernn.nn._packed import (
     Wanted,
     along_sequences,
     call_packed,
+    step_sizes_error,
     unwrap_state,
     wrap_state,
 )
@@ -82,6 +83,13 @@ class FusedRNNBase(nn.RNNBase):
 
     def _is_faster_in_torch(self, dense: Tensor) -> bool:
         """With AVX-512, oneDNN's fused LSTM is as fast on large dense input with no gradient."""
+        # Compiled or under autocast, torch runs other code than that.
+        if (
+            torch.is_grad_enabled()
+            or torch.compiler.is_compiling()
+            or torch.is_autocast_enabled("cpu")
+        ):
+            return False
         if torch.backends.cpu.get_cpu_capability() != "AVX512":
             return False
         sequences = dense.shape[0 if self.batch_first else 1] if dense.dim() == 3 else 1
@@ -89,34 +97,38 @@ class FusedRNNBase(nn.RNNBase):
         has_onednn = self.mode == "LSTM" and mkldnn.is_available() and bool(mkldnn.enabled)
         is_large = sequences >= (2 if self.hidden_size >= _WIDE_STATE else _DENSE_BATCH)
         is_free = self.backend == "auto" and dense.is_cpu
-        return is_free and is_large and has_onednn and not torch.is_grad_enabled()
+        return is_free and is_large and has_onednn
 
     def _forward_ragged(self, ragged: Ragged, state: State) -> tuple[Ragged, TorchState]:
-        values, plan = ragged.values, plan_levels(ragged.offsets[-1:])[0].to(ragged.values.device)
-        self._check(values, state, torch.tensor([plan.sequences], device="cpu"))
-        state = along_sequences(plan.sort, state)
-        if len(values) and way_for(self, values, state) == "fused":
+        values, offsets = ragged.values, ragged.offsets[-1]
+        sequences = offsets.shape[0] - 1
+        self._check_rows(values, state, sequences)
+        # A copy, since building another would check the offsets again.
+        result = copy.copy(ragged)
+        if values.shape[0] and way_for(self, values, state) == "fused":
             # The kernels find each row where it lies, so nothing is packed or unpacked.
-            rows, wanted = Rows(values, order=plan.order), Wanted(unpacked=True)
-            steps, state, *_ = self._run(
-                "fused", rows, plan.step_sizes, state, plan.sequences, wanted
+            result.values, state, *_ = self._run(
+                "fused", Rows(values), Lists(offsets), state, sequences, Wanted()
             )
-        else:
-            steps, state, *_ = call_packed(self, self.forward, plan.pack(values), plan, state)
-            steps = plan.unpack(steps)
-        return replace(ragged, values=steps), wrap_state(along_sequences(plan.unsort, state))
+            return result, wrap_state(state)
+        plan = plan_levels([offsets])[0].to(values.device)
+        state = along_sequences(plan.sort, state)
+        steps, state, *_ = call_packed(self, self.forward, plan.pack(values), plan, state)
+        result.values = plan.unpack(steps)
+        return result, wrap_state(along_sequences(plan.unsort, state))
 
     def _forward_packed(
         self, way: Way, packed: PackedSequence, state: State
     ) -> tuple[PackedSequence, TorchState]:
         data, step_sizes, order, ranks = packed
-        self._check(data, state, step_sizes)
-        _check_step_sizes(step_sizes, len(data))
+        # Shapes are known to torch.compile, where values are not.
+        sequences = int(step_sizes[0]) if order is None else order.shape[0]
+        self._check_rows(data, state, sequences)
+        if way != "fused":  # Those kernels check as they plan.
+            _check_step_sizes(step_sizes, len(data))
         if order is not None:
             state = [part.index_select(1, order) for part in state]
-        outputs, state, *_ = self._run(
-            way, Rows(data), step_sizes, state, int(step_sizes[0]), Wanted()
-        )
+        outputs, state, *_ = self._run(way, Rows(data), step_sizes, state, sequences, Wanted())
         if ranks is not None:
             state = [part.index_select(1, ranks) for part in state]
         return PackedSequence(outputs, step_sizes, order, ranks), wrap_state(state)
@@ -128,7 +140,10 @@ class FusedRNNBase(nn.RNNBase):
             outputs, final = self._forward_dense(way, inputs.unsqueeze(batch_axis), batched)
             unbatched = [part.squeeze(1) for part in unwrap_state(final)]
             return outputs.squeeze(batch_axis), wrap_state(unbatched)
-        self._check(inputs, state, None)
+        if state:
+            self.check_forward_args(inputs, cast(Tensor, wrap_state(state)), None)
+        else:
+            self.check_input(inputs, None)
         time_major = inputs.transpose(1, batch_axis)
         steps, sequences, _ = time_major.shape
         step_sizes = torch.full((steps,), sequences, device="cpu")
@@ -141,7 +156,7 @@ class FusedRNNBase(nn.RNNBase):
         self,
         way: Way,
         rows: Rows,
-        step_sizes: Tensor,
+        step_sizes: Tensor | Lists,
         state: State,
         sequences: int,
         wanted: Wanted,
@@ -149,8 +164,9 @@ class FusedRNNBase(nn.RNNBase):
     ) -> Outputs:
         """Read packed rows. Sequences beyond `step_sizes[0]` are empty, and keep their state."""
         run_layer = layer_function(way)
-        steps: Tensor | Layout = step_sizes
+        steps: Tensor | Lists | Layout = step_sizes
         if way != "fused":
+            assert isinstance(step_sizes, Tensor)
             steps = layout or Layout.of(step_sizes, sequences).sent_to(rows.values.device)
         directions = 1 + self.bidirectional
         weights = cast(list[Tensor], self._flat_weights)
@@ -158,8 +174,7 @@ class FusedRNNBase(nn.RNNBase):
         layers: list[Outputs] = []
         for layer in range(self.num_layers):
             if layer:
-                inputs = dropout(layers[-1].steps, self.dropout, self.training)
-                rows = Rows(inputs, order=rows.order if wanted.unpacked else None)
+                rows = Rows(dropout(layers[-1].steps, self.dropout, self.training))
             outputs = run_layer(
                 self.mode,
                 rows,
@@ -167,7 +182,7 @@ class FusedRNNBase(nn.RNNBase):
                 [part[layer * directions : (layer + 1) * directions] for part in state],
                 weights[layer * per_layer : (layer + 1) * per_layer],
                 (directions, sequences, self.hidden_size),
-                wanted if layer == self.num_layers - 1 else Wanted(unpacked=wanted.unpacked),
+                wanted if layer == self.num_layers - 1 else Wanted(),
             )
             layers.append(outputs)
         if self.num_layers == 1:
@@ -175,21 +190,21 @@ class FusedRNNBase(nn.RNNBase):
         by_part = zip(*(layer.state for layer in layers), strict=True)
         return outputs._replace(state=[torch.cat(parts) for parts in by_part])
 
-    def _check(self, inputs: Tensor, state: State, step_sizes: Tensor | None) -> None:
-        if state:
-            self.check_forward_args(inputs, cast(Tensor, wrap_state(state)), step_sizes)
-        else:
-            self.check_input(inputs, step_sizes)
+    def _check_rows(self, rows: Tensor, state: State, sequences: int) -> None:
+        """torch's checks of packed input, without reading the number of sequences from a tensor."""
+        self.check_input(rows, rows)  # It asks only whether there are step sizes.
+        leading = (self.num_layers * (1 + self.bidirectional), sequences)
+        sizes = (self.proj_size or self.hidden_size, self.hidden_size)
+        for index, (part, size) in enumerate(zip(state, sizes, strict=False)):
+            name = f"hidden[{index}]" if self.mode == "LSTM" else "hidden"
+            self.check_hidden_size(part, (*leading, size), f"Expected {name} size {{}}, got {{}}")
 
 
 def _check_step_sizes(step_sizes: Tensor, rows: int) -> None:
     # The kernels trust these as addresses, and anyone can build a PackedSequence by hand.
     sizes = step_sizes.numpy()
     if sizes.sum() != rows or sizes[-1] < 1 or (sizes[1:] > sizes[:-1]).any():
-        raise HiernnError(
-            f"batch_sizes must be positive, never rise, and add up to the {rows} rows of data, "
-            f"but they are {step_sizes}."
-        )
+        raise step_sizes_error(step_sizes, rows)
 
 
 class LSTM(FusedRNNBase, nn.LSTM):

@@ -16,7 +16,7 @@ from benchmarks.stock_model import StockModel
 from benchmarks.timing import print_row, synchronize
 from hiernn import Batch
 from hiernn.data import DataModule
-from hiernn.nn._fused import passes
+from hiernn.nn._fused import memory
 from hiernn.training import TrainingModule
 from hiernn.training._optimizer import large_tables
 from hiernn.workflows._console import console
@@ -115,7 +115,7 @@ def _activation_bytes(model: nn.Module, batch: Batch) -> int:
         before = torch.cuda.memory_allocated()
         model(batch).sum().backward()
         return torch.cuda.max_memory_allocated() - before
-    passes._idle.clear()
+    memory._idle.clear()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     # Writing 5 here resets the peak that Linux reports.
     Path("/proc/self/clear_refs").write_text("5")

@@ -16,7 +16,7 @@ class StockModel(nn.Module):
     def __init__(self, ours: HierarchicalRNN, buckets: int) -> None:
         super().__init__()
         self.encoders, self.head, self.heads = ours.encoders, ours.head, ours.heads
-        self.target_depth = ours.target_depth
+        self.levels, self.target_depth = ours.levels, ours.target_depth
         self.outer, self.inner = (_stock_twin(level.rnn) for level in ours.levels)
         self.dropout, self._buckets = nn.Dropout(ours.dropout.p), buckets
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numba
@@ -15,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hiernn
-from hiernn.kernels.recurrence import share_out
-from hiernn.kernels.rows import new_rows
+from hiernn.kernels import plan
+from hiernn.kernels.rows import new_matrices
 from hiernn.kernels.simd import IS_X86, WIDTH
 from hiernn.nn import LSTM
 
@@ -56,12 +57,16 @@ def test_other_vector_widths_match_torch(width):
 )
 def test_a_tile_keeps_its_sums_in_registers(processor, feature, sums):
     script = """
-from numba.types import CPointer, UniTuple, boolean, float32, int64
+import numba
+from numba.types import CPointer, NamedTuple, UniTuple, float32, int64
+from hiernn.kernels.rows import Matrix
 from hiernn.kernels.tile import times_panel
-floats, pair = CPointer(float32), UniTuple(int64, 2)
-signature = (floats, int64, floats, UniTuple(int64, 3), pair, floats, boolean, CPointer(int64))
-times_panel.compile(signature)
-print(times_panel.inspect_asm(signature))
+matrix = NamedTuple([CPointer(float32), int64], Matrix)
+signature = (*[matrix] * 4, int64, UniTuple(int64, 3), CPointer(int64))
+caller = numba.njit(signature, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+    lambda a, b, c, d, e, f, g: times_panel(a, b, c, d, e, f, g)
+)
+print(caller.inspect_asm(signature))
 """
     assembly = run_python(
         "-c", script, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=f"+avx,+fma,+{feature}"
@@ -72,27 +77,36 @@ print(times_panel.inspect_asm(signature))
 
 
 def test_scratch_rows_start_on_a_cache_line():
-    allocate = numba.njit(lambda count, size: new_rows(count, size))
-    arrays = [allocate(3, size) for size in range(1, 40)]
-    assert [array.shape for array in arrays] == [(3, size) for size in range(1, 40)]
-    assert {array.ctypes.data % 64 for array in arrays} == {0}
+    allocate = numba.njit(lambda size: new_matrices(2, 3, size))
+    arrays = {size: allocate(size) for size in range(1, 40)}
+    assert all(array.shape[2] >= size for size, array in arrays.items())
+    assert {array[1, 1].ctypes.data % 64 for array in arrays.values()} == {0}
 
 
-@given(lengths=st.lists(st.integers(1, 50), min_size=1, max_size=30), parts=st.integers(1, 9))
-def test_shares_cover_each_sequence_once(lengths, parts):
-    step_sizes = [sum(length > step for length in lengths) for step in range(max(lengths))]
-    shares = share_out(np.cumsum([0, *step_sizes]), 2, parts)
-    covered = sorted(
-        (way, sequence) for way, first, end in shares for sequence in range(first, end)
-    )
-    assert covered == [(way, sequence) for way in (0, 1) for sequence in range(len(lengths))]
-    assert len(shares) <= 2 * parts
+NONE = np.empty(0, np.int64)
+
+
+@given(lengths=st.lists(st.integers(0, 9), min_size=1, max_size=99), parts=st.integers(1, 9))
+def test_a_schedule_reads_each_sequence_in_order_and_in_one_share(lengths, parts):
+    offsets = np.cumsum([0, *lengths])
+    shares, runs, sequences, rows, _ = plan(NONE, offsets, NONE, offsets[-1], 2, parts)
+    read, owners = {}, {}
+    for share, (first, end) in enumerate(pairwise(shares)):
+        for (visit, rank, _), stop in zip(runs[first:end], runs[first + 1 :, 0], strict=False):
+            for sequence, pair in zip(sequences[rank:], rows.T[visit:stop].tolist(), strict=False):
+                read.setdefault(sequence, []).append(pair)
+                assert owners.setdefault(sequence, share) == share
+    assert len(shares) - 1 <= parts
+    assert read == {
+        index: [[row, start + end - 1 - row] for row in range(start, end)]
+        for index, (start, end) in enumerate(pairwise(offsets))
+        if start < end
+    }
 
 
 def test_equal_sequences_are_shared_equally():
-    assert share_out(np.arange(11) * 64, 1, 4).tolist() == [
-        [0, first, first + 16] for first in range(0, 64, 16)
-    ]
+    shares, runs, *_ = plan(np.full(10, 64), NONE, NONE, 640, 1, 4)
+    assert runs[shares, 0].tolist() == [0, 160, 320, 480, 640]
 
 
 def test_the_first_call_keeps_the_thread_count_and_loads_no_framework():
@@ -144,15 +158,15 @@ def test_a_forked_loader_worker_can_run_a_layer():
 def test_a_truncated_cache_is_compiled_again(tmp_path):
     script = """
 import numpy as np
-from hiernn.kernels.recurrence import share_out
-print(share_out(np.array([0, 2]), 1, 1).tolist())
+from hiernn.kernels import plan
+print(plan(np.arange(0), np.array([0, 2]), np.arange(0), 2, 2, 1).inputs.tolist())
 """
-    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"
+    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 1], [1, 0]]\n"
     files = list(tmp_path.rglob("*.nb?"))
     assert files
     for path in files:
         path.write_bytes(path.read_bytes()[:40])
-    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 0, 2]]\n"
+    assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 1], [1, 0]]\n"
 
 
 def test_a_read_only_install_compiles_ahead_into_the_users_cache(tmp_path):
@@ -175,5 +189,5 @@ print(sum(len(kernel.stats.cache_misses) for kernel in kernels), "compiled here"
     environment = {"XDG_CACHE_HOME": str(tmp_path / "user"), "NUMBA_CACHE_DIR": ""}
     first, second = (run_python("-c", script, **environment).splitlines() for _ in range(2))
     assert first[0].startswith("Compiling the CPU kernels")
-    assert first[1:] == second == ["7 loaded", "0 compiled here"]
-    assert len(list(tmp_path.glob("user/**/*.nbc"))) == 7 or sys.platform != "linux"
+    assert first[1:] == second == ["4 loaded", "0 compiled here"]
+    assert len(list(tmp_path.glob("user/**/*.nbc"))) == 4 or sys.platform != "linux"

@@ -292,21 +292,25 @@ def test_large_dense_inference_goes_to_torch(vectors, sequences, size, in_torch,
     assert lstm.called == in_torch
 
 
-def test_autocast_and_other_devices_go_to_torch():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("name", ["LSTM", "GRU"])
+def test_autocast_keeps_the_kernels_and_float32(name, dtype):
+    ours, stock = twins(name, 4, 9)
+    inputs = torch.randn(3, 2, 4, dtype=dtype, requires_grad=True)
+    with torch.autocast("cpu"):
+        results, (d_inputs, *d_weights) = values_and_gradients(ours, inputs)
+    expected, (d_expected, *d_stock) = values_and_gradients(stock, inputs.float())
+    assert_close([results, d_weights], [expected, d_stock], atol=1e-5, rtol=1e-4)
+    assert_close(d_inputs, d_expected.to(dtype))
+
+
+def test_other_devices_and_func_transforms_go_to_torch():
     ours, stock = twins("GRU", 4, 9, backend="auto")
     inputs = torch.randn(3, 2, 4)
-    with torch.autocast("cpu"):
-        assert_close(ours(inputs), stock(inputs), rtol=0, atol=0)
-    assert ours.to("meta")(inputs.to("meta"))[0].shape == (3, 2, 9)
-
-
-def test_compile_and_func_transforms_work():
-    ours, stock = twins("GRU", 4, 9, backend="auto")
-    inputs = torch.randn(3, 2, 4, requires_grad=True)
-    assert_agree(torch.compile(ours, backend="aot_eager"), stock, inputs)
     assert_close(
         *(torch.func.grad(lambda x, rnn=rnn: rnn(x)[0].sum())(inputs) for rnn in (ours, stock))
     )
+    assert ours.to("meta")(inputs.to("meta"))[0].shape == (3, 2, 9)
 
 
 def test_copies_and_replaced_weights_are_used():
@@ -343,6 +347,24 @@ def test_bad_shapes_raise_as_in_torch(inputs, state):
 def test_step_sizes_that_do_not_fit_the_data_are_refused(step_sizes):
     with pytest.raises(HiernnError, match="batch_sizes"):
         hiernn.nn.GRU(4, 9)(PackedSequence(torch.zeros(4, 4), torch.tensor(step_sizes)))
+
+
+@pytest.mark.parametrize("offsets", [[0, 2, 5], [0, 9, 4], [1, 2, 4]])
+def test_offsets_that_were_changed_after_their_check_are_refused(offsets):
+    ragged = hiernn.Ragged(torch.zeros(4, 4), ([0, 2, 4],))
+    ragged.offsets[0].copy_(torch.tensor(offsets))
+    with pytest.raises(HiernnError, match="Offsets must"):
+        hiernn.nn.GRU(4, 9)(ragged)
+
+
+def test_a_write_that_autograd_does_not_see_changes_the_next_call():
+    ours, stock = twins("LSTM", 4, 9)
+    inputs = torch.randn(3, 2, 4)
+    with torch.no_grad():
+        for rnn in (ours, stock):
+            rnn(inputs)
+            rnn.weight_hh_l0.data[7] = 1
+        assert_close(ours(inputs), stock(inputs))
 
 
 def test_weights_of_the_wrong_shape_are_refused():

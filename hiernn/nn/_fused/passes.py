@@ -1,23 +1,18 @@
-"""A fused layer's forward and backward pass, on the arrays behind its tensors.
-
-Axes: rows (steps of sequences, in the order of the inputs), directions, sequences, hidden.
-"""
+"""A fused layer's forward and backward pass, on the arrays behind its tensors."""
 
 import math
-import weakref
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hiernn import kernels
-from hiernn.kernels import PANEL
-from hiernn.nn._packed import Terms, Wanted, by_role
-from hiernn.ragged import offsets_of
+from hiernn.errors import HiernnError
+from hiernn.nn._fused.memory import aligned, array, empty, filled
+from hiernn.nn._packed import step_sizes_error
 
 CELLS = {
     "LSTM": kernels.LSTM,
@@ -27,25 +22,27 @@ CELLS = {
 }
 # A thread that joins in one sequence's step must have this much of the product to repay the wait.
 _WEIGHTS_PER_THREAD = 80_000
-# Threads that share out the rows of a weight's gradient each need a copy of it. So many rows repay that.
-_ROWS_PER_FEATURE = 16
-_ALIGNMENT = 64  # bytes in a cache line
-_SMALLEST_POOLED = 1 << 16  # bytes; the allocator reuses smaller blocks by itself
-_MOST_IDLE = 24  # blocks; the least recently used go back to the system
-# Finalisers append to this from any thread, so only atomic deque operations touch it.
-_idle: deque[np.ndarray] = deque(maxlen=_MOST_IDLE)
+
+NO_INDEX, _NO_TERMS = np.empty(0, np.int64), np.empty((0, 0), np.int64)
+_NO_BIAS, _NO_ROWS, NO_STACK = (np.empty((0,) * axes, np.float32) for axes in (1, 2, 3))
+WITHOUT_TERMS = (_NO_TERMS, _NO_ROWS, NO_STACK)
 
 
 class Call(NamedTuple):
-    """The arguments that have no gradient."""
+    """The arguments that have no gradient. Either `step_sizes` or `offsets` arranges the rows."""
 
     mode: str
-    step_sizes: Tensor
-    terms: Terms | None
+    step_sizes: Tensor | None
+    offsets: Tensor | None
     order: Tensor | None
-    state_shape: tuple[int, int, int]
-    wanted: Wanted
+    places: Tensor | None  # of `Terms`
+    scales: Tensor | None
+    directions: int
+    sequences: int
+    wants_steps: bool
+    wants_maxima: bool
     wants_gradients: bool
+    threads: int  # at most
 
 
 class Arguments(NamedTuple):
@@ -56,189 +53,140 @@ class Arguments(NamedTuple):
     memory: Tensor | None
     weights: Sequence[Tensor]
 
-    @classmethod
-    def of(cls, flat: Sequence[Tensor]) -> "Arguments":
-        """From the flat list that autograd handles."""
-        inputs, hidden, memory, *weights = flat
-        return cls(inputs, hidden, memory, weights)
+
+def result_shapes(call: Call, arguments: Arguments) -> list[tuple[int, ...]]:
+    """The steps, both parts of the final state, and the maxima; then their ticks, and the tape."""
+    rows, size = _rows(call, arguments), arguments.weights[1].shape[1]
+    directions, taped = call.directions, kernels.padded(kernels.TAPED[CELLS[call.mode]] * size)
+    records_ticks = call.wants_maxima and call.wants_gradients
+    parts = (True, call.mode == "LSTM", call.wants_maxima, records_ticks)
+    return [
+        (rows * call.wants_steps, directions * size),
+        *((directions * is_used, call.sequences, size) for is_used in parts),
+        (directions * call.wants_gradients, rows, taped),
+    ]
 
 
-class Tape(NamedTuple):
-    """What forward records for backward. `Layer` describes each."""
+def forward(call: Call, arguments: Arguments) -> tuple[np.ndarray, ...]:
+    steps_shape, *state_shapes, tape_shape = result_shapes(call, arguments)
+    steps, tape = empty(*steps_shape), empty(*tape_shape)
+    state = tuple(map(filled, state_shapes, (arguments.hidden, arguments.memory, None, None)))
+    _run(call, arguments, steps, state, tape)
+    return steps, *state, tape
 
-    gates: np.ndarray
-    previous: np.ndarray
-    kept: np.ndarray
-    peaks: np.ndarray
 
-
-def forward(call: Call, arguments: Arguments, threads: int) -> tuple[list[np.ndarray], Tape]:
-    """The steps, the two parts of the final state, and the maxima."""
-    inputs, has_state = array(arguments.inputs), arguments.hidden is not None
-    directions, sequences, size = call.state_shape
-    input_weights, recurrent_weights, *biases = _weights_by_role(call, arguments)
-    width, rows = len(input_weights[0]), len(call.terms.places if call.terms else inputs)
-    recorded = rows if call.wants_gradients else 0
-    recovers_previous = call.mode == "LSTM" and not has_state
-
-    projections = _linear(inputs, input_weights, threads, transpose=True)
-    projections = projections.reshape(-1, directions, width)
-    tape = Tape(
-        gates=_empty(rows, directions, width) if call.terms else projections,
-        previous=_empty(0 if recovers_previous else recorded, directions, size),
-        kept=_empty(recorded if call.mode in ("LSTM", "GRU") else 0, directions, size),
-        peaks=_filled((directions * call.wanted.maxima, sequences, 2, size), None),
-    )
-    # Only sequences that have a step start from -inf, so an empty one's maximum stays zero.
-    tape.peaks[:, : call.step_sizes.numpy()[0], 0] = -np.inf
-    steps = _empty(rows * call.wanted.steps, directions * size)
-    state = [_filled(call.state_shape, part) for part in (arguments.hidden, arguments.memory)]
-    bias = np.hstack(biases) if biases else np.zeros((directions, 2 * width), np.float32)
-
-    panels = panels_of(recurrent_weights, transpose=True)
-    layer = _layer(call, has_state, panels, tape, steps, state)._replace(bias=bias)
-    if call.terms:
-        sources, scales = array(call.terms.places), array(call.terms.scales.float())
-        layer = layer._replace(projections=projections, sources=sources, scales=scales)
-    _time_loop(layer, threads, backward=False)
-    return [steps, *state, tape.peaks[:, :, 0].copy()], tape
+def gradient_shapes(
+    call: Call, arguments: Arguments, of_inputs: bool, of_weights: bool
+) -> list[tuple[int, ...]]:
+    """Of the inputs, both parts of the initial state, each side's matrices, and the biases."""
+    (rows, features), (width, size) = arguments.inputs.shape, arguments.weights[1].shape
+    directions, trained = call.directions, call.directions * of_weights
+    return [
+        (rows * of_inputs, features),
+        (directions, call.sequences, size),
+        (directions * (call.mode == "LSTM"), call.sequences, size),
+        (trained, width, features),
+        (trained, width, size),
+        (2, trained, width),
+    ]
 
 
 def backward(
     call: Call,
-    tape: Tape,
     arguments: Arguments,
+    recorded: Sequence[Tensor],
     gradients: Sequence[Tensor | None],
-    needed: Sequence[bool],
-    threads: int,
-) -> list[np.ndarray | None]:
-    """The gradients of the arguments, from those of the results. It writes over the tape."""
-    inputs, has_state = array(arguments.inputs), arguments.hidden is not None
-    d_steps, d_hidden, d_memory, d_maxima = gradients
-    directions, _, size = call.state_shape
-    input_weights, recurrent_weights, *biases = _weights_by_role(call, arguments)
-
-    d_state = [_filled(call.state_shape, part) for part in (d_hidden, d_memory)]
-    tape.peaks[:, :, 0] = 0 if d_maxima is None else array(d_maxima)
-    panels = panels_of(recurrent_weights, transpose=False)
-    d_outputs = inputs[:0] if d_steps is None else array(d_steps)
-    _time_loop(_layer(call, has_state, panels, tape, d_outputs, d_state), threads, backward=True)
-
-    d_gates, trains = tape.gates, any(needed[3:])
-    if trains:
-        previous = tape.previous if len(tape.previous) else tape.kept
-        d_recurrent, d_recurrent_bias = _linear_gradients(previous, d_gates, threads, has_bias=True)
-    if call.mode == "GRU":
-        # The candidate gate has a different gradient on the input's side. torch copies on all threads.
-        torch.from_numpy(d_gates)[..., -size:] = torch.from_numpy(tape.kept)
-    if call.terms:
-        d_gates = _sum_rows(d_gates, call.terms, len(inputs), threads)
-
-    d_inputs = None
-    if needed[0]:
-        d_flat = d_gates.reshape(len(d_gates), -1)
-        d_inputs = _linear(d_flat, input_weights, threads, transpose=False)
-    d_weights: list[np.ndarray | None] = [None] * len(arguments.weights)
-    if trains:
-        d_input, _ = _linear_gradients(inputs[:, None], d_gates, threads, has_bias=False)
-        d_input_bias = d_recurrent_bias.copy()
-        if call.mode == "GRU":
-            d_input_bias[:, -size:] = torch.from_numpy(tape.kept).sum(0).numpy()
-        roles = [d_input, d_recurrent, d_input_bias, d_recurrent_bias][: 2 + len(biases)]
-        d_weights = [role[direction] for direction in range(directions) for role in roles]
-    return [
-        d_inputs,
-        *(d if need else None for d, need in zip(d_state, needed[1:3], strict=True)),
-        *d_weights,
-    ]
-
-
-def _weights_by_role(call: Call, arguments: Arguments) -> list[Sequence[np.ndarray]]:
-    return by_role(list(map(array, arguments.weights)), call.state_shape[0])
-
-
-def _layer(
-    call: Call,
-    has_state: bool,
-    panels: np.ndarray,
-    tape: Tape,
-    steps: np.ndarray,
-    state: Sequence[np.ndarray],
-) -> kernels.Layer:
-    directions, _, size = call.state_shape
-    places = np.empty(0, np.int64) if call.order is None else array(call.order)
-    return kernels.Layer(
-        cell=CELLS[call.mode],
-        has_state=has_state,
-        starts=offsets_of(call.step_sizes.numpy()),
-        panels=panels,
-        outputs=steps.reshape(len(steps), directions, size),
-        hidden=state[0],
-        memory=state[1],
-        places=places,
-        output_places=places if call.wanted.unpacked else places[:0],
-        **tape._asdict(),
+    of_inputs: bool,
+    of_weights: bool,
+) -> tuple[np.ndarray, ...]:
+    """From the last two results of `forward`, and the `gradients` of the others."""
+    (ticks, tape), (d_steps, d_hidden, d_memory, d_maxima) = map(array, recorded), gradients
+    shapes = gradient_shapes(call, arguments, of_inputs, of_weights)
+    d_inputs, *matrices, biases = (empty(*shape) for shape in (shapes[0], *shapes[3:]))
+    d_reversed = empty(*shapes[0]) if call.directions == 2 else d_inputs[:0]
+    state = (
+        filled(shapes[1], d_hidden),
+        filled(shapes[2], d_memory),
+        NO_STACK if d_maxima is None else filled(ticks.shape, d_maxima),
+        ticks,
     )
+    found = ((d_inputs, d_reversed), (matrices[0], matrices[1]), biases)
+    _run(call, arguments, _NO_ROWS if d_steps is None else array(d_steps), state, tape, found)
+    return d_inputs, *state[:2], *matrices, biases
 
 
-def _filled(shape: tuple[int, ...], source: Tensor | None) -> np.ndarray:
-    """A copy, or else zeros, for the kernels to update in place."""
-    filled = _empty(*shape)
-    filled[...] = 0 if source is None else source.numpy(force=True)
-    return filled
+def _run(
+    call: Call,
+    arguments: Arguments,
+    steps: np.ndarray,
+    state: tuple[np.ndarray, ...],
+    tape: np.ndarray,
+    gradients: tuple[Any, ...] = (),
+) -> None:
+    """The backward pass if there are `gradients` to fill in, and otherwise the forward pass."""
+    inputs, directions, rows = array(arguments.inputs), call.directions, _rows(call, arguments)
+    width, size = arguments.weights[1].shape
+    work = rows * directions * width * max(size, inputs.shape[1])
+    schedule = _schedule(call, rows, kernels.useful_threads(call.threads, work))
+    shares = directions * (len(schedule.shares) - 1)
+
+    terms = WITHOUT_TERMS
+    if call.places is not None and call.scales is not None:
+        projections = empty(shares if gradients else directions, len(inputs), kernels.padded(width))
+        terms = (array(call.places), array(call.scales), projections)
+    outputs = steps.reshape(len(steps), directions, size)
+    has_state = arguments.hidden is not None
+    layer = kernels.Layer(CELLS[call.mode], has_state, inputs, outputs, state, tape, *terms)
+    weights = packed(arguments.weights, directions, is_forward=not gradients)
+    with threads_for(work) as count:
+        threads = kernels.Threads(min(count, shares), 1, 1)
+        if shares == 1 and count > 1:
+            step = min(count, width * size // _WEIGHTS_PER_THREAD) * kernels.can_split_steps()
+            threads = kernels.Threads(1, count, max(step, 1))
+        if gradients:
+            initial = NO_STACK if arguments.hidden is None else array(arguments.hidden)
+            stride, summed = kernels.stride_for(width), shares * bool(gradients[-1].size)
+            sums = (aligned(summed, inputs.shape[1] + 1, stride), aligned(summed, size + 1, stride))
+            found = kernels.Gradients._make((*gradients, sums))
+            kernels.run_backward(layer, initial, found, schedule, weights, threads)
+        else:
+            kernels.run_forward(layer, schedule, weights, threads)
 
 
-def array(tensor: Tensor) -> np.ndarray:
-    """The tensor's own memory, unless it has to be copied to be contiguous."""
-    return tensor.contiguous().numpy(force=True)
+def _rows(call: Call, arguments: Arguments) -> int:
+    return (arguments.inputs if call.places is None else call.places).shape[0]
 
 
-def panels_of(matrices: Sequence[np.ndarray], *, transpose: bool) -> np.ndarray:
-    """(matrices, panels, depth, PANEL): the form in which the kernels multiply by each."""
-    depth, columns = matrices[0].shape[:: -1 if transpose else 1]
-    panels = _aligned(len(matrices), math.ceil(columns / PANEL), depth, PANEL)
-    for target, matrix in zip(panels, matrices, strict=True):
-        kernels.fill_panels(target, matrix, transpose)
-    return panels
+def shares_per_direction(threads: int, directions: int) -> int:
+    return threads // math.gcd(threads, directions)
 
 
-def _linear(
-    rows: np.ndarray, matrices: Sequence[np.ndarray], threads: int, *, transpose: bool
-) -> np.ndarray:
-    """`rows @ np.concatenate(matrices)`, or with the transpose of that."""
-    weights = np.concatenate(matrices) if len(matrices) > 1 else matrices[0]
-    out = _empty(len(rows), weights.shape[0 if transpose else 1])
-    kernels.multiply(out, rows, panels_of([weights], transpose=transpose)[0], threads)
-    return out
+def _schedule(call: Call, rows: int, threads: int) -> kernels.Schedule:
+    """The kernels trust it as addresses, and anyone can build or change a PackedSequence or a Ragged."""
+    indices = (call.step_sizes, call.offsets, call.order)
+    step_sizes, offsets, order = (NO_INDEX if index is None else array(index) for index in indices)
+    shares = shares_per_direction(threads, call.directions)
+    schedule = kernels.plan(step_sizes, offsets, order, rows, call.directions, shares)
+    if len(schedule.shares) > 1 and len(schedule.sequences) <= call.sequences:
+        return schedule
+    if call.offsets is not None:
+        raise HiernnError(
+            f"Offsets must start at 0, never fall, and end at the {rows} rows of values, "
+            f"but they are {call.offsets}."
+        )
+    raise step_sizes_error(call.step_sizes, rows)
 
 
-def _linear_gradients(
-    inputs: np.ndarray, d_outputs: np.ndarray, threads: int, *, has_bias: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each direction's weight and bias gradient, from (rows, directions, ...) inputs and gradients."""
-    (rows, directions, width), features = d_outputs.shape, inputs.shape[2]
-    weights = _empty(directions, width, features)
-    biases = _empty(directions * has_bias, width)
-    slices = min(threads // math.gcd(threads, directions), rows // (_ROWS_PER_FEATURE * features))
-    kernels.correlate(weights, biases, inputs, d_outputs, max(slices, 1), threads)
-    return weights, biases
-
-
-def _sum_rows(rows: np.ndarray, terms: Terms, count: int, threads: int) -> np.ndarray:
-    """From the gradients of rows built by `terms`, those of the `count` values that built them."""
-    out, places, scales = _empty(count, *rows.shape[1:]), *map(array, terms)
-    kernels.sum_rows(out.reshape(count, -1), rows.reshape(len(rows), -1), places, scales, threads)
-    return out
-
-
-def _time_loop(layer: kernels.Layer, threads: int, *, backward: bool) -> None:
-    run, directions = kernels.run_backward if backward else kernels.run_forward, len(layer.hidden)
-    shares = kernels.share_out(layer.starts, directions, threads // math.gcd(threads, directions))
-    product_threads = min(threads, layer.panels.size // _WEIGHTS_PER_THREAD)
-    if len(shares) == 1 and product_threads > 1 and kernels.can_split_steps():
-        run(layer, shares, 1, product_threads)
-    else:
-        run(layer, shares, min(threads, len(shares)), 1)
+def packed(weights: Sequence[Tensor], directions: int, *, is_forward: bool) -> kernels.Packed:
+    """`weights` are in the order of torch's parameters."""
+    arrays, roles = list(map(array, weights)), len(weights) // directions
+    pairs = [*zip(arrays[:roles], arrays[-roles:], strict=True), *[(_NO_BIAS, _NO_BIAS)] * 2]
+    sides = (kernels.Weights(pairs[0], pairs[2]), kernels.Weights(pairs[1], pairs[3]))
+    (width, features), size = arrays[0].shape, arrays[1].shape[1]
+    floats, starts, shapes = kernels.packed_shapes(width, features, size, is_forward=is_forward)
+    result = kernels.Packed(aligned(directions, floats), starts, shapes)
+    kernels.pack(result, sides, is_forward)
+    return result
 
 
 @contextmanager
@@ -250,38 +198,3 @@ def threads_for(work: int) -> Iterator[int]:
     # Numba resets the OpenMP pool that it shares with torch as it starts.
     if torch.get_num_threads() != most:
         torch.set_num_threads(most)
-
-
-def _empty(*shape: int) -> np.ndarray:
-    """Uninitialised floats. The memory of a large array is reused once nothing refers to it.
-
-    The system allocator hands big blocks back to the kernel, and touching fresh pages can cost as
-    much as the matrix product that fills them.
-    """
-    if 4 * math.prod(shape) < _SMALLEST_POOLED:
-        return np.empty(shape, np.float32)
-    return _aligned(*shape)
-
-
-def _aligned(*shape: int) -> np.ndarray:
-    """The same, from the start of a cache line however small it is."""
-    size = 4 * math.prod(shape) + _ALIGNMENT
-    block = _take(size) if size >= _SMALLEST_POOLED else np.empty(size, np.uint8)
-    # Views of an array that is made from a memoryview keep that array alive, and not just the block.
-    flat = np.frombuffer(block.data, np.float32, math.prod(shape), -block.ctypes.data % _ALIGNMENT)
-    if size >= _SMALLEST_POOLED:
-        weakref.finalize(flat, _idle.append, block).atexit = False
-    return flat.reshape(shape)
-
-
-def _take(size: int) -> np.ndarray:
-    for _ in range(len(_idle)):
-        try:
-            block = _idle.popleft()
-        except IndexError:  # Another thread took the last one.
-            break
-        if size <= len(block) <= 2 * size:
-            return block
-        _idle.append(block)
-    # Batches vary in size. The headroom costs nothing until it is touched.
-    return np.empty(size + size // 4, np.uint8)
