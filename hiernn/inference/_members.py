@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 
 Runs: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-_JOB = "job.json"  # A sweep writes this into a job's folder when the job ends.
+_JOB = "job.json"  # A sweep's record of a job, which has an error until the job succeeds.
 # These decide what a sample is.
 _SAMPLE_KEYS = ("levels", "id", "labels_key", "cutoff", "cutoff_inclusive")
 # These decide what a group or an item is.

@@ -93,7 +93,7 @@ def is_scores(path: Path) -> bool:
 
 
 def is_job_record(path: Path) -> bool:
-    return json.loads(path.read_bytes()).keys() - {"pruned"} == {"overrides", "error"}
+    return json.loads(path.read_bytes()).keys() - {"pruned", "release"} == {"overrides", "error"}
 
 
 def is_config(path: Path) -> bool:

@@ -1,6 +1,6 @@
 import csv
 import json
-import re
+import shutil
 import signal
 import statistics
 import subprocess
@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+import hiernn
 from hiernn.cli import main
 from hiernn.workflows._commands import sweep as _sweep
+from tests.conftest import make_records
+from tests.data.helpers import write_jsonl
 from tests.workflows.test_resume import signalling
 
 
@@ -27,18 +30,36 @@ def metrics(number):
     return json.loads(Path(f"my sweep/{number}/metrics.json").read_text())
 
 
-def test_a_job_of_the_first_release_keeps_that_releases_defaults(job):
-    cells = [f"model.{level}.cell=lstm" for level in ("inner", "middle", "outer")]
-    assert sweep(*job, *cells, "task.recall_at=[1,5,10,20]", "model.number_size=0") == 0
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_job_of_an_earlier_release_keeps_that_releases_defaults(job, has_record):
+    old = ["model.outer.cell=lstm", "model.dropout=0.1"]
+    assert sweep(*job, *old) == 0
+    record, finished = Path("my sweep/0/job.json"), metrics(0)
+    written = json.loads(record.read_text())
+    written["overrides"] = written["overrides"][: -len(old)]  # as if those were defaults
+    record.write_text(json.dumps(written))
     assert sweep(*job) == 1
 
-    path = Path("my sweep/0/config.yaml")
-    path.write_text(re.sub(r"  (summaries|number_size|rnn_share):.*\n", "", path.read_text()))
-    finished = metrics(0)
+    del written["release"]
+    record.write_text(json.dumps(written))
     Path("my sweep/0/metrics.json").unlink()
-    assert sweep(*job, "task.recall_at=3") == sweep(*job, "model.inner.cell=gru") == 1
-    assert sweep(*job) == 0
+    if not has_record:
+        record.unlink()
+    assert sweep(*job, "model.outer.cell=gru") == 1
+    assert sweep(*job) == sweep(*job) == 0
     assert metrics(0) == finished
+
+
+def test_a_leaderboard_never_mixes_calibrated_scores_with_others(job):
+    write_jsonl("more.jsonl", make_records(120, 1))
+    assert sweep(*job, "data.val=val.jsonl,more.jsonl") == 0
+    plain = hiernn.evaluate("task.calibrate=false", checkpoint="my sweep/1")["test/loss"]
+    assert plain != pytest.approx(metrics(1)["test/loss"])
+    shown = {row["data.val"]: float(row["test/loss"]) for row in leaderboard()}
+    assert shown == pytest.approx({"val.jsonl": metrics(0)["test/loss"], "more.jsonl": plain})
+    shutil.rmtree("my sweep/0")
+    assert main(["report", "my sweep"]) == 0
+    assert float(leaderboard()[0]["test/loss"]) == metrics(1)["test/loss"]
 
 
 def test_a_grid_ends_with_a_leaderboard_over_seeds(job, capsys, monkeypatch):

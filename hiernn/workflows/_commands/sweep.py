@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -15,18 +16,20 @@ from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, is_url
 from hiernn._plugins import Plugin
-from hiernn.errors import HiernnError
+from hiernn._validation import validated, with_values
+from hiernn.errors import HiernnError, abridge
 from hiernn.workflows._commands.search import Command, search
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing, run_hydra
 from hiernn.workflows._config.keywords import Overrides, given_in_python
 from hiernn.workflows._config.overrides import each_choice, key_of, parse, quote
+from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
-from hiernn.workflows._runs.folder import has_results
+from hiernn.workflows._runs.folder import METRICS, has_results, read_config
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job
-from hiernn.workflows._runs.leaderboard import Leaderboard
+from hiernn.workflows._runs.leaderboard import JobRecord, Leaderboard, job_records
 from hiernn.workflows._runs.search_space import changes_the_monitor
 from hiernn.workflows._runs.sweep_folder import (
     FOLDER_KEY,
@@ -35,6 +38,7 @@ from hiernn.workflows._runs.sweep_folder import (
     new_record,
     recorded,
     resumable,
+    write_record,
 )
 from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
 
@@ -155,14 +159,39 @@ def _job(composed: DictConfig, sources: Mapping[str, object], folder: Path) -> f
         record = new_record(folder, settings.overrides.task)
         given = list(map(key_of, record["overrides"]))
         _log.info("\n%s: %s", name, " ".join(record["overrides"]))
+        config, record["release"] = None, version("hiernn")
         if has_results(folder):
-            check_is_the_same_job(checked(composed, sources), folder)
+            config = _as_it_began(checked(composed, sources), record, folder)
+            check_is_the_same_job(config, folder)
+        if not (folder / METRICS).exists():
+            write_record({**record, "error": "It has not finished."}, folder)
         with recorded(record, folder, name):
-            config = checked(composed, sources)
+            config = config or checked(composed, sources)
             with _threads_shared_out(settings.launcher.get("n_jobs", 1)):
                 run = finish_job(config, folder, given)
             metric = run.metrics.get(config.task.monitor, math.nan)
     return metric
+
+
+def _as_it_began(config: TrainConfig, record: JobRecord, folder: Path) -> TrainConfig:
+    """Another release had other defaults and recipes. The same command leaves its job with those."""
+    # A job with no record is one that an earlier release did not finish.
+    earlier = job_records(folder).get(folder, {**record, "release": None})
+    typed, then = (
+        {one.key_or_group: one.value() for one in parse(job["overrides"])}
+        for job in (record, earlier)
+    )
+    if earlier.get("release") == record["release"] or typed != then:
+        return config
+    record["release"] = earlier.get("release")
+    kept = {
+        key: value
+        for key, value in config.differences(read_config(folder)).items()
+        if key not in MACHINE_KEYS and not any(f"{one}.".startswith(f"{key}.") for one in typed)
+    }
+    if kept:
+        _log.info("Another release began %s, so it keeps its %s.", folder, abridge(kept))
+    return validated(TrainConfig, with_values(config.model_dump(), kept))
 
 
 @contextmanager

@@ -54,12 +54,12 @@ class Run:
         return run_cell(str(self.path), self.metrics, self.verdict)
 
     @classmethod
-    def _read(cls, folder: Path) -> Self:
+    def _read(cls, folder: Path, name: str = METRICS) -> Self:
         with suppress(ValueError, AttributeError):
-            metrics = json.loads((folder / METRICS).read_bytes())
+            metrics = json.loads((folder / name).read_bytes())
             if all(isinstance(value, int | float) for value in metrics.values()):
                 return cls(folder, metrics)
-        raise HiernnError(f"{folder / METRICS} is damaged, or hiernn did not write it.")
+        raise HiernnError(f"{folder / name} is damaged, or hiernn did not write it.")
 
 
 def has_results(folder: Path) -> bool:

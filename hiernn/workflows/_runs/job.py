@@ -50,6 +50,7 @@ from hiernn.workflows._runs.folder import (
     write_config,
     write_metrics,
 )
+from hiernn.workflows._runs.leaderboard import JOB, UNCALIBRATED
 from hiernn.workflows._runs.loggers import log_results, open_loggers
 from hiernn.workflows._runs.pages import discard_importance, run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
@@ -270,7 +271,9 @@ def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) ->
     elif early_stop.judged_step != trainer.global_step:
         trainer.validate(module, datamodule=scoring.data, verbose=False)
     scoring.received_sigterm = trainer.received_sigterm
-    return scoring.score_best(read_checkpoint(folder / BEST) if trainer.is_global_zero else None)
+    best = read_checkpoint(folder / BEST) if trainer.is_global_zero else None
+    # Other jobs of its sweep may have too little validation data to be calibrated.
+    return scoring.score_best(best, folder / UNCALIBRATED if (folder / JOB).exists() else None)
 
 
 def _start_from_init(config: TrainConfig, module: TrainingModule, data: DataModule) -> None:

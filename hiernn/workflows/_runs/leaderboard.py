@@ -25,6 +25,7 @@ from hiernn.workflows._runs.folder import Run, read_config
 # Each job's folder has this record of its overrides, and of its error if it failed.
 JOB = "job.json"
 LEADERBOARD = "leaderboard.csv"
+UNCALIBRATED = "uncalibrated.json"  # the scores that a calibrated job would have without that
 
 # Jobs that differ only in these keys are repeats of one setting.
 _REPEATS = ("seed", "data.fold")
@@ -33,6 +34,7 @@ _REPEATS = ("seed", "data.fold")
 class JobRecord(TypedDict):
     overrides: list[str]
     error: str | None
+    release: NotRequired[str | None]  # the version of hiernn that began a grid's job
     pruned: NotRequired[bool]  # Only a search's trials have this.
 
 
@@ -90,6 +92,23 @@ def differences(jobs: dict[Path, JobRecord]) -> dict[Path, dict[str, str]]:
     return {path: {key: values.get(key, "") for key in varied} for path, values in settings.items()}
 
 
+def comparable_runs(jobs: dict[Path, JobRecord]) -> dict[Path, Run]:
+    """Those that finished. If only some were calibrated, all have their uncalibrated scores.
+
+    Jobs that were given different values of `task.calibrate` are meant to differ.
+    """
+    runs = {path: Run._read(path) for path, job in jobs.items() if not job["error"]}
+    asked = {path: one.get("task.calibrate") for path, one in differences(jobs).items()}
+    calibrated = {path for path in runs if (path / UNCALIBRATED).exists()}
+    plain = {asked[path] for path in runs.keys() - calibrated}
+    for path in (path for path in calibrated if asked[path] in plain):
+        rivals = {
+            key: one for key, one in runs[path].metrics.items() if key.startswith("baseline/")
+        }
+        runs[path] = Run(path, Run._read(path, UNCALIBRATED).metrics | rivals)
+    return runs
+
+
 def rank_jobs(folder: Path) -> Leaderboard:
     """Read the jobs under `folder`, and write leaderboard.csv there."""
     check_replaceable(folder / LEADERBOARD, is_leaderboard, key="folder")
@@ -98,9 +117,8 @@ def rank_jobs(folder: Path) -> Leaderboard:
     swept = [key for key in next(iter(settings.values()), ()) if key not in _REPEATS]
 
     groups: defaultdict[tuple[str, ...], list[Run]] = defaultdict(list)
-    for path, job in jobs.items():
-        if not job["error"]:
-            groups[tuple(settings[path][key] for key in swept)].append(Run._read(path))
+    for path, run in comparable_runs(jobs).items():
+        groups[tuple(settings[path][key] for key in swept)].append(run)
     rows = []
     if groups:
         monitor = read_config(next(iter(groups.values()))[0].path)["task"]["monitor"]

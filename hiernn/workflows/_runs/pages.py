@@ -17,8 +17,13 @@ from hiernn.inference import (
 from hiernn.training import Row, read_curves
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
-from hiernn.workflows._runs.folder import IMPORTANCE, MISTAKES, REPORT, Run, read_config
-from hiernn.workflows._runs.leaderboard import Leaderboard, differences, job_records
+from hiernn.workflows._runs.folder import IMPORTANCE, MISTAKES, REPORT, read_config
+from hiernn.workflows._runs.leaderboard import (
+    Leaderboard,
+    comparable_runs,
+    differences,
+    job_records,
+)
 
 if TYPE_CHECKING:
     from hiernn.report import ReportInputs
@@ -93,11 +98,12 @@ def write_sweep_report(board: Leaderboard) -> Path:
     folder, best = board.path.parent, board.best_folders
     monitor = read_config(best[0])["task"]["monitor"] if best else "val/loss"
     records = job_records(folder)
+    runs = comparable_runs(records)
     jobs = {
         path: Job(
             folder=str(path.relative_to(folder)),
             settings=settings,
-            metrics={} if path in board.failures else Run._read(path).metrics,
+            metrics=runs[path].metrics if path in runs else {},
             curves=[] if path in board.failures else read_curves(path),
             error=board.failures.get(path),
             is_pruned=records[path].get("pruned"),

@@ -39,6 +39,7 @@ from hiernn.training import (
 )
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.background import Background
+from hiernn.workflows._runs.folder import write_metrics
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
 
 _log = logging.getLogger(__name__)
@@ -107,11 +108,14 @@ class Scoring:
             if table:
                 self.predictions[name][split] = table
 
-    def score_best(self, best: Checkpoint | None) -> Checkpoint | None:
+    def score_best(
+        self, best: Checkpoint | None, uncalibrated: Path | None = None
+    ) -> Checkpoint | None:
         """Load a run's best weights, calibrate them if that is wanted, and score them.
 
         Only the first rank gives the checkpoint, since other machines may not see its folder. That
-        rank gets it back with the calibrations, which its file then has too.
+        rank gets it back with the calibrations, which its file then has too. If it names the file
+        `uncalibrated`, that gets the scores from before any calibration.
         """
         module, broadcast = self.module, self.trainer.strategy.broadcast
         assert isinstance(module, TrainingModule)
@@ -124,6 +128,10 @@ class Scoring:
         if self.has("val"):
             self.score("val")
             if calibrations := broadcast(self._calibrations() if best else {}):
+                if broadcast(bool(uncalibrated)) and self.has("test"):
+                    replace(self, callbacks=()).score("test")  # The copy shares the scores.
+                if best and uncalibrated:
+                    write_metrics(uncalibrated, self.scores)
                 module._use_calibrations(calibrations)
                 if best:
                     add_calibrations(best.path, calibrations)

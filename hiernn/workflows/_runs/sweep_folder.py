@@ -57,6 +57,10 @@ def recorded(record: JobRecord, folder: Path, name: str) -> Iterator[None]:
         record["error"] = traceback.format_exc()
     if record["error"]:
         _log.error("%s failed: %s", name, record["error"])
+    write_record(record, folder)
+
+
+def write_record(record: JobRecord, folder: Path) -> None:
     write_text(folder / JOB, json.dumps(without_secrets(record), indent=2) + "\n")
 
 
