@@ -1,9 +1,10 @@
 """What every group of settings has in common. Each layer declares the keys that it reads."""
 
+import inspect
 import math
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Self, TypeVar
 
@@ -92,6 +93,18 @@ def types_of(kind: type[BaseModel], prefix: str = "") -> dict[str, object]:
         else:
             types[prefix + name] = field.annotation
     return types
+
+
+def show_keys(function: Callable[..., object], kind: type[BaseModel]) -> None:
+    """List the keys that `function` takes as `**settings` in its signature, for help and completion."""
+    signature = inspect.signature(function)
+    *named, _ = signature.parameters.values()
+    keys = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default)
+        for name, field in kind.model_fields.items()
+        if name not in signature.parameters
+    ]
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *keys])
 
 
 def flattened(

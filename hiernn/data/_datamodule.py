@@ -13,7 +13,7 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
-from hiernn._validation import validated
+from hiernn._validation import show_keys, validated
 from hiernn.data._attributes import with_catalogue
 from hiernn.data._blocks import ReadLog, log_notes
 from hiernn.data._cache import Write, get_store
@@ -91,6 +91,14 @@ class DataModule(LightningDataModule):
     def __init__(
         self,
         *,
+        train: object = None,
+        val: object = None,
+        test: object = None,
+        inputs: str | Sequence[str] = (),
+        target: str | Sequence[str] | None = None,
+        levels: str | Sequence[str] = (),
+        order_by: str | Sequence[str] = (),
+        batch_size: int | None = None,
         seed: int = 0,
         schema: Schema | None = None,
         stored: DataState | None = None,
@@ -110,6 +118,8 @@ class DataModule(LightningDataModule):
         **settings: object,
     ) -> None:
         super().__init__()
+        settings |= {"train": train, "val": val, "test": test, "inputs": inputs, "target": target}
+        settings |= {"levels": levels, "order_by": order_by, "batch_size": batch_size}
         self.settings = given = validated(DataSettings, settings, "data")
         if given.train is None and (schema is None or given.test is None):
             raise HiernnError("Set data.train to a file, a folder or a glob.")
@@ -227,6 +237,12 @@ class DataModule(LightningDataModule):
 
     def test_dataloader(self) -> DataLoader[Batch] | list[Batch]:
         return self._loader("test") if "test" in self.datasets else []
+
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        """The test data's batches. Their `ids` name the rows of what `trainer.predict` gives."""
+        if "test" not in self.datasets:
+            raise HiernnError("There is nothing to predict for: data.test is not set.")
+        return self._loader("test")
 
     def transfer_batch_to_device(
         self, batch: Batch, device: torch.device, dataloader_idx: int
@@ -381,4 +397,9 @@ class DataModule(LightningDataModule):
         trainer = self.trainer
         ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         device = trainer.strategy.root_device if trainer else None
-        return make_loader(self.epoch(split, epoch, *ranks), self.settings, device, done)
+        loader = make_loader(self.epoch(split, epoch, *ranks), self.settings, device, done)
+        vars(loader)["data_module"] = self  # A checkpoint says how its data was read.
+        return loader
+
+
+show_keys(DataModule.__init__, DataSettings)

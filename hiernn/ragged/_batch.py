@@ -4,10 +4,11 @@ Depth counts from the top. At depth 0 there is one value per sample, at depth 1 
 the outer level (a group), and so on down to the items.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from hiernn.errors import HiernnError, suggest
@@ -65,6 +66,10 @@ class Batch(Transferable):
 
     def __len__(self) -> int:
         return len(self._pasts.ends) if self._pasts else len(self.offsets[0]) - 1
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """Lightning takes the length of the first tensor in a batch for its size, so this gives one."""
+        yield torch.arange(len(self), device="cpu")
 
     @property
     def target(self) -> Tensor | None:

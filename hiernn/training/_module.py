@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,9 +10,11 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, distributed
 
 from hiernn._plugins import Plugin
+from hiernn._secrets import without_secrets
 from hiernn._validation import validated
 from hiernn.data import Schema
 from hiernn.errors import HiernnError
+from hiernn.migrations import upgrade_checkpoint
 from hiernn.nn import CRF, Head, HierarchicalRNN
 from hiernn.ragged import Batch, send
 from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_loss
@@ -35,6 +37,7 @@ from hiernn.training._optimizer import (
     scheduler_config,
     update_average,
 )
+from hiernn.training._own_trainer import entry_of_own_trainer, stored_arguments
 from hiernn.training._scoring import ScoringModule
 from hiernn.training._settings import OptimizerSettings
 
@@ -73,6 +76,10 @@ class TrainingModule(ScoringModule):
         model_settings = validated(ModelSettings, model or {}, "model")
         super().__init__(tasks_for(schema, task_settings))
         self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
+        groups = {"model": model_settings, "task": task_settings, "optimizer": self._optimizer}
+        plain = {name: group.model_dump(mode="json") for name, group in groups.items()}
+        self._config = without_secrets(plain) | {"seed": seed}
+        self.save_hyperparameters(dict(self._config))
         self._schema, self._model = schema, model_settings
         self._monitor, self._seed = task_settings.monitor, seed
         for one in self.tasks.values():
@@ -261,8 +268,23 @@ class TrainingModule(ScoringModule):
         }
         if self._is_share_stale:
             checkpoint["training"]["is_share_stale"] = True
+        for name in ("schema", "vectors"):  # A subclass may have saved these, which are not plain.
+            checkpoint.get(self.CHECKPOINT_HYPER_PARAMS_KEY, {}).pop(name, None)
+        if self._loggers is None:  # hiernn's own runs store their whole config.
+            data = self._data or getattr(self.trainer.train_dataloader, "data_module", None)
+            checkpoint["hiernn"] = entry_of_own_trainer(self._config, self._schema, data)
+
+    @classmethod
+    def load_from_checkpoint(
+        cls, checkpoint_path: Any, *args: Any, trust_code: bool = False, **given: Any
+    ) -> Self:
+        """From any checkpoint of hiernn, or a run's folder. A keyword replaces a stored argument."""
+        path, stored = stored_arguments(checkpoint_path, given, trust_code)
+        return super().load_from_checkpoint(path, *args, **stored | given)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if "hiernn" in checkpoint:
+            upgrade_checkpoint(checkpoint, "The checkpoint")
         self._use_calibrations(stored_calibrations(checkpoint))
         self._plateau_factor = checkpoint["training"]["plateau_factor"]
         self._epoch_loss = torch.tensor(checkpoint["training"]["epoch_loss"]).view(-1, 2)

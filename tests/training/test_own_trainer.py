@@ -1,15 +1,20 @@
 """The module and the data module in a Trainer of the user's own."""
 
+import inspect
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from sklearn import metrics
 
+import hiernn
 from hiernn import HiernnError
 from hiernn.data import DataModule
 from hiernn.training import TrainingModule
+from tests.conftest import make_records
+from tests.data.helpers import write_text
 
 SMALL = {"embedding_size": 4, "outer": {"hidden_size": 4}}
 
@@ -87,3 +92,83 @@ def test_a_subclass_keeps_the_rate_of_its_own_optimiser():
     data, own = data_of("abab", "ab"), trainer(max_steps=2)
     own.fit(Plain(data.schema, model=SMALL), data)
     assert own.optimizers[0].param_groups[0]["lr"] == 0.125
+
+
+def test_a_subclass_may_change_the_rate_of_hiernns_optimiser():
+    class Slower(TrainingModule):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            optimizer.param_groups[0]["lr"] = 1e-5
+            return optimizer
+
+    data, own = data_of("abab", "ab"), trainer(max_steps=2)
+    own.fit(Slower(data.schema, model=SMALL), data)
+    assert own.optimizers[0].param_groups[0]["lr"] == 1e-5
+
+
+class Wider(TrainingModule):
+    def __init__(self, schema, width):
+        super().__init__(schema, model={"embedding_size": 4, "outer": {"hidden_size": width}})
+        self.save_hyperparameters()
+
+
+@pytest.mark.parametrize("has_data_module", [True, False])
+def test_its_checkpoint_loads_again_and_predicts_as_the_trainer_does(has_data_module):
+    rows = [f"{row % 12},{row},p{row % 5},{row % 2}\n" for row in range(40)]
+    table = write_text("a.csv", "".join(["user,time,page,y\n", *rows]))
+    keys = {"levels": "user", "order_by": "time", "inputs": "page", "target": "y"}
+    data, own = DataModule(train=table, test=table, batch_size=5, **keys), trainer(max_steps=2)
+    module = Wider(data.schema, 5) if has_data_module else TrainingModule(data.schema, model=SMALL)
+    own.fit(module, data if has_data_module else data.train_dataloader())
+    own.save_checkpoint("own.ckpt")
+    loaded = type(module).load_from_checkpoint("own.ckpt")
+    assert loaded.hparams["model"]["embedding_size"] == 4
+    chances = torch.cat(trainer().predict(loaded, data)).softmax(1)[:, 1].tolist()
+    ids = [name for batch in data.predict_dataloader() for name in batch.ids]
+    answers = {
+        one["id"]: one["probabilities"]["1"] for one in hiernn.load("own.ckpt").predict(table)
+    }
+    assert answers == pytest.approx(dict(zip(ids, chances, strict=True)), abs=1e-6)
+    (scores,) = trainer().test(loaded, data, verbose=False)
+    assert hiernn.evaluate(checkpoint="own.ckpt")["test/loss"] == pytest.approx(scores["test/loss"])
+
+
+def test_a_runs_checkpoint_loads_as_a_module_but_its_code_only_with_trust(job):
+    run = hiernn.train([*job, "model.head.module=torch.nn:Linear"])
+    with pytest.raises(HiernnError, match="needs to run torch"):
+        TrainingModule.load_from_checkpoint(run.best_checkpoint)
+    module = TrainingModule.load_from_checkpoint(run.best_checkpoint, trust_code=True)
+    data = DataModule(test=make_records(11, 11), inputs="x", target="y", schema=module._schema)
+    (scores,) = trainer().test(module, data, verbose=False)
+    assert scores["test/loss"] == pytest.approx(run.metrics["test/loss"])
+
+
+def test_checkpoints_of_earlier_formats_load_as_modules():
+    paths = sorted((Path(__file__).parents[1] / "fixtures").glob("**/best.ckpt"))
+    assert paths
+    for path in paths[:: len(paths) - 1]:
+        module = TrainingModule.load_from_checkpoint(path)
+        expected = hiernn.load(path).network.state_dict()
+        torch.testing.assert_close((module.average or module.network).state_dict(), expected)
+
+
+def test_a_logged_mean_weighs_each_batch_by_its_samples():
+    class Sizes(Callback):
+        def on_test_batch_end(self, trainer, module, outputs, batch, index):
+            module.log("size", float(len(batch)))
+
+    data = data_of("abab", "ababa", batch_size=4)
+    sizes = [len(batch) for batch in data.test_dataloader()]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*batch_size")
+        module = TrainingModule(data.schema, model=SMALL)
+        (scores,) = trainer(callbacks=[Sizes()]).test(module, data, verbose=False)
+    assert len(set(sizes)) > 1
+    assert scores["size"] == pytest.approx(sum(size**2 for size in sizes) / sum(sizes))
+
+
+def test_signatures_name_their_arguments():
+    assert {"train", "val_fraction", "seed"} < {*inspect.signature(DataModule).parameters}
+    torchs = [*inspect.signature(torch.nn.RNNBase).parameters][1:]
+    assert [*inspect.signature(hiernn.nn.LSTM).parameters] == [*torchs, "backend"]
+    assert {*torchs, "backend"} - {*inspect.signature(hiernn.nn.GRU).parameters} == {"proj_size"}

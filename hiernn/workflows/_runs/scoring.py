@@ -87,7 +87,7 @@ class Scoring:
                 "task.calibrate=true needs validation data. Give data.val, or set data.val_fraction."
             )
 
-    def score(self, split: str) -> None:
+    def score(self, split: str, *, is_final: bool = True) -> None:
         trainer, module, dataset = self.trainer, self.module, self.data.datasets[split]
         if not self.data.schema.is_pretraining:  # Pretraining has no answers to judge.
             module._kept_units = {
@@ -95,7 +95,7 @@ class Scoring:
                 for name, task in module.tasks.items()
             }
         bars = [one for one in trainer.callbacks if isinstance(one, ProgressBar)]  # type: ignore[attr-defined]
-        users = self.callbacks if split == "test" else ()
+        users = self.callbacks if split == "test" and is_final else ()
         trainer.callbacks = [*bars, *(one for one in users if one not in bars)]  # type: ignore[attr-defined]
         self.data._give_items(not isinstance(module, TrainingModule) or module.network.needs_rnn)
         run = trainer.validate if split == "val" else trainer.test
@@ -129,7 +129,7 @@ class Scoring:
             self.score("val")
             if calibrations := broadcast(self._calibrations() if best else {}):
                 if broadcast(bool(uncalibrated)) and self.has("test"):
-                    replace(self, callbacks=()).score("test")  # The copy shares the scores.
+                    self.score("test", is_final=False)
                 if best and uncalibrated:
                     write_metrics(uncalibrated, self.scores)
                 module._use_calibrations(calibrations)
