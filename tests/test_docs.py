@@ -4,11 +4,16 @@ import gzip
 import re
 import shlex
 from datetime import date, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 from hiernn.cli import main
+from hiernn.workflows._commands import inference
+from hiernn.workflows._commands.evaluate import _TYPES
+from hiernn.workflows._commands.train import _RESUME_KEYS
+from hiernn.workflows._config.stored import SOURCE_KEYS
 from tests.conftest import TINY
 from tests.data.helpers import write_jsonl, write_text
 
@@ -16,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
+FILE = re.compile(r'```\w+ title="(.*?)"\n(.*?)```', re.DOTALL)
 COMMAND = re.compile(r"^(?:hiernn|python train\.py) .*", re.MULTILINE)
 REFUSED = "# This is refused."  # A command that ends so shows an error, and the page quotes that.
 
@@ -68,6 +74,8 @@ def test_a_page_runs(page, capsys):
     write_small_files()
     write_retail_stand_in()
     text, ran = page.read_text(), 0
+    for name, content in FILE.findall(text):
+        write_text(name, content)
     for language, block in EXAMPLE.findall(text):
         if language == "python":
             exec(block, {})
@@ -101,3 +109,33 @@ def test_links_lead_to_a_file_and_a_heading(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}) |" not in readme] == []
+
+
+def test_the_api_page_has_every_public_name():
+    text = (ROOT / "docs/api.md").read_text()
+    layers = [
+        "",
+        *(f".{name}" for name in ["nn", "data", "inference", "ragged", "training", "workflows"]),
+    ]
+    names = {name for layer in layers for name in import_module(f"hiernn{layer}").__all__}
+    assert [name for name in names if not re.search(rf"`(hiernn\.)?{name}\b", text)] == []
+
+
+def test_one_table_has_each_commands_keys():
+    section = (ROOT / "docs/configuration.md").read_text().split("\n## ")[1]
+    rows = {
+        name.strip("[`"): row
+        for name, row in re.findall(r"^\| (\[?`\w+|the \w+)(.*)", section, re.M)
+    }
+    commands = {
+        "train": [*_RESUME_KEYS, "trust_code"],
+        "evaluate": _TYPES,
+        "predict": [*inference._PredictKeys.model_fields, *SOURCE_KEYS],
+        "serve": inference._ServeKeys.model_fields,
+        "generate": inference._GenerateKeys.model_fields,
+        "export": inference._ExportKeys.model_fields,
+    }
+    for command, keys in commands.items():
+        row = rows[command].partition("|")[2]
+        row += "".join(rows[name] for name in re.findall(r"(the \w+)'s keys", row))
+        assert {*re.findall(r"`([\w.]+)`", row)} == {*keys}, command
