@@ -37,6 +37,10 @@ hiernn train --cfg job                             every key and its value""",
         "    [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]\n"
         "    [groups=last] [exclude=seen] [candidates=FILE] [surprise=true]",
     ),
+    "drift": (
+        "compare new inputs and their predictions with training's; exit with 1 if any moved far",
+        "hiernn drift checkpoint=RUN_OR_FILE input=new.jsonl [at=TIME]",
+    ),
     "serve": (
         "answer requests for predictions over HTTP",
         "hiernn serve checkpoint=RUN_OR_FILE [port=8000] [host=127.0.0.1] [max_megabytes=16]",

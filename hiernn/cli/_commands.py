@@ -64,6 +64,16 @@ def predict(options: Namespace) -> None:
     show(f"The predictions are in {workflows.predict(options.overrides)}.")
 
 
+def drift(options: Namespace) -> int:
+    moves = workflows.drift(options.overrides)
+    for move in moves:
+        if move.moved != "no":
+            show(f"{move.moved:<6}{move.text}")
+    far = sum(move.moved == "far" for move in moves)
+    show(f"Of {len(moves):,} statistics, {far or 'none'} moved far.")
+    return int(far > 0)
+
+
 def serve(options: Namespace) -> None:
     workflows.serve(options.overrides)
 

@@ -12,7 +12,7 @@ from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._demo import DEMO_FIELDS, write_demo
-from hiernn.data._drift import DriftLog
+from hiernn.data._drift import FEWEST_COMPARED, DriftLog, Move, Profile
 from hiernn.data._inheritance import same_targets
 from hiernn.data._keyed import KeyedBatch
 from hiernn.data._limits import MOST_CLASSES
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from hiernn.data._loader import as_batch
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
+    from hiernn.data._profile import FEWEST_PROFILED, Profiler, Series
     from hiernn.data._readable import ReadableSample
     from hiernn.data._refit import RefitDataModule, held_out_of_training
     from hiernn.data._samples import Part, cut_into_pieces

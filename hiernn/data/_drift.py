@@ -1,19 +1,56 @@
-"""What a source holds that training did not prepare the model for, added up over its blocks."""
+"""What a source holds that training did not prepare the model for, added up over its blocks.
+
+`_profile.py` has the statistics that only many samples show, and loads once there are so many.
+"""
 
 import logging
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
 from hiernn.data._parse.matching import Matcher
+from hiernn.data._plain import Plain
 from hiernn.data._samples import Stored
-from hiernn.errors import abridge
+from hiernn.errors import HiernnError, abridge
+
+if TYPE_CHECKING:
+    from hiernn.data._dataset import Dataset
+    from hiernn.data._profile import Profiler
 
 _log = logging.getLogger(__name__)
 
+FEWEST_COMPARED = 20  # samples
+
 _EXAMPLES = 3
 _NEGLIGIBLE = 0.01
+
+
+class Spread(Plain):
+    """One statistic of so many `samples`. It has a few rounded numbers, and no sample's own.
+
+    Attributes:
+        shares: that of some marks; or those of some numbers below each of `edges`, then above each.
+        sizes: some quantiles of the numbers' magnitudes, if they have units.
+    """
+
+    samples: int
+    edges: list[float]
+    shares: list[float]
+    sizes: list[float]
+
+
+Profile = dict[str, Spread]
+
+
+class Move(NamedTuple):
+    """How a statistic of an input differs from training's. `factor` is given for other units."""
+
+    what: str
+    moved: Literal["no", "some", "far"]
+    distance: float
+    text: str
+    factor: float | None
 
 
 class Drift(NamedTuple):
@@ -31,19 +68,25 @@ class Drift(NamedTuple):
     examples: Sequence[str] = ()
     usual_share: float = 0.0
 
-    def log(self, source: str) -> None:
+    def log(self, source: str, move: Move | None = None) -> None:
+        """A `move` from training's own share takes the place of `usual_share`."""
         what, fate, found, total, examples, usual_share = self
         if usual_share and found < _NEGLIGIBLE * total:
             return
         such_as = f", such as {abridge(examples)}" if examples else ""
+        is_far = move.moved == "far" if move else found > max(usual_share, _NEGLIGIBLE) * total
         _log.log(
-            logging.WARNING if found > max(usual_share, _NEGLIGIBLE) * total else logging.INFO,
+            logging.WARNING if is_far else logging.INFO,
             f"{source} has {found:,} {what} ({found / total:.1%} of {total:,}){such_as}. {fate}.",
         )
 
 
 class DriftLog:
-    def __init__(self, drifts: Iterable[Drift] = ()) -> None:
+    """Given a model's `profile`, it also compares with that the datasets which it is to `watch`."""
+
+    def __init__(self, drifts: Iterable[Drift] = (), profile: Profile | None = None) -> None:
+        self._profile, self._waiting = profile or {}, list["Dataset"]()
+        self._profiler: Profiler | None = None
         self._by_what: dict[str, Drift] = {}
         self._next_logged: dict[str, int] = {}
         self.add(drifts)
@@ -57,10 +100,34 @@ class DriftLog:
                 examples=list(dict.fromkeys([*old.examples, *new.examples]))[:_EXAMPLES],
             )
 
+    def watch(self, dataset: "Dataset") -> None:
+        if not (self._profile and len(dataset)):
+            return
+        self._waiting.append(dataset)
+        if not self._profiler and sum(map(len, self._waiting)) >= FEWEST_COMPARED:
+            from hiernn.data._profile import Profiler  # noqa: PLC0415
+
+            self._profiler = Profiler()
+        while self._profiler and self._waiting:
+            self._profiler.add(self._waiting.pop())
+
     def log(self, source: str) -> None:
-        for drift in self._by_what.values():
+        """Numbers that are plainly in other units are refused."""
+        found = self._profiler.moves(self._profile) if self._profiler else []
+        for move in (move for move in found if move.factor):
+            raise HiernnError(
+                f"The {source}'s {move.text} Convert them, or if they are right, set "
+                "check_drift=false."
+            )
+        moves = {move.what: move for move in found}
+        for what, drift in self._by_what.items():
             if drift.found:
-                drift.log(source)
+                drift.log(source, moves.pop(what, None))
+        if far := [move.text for move in moves.values() if move.moved == "far"]:
+            listed = "\n  ".join(far[:_EXAMPLES])
+            _log.warning(
+                f"{source} has drifted, and hiernn drift lists all that moved:\n  {listed}"
+            )
 
     def log_growth(self, source: str) -> None:
         """For a source with no end: logs each count when it begins, and when it has grown tenfold."""

@@ -18,7 +18,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import CUTOFF_ROWS, ORIGIN, Column, ReadLog, descendants, log_notes
 from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
-from hiernn.data._drift import Drift, DriftLog
+from hiernn.data._drift import Drift, DriftLog, Profile
 from hiernn.data._encode import Encoder
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
@@ -89,6 +89,7 @@ class KeyedReader:
         *,
         is_single_pass: bool = False,
         is_quiet: bool = False,
+        profile: Profile | None = None,
     ) -> Iterator["KeyedBatch"]:
         """The batches of the source `test`, with any `labels` and `events`.
 
@@ -96,6 +97,7 @@ class KeyedReader:
             at: the cutoffs, if the model has them and no label table gives them.
             is_single_pass: the cutoffs of a history may share its groups in a batch.
             is_quiet: what is odd about the source goes unlogged.
+            profile: what to compare the source with, unless it is quiet.
         """
         settings, schema = self.settings.model_copy(update=sources), self._schema
         source = SampleSource(settings.test, settings, self._reading)
@@ -107,7 +109,7 @@ class KeyedReader:
             make = partial(Dataset.at, times=times, is_inclusive=settings.cutoff_inclusive)
             source.stop_at(limits_of(times, is_inclusive=settings.cutoff_inclusive)[-1])
         is_default = len(times) > 0 and not at
-        drift, histories, asked, recent = DriftLog(), 0, 0, 0
+        drift, histories, asked, recent = DriftLog(profile=profile), 0, 0, 0
         for nesting in source:
             encoder, given = Encoder(self._reading), nesting.of_target()
             samples = Samples.of(*encoder.columns(nesting), self._reading.levels, encoder.entries())
@@ -116,6 +118,7 @@ class KeyedReader:
             histories, asked = histories + len(nesting.block), asked + len(dataset)
             recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
             if not is_quiet:
+                drift.watch(dataset)
                 drift.add(dataset.drifts() if settings.cutoff else _drifts(samples, schema))
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, given, rows, levels)

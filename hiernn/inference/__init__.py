@@ -10,6 +10,7 @@ from hiernn.inference._onnx.runtime import OnnxPredictor, load_onnx
 
 if TYPE_CHECKING:
     from hiernn.inference._continuations import Drawing, continuations
+    from hiernn.inference._drift import drift_of, profile_of
     from hiernn.inference._ensemble import EnsembleModel
     from hiernn.inference._explain.importance import (
         Importance,

@@ -16,6 +16,7 @@ from hiernn.data import (
     KeyedBatch,
     KeyedReader,
     Outputs,
+    Profile,
     ReadingSettings,
     Schema,
     Source,
@@ -72,6 +73,7 @@ class Model(ABC):
     ) -> None:
         self.name, self.reading, self.trust_code = name, dict[str, Any](reading), trust_code
         self.schema = for_records(schema) if schema.is_plain_text else schema
+        self.profile: Profile = {}  # what it compares its inputs with
         self._readers: dict[bool, KeyedReader] = {}  # with a label table, and without
 
     @abstractmethod
@@ -117,7 +119,11 @@ class Model(ABC):
             check_reader(self.name, reader.settings.reader, self.trust_code)
         is_single_pass = self.is_single_pass and not query.of_groups
         batches = reader.batches(
-            sources, times, is_single_pass=is_single_pass, is_quiet=query.is_quiet
+            sources,
+            times,
+            is_single_pass=is_single_pass,
+            is_quiet=query.is_quiet,
+            profile=self.profile,
         )
         return self._shortlisted(batches, query.shortlist) if query.shortlist else batches
 

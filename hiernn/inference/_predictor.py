@@ -6,6 +6,7 @@ What needs torch is imported where it is used, so that an ONNX export runs witho
 # ruff: noqa: PLC0415
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -33,7 +34,9 @@ if TYPE_CHECKING:
 _USUAL = Choices()
 
 
-def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Predictor":
+def load(
+    run: "Runs", *, trust_code: bool = False, device: str = "cpu", check_drift: bool = True
+) -> "Predictor":
     """The model in a checkpoint, or a run's best one. Loading runs no code that it names.
 
     >>> import hiernn
@@ -47,6 +50,7 @@ def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Pred
         run: a checkpoint or a run's folder. A list of them, or a sweep's folder, gives an `Ensemble`.
         trust_code: allow the checkpoint's `data.reader` and its own model classes, if it has any.
         device: where the network runs: "cpu", "cuda", "cuda:N" or "mps".
+        check_drift: compare each input with the training data, and refuse one in other units.
     """
     from hiernn.inference._ensemble import EnsembleModel
     from hiernn.inference._members import read_members
@@ -56,6 +60,10 @@ def load(run: "Runs", *, trust_code: bool = False, device: str = "cpu") -> "Pred
     untils = [one.refit_until if one.refit else None for one in checkpoints]
     refits = [one.refit or one for one in checkpoints]
     has_refits = any(one.refit for one in checkpoints)
+    if not check_drift:
+        checkpoints, refits = (
+            [replace(one, profile={}) for one in each] for each in (checkpoints, refits)
+        )
     if len(checkpoints) == 1:
         model: Model = TrainedModel(checkpoints[0], trust_code, device)
         if has_refits:
@@ -269,6 +277,26 @@ class Predictor:
         given = {"draws": draws, "groups": groups, "length": length, "temperature": temperature}
         drawing = validated(Drawing, given | {"top_k": top_k, "seed": seed})
         return list(continuations(self._model.trained("generate"), Query(records), drawing))
+
+    def drift(
+        self,
+        records: Source,
+        *,
+        labels: Source = None,
+        events: Source = None,
+        join: Source = None,
+        at: object = None,
+    ) -> list[dict[str, Any]]:
+        """How far each statistic of the inputs and the predictions has moved, the farthest first.
+
+        A row says `what` it is, whether it `moved` ("no", "some" or "far"), its `distance`, a `text`,
+        and any `factor` between its units and training's. The arguments are those of `predict`.
+        """
+        model = self._model.trained("drift")
+        from hiernn.inference._drift import drift_of
+
+        query = Query(records, _sources(labels, events, join), at)
+        return [move._asdict() for move in drift_of(model, query)]
 
     def stream(
         self,

@@ -78,6 +78,7 @@ class TrainedModel(Model):
         self.config, self.data_state = checkpoint.config, checkpoint.data_state
         reading = reading_keys(checkpoint.config["data"], checkpoint.schema)
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)
+        self.profile = checkpoint.profile
 
     def trained(self, feature: str) -> Self:
         return self

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         LAST,
         Checkpoint,
         add_calibrations,
+        add_profile,
         add_refit,
         read_checkpoint,
         remove_refit,

@@ -6,7 +6,7 @@ import pickle
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from hiernn._files import as_path, replacing
 from hiernn._plugins import check_trusted
 from hiernn._validation import Settings, flattened, types_of, validated
-from hiernn.data import DataSettings, DataState, Schema, is_paths
+from hiernn.data import DataSettings, DataState, Profile, Schema, is_paths
 from hiernn.errors import HiernnError
 from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
 from hiernn.tasks import Calibration, TaskSettings
@@ -49,6 +49,7 @@ class _Refit(_Model):
 class _Own(_Model):
     config: dict[str, Any]
     refit: _Refit | None = None
+    profile: Profile = {}
 
 
 class _Trained(Entry):
@@ -64,6 +65,7 @@ class Checkpoint:
         calibrations: by the name of each target.
         refit: the model after it also learned from the validation and test periods.
         refit_until: answers at a cutoff below this are not the refit's, which learned their windows.
+        profile: what later inputs are compared with. Only a finished run's best checkpoint has one.
     """
 
     path: Path
@@ -74,6 +76,7 @@ class Checkpoint:
     calibrations: dict[str, Calibration]
     refit: "Checkpoint | None" = None
     refit_until: float | None = None
+    profile: Profile = field(default_factory=dict)
 
     def settings(self, kind: type[_Settings], group: str = "") -> _Settings:
         """One group of the stored config, or all of it. A missing key does not take its default."""
@@ -106,7 +109,9 @@ def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -
     key = "TextDataModule" if schema.is_plain_text else "DataModule"
     data_state = checked_entry(DataState, content.get(key, {"fingerprints": {}}), path, key)
     weights = content["state_dict"]
-    checkpoint = Checkpoint(path, own.config, schema, weights, data_state, own.calibrations)
+    checkpoint = Checkpoint(
+        path, own.config, schema, weights, data_state, own.calibrations, profile=own.profile
+    )
     checkpoint.settings(TaskSettings, "task")
     data = checkpoint.settings(DataSettings, "data")
     sources = (data.train, data.val, data.test, data.labels, data.events)
@@ -151,6 +156,12 @@ def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
     content, weights = _unpickled(path), {name: one.cpu() for name, one in refit.weights.items()}
     stored = _stored_model(refit.schema, refit.calibrations)
     content["hiernn"]["refit"] = stored | {"state_dict": weights, "until": until}
+    save_content(content, path)
+
+
+def add_profile(path: Path, profile: Profile) -> None:
+    content = _unpickled(path)
+    content["hiernn"]["profile"] = {what: one.model_dump() for what, one in profile.items()}
     save_content(content, path)
 
 

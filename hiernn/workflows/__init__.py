@@ -10,7 +10,7 @@ from hiernn._lazy import lazy_exports
 
 if TYPE_CHECKING:
     from hiernn.workflows._commands.evaluate import evaluate
-    from hiernn.workflows._commands.inference import export, generate, predict, serve
+    from hiernn.workflows._commands.inference import drift, export, generate, predict, serve
     from hiernn.workflows._commands.inspect import config_text, hydra_info, inspect
     from hiernn.workflows._commands.report import report
     from hiernn.workflows._commands.sweep import declares_sweep, sweep

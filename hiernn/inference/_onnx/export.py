@@ -147,6 +147,7 @@ def _model_of(checkpoint: Checkpoint) -> "onnx.ModelProto":
         "format_version": FORMAT_VERSION,
         "schema": schema.model_dump(mode="json"),
         "reading": reading_keys(checkpoint.config["data"], schema),
+        "profile": {what: one.model_dump() for what, one in checkpoint.profile.items()},
     }
     onnx.helper.set_model_props(model, {METADATA: json.dumps(own)})
     onnx.checker.check_model(model)

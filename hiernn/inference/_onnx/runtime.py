@@ -6,10 +6,11 @@ import os
 from typing import NoReturn
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from hiernn._files import as_path
 from hiernn._plugins import import_extra
-from hiernn.data import Arrays, KeyedBatch, Outputs, Schema
+from hiernn.data import Arrays, KeyedBatch, Outputs, Profile, Schema
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model, Rows, finite
 from hiernn.inference._predictor import Predictor
@@ -61,6 +62,7 @@ class _OnnxModel(Model):
         stored = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
         own = upgrade_export(stored, name)
         super().__init__(name, Schema.model_validate(own["schema"]), own["reading"], trust_code)
+        self.profile = TypeAdapter(Profile).validate_python(own.get("profile", {}))
 
     def with_backtest(self) -> Model:
         """A refitted model's file also holds the backtest's model, if that answers at some times."""
@@ -148,16 +150,21 @@ class OnnxPredictor(Predictor):
     """What `hiernn.load_onnx` returns. It has `predict` and `labels`; the rest needs the run itself."""
 
 
-def load_onnx(path: str | os.PathLike[str], *, trust_code: bool = False) -> OnnxPredictor:
+def load_onnx(
+    path: str | os.PathLike[str], *, trust_code: bool = False, check_drift: bool = True
+) -> OnnxPredictor:
     """The model in a file from `hiernn export`, on ONNX Runtime. Using it never imports torch.
 
     Args:
         trust_code: let `predict` run the model's `data.reader`, if it has one, on files.
+        check_drift: as in `hiernn.load`.
     """
     if not (file := as_path(path)).is_file():
         raise HiernnError(f"There is no file {file}.")
     try:
-        return OnnxPredictor(_OnnxModel(file.read_bytes(), str(file), trust_code).with_backtest())
+        model = _OnnxModel(file.read_bytes(), str(file), trust_code)
+        model.profile = model.profile if check_drift else {}
+        return OnnxPredictor(model.with_backtest())
     except HiernnError:
         raise
     except (LookupError, TypeError, ValueError):

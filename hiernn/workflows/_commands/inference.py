@@ -1,4 +1,4 @@
-"""The commands that use a trained model: predict, serve, generate and export."""
+"""The commands that use a trained model: predict, drift, serve, generate and export."""
 
 import ipaddress
 import json
@@ -14,7 +14,7 @@ from hiernn import inference
 from hiernn._files import as_path, replacing
 from hiernn._plugins import import_extra
 from hiernn._validation import Settings, Several, as_list, types_of, validated
-from hiernn.data import Choices, event_sources
+from hiernn.data import Choices, Move, event_sources
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference import DEPTHS, Query, load, read_single, write_predictions
 from hiernn.workflows._config.overrides import key_of, values_of
@@ -41,14 +41,18 @@ class _ModelKeys(Settings):
     trust_code: bool = False
 
 
-class _PredictKeys(_ModelKeys, Choices):
+class _InputKeys(_ModelKeys):
     input: Several[str] = []
-    output: str | None = None
     at: Several[str] = []
+    device: str = "cpu"
+
+
+class _PredictKeys(_InputKeys, Choices):
+    output: str | None = None
     embeddings: str | None = None
     exclude: str | None = None
     candidates: Several[str] = []
-    device: str = "cpu"
+    check_drift: bool = True
 
 
 class _ServeKeys(_ModelKeys):
@@ -57,6 +61,7 @@ class _ServeKeys(_ModelKeys):
     hosts: Several[str] = []
     max_megabytes: PositiveFloat = 16
     device: str = "cpu"
+    check_drift: bool = True
 
 
 class _GenerateKeys(_ModelKeys):
@@ -87,11 +92,28 @@ def _checked(kind: type[_Keys], values: dict[str, object], example: str) -> _Key
     return validated(kind, values)
 
 
+def _with_reading(
+    kind: type[_Keys], overrides: Sequence[str], example: str
+) -> tuple[_Keys, dict[str, object]]:
+    """A command's own keys, and the `data.*` keys by which it reads its input."""
+    values = values_of(overrides, types_of(kind) | {key: TRAIN_TYPES[key] for key in SOURCE_KEYS})
+    reading = {key.removeprefix("data."): values.pop(key) for key in SOURCE_KEYS if key in values}
+    return _checked(kind, values, example), reading
+
+
+def drift(overrides: Sequence[str]) -> list[Move]:
+    """Compare an input and its predictions with training's."""
+    keys, reading = _with_reading(_InputKeys, overrides, "checkpoint=RUN input=new.jsonl")
+    checkpoint = read_single(keys.checkpoint, "drift")
+    with console():
+        model = inference.TrainedModel(checkpoint.refit or checkpoint, keys.trust_code, keys.device)
+        return inference.drift_of(model, Query(keys.input, reading, keys.at or None))
+
+
 def predict(overrides: Sequence[str]) -> Path:
     """Write the predictions, and return where."""
-    values = values_of(overrides, types_of(_PredictKeys) | {k: TRAIN_TYPES[k] for k in SOURCE_KEYS})
-    reading = {key.removeprefix("data."): values.pop(key) for key in SOURCE_KEYS if key in values}
-    keys = _checked(_PredictKeys, values, "checkpoint=RUN input=new.jsonl output=predictions.csv")
+    example = "checkpoint=RUN input=new.jsonl output=predictions.csv"
+    keys, reading = _with_reading(_PredictKeys, overrides, example)
     if keys.embeddings not in (None, *DEPTHS):
         hint = suggest(str(keys.embeddings), DEPTHS)
         raise HiernnError(f"embeddings cannot be '{keys.embeddings}'. {hint}")
@@ -104,7 +126,12 @@ def predict(overrides: Sequence[str]) -> Path:
     ]
     inputs += [table.source[0] for table in event_sources(events)]
     check_replaceable(output, is_predictions, inputs=map(str, inputs))
-    predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
+    predictor = load(
+        keys.checkpoint,
+        trust_code=keys.trust_code,
+        device=keys.device,
+        check_drift=keys.check_drift,
+    )
     with console():
         shortlist = predictor._model.shortlist(keys.exclude, typed_candidates(keys.candidates))
         query = Query(keys.input, reading, keys.at or None, shortlist=shortlist)
@@ -122,7 +149,12 @@ def serve(overrides: Sequence[str]) -> None:
     keys = _checked(_ServeKeys, values_of(overrides, types_of(_ServeKeys)), "checkpoint=RUN")
     uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
     with console():
-        predictor = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)
+        predictor = load(
+            keys.checkpoint,
+            trust_code=keys.trust_code,
+            device=keys.device,
+            check_drift=keys.check_drift,
+        )
         with _listening(keys.host, keys.port) as listener:
             hosts = [host.lower() for host in keys.hosts]
             if ipaddress.ip_address(address := listener.getsockname()[0]).is_loopback:

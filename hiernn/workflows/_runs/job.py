@@ -16,7 +16,7 @@ from hiernn import nn
 from hiernn._files import is_url
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError, Interrupted, abridge
-from hiernn.inference import Importance, TrainedModel, load_network, write_importance
+from hiernn.inference import Importance, TrainedModel, load_network, profile_of, write_importance
 from hiernn.training import (
     BEST,
     LAST,
@@ -27,6 +27,7 @@ from hiernn.training import (
     Saver,
     StopIdleRNN,
     TrainingModule,
+    add_profile,
     check_resumable,
     describe_network,
     read_checkpoint,
@@ -203,12 +204,14 @@ def _fit_and_score(
             )
             if refits and not module.network.needs_rnn:
                 importance = background.later(importance)
-        if refits:
-            refit(config, module, data, best, trainer.global_step)
-        elif best and best.refit:  # The run was resumed with refit=false.
+        refitted = refit(config, module, data, best, trainer.global_step) if refits else None
+        if best and best.refit and not refits:  # The run was resumed with refit=false.
             remove_refit(best.path)
         run = Run(folder, scoring.scores)
         if best:
+            used = TrainedModel(refitted, trust_code=True) if refitted else model
+            if profile := profile_of(used, data):
+                add_profile(best.path, profile)
             results = scoring.results(history.rows, has_rival=config.baseline)
             run = Run(folder, results.metrics, results.headline)
             log_results(loggers, run, trainer.global_step)

@@ -44,8 +44,8 @@ def refit(
     data: DataModule,
     best: Checkpoint | None,
     steps: int,
-) -> None:
-    """Every rank calls this. The first gives the `best` checkpoint, and its file gets the refit.
+) -> Checkpoint | None:
+    """Every rank calls this. The first gives the `best` checkpoint and gets the refit, as its file does.
 
     Args:
         scored: it has the best weights.
@@ -59,11 +59,13 @@ def refit(
         raise HiernnError(
             f"The refit failed. {error} To go without, resume with refit=false."
         ) from None
-    if best:
-        fitted = replace(best, schema=whole.schema, weights=module.state_dict(), calibrations={})
-        if config.task.calibrate:
-            fitted = replace(fitted, calibrations=_levels(fitted, best, whole))
-        add_refit(best.path, fitted, whole.until)
+    if not best:
+        return None
+    fitted = replace(best, schema=whole.schema, weights=module.state_dict(), calibrations={})
+    if config.task.calibrate:
+        fitted = replace(fitted, calibrations=_levels(fitted, best, whole))
+    add_refit(best.path, fitted, whole.until)
+    return fitted
 
 
 def _trained_further(
