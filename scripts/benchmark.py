@@ -11,7 +11,17 @@ import argparse
 from pathlib import Path
 
 import torch
-from benchmarks import catalogue, cutoffs, layer, loading, preparing, serving, startup, steps
+from benchmarks import (
+    against,
+    catalogue,
+    cutoffs,
+    layer,
+    loading,
+    preparing,
+    serving,
+    startup,
+    steps,
+)
 from benchmarks.timing import describe_machine
 
 
@@ -19,6 +29,8 @@ def main() -> None:
     suites = {
         "layer": layer.ragged_cases,
         "special": layer.special_cases,
+        "modes": layer.modes,
+        "against": against.against_checkout,
         "scaling": layer.scaling,
         "steps": steps.whole_steps,
         "startup": startup.startup,
@@ -43,6 +55,7 @@ def main() -> None:
     parser.add_argument("--threads", default=torch.get_num_threads(), type=int)
     parser.add_argument("--rounds", default=7, type=int, help="timings behind each median")
     parser.add_argument("--root", type=Path, help="the folder that holds the data sets")
+    parser.add_argument("--checkout", type=Path, help="the version that the against suite races")
     parser.add_argument("--plot", type=Path, help="where the layer suite draws its speed-ups")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(suites):

@@ -181,6 +181,32 @@ def special_cases(options: Namespace) -> None:
         print_row([name, *figures])
 
 
+def modes(options: Namespace) -> None:
+    """A layer's time under autocast and under torch.compile, over its plain time."""
+
+    def narrowed(rnn: torch.nn.RNNBase, values: Tensor, lengths: Tensor) -> Tensor:
+        with torch.autocast(options.device.type, torch.bfloat16):
+            return ours(rnn, values, lengths)
+
+    print_row(["over the plain layer", "bf16 autocast", "compiled", "as one graph"], is_header=True)
+    for cell, size in product(("LSTM", "GRU"), (50, 128)):
+        case = Case(cell, size, draw_lengths("sentences"), options.device)
+        torch.compiler.reset()
+        compiled: Any = torch.compile(case.ours)
+        whole: Any = torch.compile(lambda ragged, rnn=case.ours: rnn(ragged), fullgraph=True)
+        jobs = {
+            "plain": case.job(ours, case.ours),
+            "autocast": case.job(narrowed, case.ours),
+            "compiled": case.job(lambda _, *rest, run=compiled: ours(run, *rest), case.ours),
+            "whole": case.job(lambda _, *rest, run=whole: ours(run, *rest), case.ours),
+        }
+        for name, job in jobs.items():
+            with torch._dynamo.config.patch(allow_rnn=name == "whole"):
+                torch.testing.assert_close(job(), jobs["plain"]())
+        plain, *others = medians(jobs, options.rounds, options.device).values()
+        print_row([f"{cell} sentences {size}", *(f"{own / plain:.2f}" for own in others)])
+
+
 def scaling(options: Namespace) -> None:
     print_row(["hidden 128", "time for sequences 10 times as long"], is_header=True)
     for cell, shape in product(("LSTM", "GRU"), SHAPES):

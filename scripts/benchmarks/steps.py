@@ -170,13 +170,11 @@ def _measure(settings: dict[str, Any], size: int, device: torch.device, rounds: 
         _BUCKET_COUNTS,
         key=lambda buckets: _step_seconds(data, buckets, size, device, steps=3, warm_up=1),
     )
-    times: dict[int | None, list[float]] = {None: [], best: [], 0: []}
-    for round_number in range(rounds):
-        for way, found in times.items():
-            # Packing is too slow to time more than three times.
-            if way != 0 or round_number < 3:
-                found.append(_step_seconds(data, way, size, device))
-    own, bucketed, packed = map(statistics.median, times.values())
+    times = [
+        [_step_seconds(data, way, size, device) for way in (None, best)] for _ in range(rounds)
+    ]
+    own, bucketed = map(statistics.median, zip(*times, strict=True))
+    packed = _step_seconds(data, 0, size, device, steps=3, warm_up=1)  # It is too slow for more.
     return [
         f"{1e3 * own:.0f}",
         f"{1e3 * bucketed:.0f} ({best})",
