@@ -102,4 +102,6 @@ class Batch(Transferable):
 
     def count(self, depth: int) -> int:
         """How many samples, groups or items there are at `depth`."""
+        if depth and not self._pasts and torch.compiler.is_compiling():
+            return len(self._plans[depth - 1].order)  # It knows shapes, but not values.
         return int(self.offsets[depth - 1][-1]) if depth else len(self)

@@ -248,7 +248,9 @@ class UnevenPlan(Plan):
         return self._zero_empty(rows.index_select(0, index.clamp(max=len(rows) - 1)))
 
     def _zero_empty(self, parents: Tensor) -> Tensor:
-        if len(self.step_sizes) and self.step_sizes[0] == self.sequences:
+        # A test of a tensor's values would break a compiled graph.
+        can_tell = len(self.step_sizes) and not torch.compiler.is_compiling()
+        if can_tell and self.step_sizes[0] == self.sequences:
             return parents
         return parents.masked_fill((self.lengths == 0).unsqueeze(1), 0)
 

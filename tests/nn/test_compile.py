@@ -50,6 +50,17 @@ def test_one_graph_serves_any_lengths_and_equals_torch(name, inputs):
         assert_close(found, values_and_gradients(stock, stock, *given), atol=1e-4, rtol=1e-4)
 
 
+def test_a_hierarchy_is_one_graph():
+    level = hiernn.nn.LevelSpec(hidden_size=5, pool=["max", "first"], bidirectional=True)
+    model = hiernn.nn.HierarchicalRNN(4, 3, [level, level], backend="fused")
+    offsets = (torch.tensor([0, 3, 3, 4]), torch.tensor([0, 4, 4, 6, 9]))
+    batch = hiernn.Batch({model.fields[0].name: torch.randn(9, 4)}, offsets)
+    with torch._dynamo.config.patch(allow_rnn=True):
+        compiled = torch.compile(model, backend="eager", fullgraph=True)
+        found = values_and_gradients(compiled, model, batch)
+    assert_close(found, values_and_gradients(model, model, batch))
+
+
 def test_the_kernels_stay_where_torch_will_not_trace_an_rnn():
     rnn, inputs = hiernn.nn.LSTM(4, 5, backend="fused"), torch.randn(3, 2, 4)
     compiled = torch.compile(lambda steps: rnn(2 * steps), backend="aot_eager")
