@@ -1,7 +1,7 @@
 """Flat values and one array of offsets per level, as in Arrow."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from hiernn.errors import HiernnError
-from hiernn.ragged._offsets import offsets_of
+from hiernn.ragged._offsets import offsets_of, owners_of, ranges
 from hiernn.ragged._transfer import Transferable
 
 
@@ -96,6 +96,63 @@ class Ragged(Transferable):
         )
         return cls(dense.flatten(0, levels), offsets)
 
+    @classmethod
+    def from_padded(cls, padded: Tensor, *lengths: Tensor | ArrayLike) -> Self:
+        """Keep the real part of a (samples, ...) tensor. It has an axis, and `lengths`, for each level.
+
+        The first lengths are (samples), the next (samples, groups), and so on. Those of a level may
+        also be flat, as `Ragged.lengths` gives them.
+        """
+        if not 1 <= len(lengths) < padded.dim():
+            raise HiernnError(
+                f"A tensor of shape {tuple(padded.shape)} cannot have {len(lengths)} levels."
+            )
+        offsets: list[Tensor] = []
+        for level, given in enumerate(lengths):
+            sizes, above = torch.as_tensor(given, device="cpu"), padded.shape[: level + 1]
+            if level and sizes.shape == above:
+                sizes = sizes[_places(offsets)]
+            count, most = int(offsets[-1][-1]) if level else len(padded), padded.shape[level + 1]
+            if sizes.shape != (count,) or ((sizes < 0) | (sizes > most) | (sizes % 1 != 0)).any():
+                raise HiernnError(
+                    f"The lengths of level {level} should be whole numbers from 0 to {most}, of shape "
+                    f"{tuple(above)} or ({count},), but they are {given}."
+                )
+            offsets.append(torch.from_numpy(offsets_of(sizes.numpy())))
+        return cls(padded[_places(offsets)], tuple(offsets))
+
+    def to_padded(self, padding_value: float = 0) -> Tensor:
+        """A (samples, ...) tensor with an axis for each level, as long as its longest list."""
+        longest = (int(lengths.numpy().max(initial=0)) for lengths in self.lengths)
+        padded = self.values.new_full((len(self), *longest, *self.values.shape[1:]), padding_value)
+        padded[_places(self.offsets)] = self.values
+        return padded
+
+    @property
+    def lengths(self) -> tuple[Tensor, ...]:
+        """For each level, outermost first, the lengths of all its lists."""
+        return tuple(offsets.diff() for offsets in self.offsets)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The same lists, holding what `function` makes of the flat values. It may be a module."""
+        return replace(self, values=function(self.values))
+
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray | Tensor) -> Any:
+        """A slice, some places or a mask gives those samples.
+
+        One place gives that sample's groups, with a level fewer; or if there is only one, its values.
+        """
+        if isinstance(index, tuple):
+            raise HiernnError("Index one level at a time, as in ragged[0][1].")
+        chosen = np.arange(len(self))[index.cpu().numpy() if isinstance(index, Tensor) else index]
+        nodes, offsets = np.atleast_1d(chosen), []
+        for level in (level.numpy() for level in self.offsets):
+            lengths = level[nodes + 1] - level[nodes]
+            offsets.append(torch.from_numpy(offsets_of(lengths)))
+            nodes = ranges(level[nodes], lengths)
+        values, kept = self.values[torch.from_numpy(nodes)], offsets[not chosen.ndim :]
+        return replace(self, values=values, offsets=tuple(kept)) if kept else values
+
     def to_lists(self) -> list[Any]:
         nodes = self.values.tolist()
         for offsets in reversed(self.offsets):
@@ -104,6 +161,15 @@ class Ragged(Transferable):
 
     def __len__(self) -> int:
         return len(self.offsets[0]) - 1
+
+
+def _places(levels: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """Where each innermost element lies in a padded tensor: an index for each axis."""
+    places = [np.arange(len(levels[0]) - 1)]
+    for offsets in (level.numpy() for level in levels):
+        owners = owners_of(offsets)
+        places = [*(above[owners] for above in places), np.arange(len(owners)) - offsets[owners]]
+    return tuple(map(torch.from_numpy, places))
 
 
 def _is_sequence(node: object) -> bool:

@@ -55,3 +55,33 @@ def test_a_dense_tensor_is_viewed():
 def test_malformed_nesting_is_refused(call, message):
     with pytest.raises(HiernnError, match=message):
         call()
+
+
+SAMPLES = [[[1, 2, 3], [4]], [], [[], [5, 6]]]
+
+
+def test_indexing_is_that_of_the_lists():
+    ragged = Ragged.from_lists(SAMPLES)
+    assert [sample.to_lists() for sample in ragged] == SAMPLES
+    assert ragged[-1][torch.tensor(1)].tolist() == [5, 6]
+    assert ragged[::-1].to_lists() == SAMPLES[::-1]
+    assert ragged[[2, 0, 2]].to_lists() == [SAMPLES[2], SAMPLES[0], SAMPLES[2]]
+    assert ragged[ragged.lengths[0] > 0].to_lists() == SAMPLES[::2]
+    assert ragged[:0].to_lists() == ragged[[]].to_lists() == []
+    assert [lengths.tolist() for lengths in ragged.lengths] == [[2, 0, 2], [3, 1, 0, 2]]
+
+
+def test_padding_goes_both_ways_and_keeps_gradients():
+    embedding = torch.nn.Embedding(7, 2)
+    ids = Ragged.from_lists(SAMPLES)
+    padded = ids.to_padded(-1)
+    assert padded.tolist() == [[[1, 2, 3], [4, -1, -1]], [[-1] * 3] * 2, [[-1] * 3, [5, 6, -1]]]
+    for lengths in (ids.lengths, ([2, 0, 2], (padded >= 0).sum(2))):
+        assert Ragged.from_padded(padded, *lengths).to_lists() == SAMPLES
+    Ragged.from_padded(ids.map(embedding).to_padded(), *ids.lengths).values.sum().backward()
+    assert embedding.weight.grad[:, 0].tolist() == [0, 1, 1, 1, 1, 1, 1]
+    for lengths in ([2, 0], [3, 0, 2], [1.5, 0, 2]):
+        with pytest.raises(HiernnError, match="lengths of level 0"):
+            Ragged.from_padded(padded, lengths)
+    with pytest.raises(HiernnError, match="innermost offsets"):
+        ids.map(torch.unique_consecutive).map(lambda values: values[1:])
