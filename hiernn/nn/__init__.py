@@ -28,6 +28,7 @@ from hiernn.nn._set_head import (
     places_in,
 )
 from hiernn.nn._softmax_loss import Cells, softmax_loss
+from hiernn.nn._stacks import Convolution, FeedForward, SelfAttention, Stack
 from hiernn.nn._stages import Stages
 from hiernn.nn._streaming import OWN_HISTORY, TALLY, Carried, TokenStepper, advance, restore_carried
 from hiernn.nn._summary_nets import SummaryNets

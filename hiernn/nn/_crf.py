@@ -4,11 +4,43 @@ Axes: rows (targets, in packed order), sequences (longest first), classes.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from hiernn.ragged import UNLABELLED, Batch, Plan
+
+_ILLEGAL = 1e4  # what an illegal step takes from a path's score
+
+
+class _Scores(NamedTuple):
+    transitions: Tensor
+    start: Tensor
+    end: Tensor
+
+    def forward(
+        self,
+        steps: Sequence[Tensor],
+        over_paths: Callable[[Tensor, int], Tensor],
+        *,
+        is_relative: bool = False,
+    ) -> list[Tensor]:
+        """For each step, the score of the paths that reach each class there.
+
+        Relative scores keep their precision in a chain of any length.
+        """
+        scores = [steps[0] + self.start]
+        for step in steps[1:]:
+            earlier = scores[-1][: len(step)]
+            if is_relative:
+                earlier = earlier - earlier.amax(-1, keepdim=True)
+            scores.append(step + over_paths(earlier.unsqueeze(-1) + self.transitions, -2))
+        return scores
+
+    def or_ending(self, going_on: Tensor, sequences: int) -> Tensor:
+        """The scores of the sequences that have another step, then `end` for those that have not."""
+        return torch.cat([going_on, self.end.expand(sequences - len(going_on), -1)])
 
 
 class CRF(nn.Module):
@@ -17,7 +49,13 @@ class CRF(nn.Module):
     A path's score is the sum of its logits, of `transitions[earlier, later]` between neighbours,
     and of `start` and `end`. Each chain is the targets that share a parent. Every method takes the
     model's (targets, classes) logits, and the batch that they came from.
+
+    Attributes:
+        is_legal: `[earlier, later]`, where the last row is a chain's start and the last column its end.
+            `viterbi` and `marginals` keep to it. The loss does not, so a faulty label does no harm.
     """
+
+    is_legal: Tensor
 
     def __init__(self, classes: int, target_depth: int) -> None:
         super().__init__()
@@ -25,6 +63,17 @@ class CRF(nn.Module):
         self.transitions = nn.Parameter(torch.zeros(classes, classes))
         self.start = nn.Parameter(torch.zeros(classes))
         self.end = nn.Parameter(torch.zeros(classes))
+        self.register_buffer(
+            "is_legal", torch.ones(classes + 1, classes + 1).bool(), persistent=False
+        )
+
+    def _scores(self, *, keeps_legal: bool) -> _Scores:
+        costs = ~self.is_legal * (_ILLEGAL * keeps_legal)
+        return _Scores(
+            self.transitions - costs[:-1, :-1],
+            self.start - costs[-1, :-1],
+            self.end - costs[:-1, -1],
+        )
 
     def loss(self, logits: Tensor, batch: Batch, target: Tensor) -> Tensor:
         """The negative log-likelihood, summed over chains. A target of -100 may be any class."""
@@ -53,8 +102,9 @@ class CRF(nn.Module):
         labels, classes = labels.unsqueeze(1), torch.arange(rows.shape[1], device=rows.device)
         is_ruled_out = (labels != classes) & (labels != UNLABELLED)
         both = torch.stack([rows, rows.masked_fill(is_ruled_out, -torch.inf)], 1)
-        finals = _finals(self._forward(_by_step(both, plan), torch.logsumexp))
-        all_paths, labelled_paths = (finals + self.end).logsumexp(-1).unbind(1)
+        scores = self._scores(keeps_legal=False)
+        finals = _finals(scores.forward(_by_step(both, plan), torch.logsumexp))
+        all_paths, labelled_paths = (finals + scores.end).logsumexp(-1).unbind(1)
         return all_paths - labelled_paths
 
     def marginals(self, logits: Tensor, batch: Batch) -> Tensor:
@@ -62,12 +112,12 @@ class CRF(nn.Module):
         plan, rows = self._packed(logits, batch)
         if not len(rows):
             return rows
-        steps = _by_step(rows, plan)
-        futures = [self.end.expand_as(steps[-1])]
+        steps, scores = _by_step(rows, plan), self._scores(keeps_legal=True)
+        futures = [scores.end.expand_as(steps[-1])]
         for step, later in zip(steps[-2::-1], steps[:0:-1], strict=True):
-            going_on = (self.transitions + (later + futures[-1]).unsqueeze(1)).logsumexp(2)
-            futures.append(self._or_ending(going_on - going_on.amax(1, keepdim=True), len(step)))
-        pasts = self._forward(steps, torch.logsumexp, is_relative=True)
+            going_on = (scores.transitions + (later + futures[-1]).unsqueeze(1)).logsumexp(2)
+            futures.append(scores.or_ending(going_on - going_on.amax(1, keepdim=True), len(step)))
+        pasts = scores.forward(steps, torch.logsumexp, is_relative=True)
         return plan.unpack((torch.cat(pasts) + torch.cat(futures[::-1])).softmax(1))
 
     @torch.no_grad()
@@ -76,33 +126,13 @@ class CRF(nn.Module):
         plan, rows = self._packed(logits, batch)
         path = [torch.zeros(0, dtype=torch.int64, device=rows.device)]
         if len(rows):
-            for best in reversed(self._forward(_by_step(rows, plan), torch.amax, is_relative=True)):
-                onward = self._or_ending(self.transitions.T[path[-1]], len(best))
+            scores = self._scores(keeps_legal=True)
+            for best in reversed(
+                scores.forward(_by_step(rows, plan), torch.amax, is_relative=True)
+            ):
+                onward = scores.or_ending(scores.transitions.T[path[-1]], len(best))
                 path.append((best + onward).argmax(1))
         return plan.unpack(torch.cat(path[::-1]))
-
-    def _forward(
-        self,
-        steps: Sequence[Tensor],
-        over_paths: Callable[[Tensor, int], Tensor],
-        *,
-        is_relative: bool = False,
-    ) -> list[Tensor]:
-        """For each step, the score of the paths that reach each class there.
-
-        Relative scores keep their precision in a chain of any length.
-        """
-        scores = [steps[0] + self.start]
-        for step in steps[1:]:
-            earlier = scores[-1][: len(step)]
-            if is_relative:
-                earlier = earlier - earlier.amax(-1, keepdim=True)
-            scores.append(step + over_paths(earlier.unsqueeze(-1) + self.transitions, -2))
-        return scores
-
-    def _or_ending(self, going_on: Tensor, sequences: int) -> Tensor:
-        """The scores of the sequences that have another step, then `end` for those that have not."""
-        return torch.cat([going_on, self.end.expand(sequences - len(going_on), -1)])
 
     def _packed(self, logits: Tensor, batch: Batch) -> tuple[Plan, Tensor]:
         plan = batch._plans[self._level]

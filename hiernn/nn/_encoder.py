@@ -16,9 +16,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hiernn.errors import HiernnError, suggest
+from hiernn.nn._backends import Backend
+from hiernn.nn._bridge import Bridge
+from hiernn.nn._level import LevelSpec, Noise, RecurrentLevel
 from hiernn.nn._packed import Rows, Terms
 from hiernn.nn._rnn import Dropout
-from hiernn.ragged import UNKNOWN_TOKEN, Batch, FieldSpec, Plan
+from hiernn.ragged import UNKNOWN_TOKEN, Batch, FieldSpec, Plan, on_host, plan_levels
 
 FieldValues = Tensor | tuple[Tensor, Tensor]
 
@@ -26,6 +29,7 @@ FieldValues = Tensor | tuple[Tensor, Tensor]
 _EMBEDDING_STD = 0.1
 _STEP_STD = 0.02
 _FEW_TOKENS = 64  # Below this, finding the distinct tokens costs more than it saves.
+_CHARACTER_SIZE = 32
 
 EncoderFactory = Callable[[FieldSpec, int], nn.Module]
 
@@ -184,6 +188,28 @@ class Bags(_Table):
         return Rows(_pack(means, plan))
 
 
+class Spellings(Form):
+    """A bidirectional GRU reads each token's characters, and its maxima are the token's vector."""
+
+    checked = staticmethod(Bags.checked)
+    between = staticmethod(Bags.between)
+
+    def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
+        super().__init__(spec, embedding_size, token_dropout)
+        design = LevelSpec(cell="gru", hidden_size=-(-embedding_size // 2), bidirectional=True)
+        # A word that token dropout has hidden is known by its characters, so few of those are hidden.
+        self.characters = Tokens(spec, _CHARACTER_SIZE, token_dropout / 10)
+        nn.init.normal_(self.characters.weight)  # Each is seen often, so it need not start small.
+        self.level = RecurrentLevel(_CHARACTER_SIZE, design, Noise(0, 0, 0), "auto")
+        self.bridge, self.size = Bridge("max"), design.output_size
+
+    def forward(self, spellings: tuple[Tensor, Tensor], plan: Plan | None) -> Rows:
+        ids, offsets = spellings
+        own = plan_levels([on_host(offsets)])[0].sent_to(ids.device)
+        steps = self.level(self.characters(ids, own), own, (), self.bridge._wanted(steps=False))
+        return Rows(_pack(self.bridge._move(steps, own), plan))
+
+
 class Measurements(_Table):
     """Each name has a vector, one for its value to scale, and one that stands for a missing value."""
 
@@ -210,6 +236,7 @@ FORMS: dict[str, type[Form]] = {
     "vector": Vectors,
     "number": Numbers,
     "bag": Bags,
+    "spelling": Spellings,
     "measurement": Measurements,
 }
 
@@ -259,6 +286,7 @@ class Encoder(nn.Module):
         dropout: float,
         token_dropout: float,
         own: Mapping[str, EncoderFactory],
+        backend: Backend = "auto",
     ) -> None:
         super().__init__()
         self.dropout = Dropout(dropout)
@@ -273,6 +301,8 @@ class Encoder(nn.Module):
                 field = _UsersEncoder(own[spec.name](spec, size), size)
             else:
                 field = form(spec, size, token_dropout)
+            if isinstance(field, Spellings) and backend != "triton":
+                field.level.rnn.backend = backend
             self.fields.append(field)
             self.size += field.size
 

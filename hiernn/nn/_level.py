@@ -31,7 +31,7 @@ from hiernn.nn._packed import (
 from hiernn.nn._rnn import GRU, LSTM, RNN, Dropout, FusedRNNBase, dropout
 from hiernn.ragged import Plan, plan_even
 
-Cell = Literal["lstm", "gru", "rnn", "none", "set"]
+Cell = Literal["lstm", "gru", "rnn", "transformer", "cnn", "none", "set"]
 
 _RNNS: dict[str, type[FusedRNNBase]] = {"lstm": LSTM, "gru": GRU, "rnn": RNN}
 _TRIAL_STEPS = 12
@@ -47,7 +47,8 @@ class LevelSpec:
         cell: "none" is for unordered sequences: each step goes through a feed-forward network
             alone. "set" also tells that network how many steps there are, and is for a level below
             the outer one. A class of your own is built, and called on a `PackedSequence`, as `nn.GRU` is.
-        hidden_size: per direction.
+        hidden_size: per direction. A "transformer" or a "cnn" is as wide as an RNN would be.
+        residual: add each layer's output to its input, with layer norm. A "transformer" always does.
         pool: how the level's bridge makes one vector of a sequence. See `Bridge`.
     """
 
@@ -56,6 +57,7 @@ class LevelSpec:
     num_layers: int = 1
     bidirectional: bool = False
     pool: PoolName | Sequence[PoolName] = "last"
+    residual: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.cell, str) and self.cell not in get_args(Cell):
@@ -66,6 +68,10 @@ class LevelSpec:
     @property
     def is_ordered(self) -> bool:
         return self.cell not in ("none", "set")
+
+    @property
+    def is_stack(self) -> bool:
+        return self.residual or self.cell in ("transformer", "cnn")
 
     @property
     def output_size(self) -> int:
@@ -179,8 +185,9 @@ def _parts(rows: Rows | Sequence[Rows]) -> list[Rows]:
     return [rows] if isinstance(rows, Rows) else list(rows)
 
 
-def projected(parts: Sequence[Rows], linear: nn.Module) -> Tensor:
+def projected(rows: Rows | Sequence[Rows], linear: nn.Module) -> Tensor:
     """`linear` of each row. A token's embedding is projected once, and is never copied to its rows."""
+    parts = _parts(rows)
     is_plain = type(linear) is nn.Linear and not (
         linear._forward_pre_hooks or linear._forward_hooks
     )
@@ -247,17 +254,13 @@ class UsersLevel(Level):
         return Outputs(outputs.data, unwrap_state(final))
 
 
-def build_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend) -> Level:
-    level: Level
+def plain_level(input_size: int, spec: LevelSpec, noise: Noise, backend: Backend) -> Level:
     if not isinstance(spec.cell, str):
         rnn = spec.cell(input_size, spec.hidden_size, **_rnn_options(spec, noise))
-        level = UsersLevel(rnn, input_size, spec.output_size, noise)
-    elif not spec.is_ordered:
-        level = UnorderedLevel(input_size, spec, noise.dropout)
-    else:
-        level = RecurrentLevel(input_size, spec, noise, backend)
-    level.units = spec.output_size * spec.num_layers
-    return level
+        return UsersLevel(rnn, input_size, spec.output_size, noise)
+    if spec.is_ordered:
+        return RecurrentLevel(input_size, spec, noise, backend)
+    return UnorderedLevel(input_size, spec, noise.dropout)
 
 
 class _RNNOptions(TypedDict):

@@ -12,9 +12,10 @@ from hiernn.nn._bridge import Bridge
 from hiernn.nn._crf import CRF
 from hiernn.nn._encoder import Encoder, EncoderFactory
 from hiernn.nn._heads import Head, NextItemHead
-from hiernn.nn._level import Level, LevelSpec, Noise, build_level
+from hiernn.nn._level import Level, LevelSpec, Noise
 from hiernn.nn._packed import State, Wanted, along_sequences
 from hiernn.nn._rnn import Dropout
+from hiernn.nn._stacks import Convolution, SelfAttention, build_level
 from hiernn.nn._stages import BatchStages, Field, NextItemStages, SharedPastStages, Stages, Value
 from hiernn.ragged import SOLE_FIELD, SOLE_TARGET, Batch, FieldSpec, Ragged, unwrapped
 
@@ -136,7 +137,7 @@ class HierarchicalRNN(nn.Module):
         target_depth = len(levels) if predicts_next else target_depth
         self.dropout = Dropout(dropout)
         self.encoders = _module_list(
-            Encoder(specs, depth, embedding_size, dropout, token_dropout, encoders or {})
+            Encoder(specs, depth, embedding_size, dropout, token_dropout, encoders or {}, backend)
             for depth, specs in enumerate(_by_depth(fields, len(levels), target_depth))
         )
 
@@ -233,6 +234,17 @@ class HierarchicalRNN(nn.Module):
             return plan.unpack(steps[level])
         return summary[0] if summary else plan.mean(steps[level])
 
+    def attention(self, inputs: Batch | Ragged | Tensor) -> dict[int, Tensor]:
+        """By depth, each group's or item's weight in the attention pool of its level, if it has one."""
+        bridges = {at: one for at, one in enumerate(self.bridges) if "attention" in one.pools}
+        if not bridges:
+            return {}
+        if (batch := self._as_batch(inputs))._pasts:
+            raise HiernnError("This batch's samples share groups, so a group has no one weight.")
+        steps, _ = _read_levels(self, self._stages(batch, keeps_steps=len(self.levels) - 1))
+        scores = ((at, batch._plans[at], one.score(steps[at])) for at, one in bridges.items())
+        return {at + 1: plan.unpack(plan.softmax(own))[:, 0] for at, plan, own in scores}
+
     def step(self, inputs: Batch | Ragged | Tensor, state: State = ()) -> tuple[Any, State]:
         """The logits for samples that continue from the outer level's `state`, and its new state."""
         if len(state) and any(head.summary_nets for head in self.heads.values()):
@@ -242,6 +254,16 @@ class HierarchicalRNN(nn.Module):
             )
         batch = self._as_batch(inputs)
         plan = batch._plans[0]
+        has_windows = any(
+            isinstance(one, Convolution | SelfAttention) for one in self.levels[0].modules()
+        )
+        if has_windows and (
+            self.bridges[0].bidirectional or len(batch.offsets[0].diff().unique()) > 1
+        ):
+            raise HiernnError(
+                "An outer transformer or cnn is continued only if it is causal, and by the same "
+                "number of groups in each sample."
+            )
         stages = self._stages(batch, along_sequences(plan.sort, state))
         logits = unwrapped(forward_pass(self, stages))
         if not stages.outputs:  # The logits needed no RNN, but the state does.

@@ -56,11 +56,14 @@ class PretrainingRNN(HierarchicalRNN):
         self, fields: Sequence[FieldSpec], outputs: int, levels: Sequence[LevelSpec], **options: Any
     ) -> None:
         super().__init__(fields, 1, levels, **options)
-        # From its second layer on, a bidirectional RNN has seen every step.
-        is_blind = [not (spec.bidirectional and spec.num_layers > 1) for spec in levels]
+        # From its second layer on, a bidirectional RNN has seen every step. A stack has from its first.
+        is_blind = [
+            not (spec.bidirectional and (spec.num_layers > 1 or spec.is_stack)) for spec in levels
+        ]
         if not is_blind[0]:
             raise HiernnError(
-                "A bidirectional outer level of several layers would see what it is to predict."
+                "A bidirectional outer level would see what it is to predict, unless it is one plain "
+                "layer of an RNN. Set model.outer.bidirectional=false."
             )
         self._questions = [_Question(0), _Question(0, is_distant=True)] + [
             _Question(level)
@@ -221,6 +224,7 @@ GUESSES: dict[str, type[_Numbers | _Tokens]] = {
     "vector": _Numbers,
     "number": _Numbers,
     "bag": _Bags,
+    "spelling": _Bags,
     "measurement": _Measurements,
 }
 

@@ -12,6 +12,7 @@ from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import Level, RecurrentLevel
 from hiernn.nn._model import HierarchicalRNN, forward_pass
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, state_parts
+from hiernn.nn._rnn import FusedRNNBase
 from hiernn.nn._stages import BatchStages, NextItemStages
 from hiernn.ragged import Batch, Plan, plan_even
 
@@ -86,9 +87,10 @@ class _RunningItemStages(_RunningStages, NextItemStages):
 def frozen(network: HierarchicalRNN) -> HierarchicalRNN:
     """A copy for the CPU, in evaluation mode. Its outputs have no gradients."""
     network = copy.deepcopy(network).to("cpu", torch.float32).eval().requires_grad_(False)
+    for module in network.modules():
+        if isinstance(module, FusedRNNBase) and module.backend == "triton":
+            module.backend = "auto"
     for depth, level in enumerate(network.levels):
-        if isinstance(level, RecurrentLevel) and getattr(level.rnn, "backend", "") == "triton":
-            level.rnn.backend = "auto"
         if (
             isinstance(level, RecurrentLevel)
             and (rnn := level.direct_rnn())

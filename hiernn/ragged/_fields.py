@@ -44,6 +44,7 @@ class FieldSpec:
             "number": as a vector, but each number is embedded. Any floats after those that have
             `knots` are their marks, which are 1 where they are missing.
             "bag": a pair of flat token ids and the (n + 1) offsets that divide them into sets.
+            "spelling": as a bag, but the tokens are characters, which an RNN reads in order.
             "measurement": a pair of (n) token ids that name a quantity and (n, 2) floats, which
             are its scaled value and a mark that is 1 where the value is missing.
         size: the number of tokens, or of floats.
@@ -53,7 +54,7 @@ class FieldSpec:
     """
 
     name: str
-    kind: Literal["token", "vector", "number", "bag", "measurement"]
+    kind: Literal["token", "vector", "number", "bag", "spelling", "measurement"]
     size: int
     depth: int | None = None
     embedding_size: int | None = None

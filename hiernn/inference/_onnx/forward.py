@@ -1,6 +1,7 @@
 """The stages of the network's forward pass as ONNX operators, on padded grids."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +13,17 @@ from hiernn.inference._onnx.heads import blend, modulated, queries
 from hiernn.inference._onnx.runtime import input_names, offsets_name
 from hiernn.nn import (
     Bridge,
+    Convolution,
     Encoder,
+    FeedForward,
     HierarchicalRNN,
     ItemHead,
     Level,
     NextItemHead,
     RecurrentLevel,
+    SelfAttention,
     SetHead,
+    Stack,
     Stages,
     SummaryNets,
     UnorderedLevel,
@@ -47,22 +52,13 @@ class _GraphStages(Stages[Value, Value]):
 
     def encode(self, encoder: Encoder) -> list[Value]:
         return [
-            _look_up(FORMS, spec.kind)(self._graph, spec, field.state_dict())
+            _look_up(FORMS, spec.kind)(self._graph, spec, field)
             for spec, field in zip(encoder.specs, encoder.fields, strict=True)
         ]
 
     def read(self, depth: int, level: Level, fields: list[Value], bridged: list[Value]) -> Value:
-        graph, grid = self._graph, self._grids[depth]
-        steps = grid.pad(graph.join(fields + bridged))
-        if isinstance(level, RecurrentLevel):
-            return _rnn(graph, level.rnn, grid, steps)
-        assert isinstance(level, UnorderedLevel)
-        if level.counts:
-            steps = graph.join([steps, grid.log_lengths()])
-        for layer in level.layers:
-            if isinstance(layer, nn.Linear):
-                steps = graph.op("Relu", graph.linear(steps, layer))
-        return steps
+        grid = self._grids[depth]
+        return _level(grid, level, grid.pad(self._graph.join(fields + bridged)))
 
     def bridge(self, depth: int, bridge: Bridge, steps: Value) -> Value:
         pools = [_look_up(POOLS, name) for name in bridge.pools]
@@ -96,6 +92,64 @@ def _look_up(table: Mapping[str, Callable[..., Value]], name: str) -> Callable[.
     return table[name]
 
 
+def _level(grid: Grid, level: nn.Module, steps: Value) -> Value:
+    graph, op = grid.graph, grid.graph.op
+    match level:
+        case RecurrentLevel():
+            return _rnn(graph, level.rnn, grid, steps)
+        case SelfAttention():
+            return _self_attention(grid, level, steps)
+        case FeedForward():
+            return graph.linear(op("Relu", graph.linear(steps, level.hidden)), level.output)
+        case Convolution():
+            windows = graph.join([grid.shifted(steps, by) for by in level.shifts.tolist()])
+            return op("Relu", graph.linear(windows, level.linear))
+        case Stack():
+            steps = graph.linear(steps, level.entry)
+            for index, layer in enumerate(level.layers):
+                outputs = _level(grid, layer, _norm(graph, steps, level, index))
+                steps = op("Add", steps, outputs) if level.norms else outputs
+            return _norm(graph, steps, level, -1)
+    assert isinstance(level, UnorderedLevel)
+    if level.counts:
+        steps = graph.join([steps, grid.log_lengths()])
+    for layer in level.layers:
+        if isinstance(layer, nn.Linear):
+            steps = op("Relu", graph.linear(steps, layer))
+    return steps
+
+
+def _norm(graph: Graph, steps: Value, stack: Stack, index: int) -> Value:
+    return (
+        graph.op("LayerNormalization", steps, *stack.norms[index].parameters())
+        if stack.norms
+        else steps
+    )
+
+
+def _self_attention(grid: Grid, layer: SelfAttention, steps: Value) -> Value:
+    graph, op = grid.graph, grid.graph.op
+    projections = op("Reshape", graph.linear(steps, layer.inputs), [0, 0, 3, layer.heads, -1])
+    by_head = op("Transpose", projections, perm=[2, 1, 3, 0, 4])
+    queries, keys, values = (op("Gather", by_head, part) for part in range(3))
+    angles = op("Mul", op("CastLike", grid.steps, 0.0), torch.tensor(layer.rates.repeat(2)))
+    quarter_turn = torch.block_diag(*[torch.tensor([[0, 1], [-1, 0]])] * layer.pairs)
+
+    def turned(features: Value) -> Value:
+        across = op("Mul", op("MatMul", features, quarter_turn), op("Sin", angles))
+        return op("Add", op("Mul", features, op("Cos", angles)), across)
+
+    scores = op("MatMul", turned(queries), op("Transpose", turned(keys), perm=[0, 1, 3, 2]))
+    is_seen = op("Unsqueeze", op("Transpose", grid.is_real, perm=[1, 2, 0]), [1])
+    if layer.is_causal:
+        is_seen = op("LessOrEqual", op("Transpose", grid.steps), grid.steps)
+    weights = op(
+        "Softmax", op("Where", is_seen, op("Mul", scores, (2 * layer.pairs) ** -0.5), -1e30)
+    )
+    mixed = op("Transpose", op("MatMul", weights, values), perm=[2, 0, 1, 3])
+    return graph.linear(op("Reshape", mixed, [0, 0, -1]), layer.output)
+
+
 def _rnn(graph: Graph, rnn: nn.RNNBase, grid: Grid, steps: Value) -> Value:
     kind, direction = rnn.mode.partition("_")[0], ("forward", "bidirectional")[rnn.bidirectional]
     options = {"hidden_size": rnn.hidden_size, "direction": direction}
@@ -115,13 +169,13 @@ def _stacked(rnn: nn.RNNBase, name: str) -> Tensor:
     return weights.unflatten(1, (len(order), -1))[:, order].flatten(1, 2)
 
 
-def _vectors(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value:
+def _vectors(graph: Graph, spec: FieldSpec, field: Any) -> Value:
     return graph.input(input_names(spec)[0], np.float32, spec.size)
 
 
-def _numbers(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value:
-    op, values, terms = graph.op, _vectors(graph, spec, weights), []
-    tables = weights["steps"].split([len(knots) + 1 for knots in spec.knots])
+def _numbers(graph: Graph, spec: FieldSpec, field: Any) -> Value:
+    op, values, terms = graph.op, _vectors(graph, spec, field), []
+    tables = field.steps.split([len(knots) + 1 for knots in spec.knots])
     for column, (knots, table) in enumerate(
         zip(map(torch.tensor, spec.knots), tables, strict=True)
     ):
@@ -139,17 +193,22 @@ def _numbers(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value
     return op("Sum", *terms)
 
 
-def _tokens(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value:
-    return graph.op("Gather", weights["weight"], graph.input(input_names(spec)[0], np.int64))
+def _tokens(graph: Graph, spec: FieldSpec, field: Any) -> Value:
+    return graph.op("Gather", field.weight, graph.input(input_names(spec)[0], np.int64))
 
 
-def _bags(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value:
-    vectors, bags = _tokens(graph, spec, weights), Grid(graph, input_names(spec)[1])
+def _bags(graph: Graph, spec: FieldSpec, field: Any) -> Value:
+    vectors, bags = _tokens(graph, spec, field), Grid(graph, input_names(spec)[1])
     return bags.mean(bags.pad(vectors))
 
 
-def _measurements(graph: Graph, spec: FieldSpec, weights: dict[str, Tensor]) -> Value:
-    (names, readings), triples = input_names(spec), weights["weight"].unflatten(0, (-1, 3))
+def _spellings(graph: Graph, spec: FieldSpec, field: Any) -> Value:
+    vectors, tokens = _tokens(graph, spec, field.characters), Grid(graph, input_names(spec)[1])
+    return tokens.max(_rnn(graph, field.level.rnn, tokens, tokens.pad(vectors)))
+
+
+def _measurements(graph: Graph, spec: FieldSpec, field: Any) -> Value:
+    (names, readings), triples = input_names(spec), field.weight.unflatten(0, (-1, 3))
     terms = graph.op("Gather", triples, graph.input(names, np.int64))
     scales = graph.op("Pad", graph.input(readings, np.float32, 2), [0, 1, 0, 0], 1.0)
     return graph.op("Einsum", scales, terms, equation="rt,rtf->rf")
@@ -173,6 +232,7 @@ FORMS = {
     "vector": _vectors,
     "number": _numbers,
     "bag": _bags,
+    "spelling": _spellings,
     "measurement": _measurements,
 }
 POOLS: dict[str, Callable[[Grid, Value, Bridge], Value]] = {

@@ -3,6 +3,7 @@
 Axes: rows (a level's steps, in natural order), steps, sequences, features.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +59,34 @@ class Graph:
         self._nodes[-1].output.append(places := f"{best}_places")
         return best, places
 
+    def scan(
+        self,
+        advance: Callable[[Value, Value], tuple[Value, Value]],
+        state: Value,
+        steps: Value,
+        *,
+        is_reversed: bool,
+    ) -> Value:
+        """`advance` maps a state and a step to the next state and an output. These are the outputs."""
+        start, constants = len(self._nodes), len(self._constants)
+        given = [f"{role}_{constants}" for role in ("state", "step")]
+        results = advance(*given)
+        inputs, outputs = (
+            [
+                onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+                for name in names
+            ]
+            for names in (given, results)
+        )
+        body = onnx.helper.make_graph(
+            self._nodes[start:], given[1], inputs, outputs, self._constants[constants:]
+        )
+        # The body's nodes stay in the list, so that their names stay taken, until `model` drops them.
+        directions = {f"scan_{side}_directions": [int(is_reversed)] for side in ("input", "output")}
+        final = self.op("Scan", state, steps, body=body, num_scan_inputs=1, **directions)
+        self._nodes[-1].output.append(stacked := f"{final}_outputs")
+        return stacked
+
     def output(self, name: str, value: Value, dtype: type, *row_shape: int | str) -> None:
         self._nodes.append(onnx.helper.make_node("Identity", [value], [name], name))
         self._outputs.append(_declared(name, dtype, f"rows of {name}", *row_shape))
@@ -102,9 +131,9 @@ class Grid:
         self._lengths = op("Max", lengths, 1)
         self.lengths = op("Cast", self._lengths, to=onnx.TensorProto.INT32)  # as RNNs take them
         steps = op("Unsqueeze", op("Range", 0, op("ReduceMax", self._lengths, keepdims=0), 1), [1])
-        is_real = op("Less", steps, lengths)
+        self.steps, is_real = steps, op("Less", steps, lengths)
         self._index = op("Where", is_real, op("Add", steps, offsets), rows)
-        self._is_real = op("Unsqueeze", is_real, [2])
+        self.is_real = op("Unsqueeze", is_real, [2])
         self._is_filled = op("Unsqueeze", op("Greater", lengths, 0), [1])
         self._sequences = op("Shape", offsets)
         places = op("NonZero", op("Transpose", is_real))
@@ -120,11 +149,17 @@ class Grid:
     def spread(self, per_sequence: Value) -> Value:
         return self.graph.op("Gather", per_sequence, self._owners)
 
+    def shifted(self, grid: Value, by: int) -> Value:
+        """At each step, the one that is `by` later, or zeros if its sequence has none."""
+        op, room = self.graph.op, abs(by)
+        padded = op("Pad", op("Where", self.is_real, grid, 0.0), [room, 0, 0, room, 0, 0])
+        return self.graph.cut(padded, room + by, by - room or _END)
+
     def log_lengths(self) -> Value:
         """A grid whose one feature is the logarithm of its sequence's length."""
         op = self.graph.op
         logs = op("Log", op("Cast", self._lengths, to=onnx.TensorProto.FLOAT))
-        return op("Where", self._is_real, op("Unsqueeze", logs, [1]), 0.0)
+        return op("Where", self.is_real, op("Unsqueeze", logs, [1]), 0.0)
 
     def previous(self, grid: Value) -> Value:
         """Each step has what the one before it had, and the first has zeros."""
@@ -141,13 +176,13 @@ class Grid:
 
     def max(self, grid: Value) -> Value:
         op = self.graph.op
-        masked = op("Where", self._is_real, grid, -1e30)
+        masked = op("Where", self.is_real, grid, -1e30)
         return self._per_sequence(op("ReduceMax", masked, axes=[0], keepdims=0))
 
     def mean(self, grid: Value, scores: Value | None = None) -> Value:
         """Weighted by the softmax of the (steps, sequences, 1) `scores`, if there are any."""
         op = self.graph.op
-        weights = op("Softmax", op("Where", self._is_real, scores or 0.0, -1e30), axis=0)
+        weights = op("Softmax", op("Where", self.is_real, scores or 0.0, -1e30), axis=0)
         return self._per_sequence(op("ReduceSum", op("Mul", grid, weights), [0], keepdims=0))
 
     def _per_sequence(self, pooled: Value) -> Value:

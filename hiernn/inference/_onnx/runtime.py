@@ -41,6 +41,7 @@ def input_names(spec: FieldSpec) -> list[str]:
         "number": ["values"],
         "token": ["ids"],
         "bag": ["ids", "bags"],
+        "spelling": ["ids", "bags"],
         "measurement": ["ids", "values"],
     }
     return [f"{part}/{spec.name}" for part in parts[spec.kind]]
