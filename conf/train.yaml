@@ -7,6 +7,7 @@ defaults:
   - trainer: default
   - task: default
   - experiment: null
+  - ablation: null
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 

@@ -35,7 +35,7 @@ hiernn train --cfg job                             every key and its value""",
         "write a checkpoint's predictions to .jsonl, .csv or .parquet",
         "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv\n"
         "    [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]\n"
-        "    [groups=last] [exclude=seen] [candidates=FILE] [surprise=true]",
+        "    [groups=last] [exclude=seen] [candidates=FILE] [surprise=true] [attention=true]",
     ),
     "drift": (
         "compare new inputs and their predictions with training's; exit with 1 if any moved far",

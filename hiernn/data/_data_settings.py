@@ -119,6 +119,8 @@ class ReadingSettings(Settings):
     numeric: Several[str] = []
     time: Several[str] = []
     calendar: Several[str] = []
+    spelling: Annotated[Several[str], BeforeValidator(lambda names: names or [])] = ["auto"]
+    embed: Several[Annotated[str, Field(pattern=r"^.+:.+$")]] = []
     sets: Several[str] = []
     sequences: Several[str] = []
     lists: Several[str] = []
@@ -144,6 +146,16 @@ class ReadingSettings(Settings):
     @property
     def fixed_depths(self) -> dict[str, int]:
         return {name: int(depth) for name, depth in (entry.rsplit(":", 1) for entry in self.depths)}
+
+    @property
+    def spelled(self) -> list[str]:
+        """The columns that `data.spelling` names."""
+        return [] if self.spelling in (["auto"], ["false"], ["none"]) else self.spelling
+
+    @property
+    def embedders(self) -> dict[str, str]:
+        """The model of each column of `data.embed`."""
+        return dict(entry.partition(":")[::2] for entry in self.embed)
 
     @property
     def list_styles(self) -> dict[str, str]:
@@ -174,7 +186,9 @@ class ReadingSettings(Settings):
             yield "data.inputs names a field twice."
         for name in {*self.sets, *self.sequences} - {*self.inputs}:
             yield f"data.sets or data.sequences names '{name}', which is not an input."
-        plain = [*self.text, *self.numeric, *self.time, *self.name_value]
+        for name in {*self.spelled} - ({*self.inputs} - {*self.known}):
+            yield f"data.spelling names '{name}', which must be in data.inputs and not in data.known."
+        plain = [*self.text, *self.numeric, *self.time, *self.name_value, *self.embedders]
         typed = [*plain, *self.categorical]
         for name in (*typed, *self.sets):
             if name not in self.inputs:

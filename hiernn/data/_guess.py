@@ -81,7 +81,7 @@ def _guess_cells(name: str, survey: Survey) -> ListFormat | None:
     texts = stats.some_texts
     if name in (*settings.sets, *settings.sequences) and not survey.fields[name].in_lists:
         return any_lists(texts)
-    if name in settings.text or stats.is_time:
+    if name in (*settings.text, *settings.embedders) or stats.is_time:
         return guess_lists(texts, separators="")
     if cells := guess_lists(texts):
         return cells

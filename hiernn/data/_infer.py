@@ -6,8 +6,10 @@ from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields import FIELDS
+from hiernn.data._fields.embedded import Embedded
 from hiernn.data._fields.field import Field, Owner
 from hiernn.data._fields.number import Number
+from hiernn.data._fields.spelling import Spelling
 from hiernn.data._fields.time import Calendar, Elapsed, Time
 from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 from hiernn.data._guess import KindGuess, guess_kind
@@ -17,6 +19,7 @@ from hiernn.data._parse.clock import Clock
 from hiernn.data._parse.dates import own_pattern
 from hiernn.data._parse.text import TextFormat
 from hiernn.data._plain import Plain
+from hiernn.data._pretrained import pinned
 from hiernn.data._samples import target_owner
 from hiernn.data._schema import Schema
 from hiernn.data._survey import FieldSurvey, Survey
@@ -27,6 +30,7 @@ from hiernn.errors import HiernnError
 
 _Kinds = dict[str, type[Field]]  # of each input
 
+_MANY_WORDS = 1_000
 _FEW_GROUPS = 0.05  # So many may have rows at several times, as an invoice that took a minute has.
 
 
@@ -114,7 +118,52 @@ def infer_schema(
         _check_target(target, schema, source)
     for known in schema.known_inputs:
         known.check()
-    return schema
+    return _with_spellings(schema, survey, purpose)
+
+
+def _with_spellings(schema: Schema, survey: Survey, purpose: Purpose) -> Schema:
+    """A run that starts from another has the spellings of that one."""
+    tagged, settings = _tagged_tokens(schema, survey), survey.settings
+    is_usual = settings.spelling == ["auto"] and not purpose.earlier
+    names = [tagged] if tagged and is_usual else settings.spelled
+    fields, present = (
+        list(schema.fields),
+        {one.name for one in schema.fields if isinstance(one, Spelling)},
+    )
+    for name in (name for name in names if name not in present):
+        at, field = next((at, field) for at, field in enumerate(fields) if name in field.columns)
+        if purpose.earlier:
+            raise HiernnError(
+                f"The model of init has no spelling of '{name}'. Leave out data.spelling."
+            )
+        if not _has_tokens(field):
+            raise HiernnError(
+                f"data.spelling names '{name}', which is not read as one word or category at each place."
+            )
+        assert isinstance(field, Category | Text)
+        naming = field.format
+        if isinstance(field, Category):
+            naming = field.format.updated(usual_cases=())
+            fields[at] = field.updated(is_spelled=len(survey.stats(name).distinct) >= _MANY_WORDS)
+        fields.append(Spelling(name=name, depth=field.depth, format=naming))
+    return schema.updated(fields=tuple(fields), tokens=tagged)
+
+
+def _tagged_tokens(schema: Schema, survey: Survey) -> str | None:
+    """The items' words, if each item has a class. Beside their parts of speech, they vary the most."""
+    targets = (one for one in schema.targets.values() if one.kind == "class" and not one.shift)
+    are_events = schema.cutoffs or any(field.is_time for field in schema.fields)
+    if are_events or all(target.model_depth < schema.levels for target in targets):
+        return None
+    own = (field for field in schema.fields if schema.depth_of(field) == schema.levels)
+    stats = {field.name: survey.stats(field.name) for field in own if _has_tokens(field)}
+    words = (name for name, found in stats.items() if found.texts > 2 * found.numbers)
+    return max(words, key=lambda name: len(stats[name].distinct), default=None)
+
+
+def _has_tokens(field: Field) -> bool:
+    is_words = isinstance(field, Text) and not field.is_set and field.format.steps[-1] == "words"
+    return is_words or isinstance(field, Category)
 
 
 def with_ties(schema: Schema, survey: Survey, grouping: Grouping) -> Schema:
@@ -201,7 +250,9 @@ def _kinds(survey: Survey, purpose: Purpose) -> _Kinds:
         for name in settings.inputs
         if name not in given
     }
-    has_text = Text in given.values() or any(guess.kind is Text for guess in guesses.values())
+    has_text = {Text, Embedded} & {*given.values()} or any(
+        guess.kind is Text for guess in guesses.values()
+    )
     has_sequence = any(survey.fields[name].depth for name in settings.inputs)
     if not has_text and (settings.tokenize or purpose.tokenizer or not has_sequence):
         stats = {
@@ -234,6 +285,15 @@ def _field(name: str, kinds: _Kinds, survey: Survey, purpose: Purpose) -> Field:
             steps=tuple(settings.tokenize) or ("words",), tokenizer=purpose.tokenizer
         )
         return Text(name=name, depth=depth, format=splitting.with_keys(settings))
+    if kind is Embedded:
+        # The model takes the place of the words. A lone text has to be split, to give a sequence.
+        is_alone = not any(survey.input_depth(other) for other in kinds)
+        units = settings.tokenize or ["sentences"] * is_alone
+        splitting = TextFormat(
+            steps=tuple(unit for unit in units if unit in ("lines", "sentences"))
+        )
+        model = pinned(settings.embedders[name], "data.embed")
+        return Embedded(name=name, depth=depth, format=splitting.with_keys(settings), model=model)
     if kind is Number:
         width = _vector_width(found, kinds, survey)
         return Number(
@@ -304,6 +364,8 @@ def _beside(field: Field, leader: Field, survey: Survey) -> Field:
     """Beside a leader, text is a bag of words, and a list that does not go with the leader's is a set."""
     if isinstance(field, Text):
         return field.updated(is_set=True)
+    if isinstance(field, Embedded):
+        return field.updated(format=field.format.updated(steps=()))
     name, alignment = field.name, survey.alignment(field.name, leader.name)
     if (
         not (isinstance(field, Category) and survey.fields[name].in_lists)
@@ -350,7 +412,10 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
             f"{source}: field '{name}' has {schema.levels} levels, past the limit of {MOST_LEVELS}."
         )
     steps = settings.tokenize
-    if (steps or purpose.tokenizer) and not any(isinstance(field, Text) for field in schema.fields):
+    kinds = Text if purpose.tokenizer else (Text, Embedded)
+    if (steps or purpose.tokenizer) and not any(
+        isinstance(field, kinds) for field in schema.fields
+    ):
         key = "data.tokenize" if steps else "model.pretrained"
         raise HiernnError(f"{key} is set, but no input is read as text. Name one in data.text.")
     if purpose.tokenizer and "characters" in steps:

@@ -58,7 +58,7 @@ def inherited_fields(
     settings, leader = survey.settings, earlier.fields[earlier.leader]
     fields = []
     for field in filter(lambda field: field.columns, earlier.fields):
-        if {*field.columns} <= {*_columns_for(type(field), settings)}:
+        if {*field.columns} <= {*field.allowed(settings)}:
             _check_is_read_alike(field, survey)
             fields.append(field.with_keys(settings))
         elif earlier.depth_of(field):

@@ -8,7 +8,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -20,9 +20,11 @@ from hiernn.data._data_settings import DataSettings, Source
 from hiernn.data._dataset import Dataset
 from hiernn.data._drift import Drift, DriftLog, Profile
 from hiernn.data._encode import Encoder
+from hiernn.data._fields.spelling import as_cased
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import Clock, Coverage, just_after, limits_of
 from hiernn.data._parse.dates import DAY
+from hiernn.data._parse.text import TextFormat
 from hiernn.data._samples import EVENT_TIMES, Part, Samples, Stored
 from hiernn.data._schema import Schema
 from hiernn.data._source import SampleSource, with_overrides
@@ -41,7 +43,7 @@ Keys = dict[str, pa.Array]
 GROUP_KEYS = "keys:"  # A column of samples that has a level's keys has this before its name.
 
 _RESULT_COLUMNS = (
-    r"prediction(_\d+)?|probabilities|probability_.*|label_\d+|embedding(_\d+)?|reasons"
+    r"prediction(_\d+)?|probabilities|probability_.*|label_\d+|embedding(_\d+)?|reasons|attention"
 )
 
 
@@ -273,6 +275,23 @@ class KeyedBatch:
                 positions = np.arange(len(parents)) - offsets[-1][parents]
                 keys[_free_name(own[depth], keys)] = pa.array(positions)
         return keys
+
+    def tokens(self, name: str) -> Keys:
+        """A column's value at each item, as it was written; or if it is text, its words."""
+        schema, whole = self._dataset.schema, self._nesting
+        field = next(field for field in schema.fields if field.name == name)
+        own = replace(whole, block=whole.block.take(self._rows), lengths=(), cells=schema.cells)
+        own.nodes(
+            whole.leader, schema.fields[schema.leader].depth
+        )  # A null list takes its lengths.
+        values = own.values(name, field.depth).values
+        if isinstance(field.format, TextFormat) and field.added_levels:
+            values = pa.array(as_cased(field.format, values), pa.string())
+        return {
+            _free_name(
+                name, [*self.sample_keys, *map(schema.node_name, range(schema.levels + 1))]
+            ): values
+        }
 
     def _of_nodes(self, name: str, offsets: Sequence[np.ndarray]) -> pa.Array:
         """A column's value in each node's first row. A cutoff has only its history's first nodes."""

@@ -21,6 +21,8 @@ from hiernn.data._samples import (
     ORPHAN,
     TARGET,
     Part,
+    field_owner,
+    part_column,
     span_holders,
 )
 from hiernn.data._schema import Schema
@@ -46,6 +48,8 @@ def write_store(
         split_by = split_column(
             settings.split_by, samples.survey, is_forecast=samples.schema.is_forecast
         )
+    fields = enumerate(samples.schema.fields)
+    unhashed = {part_column(field_owner(at), part) for at, one in fields for part in one.unhashed}
     # The next block is encoded while this one is hashed and written.
     for nesting, (columns, counts) in thread_map(
         lambda nesting: (nesting, encoder.columns(nesting)), samples, threads=1
@@ -53,7 +57,8 @@ def write_store(
         block = nesting.samples.block
         marks = {KEY: hash_names(block[SAMPLE_ID].to_pylist())}
         if not samples.schema.outcomes:  # A question about the future is split by time alone.
-            marks |= _content_hashes(columns, counts, encoder)
+            hashed = {name: part for name, part in columns.items() if name not in unhashed}
+            marks |= _content_hashes(hashed, counts, encoder)
         # A history's hashes are the same at each cutoff, and cover later events.
         if CUTOFFS in columns:
             cutoffs = mix(marks[KEY], columns[CUTOFFS].values.view(np.uint64))

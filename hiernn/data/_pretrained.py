@@ -14,6 +14,7 @@ import numpy as np
 
 from hiernn._plugins import import_extra
 from hiernn.data._fields.tokens import TokenField
+from hiernn.data._parse.text import compiled
 from hiernn.data._read.files import open_bytes
 from hiernn.data._schema import Schema
 from hiernn.errors import HiernnError
@@ -98,13 +99,20 @@ def load_pretrained(source: str) -> Pretrained:
         return _read_text(path)
     if path.is_dir():
         return _read_model(source, partial(_file_in, path))
-    name, _, revision = source.partition("@")
-    if Path(name).suffix in _FILE_SUFFIXES or not _HUB_NAME.fullmatch(source):
-        raise HiernnError(f"model.pretrained: there is no file or folder {source}.")
-    # The cache keeps each file in a folder that is named after its commit.
-    commit = _fetched(name, revision or None, _TOKENIZER).parent.name
+    name, _, commit = pinned(source, "model.pretrained", _TOKENIZER).partition("@")
     model = _read_model(source, partial(_fetched, name, commit))
     return replace(model, pinned_name=f"{name}@{commit}")
+
+
+def pinned(source: str, key: str, file: str = "modules.json") -> str:
+    """A model's folder in full; or for one on Hugging Face, which must have `file`, NAME@COMMIT."""
+    if (path := Path(source).expanduser()).is_dir():
+        return str(path.absolute())
+    name, _, revision = source.partition("@")
+    if Path(name).suffix in _FILE_SUFFIXES or not _HUB_NAME.fullmatch(source):
+        raise HiernnError(f"{key}: there is no file or folder {source}.")
+    # The cache keeps each file in a folder that is named after its commit.
+    return f"{name}@{_fetched(name, revision or None, file, key).parent.name}"
 
 
 def _read_text(path: Path) -> Pretrained:
@@ -168,7 +176,7 @@ def _read_model(source: str, file: Callable[[str], Path]) -> Pretrained:
             table = table[tensors.get_tensor("mapping").numpy()]
         if "weights" in names:
             table = table * tensors.get_tensor("weights").float().numpy()[:, None]
-    ids = {token: row for token, row in tokenizer.compile().get_vocab().items() if row < len(table)}
+    ids = {token: row for token, row in compiled(tokenizer).get_vocab().items() if row < len(table)}
     tokens = sorted(ids, key=ids.__getitem__)
     return Pretrained(tokens, table[[ids[token] for token in tokens]], tokenizer.to_str())
 
@@ -187,13 +195,13 @@ def _file_in(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _fetched(model: str, revision: str | None, name: str) -> Path:
-    hub = import_extra("huggingface_hub", "pretrained")
+def _fetched(model: str, revision: str | None, name: str, key: str = "model.pretrained") -> Path:
+    hub = import_extra("huggingface_hub", key.partition(".")[2])
     try:
         return Path(hub.hf_hub_download(model, name, revision=revision))
     except (OSError, ValueError) as error:
         at = f" at the revision {revision}" if revision else ""
         raise HiernnError(
-            f"model.pretrained: '{model}' is no file or folder, and its {name} could not be "
+            f"{key}: '{model}' is no file or folder, and its {name} could not be "
             f"fetched from Hugging Face{at}: {str(error).strip().splitlines()[0]}"
         ) from None

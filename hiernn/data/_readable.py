@@ -28,6 +28,10 @@ class ReadableSample:
         ]
         # A time and its calendar read one column, so the first of them speaks for both.
         self._owners = {name: owners[0] for name, owners in sample.inputs.items()}
+        # But a spelling knows its tokens' case.
+        self._owners |= {
+            one.name: at for at, one in sample.fields.items() if one.kind == "spelling"
+        }
         self.values = {
             name: sample.fields[owner].originals(
                 stored.parts(owner), stored.dictionaries.get(part_column(owner, "codes"), [])

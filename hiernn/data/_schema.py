@@ -71,6 +71,7 @@ class Schema(Plain):
         targets: by name. Data that is only predicted for has none.
         group_size: the innermost sequences are folded into groups of this size.
         has_unordered_items: the items are a table's rows, and those of a group have one time.
+        tokens: the column of the items' tokens, if each has a tag. Predictions repeat them.
         cells: the format of each column whose cells are lists.
         table: what is particular to a long table and the tables joined to it.
         cutoffs: if each history is kept once, and the samples are its cutoffs.
@@ -84,6 +85,7 @@ class Schema(Plain):
     targets: dict[str, Annotated[SerializeAsAny[Target], of_its_kind(*TARGETS.values())]] = {}
     group_size: int | None = None
     has_unordered_items: bool = False
+    tokens: str | None = None
     cells: dict[str, ListFormat] = {}
     table: TableLayout = TableLayout()
     cutoffs: Cutoffs | None = None

@@ -97,6 +97,15 @@ class Model(ABC):
 
         return reasons_for(trained, batch.dataset(), target, count, label, rows)
 
+    def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:
+        """By depth, each node's weight in the attention pool of its level."""
+        if not (weights := self.trained("attention").attention_of(batch.arrays)):
+            raise HiernnError(
+                "No attention pool has a say in this model's answers. Train it with "
+                "model.bridge.pool=attention or model.head.pool=attention."
+            )
+        return weights
+
     def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
         trained = self.trained("stream")
         from hiernn.inference._stream import Stream  # noqa: PLC0415  (it needs torch)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hiernn._files import inert, replacing
 from hiernn._plugins import import_extra
-from hiernn.data import KEY_FORMAT, Choices, LevelKey, as_table, is_paths, is_table
+from hiernn.data import KEY_FORMAT, Choices, KeyedBatch, LevelKey, as_table, is_paths, is_table
 from hiernn.errors import HiernnError
 from hiernn.inference._explain.wording import as_cells, as_structs
 from hiernn.inference._model import Model, Query
@@ -32,23 +32,27 @@ if TYPE_CHECKING:
 def write_predictions(
     predictor: "Predictor", query: Query, choices: Choices, embeddings: str | None, path: Path
 ) -> None:
-    """JSON Lines has a line per sample. CSV and Parquet have a row per target."""
+    """JSON Lines has a line per sample. CSV and Parquet have a row per target, and CoNLL a line."""
     model, schema, suffix = predictor._model, predictor._model.schema, path.suffix.lower()
     depth = DEPTHS[embeddings] if embeddings else None
-    if suffix not in (".jsonl", ".csv", ".parquet"):
-        raise HiernnError(f"output ends in .jsonl, .csv or .parquet, not '{path.name}'.")
+    if suffix not in (".jsonl", ".csv", ".parquet", ".conll"):
+        raise HiernnError(f"output ends in .jsonl, .csv, .parquet or .conll, not '{path.name}'.")
     if depth is None:
         check_has_labels(model)
     if suffix != ".jsonl" and schema.has_labels and (depth or 0) > schema.deepest_target:
         raise HiernnError(
             "This model's table has a row per sample, so embeddings=groups needs a .jsonl output."
         )
-    batches = model.batches(query._replace(of_groups=bool(depth)))
+    batches = model.batches(query._replace(of_groups=bool(depth) or choices.attention))
     with replacing(path) as file:
         if suffix == ".jsonl":
             records = (records_of(model, batch, choices, depth) for batch in batches)
             for record in chain.from_iterable(records):
                 file.write(json.dumps(record, ensure_ascii=False, default=str).encode() + b"\n")
+            return
+        if suffix == ".conll":
+            _check_conll(model, choices, embeddings)
+            file.writelines(_as_conll(model, batch, choices).encode() for batch in batches)
             return
         write, form = (_write_csv, as_cells) if suffix == ".csv" else (_write_parquet, as_structs)
         tables = (
@@ -58,6 +62,49 @@ def write_predictions(
             for batch in batches
         )
         write(tables, file)
+
+
+def _check_conll(model: Model, choices: Choices, embeddings: str | None) -> None:
+    schema = model.schema
+    are_tags = (
+        one.kind == "class" and one.model_depth == schema.levels for one in schema.targets.values()
+    )
+    if not all(are_tags) or schema.cutoffs:
+        raise HiernnError("A .conll output is for a model that gives each token a class.")
+    if (
+        embeddings
+        or choices.explain
+        or choices.attention
+        or choices.top_k
+        or choices.groups != "all"
+    ):
+        raise HiernnError(
+            "A .conll output holds every token and its tag, and nothing else. For top_k, groups, "
+            "explain, attention or embeddings, write a .jsonl file."
+        )
+
+
+def _as_conll(model: Model, batch: KeyedBatch, choices: Choices) -> str:
+    """A token and its tags on each line. Where a sample has several sentences, it is a document."""
+    schema, table = model.schema, table_of(model, batch, choices)
+    (tokens,) = batch.tokens(schema.tokens or schema.fields[schema.leader].name).values()
+    tags = (table[f"{schema.prefix(name)}prediction"] for name in schema.targets)
+    rows = zip(*map(_cells, (tokens, *tags)), strict=True)
+    lines = [
+        "\t".join(" ".join((cell or "").split()) or "_" for cell in row) + "\n" for row in rows
+    ]
+    offsets = batch.arrays.offsets[: schema.unfolded_levels - 1]
+    bounds = batch.arrays.offsets[-1]
+    if schema.group_size:
+        bounds = bounds[batch.arrays.offsets[-2]]
+    sentences = [
+        "".join(lines[start:end]) + "\n" * (end > start) for start, end in pairwise(bounds.tolist())
+    ]
+    if not offsets:
+        return "".join(sentences)
+    start = "\t".join(["-DOCSTART-", *["O"] * len(schema.targets)]) + "\n\n"
+    documents = pairwise(batch.arrays.bounds(len(offsets)).tolist())
+    return "".join(start + "".join(sentences[first:end]) for first, end in documents)
 
 
 def _write_csv(tables: Iterable[pa.Table], file: IO[bytes]) -> None:

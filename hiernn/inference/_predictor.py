@@ -116,6 +116,7 @@ class Predictor:
         exclude: Literal["seen"] | None = None,
         candidates: object = None,
         surprise: bool = False,
+        attention: bool = False,
         as_frame: bool = False,
     ) -> Any:
         """For each sample in order: its `id`, its `prediction`, and the `probabilities` by label.
@@ -140,6 +141,8 @@ class Predictor:
                 which in a forecast is what comes next. For the next item it is what follows the
                 sample's last item. A sample with no group has None.
             explain: add so many `reasons` to each prediction, as `Predictor.explain` does.
+            attention: add each attention pool's weights, as "groups" and "items", nested as the
+                input is. If hiernn split a text, its words come too.
             exclude: with "seen", a ranking of the next item or set leaves out what the sample has had.
             candidates: it ranks only these: a list of labels, a dict of such lists by key, or a table
                 with the target's column and perhaps the key's.
@@ -153,9 +156,10 @@ class Predictor:
             "groups": groups,
             "explain": explain,
             "surprise": surprise,
+            "attention": attention,
         }
         shortlist = self._model.shortlist(exclude, candidates)
-        query = Query(records, _sources(labels, events, join), at, shortlist=shortlist)
+        query = Query(records, _sources(labels, events, join), at, attention, shortlist=shortlist)
         choices = _USUAL if given.items() <= vars(_USUAL).items() else validated(Choices, given)
         return self._predict(query, choices, as_frame=as_frame)
 

@@ -43,7 +43,7 @@ def check_has_labels(model: Model) -> None:
 def records_of(
     model: Model, batch: KeyedBatch, choices: Choices, embedded_depth: int | None = None
 ) -> list[dict[str, Any]]:
-    results = {}
+    schema, arrays, results = model.schema, batch.arrays, {}
     for target, own, rows, outputs, reasons, surprises in _answers(model, batch, choices):
         found = target.results(outputs, own)
         if surprises is not None:
@@ -55,7 +55,17 @@ def records_of(
             for name, nodes in found.items()
         }
     columns = {name: keys.to_pylist() for name, keys in batch.sample_keys.items()}
+    if name := _token_column(schema, choices):
+        ((name, tokens),) = batch.tokens(name).items()
+        rows = _rows(arrays, schema.levels, choices, schema) if schema.tokens else None
+        wanted = (tokens if rows is None else tokens.take(rows)).to_pylist()
+        columns[name] = _by_sample(arrays, wanted, schema.levels, rows, schema)
     columns |= joined_results(results)
+    if choices.attention:
+        weights = model.attention(batch).items()
+        named = {f"{schema.node_name(at)}s": arrays.nested(own.tolist(), at) for at, own in weights}
+        samples = zip(*named.values(), strict=True)
+        columns["attention"] = [dict(zip(named, own, strict=True)) for own in samples]
     if embedded_depth is not None:
         vectors = model.embed(batch, embedded_depth)
         rows = _rows(batch.arrays, embedded_depth, choices, model.schema)
@@ -78,7 +88,10 @@ def table_of(
             "This model's targets lie at different levels, so no one table holds them. Write "
             "a .jsonl file, or leave out as_frame."
         )
-    rows, keys = _rows(batch.arrays, depth, choices, schema), batch.keys_at(depth).items()
+    if choices.attention:
+        raise HiernnError("attention is nested, so write a .jsonl file, or leave out as_frame.")
+    rows, keys = _rows(batch.arrays, depth, choices, schema), [*batch.keys_at(depth).items()]
+    keys += batch.tokens(schema.tokens).items() if schema.tokens else ()
     columns = [(name, values if rows is None else values.take(rows)) for name, values in keys]
     for target, own, _, outputs, reasons, surprises in _answers(model, batch, choices):
         found = target.result_columns(outputs, own)
@@ -134,6 +147,13 @@ def _answers(model: Model, batch: KeyedBatch, choices: Choices) -> Iterator[_Ans
                 values if rows[name] is None else values[rows[name]], from_pandas=True
             )
         yield _Answer(targets[name], own, rows[name], outputs, reasons, surprises)
+
+
+def _token_column(schema: Schema, choices: Choices) -> str | None:
+    """Tags and attention are given beside their tokens, since hiernn may have done the splitting."""
+    leader = schema.fields[schema.leader]
+    is_split = choices.attention and leader.added_levels and not schema.cutoffs
+    return schema.tokens or (leader.name if is_split else None)
 
 
 def _rows(arrays: Arrays, depth: int, choices: Choices, schema: Schema) -> np.ndarray | None:

@@ -91,6 +91,12 @@ class RefittedModel(Model):
         )
         return _chosen(_are_early(batch, depth, None), early, late)
 
+    def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:
+        if not isinstance(batch, _PairedBatch):
+            return self.refit.attention(batch)
+        early, late = self.backtest.attention(batch.backtests), self.refit.attention(batch.own)
+        return {at: _chosen(_are_early(batch, at, None), early[at], late[at]) for at in late}
+
     def reasons(
         self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
     ) -> list[list["Reason"]]:

@@ -49,6 +49,7 @@ class Question(BaseModel):
     exclude: Literal["seen"] | None = None
     candidates: _Labels | dict[str, _Labels] | None = None
     surprise: bool = False
+    attention: bool = False
 
 
 class Answer(BaseModel):
@@ -129,7 +130,9 @@ def _check_question(question: Question, schema: Schema) -> None:
         key = LevelKey.parse(schema.table.levels[0]).column
         samples = len({str(row.get(key, place)) for place, row in enumerate(question.records)})
     answers = samples * (len(question.at) if isinstance(question.at, list) else 1)
-    if answers > (most := _MOST_EXPLAINED if question.explain else _MOST_ANSWERS):
+    if answers > (
+        most := _MOST_EXPLAINED if question.explain or question.attention else _MOST_ANSWERS
+    ):
         raise HiernnError(
             f"records and at ask for {answers:,} answers, and this request may have {most:,}. "
             "Send several, or use hiernn predict."
@@ -142,7 +145,8 @@ def _answer(model: Model, question: Question, is_dropped: threading.Event) -> st
     sources = {"labels": question.labels, "events": question.events}
     parts, size = [], 0
     shortlist = model.shortlist(question.exclude, question.candidates)
-    for batch in model.batches(Query(question.records, sources, question.at, shortlist=shortlist)):
+    query = Query(question.records, sources, question.at, choices.attention, shortlist=shortlist)
+    for batch in model.batches(query):
         if is_dropped.is_set():
             return ""
         parts.append(json.dumps(records_of(model, batch, choices), default=str)[1:-1])

@@ -157,6 +157,11 @@ class TrainedModel(Model):
             )
         return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
 
+    @torch.no_grad()
+    def attention_of(self, arrays: Arrays) -> dict[int, np.ndarray]:
+        weights = self.network.attention(self._on_device(arrays)) if self.network.needs_rnn else {}
+        return {depth: own.float().cpu().numpy() for depth, own in weights.items()}
+
     @cached_property
     def settings(self) -> ReadingSettings:
         """How training read its samples."""

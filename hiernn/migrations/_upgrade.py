@@ -107,6 +107,7 @@ _ADDED: dict[str, Any] = {
     "data": {
         **_each(None, "split_as timezone events hold_out"),
         **_each([], "known join_key time_format calendar sets sequences lists axes lengths"),
+        **_each([], "spelling embed"),
         **_each(False, "cutoff_inclusive meds"),
         **_each(0, "target_shift min_items"),
         "allow_leakage": True,
@@ -121,6 +122,7 @@ _ADDED: dict[str, Any] = {
         **_each("auto", "summaries rnn_share"),
         **_each(None, "pretrained pretrained_size"),
         "freeze_pretrained": False,
+        **{level: {"residual": False} for level in ("inner", "middle", "outer")},
         "encoders": [],
         "head": {"crf": False, "module": None, "attributes": [], "next_set": "both"},
     },

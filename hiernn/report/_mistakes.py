@@ -1,6 +1,7 @@
 """The worst mistakes, each as a short timeline in the user's own values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,11 +19,12 @@ _SPACING = {" ": " ", "\n": "\N{DOWNWARDS ARROW WITH CORNER LEFTWARDS}\n"}
 
 
 class Piece(NamedTuple):
-    """An item. Its `weight` runs from -1 to 1, and shades it."""
+    """An item. Its `weight` runs from -1 to 1, and shades it. `heat` shades it by its attention."""
 
     text: str
     weight: float = 0
     is_target: bool = False
+    heat: float | None = None
 
 
 class Step(NamedTuple):
@@ -35,6 +37,7 @@ class Step(NamedTuple):
     effect: str = ""
     mark: str = ""
     left_out: int = 0
+    attention: float | None = None
 
 
 class Mistake(NamedTuple):
@@ -71,7 +74,9 @@ def worst_mistakes(
         samples = EditableSamples.load(unit, target.name, model.settings)
         sample, place = samples.select([places.samples[row]]), places.targets[[row]]
         (explanation,) = explain(model, target.name, sample, [place], _REASONS, miss.output)
-        yield _Timeline(explanation, target, place[0]).of(miss, noun)
+        alone = replace(sample.as_dataset(), is_single_pass=False)
+        attention = model.attention_of(alone.batch())
+        yield _Timeline(explanation, target, place[0], attention).of(miss, noun)
 
 
 def _passage(scored: Scored, row: int, miss: Miss, *, is_plain_text: bool) -> Mistake:
@@ -93,7 +98,14 @@ def _passage(scored: Scored, row: int, miss: Miss, *, is_plain_text: bool) -> Mi
 class _Timeline:
     """Chooses what to show of a sample whose target at `place` has been explained."""
 
-    def __init__(self, explanation: Explanation, target: Target, place: int) -> None:
+    def __init__(
+        self,
+        explanation: Explanation,
+        target: Target,
+        place: int,
+        attention: Mapping[int, np.ndarray],
+    ) -> None:
+        self._attention = attention
         self._sample, self._readable = sample, readable = explanation.sample, explanation.readable
         self._target, schema, self._levels = target, sample.schema, sample.levels
         (self._reasons,) = explanation.reasons()
@@ -118,9 +130,9 @@ class _Timeline:
         effects = [*self._effects[1][: self._groups], *(reason.effect for reason in self._reasons)]
         self._largest = np.nanmax(np.abs(effects), initial=0)
         # Tagged tokens read best as a text too, although they are given as a list of names.
-        are_tokens = len(schema.fields) == 1 and bool(schema.fitted[0].vocabulary)
+        are_tokens = len(sample.inputs) == 1 and bool(schema.fitted[0].vocabulary)
         are_tagged = target.model_depth == sample.levels and not target.shift
-        self._is_text = bool(readable.text) or (are_tokens and are_tagged)
+        self._is_text = bool(readable.text or schema.tokens) or (are_tokens and are_tagged)
 
     def of(self, miss: Miss, noun: str) -> Mistake:
         target, cutoff = self._target, self._readable.cutoff
@@ -157,6 +169,7 @@ class _Timeline:
                     pieces=self._words(items) if self._is_text else self._listed(items),
                     effect=self._spelled(self._effects[1][group]),
                     mark=mark if (1, group) in self._marked else "",
+                    attention=self._attention[1][group] if 1 in self._attention else None,
                 )
 
     def _known(self) -> Iterator[Step]:
@@ -191,11 +204,19 @@ class _Timeline:
         if readable.text:
             text = readable.passage([item])
         elif self._is_text:
-            text = " ".join(readable.texts(self._sample.schema.fields[0].name, item).values())
+            schema = self._sample.schema
+            text = " ".join(readable.texts(schema.tokens or schema.fields[0].name, item).values())
         else:
             text = readable.line(depth, item)
         weight = np.nan_to_num(self._effects[depth][item]) / self._strongest
-        return Piece(_in_text(text), weight, (depth, item) in self._marked)
+        return Piece(_in_text(text), weight, (depth, item) in self._marked, self._heat(item))
+
+    def _heat(self, item: int) -> float | None:
+        """Its attention, as a share of the most that an item of its group has."""
+        if (weights := self._attention.get(depth := self._levels)) is None:
+            return None
+        parents = self._readable.ancestors[depth][depth - 1]
+        return weights[item] / weights[parents == parents[item]].max()
 
     def _weightiest(
         self, depth: int, nodes: range, most: int, always: Sequence[int] = ()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hiernn.tasks._ranking import RANKING_METRICS
     from hiernn.tasks._registry import TASKS, name_for, own_metrics, tasks_for, weighted_loss
     from hiernn.tasks._scorer import Scorer
-    from hiernn.tasks._spans import are_span_tags, span_marks
+    from hiernn.tasks._spans import are_span_tags, legal_steps, span_marks
     from hiernn.tasks._task import Calibration, Task
 
 __getattr__ = lazy_exports(__name__)

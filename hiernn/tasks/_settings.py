@@ -154,11 +154,17 @@ class TaskSettings(Settings):
                 f"a metric of one target, as in val/{next(iter(tasks))}/loss."
             )
 
+    @property
+    def shapes_loss(self) -> bool:
+        return bool(self.class_weights or self.label_smoothing or isinstance(self.loss, Plugin))
+
     def check_head(self, head: Any) -> None:
         """`head` is `model.head`, whose class lies in a layer above."""
-        if head.crf and isinstance(self.loss, Plugin):
+        if head.crf is True and isinstance(self.loss, Plugin):
             raise HiernnError("model.head.crf has a loss of its own, so leave out task.loss.")
-        if head.crf and (self.name != "multiclass" or self.class_weights or self.label_smoothing):
+        if head.crf is True and (
+            self.name != "multiclass" or self.class_weights or self.label_smoothing
+        ):
             raise HiernnError(
                 "model.head.crf needs task=multiclass, with no class weights or label smoothing."
             )

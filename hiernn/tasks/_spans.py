@@ -13,6 +13,7 @@ from hiernn.tasks._predictions import Predictions, Weights
 _TAG = re.compile(r"(?P<place>[BIMELSU])(?:[-_](?P<kind>.+))?|O", re.IGNORECASE)
 _OPENING, _CLOSING = "BSU", "ELSU"
 _OUTSIDE = -1
+_FAULTY = 0.01  # A corpus may break a rule of its scheme so often.
 
 
 def are_span_tags(classes: Sequence[str]) -> bool:
@@ -25,6 +26,23 @@ def are_span_tags(classes: Sequence[str]) -> bool:
     if all(tag["kind"] for tag in inside):
         return len(inside) < len(tags) or "B" in places
     return places >= {"B", "I"}
+
+
+def legal_steps(classes: Sequence[str], pair_counts: np.ndarray) -> np.ndarray:
+    """`CRF.is_legal`, given how often each tag follows each in training.
+
+    A rule that training often breaks is no part of its scheme: in IOB1, an entity opens with an I.
+    """
+    kinds, opens, closes = _table((*classes, "O"))
+    goes_on = (closes[:, None] == 0) & (opens == 0) & (kinds[:, None] == kinds)
+    is_legal = np.ones_like(goes_on)
+    # A tag within an entity needs one before it and, if there are closing tags, one after it.
+    has_closers = (closes > opens).any()
+    for needs_it in (opens == 0, (closes[:, None] == 0) & has_closers):
+        is_broken, counts = needs_it & ~goes_on, np.pad(pair_counts, (0, 1)) * needs_it
+        if counts[is_broken].sum() <= _FAULTY * counts.sum() and counts.any():
+            is_legal &= ~is_broken
+    return is_legal
 
 
 class Spans(Summed):

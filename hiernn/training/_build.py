@@ -23,6 +23,7 @@ from hiernn.nn import (
     UsersLevel,
 )
 from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
+from hiernn.tasks import are_span_tags, legal_steps
 from hiernn.training._model_settings import ModelSettings
 
 _UNVALIDATED_SHARE = 0.5
@@ -64,8 +65,7 @@ def check_causal_cells(network: HierarchicalRNN, settings: ModelSettings, schema
         if (
             is_checked
             and not spec.bidirectional
-            and isinstance(level, UsersLevel)
-            and level.looks_ahead()
+            and any(isinstance(one, UsersLevel) and one.looks_ahead() for one in level.modules())
         ):
             raise HiernnError(
                 f"model.{name}.cell={getattr(settings, name).cell} looks ahead: its output at a step "
@@ -81,7 +81,7 @@ def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
     targets = list(schema.targets.values())
     if not targets:
         raise HiernnError("The data has no target, so there is nothing to learn. Set data.target.")
-    if settings.head.crf and len(targets) > 1 and not any(map(takes_crf, targets)):
+    if settings.head.crf is True and len(targets) > 1 and not any(map(takes_crf, targets)):
         raise HiernnError("model.head.crf needs a target that has a class for each group or item.")
     networks = {target.name: _network_for(target, schema, settings) for target in targets}
     # Only a network with a label per sample has the weights that pool its outer level.
@@ -95,8 +95,21 @@ def takes_crf(target: Target) -> bool:
     return target.kind == "class" and target.model_depth > 0
 
 
+def _legal_steps(target: Target, schema: Schema) -> Tensor | None:
+    """If the target's classes are tags such as B-PER, which of them may follow which."""
+    if not ((pairs := getattr(target, "pair_counts", ())) and are_span_tags(target.classes)):
+        return None
+    is_legal = torch.from_numpy(legal_steps(target.classes, np.array(pairs)))
+    if schema.group_size:  # Folding cuts a sequence anywhere, even within an entity.
+        is_legal[-1] = is_legal[:, -1] = True
+    return is_legal
+
+
 def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
-    has_crf = settings.head.crf and (len(schema.targets) == 1 or takes_crf(target))
+    has_crf = settings.head.crf is True and (len(schema.targets) == 1 or takes_crf(target))
+    if settings.head.crf == "auto" and schema.tokens and target.model_depth == schema.levels:
+        may_stream = is_causal(settings, schema) or settings.outer.bidirectional is False
+        has_crf = not may_stream and _legal_steps(target, schema) is not None
     if has_crf and target.model_depth == 1 and is_causal(settings, schema):
         raise HiernnError(
             "With model.head.crf, a group's label depends on later groups, which a causal model forbids."
@@ -119,6 +132,8 @@ def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> Hie
         head=_output_factory(target, settings),
         backend=settings.backend,
     )
+    if has_crf and (is_legal := _legal_steps(target, schema)) is not None:
+        network.crf.is_legal.copy_(is_legal)
     head = network.heads[SOLE_TARGET]
     head.summary_nets = _summary_nets(target, schema, settings)
     if isinstance(target, NextItemTarget):  # Its head needs the encoders, so it comes after them.
@@ -183,12 +198,17 @@ def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, i
 
 
 def _field_specs(schema: Schema, settings: ModelSettings) -> list[FieldSpec]:
-    """With `model.number_size`, each input of numbers that has knots is embedded."""
+    """With `model.number_size`, each input of numbers that has knots is embedded.
+
+    A schema gives a spelling as a bag, which is how the rival reads it.
+    """
     fields = [*schema.fields, *(known.field for known in schema.known_inputs)]
     specs, size = [], settings.number_size
     for spec, field in zip(schema.field_specs, fields, strict=True):
         knots = getattr(field, "knots", ()) if spec.name not in settings.encoders else ()
         is_embedded = size and knots
+        if field.kind == "spelling":
+            spec = replace(spec, kind="spelling")
         specs.append(
             replace(spec, kind="number", embedding_size=size, knots=knots) if is_embedded else spec
         )

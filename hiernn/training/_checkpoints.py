@@ -93,7 +93,7 @@ class Checkpoint:
     def model_settings(self, trust_code: bool) -> ModelSettings:
         settings = self.settings(ModelSettings, "model")
         check_trusted(self.path, settings.plugins, trust_code)
-        return settings
+        return settings.for_task(self.settings(TaskSettings, "task"))
 
 
 def read_checkpoint(run_or_file: str | os.PathLike[str], default: Path = BEST) -> Checkpoint:

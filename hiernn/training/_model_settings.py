@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from hiernn._plugins import NamedPlugins, Plugin, plugins_in
 from hiernn._validation import Settings, Several, Share
 from hiernn.data import Schema, SummariesChoice
+from hiernn.tasks import TaskSettings
 
 # hiernn.nn has these choices too. Importing it would load torch before a key could be checked.
-_Cell = Literal["lstm", "gru", "rnn", "none", "set", "auto"]
+_Cell = Literal["lstm", "gru", "rnn", "transformer", "cnn", "none", "set", "auto"]
 _Pool = Literal["last", "first", "mean", "max", "attention"]
 
 
@@ -20,6 +21,7 @@ class LevelSettings(Settings):
     num_layers: PositiveInt = 1
     # None means bidirectional unless the level would then see what it is to predict.
     bidirectional: bool | None = None
+    residual: bool = False
 
     @property
     def is_ordered(self) -> bool:
@@ -36,7 +38,7 @@ class PoolSettings(Settings):
 
 
 class HeadSettings(PoolSettings):
-    crf: bool = False
+    crf: Literal["auto"] | bool = "auto"
     module: Plugin | None = None
     attributes: Several[str] = []
     next_set: Literal["both", "history", "rnn"] = "both"
@@ -81,6 +83,12 @@ class ModelSettings(Settings):
             if isinstance(level, LevelSettings) and level.cell == "auto"
         }
         return self.model_copy(update=levels)
+
+    def for_task(self, task: TaskSettings) -> Self:
+        """A CRF has a loss of its own, so "auto" gives way to any key that shapes the loss."""
+        if self.head.crf != "auto" or not task.shapes_loss:
+            return self
+        return self.model_copy(update={"head": self.head.model_copy(update={"crf": False})})
 
     def _faults(self) -> Iterator[str]:
         if not self.pretrained and (self.pretrained_size or self.freeze_pretrained):

@@ -73,7 +73,7 @@ class TrainingModule(ScoringModule):
         seed: int = 0,
     ) -> None:
         task_settings = validated(TaskSettings, task or {}, "task")
-        model_settings = validated(ModelSettings, model or {}, "model")
+        model_settings = validated(ModelSettings, model or {}, "model").for_task(task_settings)
         super().__init__(tasks_for(schema, task_settings))
         self._optimizer = validated(OptimizerSettings, optimizer or {}, "optimizer")
         groups = {"model": model_settings, "task": task_settings, "optimizer": self._optimizer}

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hiernn.data import Schema, Target, same_targets
 from hiernn.errors import HiernnError
-from hiernn.nn import Encoder, Head, HierarchicalRNN
+from hiernn.nn import Encoder, Head, HierarchicalRNN, Stack
 
 # The matrices that read a level's inputs end in one of these names.
 _INPUT_MATRICES = ("weight_ih_l0", "weight_ih_l0_reverse", "layers.0.weight")
@@ -57,10 +57,11 @@ def _copy_encoder(earlier: Encoder, encoder: Encoder) -> None:
 def _copy_level(earlier: HierarchicalRNN, network: HierarchicalRNN, depth: int) -> None:
     """A backward direction, or the columns of `data.known`, may be in only one of the two."""
     old, old_columns = earlier.levels[depth].state_dict(), dict(_input_columns(earlier, depth))
+    matrices = ("entry.weight",) if isinstance(network.levels[depth], Stack) else _INPUT_MATRICES
     for name, weight in network.levels[depth].state_dict().items():
         if name not in old:
             continue
-        if name.endswith(_INPUT_MATRICES):
+        if name.endswith(matrices):
             for title, columns in _input_columns(network, depth):
                 if title in old_columns:
                     weight[:, columns] = old[name][:, old_columns[title]]

@@ -22,7 +22,8 @@ from hiernn.errors import HiernnError
 Recogniser = Callable[[Path], bool]
 
 _RESULT_COLUMN = re.compile(
-    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons|surprise)", re.DOTALL
+    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons|surprise|attention)",
+    re.DOTALL,
 )
 _EMBEDDING_COLUMN = re.compile(r"embedding(_\d+)?")
 _CONFIG_GROUPS = {"seed", "checkpoint_minutes", "data", "model", "task", "optimizer", "trainer"}

@@ -44,7 +44,7 @@ def test_sentences_however_they_are_saved(name, text, settings):
 def test_documents_can_be_the_samples():
     source, keys = write_text("eng.train", NEWS), {"inputs": "token", "target": "tag"}
     assert len(decoded(load(source, **keys))) == 3
-    assert decoded(load(source, levels="document", **keys)) == {
+    assert decoded(load(source, levels="document", spelling=None, **keys)) == {
         "eng:1": {"token": [["EU"], ["no"]], "target": [["B-ORG"], ["O"]]},
         "eng:2": {"token": [["hi"]], "target": [["O"]]},
     }
@@ -65,7 +65,7 @@ def test_a_line_of_another_width_is_named():
 
 def test_empty_lines_in_a_table_are_not_sentences():
     text = "a\tp\na\tq\n\nb\tr\nb\ts\n"
-    keys = {"columns": ["who", "page"], "inputs": "page"}
+    keys = {"spelling": None, "columns": ["who", "page"], "inputs": "page"}
     for name in ("a.txt", "a.conll"):
         assert decoded(load(write_text(name, text), levels="who", **keys))["b"]["page"] == [
             "r",

@@ -28,9 +28,13 @@ def with_cutoffs():
     return load(rows, levels="who", order_by="day", inputs="day", future=future, val_fraction=0.1)
 
 
-@pytest.mark.parametrize("kind", FIELDS)
+@pytest.mark.parametrize(
+    "kind", [kind for kind in FIELDS if kind.key != "embed"]
+)  # It needs a model.
 def test_each_kind_of_field_gives_the_arrays_of_its_spec_and_reads_them_back(kind):
-    data = every_kind() if kind.key else with_cutoffs()  # No key declares what cutoffs add.
+    data = (
+        every_kind(spelling="visits.kind") if kind.key else with_cutoffs()
+    )  # No key declares what cutoffs add.
     train, specs = data.datasets["train"], data.schema.field_specs
     arrays = train.holding(train.load()).batch()
     fields = [pair for pair in zip(data.schema.fields, specs, strict=True) if type(pair[0]) is kind]

@@ -53,6 +53,6 @@ def test_an_export_runs_on_a_file_without_torch_and_with_no_groups_at_all(job):
 
 
 def test_what_it_cannot_express_is_refused_by_name(capsys):
-    assert export(trained("text", "model.head.crf=true")) == 1
-    assert "cannot express model.head.crf" in capsys.readouterr().err
+    assert export(trained("text", "model.head.module=torch.nn:Linear")) == 1
+    assert "cannot express torch.nn:Linear" in capsys.readouterr().err
     assert not Path("model.onnx").exists()

@@ -46,6 +46,8 @@ def test_every_choice_of_every_group_sets_what_its_file_says(path):
     chosen = [f"{group}={path.stem}", "data.root=/sets"]
     if path.stem == "meds":  # It has no default task.
         chosen.append("data.labels=tasks/mortality")
+    if path.stem == "frozen":  # It embeds the input.
+        chosen.append("data.inputs=sentences")
     assert config(*chosen) == config(chosen[0], *typed, *chosen[1:])
     if "data.train" in expected and group == "experiment":
         assert config(*chosen).data.train[0].startswith("/sets")

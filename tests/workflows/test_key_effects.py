@@ -150,6 +150,7 @@ def level_effects(level):
     return [
         Effect(f"{key}.cell=lstm", rnn_of(level, lambda rnn: rnn.mode), "LSTM", THREE_LEVELS),
         Effect(f"{key}.hidden_size=5", rnn_of(level, lambda rnn: rnn.hidden_size), 5, THREE_LEVELS),
+        Effect(f"{key}.residual=true", has_weight("norms"), True, THREE_LEVELS),
         Effect(f"{key}.num_layers=2", rnn_of(level, lambda rnn: rnn.num_layers), 2, THREE_LEVELS),
         Effect(
             f"{key}.bidirectional=false",
@@ -383,6 +384,8 @@ SHOWN_ELSEWHERE = {
     "model.number_size": "summaries/test_numbers.py::test_a_number_reaches_the_rnn_with_its_size",
     "model.head.next_set": "next_set/test_runs.py::test_the_own_history_finds",
     "data.split_as": "data/test_splits.py::test_numbers_that_could_be_either",
+    "data.spelling": "inference/test_tagging.py::test_the_key_chooses_what_is_spelled",
+    "data.embed": "data/test_embedded.py::test_texts_are_embedded_once",
     "data.known": "inference/test_known.py::test_a_forecast_sees_the_next_groups",
     "task.of": "several_targets/test_training.py::test_a_key_serves_the_targets",
     "task.weights": "several_targets/test_training.py::test_a_weight_scales",

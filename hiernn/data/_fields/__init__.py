@@ -1,8 +1,10 @@
 """Kinds of input. Each is one class, with all that is particular to it from its values to a batch."""
 
 from hiernn.data._data_settings import ReadingSettings
+from hiernn.data._fields.embedded import Embedded
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.number import Number
+from hiernn.data._fields.spelling import Spelling
 from hiernn.data._fields.time import Calendar, Elapsed, Time
 from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 
@@ -13,7 +15,9 @@ FIELDS: tuple[type[Field], ...] = (
     Category,
     CategorySet,
     Measurement,
+    Embedded,
     Calendar,
+    Spelling,
     Elapsed,
 )
 

@@ -81,16 +81,23 @@ class Field(Owner, ABC):
         is_derived: it is added beside its column's own field, if there is one.
         priority: of the deepest fields, the one with the highest gives the levels their lengths.
         is_time: its first value in a group says when the group begins.
+        unhashed: those of its parts by which a sample is not recognised, since others give them.
     """
 
     key: ClassVar[str] = ""
     is_derived: ClassVar[bool] = False
     priority: ClassVar[int] = 1
     is_time: ClassVar[bool] = False
+    unhashed: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def declared(cls, settings: ReadingSettings) -> list[str]:
         return getattr(settings, cls.key) if cls.key else []
+
+    @classmethod
+    def allowed(cls, settings: ReadingSettings) -> list[str]:
+        """The columns of which a run may keep such a field from the model that it starts from."""
+        return cls.declared(settings) if cls.is_derived else settings.inputs
 
     def for_single_pass(self) -> "Field":
         """What it becomes when a history is read once, and so its events cannot know the cutoff."""

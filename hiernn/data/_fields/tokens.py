@@ -7,6 +7,8 @@ from itertools import pairwise
 from typing import ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn.data._arrays import FieldArrays
 from hiernn.data._blocks import descendants
@@ -87,7 +89,7 @@ class TokenField(Field):
 
     def spec(self, depth: int) -> FieldSpec:
         size, features = 1 + len(self.vocabulary), self.pretrained_size
-        return FieldSpec(self.name, "bag" if self.is_set else "token", size, depth, features)
+        return FieldSpec(self.title, "bag" if self.is_set else "token", size, depth, features)
 
     def arrays(self, parts: Parts) -> FieldArrays:
         return (parts["codes"], offsets_of(parts["sizes"])) if self.is_set else parts["codes"]
@@ -99,7 +101,7 @@ class TokenField(Field):
         is_unknown = self.ids_of(stored.dictionary) == UNKNOWN_TOKEN
         tokens = [*stored.dictionary, ""]
         return Drift(
-            f"unknown values of '{self.name}'",
+            f"unknown values of '{self.title}'",
             "The model cannot tell them apart",
             int(counts[is_unknown].sum()),
             int(counts.sum()),
@@ -133,7 +135,7 @@ class TokenField(Field):
 class Text(TokenField):
     """It is split into the items or, beside another leader, into a set of words."""
 
-    key, priority = "text", 2
+    key, priority = "text", 3
 
     kind: str = "text"
     format: TextFormat
@@ -208,13 +210,29 @@ class NameField(TokenField):
 
 
 class Category(NameField):
+    """`is_spelled` marks many words whose characters another field has. They need no case here."""
+
     key, priority = "categorical", 0
 
     kind: str = "category"
+    is_spelled: bool = False
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
         names = self.format.parse(nesting.values(self.name, self.depth).array)
+        if self.is_spelled:
+            names = pc.utf8_lower(names.cast(pa.string()))
         return {"codes": dictionary.encode(names)}
+
+    def fitted(self, train: Stored, settings: DataSettings) -> Self:
+        # With a vector of its own, a word that is seen once would be learned by heart.
+        fewest = max(settings.min_count, 1 + self.is_spelled)
+        return super().fitted(train, settings.model_copy(update={"min_count": fewest}))
+
+    def token_for(self, word: str) -> str:
+        return word.lower() if self.is_spelled else word
+
+    def drifts(self, stored: Stored) -> list[Drift]:
+        return [] if self.is_spelled else super().drifts(stored)
 
     def claim_to_vectors(self, *, is_leader: bool) -> int:
         """The items' categories may be codes, or words that are split already."""

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -125,7 +125,9 @@ class TextFormat(Format):
 
     def _normalized(self, text: str) -> str:
         """A model of characters sees the invisible ones too, since each may have a label."""
-        shows_all = self.rewrites or (self.steps[-1] == "characters" and "words" not in self.steps)
+        shows_all = self.rewrites or (
+            self.steps[-1:] == ("characters",) and "words" not in self.steps
+        )
         if not (shows_all or (text.isascii() and text.isprintable())):
             text = _INVISIBLE.sub("", text)
         return unicodedata.normalize("NFC", text)
@@ -186,17 +188,25 @@ def _lines(text: str) -> list[str]:
     return list(filter(None, map(str.strip, _LINE_BREAK.sub("\n", text).split("\n"))))
 
 
+def compiled(tokenizer: Any) -> Any:
+    """sentence-transformers needs a release of tokenizers before 1, which has no such step."""
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
 @lru_cache(maxsize=2)
 def _subwords(definition: str) -> _Split:
-    tokenizer = import_extra("tokenizers", "pretrained").Tokenizer.from_str(definition).compile()
+    given = import_extra("tokenizers", "pretrained").Tokenizer.from_str(definition)
+    tokenizer = compiled(given)
+    # Many published tokenizers cut or pad to a fixed length, unless they are told not to.
+    whole = {} if tokenizer is given else {"padding": None, "truncation": None}
+    if tokenizer is given:
+        given.no_padding()
+        given.no_truncation()
     spellings = {index: token for token, index in tokenizer.get_vocab().items()}
 
     def split(texts: list[str]) -> Iterable[Sequence[str]]:
         lines = [_LINE_BREAK.sub(" ", text) for text in texts]
-        # Many published tokenizers cut or pad to a fixed length, unless they are told not to.
-        encoded = tokenizer.encode_batch(
-            lines, add_special_tokens=False, padding=None, truncation=None
-        )
+        encoded = tokenizer.encode_batch(lines, add_special_tokens=False, **whole)
         return (list(map(spellings.__getitem__, encoding.ids)) for encoding in encoded)
 
     return split

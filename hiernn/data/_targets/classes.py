@@ -194,6 +194,7 @@ def _label_type(stats: ColumnStats) -> LabelType:
 
 
 _IGNORED = ("-100", "-100.0")
+_MOST_TAGS = 500
 
 
 class ClassTarget(CategoricalTarget):
@@ -201,12 +202,15 @@ class ClassTarget(CategoricalTarget):
 
     Attributes:
         skips_ignored: the label -100 means unlabelled, as it does to torch.
+        pair_counts: if some classes are named as B-PER is, how often each follows each in training.
     """
 
+    learned: ClassVar[tuple[str, ...]] = (*CategoricalTarget.learned, "pair_counts")
     label_part = "codes"
 
     kind: str = "class"
     skips_ignored: bool = False
+    pair_counts: list[list[int]] = []
 
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
@@ -237,6 +241,17 @@ class ClassTarget(CategoricalTarget):
             "For a number, set task=regression",
         )
         return {"codes": codes}
+
+    def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
+        target = super().fitted(train, fields)
+        has_tags = any(re.match(r"(?i)B([-_]|$)", name) for name in target.classes)
+        if not (has_tags and self.model_depth and target.outputs <= _MOST_TAGS):
+            return target
+        counts, ids = np.zeros((target.outputs,) * 2, np.int64), target.ids_of(train.dictionary)
+        for labels in map(ids.take, train.pieces("codes")):
+            pairs = np.stack([labels[:-1], labels[1:]])
+            np.add.at(counts, tuple(pairs[:, pairs.min(0) >= 0]), 1)
+        return target.updated(pair_counts=counts.tolist())
 
     def base_rate(self, stored: Stored, labelled: int) -> str:
         counts = stored.code_counts()[:-1]

@@ -42,6 +42,7 @@ class Choices(Settings):
     explain: PositiveInt | None = None
     explain_label: str | None = None
     surprise: bool = False
+    attention: bool = False
 
     def _faults(self) -> Iterator[str]:
         if self.explain_label is not None and not self.explain:

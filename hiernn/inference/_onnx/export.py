@@ -12,10 +12,11 @@ from hiernn._files import replacing
 from hiernn.data import Target
 from hiernn.errors import HiernnError, abridge
 from hiernn.inference._model import reading_keys
+from hiernn.inference._onnx.crf import crf_outputs
 from hiernn.inference._onnx.forward import forward
-from hiernn.inference._onnx.graph import Graph, Value, onnx
+from hiernn.inference._onnx.graph import Graph, Grid, Value, onnx
 from hiernn.inference._onnx.heads import top_classes, top_items
-from hiernn.inference._onnx.runtime import BACKTEST, METADATA, output_name
+from hiernn.inference._onnx.runtime import BACKTEST, METADATA, offsets_name, output_name
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
 from hiernn.nn import Head, ItemHead, SetHead
@@ -30,13 +31,15 @@ class _Output(NamedTuple):
 
 
 def _of_class(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
+    path = None
+    if head.crf:
+        logits, path = crf_outputs(Grid(graph, offsets_name(head.depth - 1)), head.crf, logits)
     chances = graph.op("Softmax", _calibrated(graph, logits, task))
     outputs = {"outputs": _Output(chances, np.float32, (task.target.outputs,))}
     # Calibration takes class weights out of the probabilities. A second output says what they choose.
     if task.calibration and task.weights is not None:
-        chosen = graph.op("ArgMax", graph.op("Mul", chances, task.weights), axis=1, keepdims=0)
-        outputs["chosen"] = _Output(chosen, np.int64, ())
-    return outputs
+        path = graph.op("ArgMax", graph.op("Mul", chances, task.weights), axis=1, keepdims=0)
+    return outputs | ({"chosen": _Output(path, np.int64, ())} if path else {})
 
 
 def _of_set(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
@@ -117,7 +120,6 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     schema, settings = checkpoint.schema, checkpoint.model_settings(trust_code=True)
     unexportable = {
         "task=next_token": schema.predicts_next and not schema.has_labels,
-        "model.head.crf": settings.head.crf,
         "task=pretrain": schema.is_pretraining,
     }
     if obstacles := [key for key, is_used in unexportable.items() if is_used] + settings.plugins:

@@ -78,7 +78,11 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ("model.middle.", "middle" in absent, levels),
         ("optimizer.freeze", absent & {*config.optimizer.freeze}, levels),
         ("data.target", schema.is_pretraining, "task=pretrain has no target"),
-        ("model.weight_drop model.locked_dropout", cells <= {"none", "set"}, "no level has an RNN"),
+        (
+            "model.weight_drop model.locked_dropout",
+            cells <= {"none", "set", "transformer", "cnn"},
+            "no level has an RNN",
+        ),
         (
             "model.backend",
             not cells & {"lstm", "gru", "rnn"},

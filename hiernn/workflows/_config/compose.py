@@ -39,7 +39,7 @@ _UNCHOSEN = {
     },
 }
 _KEYS = TRAIN_TYPES | dict.fromkeys(f"trainer.{name}" for name in FIXED_ARGUMENTS)
-_OWN_GROUPS = ("data", "model", "task", "trainer", "experiment")
+_OWN_GROUPS = ("data", "model", "task", "trainer", "experiment", "ablation")
 # The keys of `data` that it takes to list the fields of the sources.
 _LISTING_KEYS = "train labels join root reader columns delimiter quoting encoding"
 

@@ -171,17 +171,17 @@ def _directions(earlier: Checkpoint, config: TrainConfig) -> Iterator[tuple[str,
     specs = level_specs(config.model.model_copy(update=own), earlier.schema)
     for name, spec in zip(level_names(earlier.schema.levels), specs, strict=True):
         is_plain = spec.num_layers == 1 and isinstance(spec.cell, str) and spec.cell != "none"
-        if name != "outer" or not is_plain:
+        if name != "outer" or spec.is_stack or not is_plain:
             yield f"model.{name}.bidirectional", spec.bidirectional
 
 
 def _sizes(earlier: Checkpoint, config: TrainConfig) -> Iterator[str]:
     """The keys that the earlier weights depend on."""
     yield from _keys("model", "embedding_size number_size pretrained pretrained_size encoders")
-    yield from _keys("data", "tokenize group_size segment")
+    yield from _keys("data", "tokenize embed group_size segment")
     yield from (key for key, _ in _directions(earlier, config))
     for name in level_names(earlier.schema.levels):
-        yield from _keys(f"model.{name}", "cell hidden_size num_layers")
+        yield from _keys(f"model.{name}", "cell hidden_size num_layers residual")
     if earlier.schema.levels > 1:
         yield "model.bridge.pool"
 
