@@ -42,6 +42,7 @@ from hiernn.data._read.memory import open_table
 from hiernn.data._read.records import RecordReader, open_json
 from hiernn.data._read.request import BLOCK_BYTES, Reader, Request, find
 from hiernn.data._read.typed_cells import SqliteReader, WorkbookReader
+from hiernn.data._read.xes import open_xes
 from hiernn.errors import HiernnError, abridge
 
 # A file, a shard or a folder that is named after a split, as in test-00000-of-00001.parquet.
@@ -52,6 +53,7 @@ _Opener = Callable[[Path, Request], Reader]
 
 _BY_SUFFIX: dict[str, _Opener] = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], open_json),
+    ".xes": open_xes,
     **dict.fromkeys([".npy", ".npz"], ArrayReader),
     **dict.fromkeys([".parquet", ".pq"], open_parquet),
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], open_feather),

@@ -1,5 +1,6 @@
 """`data.events`: several tables of events, each parsed in its own way and merged into one long table."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +33,8 @@ from hiernn.errors import HiernnError, abridge
 
 TABLE = "table"  # This field names the table that a row came from.
 
-_ENTRY = re.compile(r"(.+):([^:/\\]+)")
+# A column's name may have colons too. The path ends at its last part's suffix, or else at a colon.
+_ENTRY = re.compile(r"((?:.*[/\\])?(?:[^/\\]*?\.\w+|[^:/\\]*)):([^/\\]+)")
 _WILDCARD = re.compile(r"[*?\[].*")
 
 
@@ -56,7 +58,10 @@ def event_sources(events: Source) -> list[EventSource]:
 
 
 def _split(entry: str, first: str) -> tuple[str, str]:
-    if parts := _ENTRY.fullmatch(str(entry)):
+    path, _, time = str(entry).rpartition(":")
+    if ":" in path and time and os.path.exists(path):  # noqa: PTH110  (It takes any text.)
+        return path, time
+    if (parts := _ENTRY.fullmatch(str(entry))) and parts[1]:
         return parts[1], parts[2]
     raise HiernnError(
         f"data.events has '{entry}', but each entry is {first}:TIME_COLUMN, as in {entry}:time."

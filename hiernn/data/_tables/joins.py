@@ -256,7 +256,10 @@ def _join_keys(entry: str, path: str, fields: Sequence[str], request: Request) -
     """The data's field and the table's column: those that `entry` names, or that the two settle."""
     table = open_side_table([path], replace(request, log=(log := ReadLog())))
     if entry:
-        key, _, own = entry.partition(":")
+        # Either name may have colons of its own.
+        ends = [found.start() for found in re.finditer(":|$", entry)]
+        end = next((at for at in reversed(ends) if find(entry[:at], fields)), ends[0])
+        key, own = entry[:end], entry[end + 1 :]
         return require(key, fields, "The data"), require(
             own or key.rpartition(".")[2], table.own_fields, table.name
         )
