@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from hiernn.data._attributes import class_tokens
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
-    from hiernn.data._cutoffs.future_settings import span_as_text
     from hiernn.data._data_settings import loosely
     from hiernn.data._datamodule import DataModule
     from hiernn.data._dataset import Dataset, Places
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
     from hiernn.data._growth import Growth
     from hiernn.data._keyed import KeyedReader, time_now
     from hiernn.data._loader import as_batch
+    from hiernn.data._parse.clock import span_as_text
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
     from hiernn.data._profile import FEWEST_PROFILED, Profiler, Series
@@ -61,8 +61,11 @@ if TYPE_CHECKING:
     from hiernn.data._splits.state import DataState, Members, Membership
     from hiernn.data._store import Store
     from hiernn.data._targets.next_item import NextItemTarget
+    from hiernn.data._targets.number import NumberTarget
     from hiernn.data._targets.ranked import RankedTarget
     from hiernn.data._targets.sets import NextSetTarget
+    from hiernn.data._targets.wait import WaitTarget
+    from hiernn.data._targets.wait_bins import WaitBins, incidences
     from hiernn.data._text_windows import TextDataModule, Windows
 
 __all__ = ["DataModule", "TextDataModule", "Windows", "collate", "read_idx"]

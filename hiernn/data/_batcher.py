@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hiernn.data._arrays import Arrays
+from hiernn.data._arrays import Arrays, FieldArrays
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.tokens import TokenField
 from hiernn.data._known_inputs import following, with_known
 from hiernn.data._samples import FIRST_SCORED, SCORED, Parts, Samples, field_owner, part_column
 from hiernn.data._schema import Schema
+from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.data._targets.target import without_labels
-from hiernn.ragged import SIGHTINGS, Past, Paths, offsets_of, owners_of, ranges
+from hiernn.ragged import SIGHTINGS, WAITS, Past, Paths, offsets_of, owners_of, ranges
 
 if TYPE_CHECKING:
     from hiernn.data._shortlist import Shortlist
@@ -118,7 +119,11 @@ class Batcher:
             members = ids.take(own["codes"]), bounds
         else:
             members = bounds[:0], np.zeros_like(bounds)
-        arrays = arrays._replace(fields=arrays.fields | {SIGHTINGS: members})
+        added: dict[str, FieldArrays] = {SIGHTINGS: members}
+        if isinstance(target, NextItemTarget) and target.bins:
+            gaps = self.schema.fields[target.clock].gaps(parts[field_owner(target.clock)])
+            added[WAITS] = (gaps / target.unit).astype(np.float32)
+        arrays = arrays._replace(fields=arrays.fields | added)
         arrays = arrays._replace(repeats=target.repeats(arrays, Past()))
         if self.shortlist:
             self.shortlist.apply(arrays, self.schema)

@@ -83,6 +83,7 @@ class ReadingSettings(Settings):
 
     inputs: Several[str] = []
     target: OneOrSeveral = None
+    event: str | None = None
     target_shift: int = Field(default=0, ge=0, le=1)
     known: Several[str] = []
     id: str | None = None
@@ -231,6 +232,8 @@ class ReadingSettings(Settings):
                     f"'{target}' is both data.target and one of data.{key}, so the model would "
                     f"be shown its answer.{hint}"
                 )
+        if self.event and loosely(self.event) in map(loosely, [*self.inputs, *self.targets]):
+            yield f"'{self.event}' is data.event, so it can be neither an input nor data.target."
         if self.known and not self.target_shift:
             yield "data.known names inputs of the next group, so it needs data.target_shift=1."
 

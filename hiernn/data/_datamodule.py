@@ -39,6 +39,7 @@ from hiernn.data._splits.state import DataState
 from hiernn.data._store import Store
 from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
 from hiernn.data._targets import TargetKind
+from hiernn.data._targets.target import Question
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import Batch
 
@@ -73,10 +74,12 @@ class DataModule(LightningDataModule):
         has_own_labels: with no `train`, `labels` covers only `test`, so that its rows without
             events are empty samples, and not those of other splits.
         predicts_next: each item's target is the next token of the first input.
-        target_kind: each labelled place has a "class", a "set" of classes, or a "number". Several
+        target_kind: each labelled place has a "class", a "set" of classes, a "number" or a "wait". Several
             targets may have a kind each, by name. One that is left out then has a class. With
             "next_item", each item's target is the next value of the first input.
-        ends, attributes: `task.ends` and `model.head.attributes`, for the next item.
+        ends, timed, attributes: `task.ends`, `task.timed` and `model.head.attributes`, for the
+            next item.
+        quantiles: `task.quantiles`, for a number.
         pretrained, pretrained_size: the `model.*` keys of those names, which shape the vocabulary.
         summaries: `model.summaries`, which adds running statistics of each history to the batches.
         future: the `future.*` keys, which ask a question about the future.
@@ -108,6 +111,8 @@ class DataModule(LightningDataModule):
         predicts_next: bool = False,
         target_kind: TargetKind | Mapping[str, TargetKind] = "class",
         ends: bool = False,
+        timed: bool = False,
+        quantiles: Sequence[float | str] = (),
         attributes: Sequence[str] = (),
         pretrained: str | None = None,
         pretrained_size: int | None = None,
@@ -144,11 +149,19 @@ class DataModule(LightningDataModule):
         )
         outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
         outcomes = tuple(one.updated(compares_tables=bool(given.events)) for one in outcomes)
+        if given.event and "wait" not in (asked, *own.values()):
+            raise HiernnError("data.event says how each wait ended, so it needs task=survival.")
         is_causal = bool(outcomes) if causal is None else causal
         self._purpose = Purpose(
             target_kind="next_token" if predicts_next else usual,
             is_causal=is_causal and bool(outcomes or given.cutoff),
-            next_item={"ends": ends, "shift": not ends, "attributes": tuple(attributes)},
+            next_item={
+                "ends": ends,
+                "shift": not ends,
+                "is_timed": timed,
+                "attributes": tuple(attributes),
+            },
+            quantiles=tuple(map(str, quantiles)),
             ranks_sets=ranks_sets,
             own_kinds={} if predicts_next else {name: str(kind) for name, kind in own.items()},
             outcomes=outcomes,
@@ -361,6 +374,10 @@ class DataModule(LightningDataModule):
     def _fit(self, train: Dataset) -> Schema:
         """The schema with the vocabularies, scaling and classes of the training samples."""
         schema, earlier, targets = train.schema, self._purpose.earlier, []
+        question = Question(self._purpose.quantiles)
+        if schedule := schema.cutoffs and schema.cutoffs.schedule:
+            lag = 0 if schedule.is_inclusive else schedule.resolution
+            question = question._replace(horizon=schedule.horizon, lag=lag)
         try:
             fields = tuple(
                 field.fitted(train.stored(field_owner(index)), self.settings)
@@ -371,7 +388,9 @@ class DataModule(LightningDataModule):
             for target in schema.targets.values():
                 labels = train.stored(target.owner)
                 labelled = train.count(target.model_depth) - target.count_unlabelled(labels)
-                targets.append(target.fitted(labels, fields).updated(labelled=labelled))
+                targets.append(
+                    target.asked(question).fitted(labels, fields).updated(labelled=labelled)
+                )
         except HiernnError as error:
             if not schema.outcomes:
                 raise

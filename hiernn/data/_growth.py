@@ -5,6 +5,7 @@ import numpy as np
 from hiernn.data._arrays import Arrays, FieldArrays
 from hiernn.data._attributes import class_tokens
 from hiernn.data._schema import Schema
+from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.ragged import SIGHTINGS, UNKNOWN_TOKEN, FieldSpec, ranges
 
 
@@ -12,6 +13,7 @@ class Growth:
     """A drawn item has its class and that class's attributes. Its other inputs are unknown or usual."""
 
     def __init__(self, schema: Schema) -> None:
+        self._schema = schema
         self._specs, self._tokens = schema.field_specs, class_tokens(schema)
         self._source = next(spec for spec in self._specs if spec.name == next(iter(self._tokens)))
 
@@ -22,8 +24,10 @@ class Growth:
         offsets = (none.repeat(2), *(none for _ in arrays.offsets[1:]))
         return Arrays(fields | {SIGHTINGS: (none[:0], none)}, offsets, arrays.ids)
 
-    def with_item(self, arrays: Arrays, classes: list[int], way: int) -> Arrays:
-        """With one more item, which is the first of `way` new groups."""
+    def with_item(
+        self, arrays: Arrays, classes: list[int], way: int, wait: float | None = None
+    ) -> Arrays:
+        """With one more item, which is the first of `way` new groups, and comes after any `wait`."""
         levels, fields = len(arrays.offsets), dict(arrays.fields)
         offsets = [
             np.append(level, level[-1] + 1) if depth >= levels - way else level.copy()
@@ -33,6 +37,13 @@ class Growth:
         for spec in self._specs:
             if (spec.depth or 0) >= levels - way:
                 fields[spec.name] = _extended(fields[spec.name], spec, self._ids(spec, classes))
+        if wait is not None:
+            target = self._schema.ranked
+            assert isinstance(target, NextItemTarget)
+            clock, gaps = self._schema.fields[target.clock], np.log1p([[wait * target.unit]])
+            np.asarray(fields[clock.title])[-1:] = clock.arrays(
+                {"numbers": gaps.astype(np.float32)}
+            )
         seen = np.append(fields[SIGHTINGS][0], classes)
         fields[SIGHTINGS] = seen, np.array([0, len(seen)])
         return Arrays(fields, tuple(offsets), arrays.ids)

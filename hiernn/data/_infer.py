@@ -49,6 +49,7 @@ class Purpose(Plain):
     target_kind: str = "none"
     own_kinds: dict[str, str] = {}
     next_item: dict[str, Any] = {}
+    quantiles: tuple[str, ...] = ()
     tokenizer: str | None = None
     ranks_sets: bool = False
     is_causal: bool = False
@@ -56,7 +57,7 @@ class Purpose(Plain):
     earlier: Schema | None = None
 
     def unfitted(self) -> Self:
-        return self.updated(earlier=self.earlier and handed_on(self.earlier))
+        return self.updated(quantiles=(), earlier=self.earlier and handed_on(self.earlier))
 
     def kind_of(self, target: str) -> str:
         return self.own_kinds.get(target, self.target_kind)
@@ -340,7 +341,7 @@ def _is_a_level(found: FieldSurvey, kinds: _Kinds, survey: Survey) -> bool:
     """Whether another field is aligned with these innermost lists, or there is no other sequence."""
     has_sequence = found.depth > 1
     for name, other in survey.fields.items():
-        if name not in (found.name, survey.settings.split_by):
+        if name not in (found.name, survey.settings.split_by, survey.settings.event):
             is_joined = kinds.get(name) in (Number, CategorySet)  # Its own lists may be no level.
             if not is_joined and survey.are_parallel(other, found):
                 return True
@@ -425,6 +426,8 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
 
 
 def _check_target(target: Target, schema: Schema, source: str) -> None:
+    if target.shift and target.kind == "wait":
+        raise HiernnError("A wait looks ahead already, so leave out data.target_shift.")
     if target.shift and target.has_column and target.model_depth != 1:
         advice = "For the set of them, set task=multilabel; for a number, give their total"
         found = f"several in a group. {advice}" if target.model_depth else "one per sample"

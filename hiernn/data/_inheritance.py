@@ -143,8 +143,7 @@ def with_earlier_scaling(schema: Schema, earlier: Schema) -> Schema:
                 f"The training data lacks {len(lost):,} classes of '{old.name}' that init has, so "
                 f"this model cannot predict them: {abridge(map(repr, lost))}."
             )
-        scaling = {key: getattr(old, key) for key in ("centers", "scales", "usual_loss")}
-        targets[name] = target.updated(**scaling)
+        targets[name] = target.scaled_as(old)
     return schema.with_targets(targets.values())
 
 

@@ -65,7 +65,9 @@ class RefitDataModule(DataModule):
             self._future.model_copy(update={"val": ["none"], "test": ["none"]}),
         )
         times = schedule.cutoffs["train"]
-        times = times + [at for at in _scheduled(planned)[1].cutoffs["train"] if at > times[-1]]
+        _, whole = _scheduled(planned)
+        times = times + [at for at in whole.cutoffs["train"] if at > times[-1]]
+        schedule = schedule.updated(censored_at=whole.censored_at)
         self.until = float(schedule.windows(np.array(times[-1:]), layout.clock)[1][0])
         schedule = schedule.updated(cutoffs={"train": times, "val": times[-1:]})
         return schema.updated(cutoffs=layout.updated(schedule=schedule))

@@ -178,6 +178,11 @@ class Schema(Plain):
         return any(target.shift for target in self.targets.values())
 
     @property
+    def has_landmarks(self) -> bool:
+        """Whether each group is asked how much longer, which the groups after it would give away."""
+        return any(one.kind == "wait" and one.model_depth for one in self.targets.values())
+
+    @property
     def predicts_next(self) -> bool:
         return any(target.kind in ("next_token", "next_item") for target in self.targets.values())
 

@@ -55,6 +55,8 @@ class SampleSource:
         else:
             layout, inputs = None, input_columns(settings)
         asked = [column for outcome in schema.outcomes for column in outcome.columns]
+        if settings.target and _has_wait(schema, settings):
+            asked += filter(None, [settings.event, *settings.order_by[: not settings.cutoff]])
         names = list(filter(None, [*inputs, *settings.targets, settings.split_by, *asked]))
         self.reader = reader = TableReader(source, settings, names, layout, self.log, scratch)
         sparse, depth = set(settings.targets) - set(inputs), len(reader.layout.levels)
@@ -153,6 +155,12 @@ class SampleSource:
             pinned=tuple(settings.fixed_depths),
             filled=tuple(filled),
         )
+
+
+def _has_wait(schema: Schema | Purpose, settings: ReadingSettings) -> bool:
+    if isinstance(schema, Schema):
+        return any(target.kind == "wait" for target in schema.targets.values())
+    return "wait" in map(schema.kind_of, settings.targets)
 
 
 def parsed_field(schema: Schema, grouping: Grouping) -> str | None:

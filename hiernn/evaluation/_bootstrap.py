@@ -16,9 +16,10 @@ _MOST_BLOCKS = 512
 _TAIL = 0.025
 _FEWEST_STUDENTISED = 30  # blocks
 
-_UNBOUNDED = ("loss", "mae", "rmse", "bits_per_token", "perplexity")
+_UNBOUNDED = ("loss", "mae", "rmse", "pinball", "bits_per_token", "perplexity")
 _RANGES = {**dict.fromkeys(_UNBOUNDED, (0, math.inf)), "brier": (0, 2), "r2": (-math.inf, 1)}
-_HEAVY_TAILED = ("mae", "rmse", "r2")  # A few large amounts can decide these.
+_RANGES["log_likelihood"] = -math.inf, math.inf
+_HEAVY_TAILED = ("mae", "rmse", "r2", "pinball")  # A few large amounts can decide these.
 _SHARE = (0, 1)
 _BY_CLASS = ("auroc", "auprc", "f1_macro")
 

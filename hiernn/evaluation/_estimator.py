@@ -99,8 +99,16 @@ class Estimator(Rival):
         return part.share
 
     def answer(self, arrays: Arrays, rows: np.ndarray) -> dict[str, np.ndarray]:
-        scores = self._scores(tuple(matrix[rows] for matrix in self._features(arrays)))
-        return {"values": self._values(scores, self._calibration)}
+        features = tuple(matrix[rows] for matrix in self._features(arrays))
+        found, quantiles = (
+            {"values": self._values(self._scores(features), self._calibration)},
+            self._quantiles(features),
+        )
+        return found if quantiles is None else found | {"quantiles": quantiles}
+
+    def _quantiles(self, features: Features) -> np.ndarray | None:
+        """Those of `task.quantiles`, if it has any."""
+        return None
 
     @abstractmethod
     def _prepare(self) -> None:

@@ -14,7 +14,7 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from hiernn._files import replacing
-from hiernn.data import DataModule, Dataset, Target
+from hiernn.data import DataModule, Dataset, Target, WaitTarget
 from hiernn.errors import HiernnError
 from hiernn.evaluation._calibration import class_shares
 from hiernn.evaluation._estimator import Rival
@@ -45,7 +45,7 @@ def rival_answers(data: DataModule, task: Task, *, sees_later: bool) -> RivalAns
         sees_later: whether the model reads ahead.
     """
     target = task.target
-    if target.kind not in ("class", "set", "number", "next_item", "next_token"):
+    if target.kind not in ("class", "set", "number", "wait", "next_item", "next_token"):
         return "this kind of target has none"
     if not (chosen := _rival_for(target, data)):
         return f"the target has over {_MOST_OUTPUTS:,} outputs"
@@ -57,7 +57,18 @@ def rival_answers(data: DataModule, task: Task, *, sees_later: bool) -> RivalAns
         if split != "train"
     }
     sizes = {split: int(part.costs.sum()) for split, part in parts.items()}
-    path = data.cache_path("rival", [_VERSION, target.name, rival.name, sees_later, task.ks, sizes])
+    path = data.cache_path(
+        "rival",
+        [
+            _VERSION,
+            target.name,
+            rival.name,
+            sees_later,
+            task.ks,
+            sizes,
+            task.settings.loss == "absolute",
+        ],
+    )
     answers = _cached(path, lambda: _answers(rival, parts))
     if not answers["share"]:
         return "the part of the data that it reads has no labels"
@@ -72,7 +83,15 @@ def strongest_rival(
     The fitted rival competes with a constant and, in a forecast, with the rule of repeating the past.
     """
     tables = {
-        split: replace(table, values=None, chosen=None, ranked=None, losses=None)
+        split: replace(
+            table,
+            values=None,
+            chosen=None,
+            ranked=None,
+            losses=None,
+            quantiles=None,
+            log_likelihoods=None,
+        )
         for split, table in tables.items()
     }
     if task.target.kind == "next_set":
@@ -83,6 +102,7 @@ def strongest_rival(
     own = {split: _answered(table, answers, split, task) for split, table in tables.items()}
     best, note = _strongest(task, {name: own} | _simple_rules(task, tables, answers["counts"]))
     share = float(answers["share"])
+    best = {split: replace(one, quantiles=own[split].quantiles) for split, one in best.items()}
     remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
     if note.name != name:
         remark = f"The fitted rival, {name}, did no better than {note.name}, which takes its place."
@@ -106,6 +126,7 @@ def _constant(task: Task, table: Predictions, counts: np.ndarray) -> Predictions
     target = task.target
     if target.kind not in ("next_set", "next_item", "next_token"):
         values = class_shares(task) if target.classes else target.centers
+        values = target.bins.usual if isinstance(target, WaitTarget) else values
         return task.with_values(table, np.tile(values, (len(table), 1)))
     # These have too many classes for a table of probabilities.
     ranks = 1 if table.baseline is None else table.baseline.shape[1]
@@ -137,6 +158,10 @@ def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
         return Successors
     if schema.predicts_next or (target.kind == "class" and target.shift and is_wide):
         return NGrams
+    if target.kind == "wait":
+        from hiernn.evaluation._hazard_trees import HazardTrees  # noqa: PLC0415
+
+        return HazardTrees
     if target.outputs > _MOST_OUTPUTS:
         return None
 
@@ -201,7 +226,9 @@ def _answered(table: Predictions, answers: _Answers, split: str, task: Task) -> 
     rows = np.searchsorted(answers[f"{split}/ids"], table.places.ids)
     columns: dict[str, Any] = {
         name: answers[f"{split}/{name}"][rows]
-        for name in ("values", "chosen", "ranked", "losses")
+        for name in ("values", "quantiles", "chosen", "ranked", "losses")
         if f"{split}/{name}" in answers
     }
-    return task.with_values(table, **columns) if "values" in columns else replace(table, **columns)
+    if "values" in columns:
+        table = task.with_values(table, columns.pop("values"))
+    return replace(table, **columns)

@@ -71,20 +71,41 @@ class Trees(Estimator):
         return numbers, np.hstack(categories)
 
     def _train(self, train: Examples, tuning: Examples) -> np.ndarray:
-        categories, labels = train.features[1], self._as_numbers(train.truth)
-        self._means = _CategoryMeans(categories, labels)
-        table = _table(train.features, _means_of_other_keys(categories, labels, train.keys))
-        held_out = _table(tuning.features, self._means.of(tuning.features[1]))
-        settings = _settings(len(table), table.shape[1], self._models, len(np.unique(train.keys)))
+        table, held_out = self._tables(train, tuning)
+        settings = tree_settings(
+            len(table), table.shape[1], self._models, len(np.unique(train.keys))
+        )
         pairs = zip(self._columns(train.truth), self._columns(tuning.truth), strict=True)
         self._series = [
             self._boosted(settings, (table[rows], wanted), (held_out[held_rows], held))
             for (rows, wanted), (held_rows, held) in pairs
         ]
+        self._quantile_series = [
+            self._boosted(
+                settings | {"loss": "quantile", "quantile": float(share)},
+                (table, train.truth[:, 0]),
+                (held_out, tuning.truth[:, 0]),
+            )
+            for share in getattr(self._target, "quantiles", ())
+        ]
         return self._scores(tuning.features)
 
+    def _tables(self, train: Examples, tuning: Examples) -> tuple[np.ndarray, np.ndarray]:
+        categories, labels = train.features[1], self._as_numbers(train.truth)
+        self._means = _CategoryMeans(categories, labels)
+        means = _means_of_other_keys(categories, labels, train.keys)
+        return _table(train.features, means), self._table(tuning.features)
+
+    def _table(self, features: Features) -> np.ndarray:
+        return _table(features, self._means.of(features[1]))
+
+    def _quantiles(self, features: Features) -> np.ndarray | None:
+        table = self._table(features)
+        columns = [self._scores_of(series, table) for series in self._quantile_series]
+        return self._values(np.sort(np.hstack(columns), 1), None) if columns else None
+
     def _scores(self, features: Features) -> np.ndarray:
-        table = _table(features, self._means.of(features[1]))
+        table = self._table(features)
         return np.hstack([self._scores_of(series, table) for series in self._series])
 
     def _as_numbers(self, truth: np.ndarray) -> np.ndarray:
@@ -95,7 +116,7 @@ class Trees(Estimator):
             return 1.0 * (truth[:, None] == np.arange(self._target.outputs)[-self._models :])
         return 1.0 * truth[:, : self._models]
 
-    def _boosted(self, settings: dict[str, float], train: _Labelled, tuning: _Labelled) -> _Series:
+    def _boosted(self, settings: dict[str, Any], train: _Labelled, tuning: _Labelled) -> _Series:
         (table, wanted), (held_out, held) = train, tuning
         is_amount = self._target.usual_loss in ("poisson", "tweedie")
         if is_amount:  # Rounding can leave a zero just below zero.
@@ -104,7 +125,8 @@ class Trees(Estimator):
             return float(distinct.sum())
         if self._is_numeric:
             loss = "poisson" if is_amount else "squared_error"
-            trees = HistGradientBoostingRegressor(loss=loss, tol=0, **settings)
+            loss = "absolute_error" if self._task.settings.loss == "absolute" else loss
+            trees = HistGradientBoostingRegressor(tol=0, **{"loss": loss} | settings)
         else:
             trees = HistGradientBoostingClassifier(**settings)
             is_known = np.isin(held, distinct)
@@ -116,12 +138,12 @@ class Trees(Estimator):
     def _scores_of(self, series: _Series, table: np.ndarray) -> np.ndarray:
         if self._is_numeric:
             is_fixed = isinstance(series, float)
-            return np.full((len(table), 1), series) if is_fixed else _at_best_round(series, table)
+            return np.full((len(table), 1), series) if is_fixed else at_best_round(series, table)
         chances = np.zeros((len(table), self._target.outputs if self._is_exclusive else 2))
         if isinstance(series, float):
             chances[:, int(series)] = 1
         else:
-            logits = _at_best_round(series, table)
+            logits = at_best_round(series, table)
             if len(series.classes_) == 2:  # Only the second has a logit.
                 logits = np.pad(logits, [(0, 0), (1, 0)])
             chances[:, series.classes_.astype(int)] = special.softmax(logits, 1)
@@ -199,7 +221,7 @@ def _means_of_other_keys(
     return means
 
 
-def _at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
+def at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
     """Numbers or logits. scikit-learn's own `predict` also uses the rounds after the best."""
     scores = trees.validation_score_[1:]  # The first is that of no round.
     best = int(np.argmax(scores)) if len(scores) else trees.n_iter_ - 1
@@ -212,7 +234,7 @@ def _table(features: Features, means: np.ndarray) -> np.ndarray:
     return np.hstack([*features, means, np.zeros((len(means), 1))], dtype=np.float32)
 
 
-def _settings(rows: int, columns: int, models: int, keys: int) -> dict[str, float]:
+def tree_settings(rows: int, columns: int, models: int, keys: int) -> dict[str, Any]:
     """Small trees and slow learning suit the usual few thousand keys. More keys bear larger trees.
 
     A very small or a very large table gets fewer rounds, and learns faster to make up for that.

@@ -4,6 +4,8 @@ The finished groups are carried as a stream's state, so a step reads only the gr
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Annotated, Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from hiernn.inference._model import Query
 from hiernn.inference._stream import advanced
 from hiernn.inference._trained import TrainedModel
 from hiernn.nn import Carried
+from hiernn.tasks import NextItemTask
 
 _MOST_TRIES = 100  # at drawing a set that is not empty
 
@@ -52,8 +55,11 @@ def continuations(model: TrainedModel, query: Query, drawing: Drawing) -> Iterat
                 # A sample's draws do not depend on the samples beside it.
                 entropy = [drawing.seed, int(hash_names([name])[0]), draw]
                 seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-                continuation = sample.drawn(torch.Generator().manual_seed(seed))
-                yield {"id": name, "draw": draw, "continuation": continuation}
+                yield {
+                    "id": name,
+                    "draw": draw,
+                    **sample.drawn(torch.Generator().manual_seed(seed)),
+                }
 
 
 class _Sample:
@@ -71,18 +77,21 @@ class _Sample:
             _, self._carried = self._scores(sample.groups(0, groups - 1).batch(), {})
 
     @torch.inference_mode()
-    def drawn(self, generator: torch.Generator) -> list[Any] | None:
-        """None if the sample ends in nothing to go on from."""
+    def drawn(self, generator: torch.Generator) -> dict[str, Any]:
+        """The `continuation` is None if the sample ends in nothing to go on from."""
         if not self._last.bounds(self._target.model_depth)[-1]:
-            return None
-        return (self._items if isinstance(self._target, NextItemTarget) else self._sets)(generator)
+            return {"continuation": None}
+        if isinstance(self._target, NextItemTarget):
+            return self._items(generator)
+        return {"continuation": self._sets(generator)}
 
-    def _items(self, generator: torch.Generator) -> list[Any]:
+    def _items(self, generator: torch.Generator) -> dict[str, Any]:
         drawing, target, levels = self._drawing, self._target, len(self._last.offsets)
         assert isinstance(target, NextItemTarget)
         usual = drawing.length if target.ends or levels == 1 else 1
         groups_left = usual if drawing.groups is None else drawing.groups
-        group, carried, found = self._last, self._carried, _nested([], levels - 1)
+        group, carried = self._last, self._carried
+        items, waits = _nested([], levels - 1), _nested([], levels - 1)
         for _ in range(drawing.length):
             scores, after = self._scores(group, carried)
             way = drawn_token(scores.way_logits()[0], drawing.temperature, None, generator)
@@ -93,11 +102,21 @@ class _Sample:
                 break
             if opens_group:
                 group, carried = self._growth.emptied(group), after
-            group, holder = self._growth.with_item(group, [item], way), found
-            for _ in range(levels - 1 - way):
-                holder = holder[-1]
-            holder += _nested([target.labels[item]], way)
-        return found
+            wait = self._wait(scores, item, way, generator) if target.bins else None
+            group = self._growth.with_item(group, [item], way, wait)
+            for holder, value in ((items, target.labels[item]), (waits, wait)):
+                reduce(getitem, [-1] * (levels - 1 - way), holder).extend(_nested([value], way))
+        return {"continuation": items} | ({"waits": waits} if target.bins else {})
+
+    def _wait(self, scores: Any, item: int, way: int, generator: torch.Generator) -> float:
+        """The median at a temperature of zero. No wait is drawn that is longer than any in training."""
+        task = self._model.tasks[self._target.name]
+        assert isinstance(task, NextItemTask)
+        assert task.hazards
+        assert task.target.bins
+        chances = task.hazards.chances(scores.wait_outputs(np.array([item]), way)).numpy()
+        share = float(torch.rand((), generator=generator)) if self._drawing.temperature else 0.5
+        return float(task.target.bins.quantiles(chances, share * float(chances[0, -1]))[0])
 
     def _sets(self, generator: torch.Generator) -> list[Any]:
         drawing, group, carried, found = self._drawing, self._last, self._carried, []

@@ -125,7 +125,7 @@ class EnsembleModel(Model):
             rows = torch.arange(len(queries))
             return _MeanScores(first.head, queries, rows, first.history, members, task)
         values = [torch.from_numpy(np.concatenate(own)) for own in answers]
-        total = torch.zeros(len(values[0]), task.target.outputs, dtype=torch.float64)
+        total = torch.zeros(len(values[0]), task.target.head_size, dtype=torch.float64)
         for own, places in zip(values, columns, strict=True):
             total[:, places] += own
         return task.logits_of((total / len(values)).to(values[0].dtype))
@@ -176,7 +176,7 @@ def _joint_task(tasks: Sequence[Task], schema: Schema) -> Task:
 
 def _columns(own: Target, joint: Target) -> Tensor:
     places = {name: place for place, name in enumerate(joint.classes)}
-    return torch.tensor([places[name] for name in own.classes] or range(own.outputs))
+    return torch.tensor([places[name] for name in own.classes] or range(own.head_size))
 
 
 class _MemberBatch:
@@ -206,9 +206,12 @@ class _Piece(NamedTuple):
         nodes = self._nodes(target.model_depth)
         if target.is_sampled:
             return model.tasks[name].conditioned(logits[name][torch.from_numpy(nodes)])
-        return finite(
-            model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays
-        ).values
+        outputs = finite(model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays)
+        return (
+            outputs.values
+            if outputs.details is None
+            else np.hstack([outputs.values, outputs.details])
+        )
 
     def embeddings(self, depth: int) -> np.ndarray:
         return self.batch.embeddings(depth)[self._nodes(depth)]

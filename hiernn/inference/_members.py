@@ -84,6 +84,8 @@ def check_agreement(members: Sequence[Checkpoint]) -> None:
         # Its classes are its own vocabulary, and not the data's.
         if member.schema.predicts_next and not member.schema.has_labels:
             raise HiernnError(f"{member.path} predicts next tokens, so it cannot join an ensemble.")
+        if member.config["task"]["timed"]:
+            raise HiernnError(f"{member.path} has task.timed, so it cannot join an ensemble.")
     first, *others = members
     for other in others:
         misfit = f"{first.path} and {other.path} cannot form an ensemble"
@@ -109,6 +111,9 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         yield "the level of the labels", schema.node_name(target.model_depth)
         yield "the depth of the labels", target.model_depth
         yield "the size of a label's vector", target.width
+        yield "task.quantiles", getattr(target, "quantiles", None) or None
+        yield "the bins of the wait", getattr(getattr(target, "bins", None), "edges", None)
+        yield "the kinds of event", getattr(target, "kinds", None)
         yield "the type of the labels", next((type(one).__name__ for one in target.labels), None)
     yield "data.target_shift", int(schema.is_forecast)
     yield "future.target", future.get("target")

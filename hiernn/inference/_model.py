@@ -185,7 +185,7 @@ def reading_keys(data: Mapping[str, object], schema: Schema) -> dict[str, object
         values = {"inputs": schema.fields[0].name, "encoding": values.get("encoding")}
     if schema.table.lookups:
         values["join"] = []
-    of_training = dict.fromkeys(["target", "split_by", "split_as", "labels", "events"])
+    of_training = dict.fromkeys(["target", "event", "split_by", "split_as", "labels", "events"])
     return values | of_training | {"depths": []}
 
 

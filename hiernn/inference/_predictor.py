@@ -117,6 +117,7 @@ class Predictor:
         candidates: object = None,
         surprise: bool = False,
         attention: bool = False,
+        within: object = None,
         as_frame: bool = False,
     ) -> Any:
         """For each sample in order: its `id`, its `prediction`, and the `probabilities` by label.
@@ -147,6 +148,7 @@ class Predictor:
             candidates: it ranks only these: a list of labels, a dict of such lists by key, or a table
                 with the target's column and perhaps the key's.
             surprise: add the `surprise` of each item, or of each set: how unlikely it was, given its past.
+            within: for a wait, the spans by which its `probabilities` are given, such as "7d,28d".
             as_frame: give a DataFrame with a row per target instead. Its keys have the names and
                 the types that they have in `records`, so that it merges back.
         """
@@ -157,6 +159,7 @@ class Predictor:
             "explain": explain,
             "surprise": surprise,
             "attention": attention,
+            "within": [] if within is None else within,
         }
         shortlist = self._model.shortlist(exclude, candidates)
         query = Query(records, _sources(labels, events, join), at, attention, shortlist=shortlist)

@@ -183,4 +183,4 @@ def _widened(outputs: Outputs, like: Outputs, earlier: Target, target: Target) -
     elif path is not None:
         path = np.zeros(values.shape, bool)
         path[:, columns] = outputs.path
-    return Outputs(values, path, classes)
+    return Outputs(values, path, classes, outputs.details)

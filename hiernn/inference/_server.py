@@ -50,6 +50,7 @@ class Question(BaseModel):
     candidates: _Labels | dict[str, _Labels] | None = None
     surprise: bool = False
     attention: bool = False
+    within: _Time | Annotated[list[_Time], Field(max_length=_MOST_TIMES)] = []
 
 
 class Answer(BaseModel):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hiernn._validation import validated
 from hiernn.data import (
     Arrays,
     Choices,
@@ -114,7 +115,13 @@ class Stream:
 
     @torch.inference_mode()
     def update(
-        self, group: object, *, at: object = None, known: object = None, explain: int | None = None
+        self,
+        group: object,
+        *,
+        at: object = None,
+        known: object = None,
+        within: object = (),
+        explain: int | None = None,
     ) -> dict[str, Any]:
         """Take the next group. One that is refused leaves the stream as it was.
 
@@ -127,6 +134,7 @@ class Stream:
             at: the time to answer at, if the model has cutoffs. It may be "now". By default it
                 is the sample's cutoff, or else the first that sees the group's last event.
             known: for a model with `data.known`, those fields of the group after this one.
+            within: for a wait, the spans by which its `probabilities` are given.
             explain: it is refused, here and in the other methods.
         """
         refuse_reasons(explain)
@@ -141,7 +149,7 @@ class Stream:
         if self._waiting:
             _, carried = self._advance(self._updates.followed_by(self._waiting, arrays), carried)
         asked = arrays if known is None else self._updates.announcing(arrays, known, update)
-        results, moved_on = self._advance(asked, carried)
+        results, moved_on = self._advance(asked, carried, within)
 
         log_notes(
             "stream", {note: 1 for note in update.log.notes if note not in self._last.log.notes}
@@ -155,12 +163,14 @@ class Stream:
         return results
 
     @torch.inference_mode()
-    def predict(self, at: object, *, explain: int | None = None) -> dict[str, Any]:
+    def predict(
+        self, at: object, *, within: object = (), explain: int | None = None
+    ) -> dict[str, Any]:
         """The answer at a later time, if no event comes before then. The stream stays as it is."""
         refuse_reasons(explain)
         asked, arrays = self._updates.encode_wait(self._last, self._model.times(at))
         self.limit = asked.limit
-        return self._advance(arrays, self._carried)[0]
+        return self._advance(arrays, self._carried, within)[0]
 
     @torch.inference_mode()
     def ask(self, known: object, *, explain: int | None = None) -> dict[str, Any]:
@@ -177,13 +187,16 @@ class Stream:
             arrays = self._updates.announcing(self._waiting, known, self._last)
         return self._advance(arrays, self._carried)[0]
 
-    def _advance(self, arrays: Arrays, carried: Carried) -> tuple[dict[str, Any], Carried]:
+    def _advance(
+        self, arrays: Arrays, carried: Carried, within: object = ()
+    ) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
         logits, batch, carried = advanced(model, arrays, carried)
+        choices = validated(Choices, {"within": within}) if within else _EVERY_LABEL
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
             outputs = finite(model.decoded(name, logits[name], batch), arrays)
-            own, depth = target.results(outputs, _EVERY_LABEL), max(target.model_depth - 1, 0)
+            own, depth = target.results(outputs, choices), max(target.model_depth - 1, 0)
             results[name] = {key: alone.nested(nodes, depth) for key, nodes in own.items()}
         return {name: values[0] for name, values in joined_results(results).items()}, carried
 

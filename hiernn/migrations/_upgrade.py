@@ -105,7 +105,7 @@ _ADDED: dict[str, Any] = {
     "callbacks": {},
     **_each(True, "report importance baseline"),
     "data": {
-        **_each(None, "split_as timezone events hold_out"),
+        **_each(None, "split_as timezone events hold_out event"),
         **_each([], "known join_key time_format calendar sets sequences lists axes lengths"),
         **_each([], "spelling embed"),
         **_each(False, "cutoff_inclusive meds"),
@@ -133,7 +133,8 @@ _ADDED: dict[str, Any] = {
         "recall_at": None,
         "score": "all",
         "metrics": {},
-        "ends": False,
+        **_each(False, "ends timed"),
+        "quantiles": [],
     },
     "optimizer": {"name": "adamw", "freeze": [], "rates": []},
     "early_stopping": {"rnn": False},

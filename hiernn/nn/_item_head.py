@@ -63,12 +63,19 @@ class ItemHead(RankingHead):
     Args:
         size: the context's features.
         ways: the number of levels. Way 0 stays in the innermost group, and way n ends n groups.
+        wait_size: the outputs for the wait before the next item, which depend on its class and its way.
     """
 
     probabilities = staticmethod(torch.exp)
 
     def __init__(
-        self, size: int, vectors: ClassVectors, prior: Tensor, ways: int, dropout: float
+        self,
+        size: int,
+        vectors: ClassVectors,
+        prior: Tensor,
+        ways: int,
+        dropout: float,
+        wait_size: int = 0,
     ) -> None:
         super().__init__()
         self.vectors, self.ways, width = vectors, ways, vectors.size
@@ -80,6 +87,11 @@ class ItemHead(RankingHead):
         self.way_logits = nn.Linear(width, ways)
         self.repeat_weights = nn.Linear(2 * width, REPEAT_FEATURES)
         nn.init.zeros_(self.repeat_weights.weight)
+        if wait_size:
+            self.wait_hidden, self.wait_output = (
+                nn.Linear(2 * width, 2 * width),
+                nn.Linear(2 * width, wait_size),
+            )
 
     def forward(self, context: Tensor) -> Tensor:
         return self.project(context)
@@ -121,6 +133,17 @@ class ItemScores(Scores[ItemHead]):
         of_classes = softmax_loss(queries, head.vectors(classes), biases, wanted, cells, added)
         return of_classes + functional.nll_loss(self.way_logits(), ways, reduction="sum")
 
+    def wait_outputs(self, classes: np.ndarray, ways: Tensor | int) -> Tensor:
+        head, vectors = self.head, self.head.vectors(classes)
+        both = torch.cat([self.queries, functional.layer_norm(vectors, vectors.shape[1:])], 1)
+        return head.wait_output(
+            head.dropout(functional.gelu(head.wait_hidden(both) + head.way_shifts[ways]))
+        )
+
+    @property
+    def ways(self) -> Sequence[int]:
+        return range(self.head.ways) if self.way is None else [self.way]
+
     def given(self, way: int) -> Self:
         return replace(self, way=way)
 
@@ -137,7 +160,7 @@ class ItemScores(Scores[ItemHead]):
     def _blocks(self) -> Iterator[tuple[slice, int, Tensor]]:
         vectors = self.head.vectors(np.arange(self.outputs))
         size = block_rows(self.outputs, self.device)
-        ways = range(self.head.ways) if self.way is None else [self.way]
+        ways = self.ways
         # Listing repeats takes a pass over the batch's history, so that is done for many blocks at once.
         for first in range(0, len(self), 16 * size):
             part = self[first : first + 16 * size]

@@ -14,6 +14,7 @@ from hiernn.ragged._fields import (
     SUMMARIES,
     UNKNOWN_TOKEN,
     UNLABELLED,
+    WAITS,
     FieldSpec,
     Labels,
 )

@@ -14,6 +14,7 @@ SUMMARIES = "\N{SYMBOL FOR NULL}summaries"
 SIGHTINGS = "\N{SYMBOL FOR NULL}sightings"
 # If a batch has only its distinct innermost groups: for each group, its place among those.
 GROUP_COPIES = "\N{SYMBOL FOR NULL}copies"
+WAITS = "\N{SYMBOL FOR NULL}waits"  # For a timed next item: the wait before each item.
 NO_CLASS = -1  # It fills up a row of class ids.
 UNKNOWN_TOKEN = 0
 UNLABELLED = -100  # torch's default `ignore_index`

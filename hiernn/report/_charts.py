@@ -90,6 +90,23 @@ def calibration(forecasts: Pairs, event: str) -> Chart:
     )
 
 
+def survival(groups: Mapping[str, tuple[tuple[np.ndarray, np.ndarray], ...]], unit: str) -> Chart:
+    """Each group has its predicted curve, and its Kaplan-Meier estimate."""
+    lines = []
+    for hue, (name, ((times, predicted), (steps, lasting))) in enumerate(groups.items()):
+        shown = times[times <= steps[-1]][::4]
+        observed = np.append(1, lasting)[steps.searchsorted(shown, "right")]
+        lines.append(Series(name, times, predicted, f"hue-{hue}"))
+        lines.append(Series(f"{name}, observed", shown, observed, f"hue-{hue}", "dots"))
+    return Chart(
+        "Survival by risk group",
+        "Lines are the predictions, and dots are what happened, allowing for censoring.",
+        Axis.around(lines[0].x, f"Wait ({unit})" if unit else "Wait"),
+        Axis.of_shares("Share still waiting"),
+        lines,
+    )
+
+
 def surest_first(forecasts: Pairs) -> Chart:
     """`forecasts` are the probabilities of the answers that were given, and which were right."""
     lines = []

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data import Target
+from hiernn.data import Target, WaitTarget
 from hiernn.evaluation import Scored
 from hiernn.report import _charts as charts
 from hiernn.report._figures import Figure, Section, Table
 from hiernn.report._wording import listed, number, percent, quoted
-from hiernn.tasks import F1, Curve, Weights, are_span_tags
+from hiernn.tasks import F1, Curve, WaitTask, Weights, are_span_tags, kaplan_meier
 
 _MOST_PAIRS = 1_000_000  # of a case and a label. More would slow a page, and not change its curves.
 _MOST_COMPONENTS = 3  # of a vector
 _USUAL_LENGTH = 10  # of a list that is shown to someone
+_RISK_GROUPS, _CURVE_POINTS = ("low risk", "middle risk", "high risk"), 57
 
 
 class Miss(NamedTuple):
@@ -257,6 +258,51 @@ def _number_miss(scored: Scored, row: int) -> Miss:
     return Miss(predicted, actual, int(_scaled_errors(scored)[row].argmax()))
 
 
+# A wait. Its truth is each wait and its kind, which is negative if it is censored.
+
+
+def _wait_sections(scored: Scored) -> list[Section]:
+    target, (waits, kinds) = _wait_target(scored), scored.truth.T
+    times = np.linspace(0, target.horizon or target.bins.edges[-1], _CURVE_POINTS)
+    order, curves = np.argsort(_risks(scored), kind="stable"), {}
+    for name, rows in zip(_RISK_GROUPS, np.array_split(order, len(_RISK_GROUPS)), strict=True):
+        if len(rows):
+            usual = _own(scored, "values")[rows].mean(0, keepdims=True)
+            predicted = [1 - target.bins.by(usual, time).sum() for time in times]
+            curves[name] = (times, np.array(predicted)), kaplan_meier(waits[rows], kinds[rows] >= 0)
+    lead = (
+        f"The cases are in three equal groups, by their predicted risk within {target.spans[-1]}."
+    )
+    return [Section("How long the waits are", lead, [charts.survival(curves, target.unit.unit)])]
+
+
+def _wait_target(scored: Scored) -> WaitTarget:
+    assert isinstance(scored.task, WaitTask)
+    return scored.task.target
+
+
+def _risks(scored: Scored) -> np.ndarray:
+    target = _wait_target(scored)
+    return target.bins.by(_own(scored, "values"), target.scored_span).sum(1)
+
+
+def _wait_errors(scored: Scored) -> np.ndarray:
+    """Of the cases whose fate by the span is known, and was called the less likely one."""
+    (waits, kinds), span = scored.truth.T, np.float32(_wait_target(scored).scored_span)
+    has_come = (kinds >= 0) & (waits <= span)
+    errors = np.abs(_risks(scored) - has_come) * (has_come | (waits >= span))
+    return errors * (errors > 0.5)
+
+
+def _wait_miss(scored: Scored, row: int) -> Miss:
+    target, (wait, kind) = _wait_target(scored), scored.truth[row]
+    risk, length = _risks(scored.where(np.array([row])))[0], number(wait) + target.unit.unit
+    actual = (
+        f"nothing in {length}" if kind < 0 else f"{quoted(target.kinds[int(kind)])} after {length}"
+    )
+    return Miss(f"{percent(risk)} within {target.spans[-1]}", actual, target.leading_output)
+
+
 # The next token or item
 
 
@@ -340,10 +386,17 @@ VIEWS = {
         *_SET_QUESTIONS,
     ),
     "number": View(
-        ("mae", "baseline_mae", "rmse", "r2"),
+        ("mae", "baseline_mae", "rmse", "r2", "pinball", "coverage"),
         _number_sections,
         lambda scored: _scaled_errors(scored).max(1),
         _number_miss,
+    ),
+    "wait": View(
+        ("c_index", "brier", "log_likelihood", "loss"),
+        _wait_sections,
+        _wait_errors,
+        _wait_miss,
+        "For each {place}, how long until {target}?",
     ),
     "next_token": View(
         ("perplexity", "bits_per_token", "accuracy", "loss"),
@@ -353,7 +406,16 @@ VIEWS = {
         "What comes next in {text}?",
     ),
     "next_item": View(
-        ("recall@", "mrr@", "ndcg@", "accuracy", "repeat_recall@", "new_recall@", "loss"),
+        (
+            "recall@",
+            "mrr@",
+            "ndcg@",
+            "accuracy",
+            "repeat_recall@",
+            "new_recall@",
+            "log_likelihood",
+            "loss",
+        ),
         _item_sections,
         _token_errors,
         _token_miss,

@@ -137,7 +137,7 @@ class _Timeline:
     def of(self, miss: Miss, noun: str) -> Mistake:
         target, cutoff = self._target, self._readable.cutoff
         heading = f"{noun} {visible(self._sample.samples.ids()[0])}"
-        explained = f"number {miss.output + 1} of " if target.outputs > 1 else ""
+        explained = f"number {miss.output + 1} of " if target.width > 1 else ""
         return Mistake(
             miss,
             [*self._steps(), *self._known()],

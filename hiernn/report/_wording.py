@@ -21,6 +21,7 @@ _SHARES = {
     "new_recall@": ("Recall of new values at {}", "the same, of what was new to the history"),
     "span_precision": ("Entity precision", "the share of predicted entities that are exact"),
     "span_recall": ("Entity recall", "the share of actual entities that are found exactly"),
+    "coverage": ("Coverage", "the share of actual values that lie within the quantiles"),
     "ece": ("Calibration error", "how far the probabilities are from the actual rates"),
 }
 _SCORES = {
@@ -31,6 +32,11 @@ _SCORES = {
     "f1_macro": ("Macro F1", "a balance of hits and false alarms in the average class; 1 is best"),
     "f1_weighted": ("Weighted F1", "a balance of hits and false alarms; 1 is best"),
     "span_f1": ("Entity F1", "a balance of entities found and false ones; 1 is best"),
+    "c_index": (
+        "C-index",
+        "how often the shorter of two waits has the higher risk; 0.5 is guessing",
+    ),
+    "mrr@": ("MRR at {}", "the mean of 1 over the rank of the first hit in the top {}"),
     "ndcg@": ("NDCG at {}", "a score of the top {} that rewards early hits; 1 is best"),
     "r2": ("R\N{SUPERSCRIPT TWO}", "the share of the variation explained; the mean would get 0"),
 }
@@ -38,6 +44,8 @@ _AMOUNTS = {
     "loss": ("Loss", "the error that training works to reduce; lower is better"),
     "mae": ("Mean error (MAE)", "how far off a prediction is on average; lower is better"),
     "rmse": ("RMSE", "an average error in which large misses count most; lower is better"),
+    "pinball": ("Pinball loss", "how far off the quantiles are; lower is better"),
+    "log_likelihood": ("Log-likelihood", "how likely the model found what came; higher is better"),
     "baseline_mae": ("Mean error of no change", "that of always repeating the latest value"),
     "perplexity": ("Perplexity", "how many tokens it wavers between; lower is better"),
     "bits_per_token": ("Bits per token", "the size to which it compresses text; lower is better"),

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from hiernn.tasks._registry import TASKS, name_for, own_metrics, tasks_for, weighted_loss
     from hiernn.tasks._scorer import Scorer
     from hiernn.tasks._spans import are_span_tags, legal_steps, span_marks
+    from hiernn.tasks._survival_metrics import kaplan_meier
     from hiernn.tasks._task import Calibration, Task
+    from hiernn.tasks._waits import Hazards, WaitTask
 
 __getattr__ = lazy_exports(__name__)

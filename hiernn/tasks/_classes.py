@@ -51,7 +51,7 @@ class Classification(Task):
         """(targets, outcomes): the probabilities of what came true. It is NaN if that has no loss."""
 
     def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
-        values, chosen, _ = outputs
+        values, chosen = outputs.values, outputs.path
         chosen = self._choose(values, None) if chosen is None else chosen
         ranked = torch.from_numpy(values).topk(self.ranks)[1].numpy() if self.ranks else None
         return replace(table, values=values, chosen=chosen, ranked=ranked)

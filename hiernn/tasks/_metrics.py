@@ -21,7 +21,7 @@ _BINS = 10  # of the calibration error, of equal width
 
 
 def is_minimized(metric: str) -> bool:
-    return metric.endswith(("loss", "error", "mae", "rmse", "brier", "ece"))
+    return metric.endswith(("loss", "error", "mae", "rmse", "brier", "ece", "pinball"))
 
 
 def alone(value: Any) -> list[Any]:
@@ -93,6 +93,13 @@ class Loss(Mean):
 
     def terms(self, table: Predictions) -> Sequence[np.ndarray]:
         return [np.asarray(table.losses)]
+
+
+class LogLikelihood(Mean):
+    column, names = "log_likelihoods", ("log_likelihood",)
+
+    def terms(self, table: Predictions) -> Sequence[np.ndarray]:
+        return [np.asarray(table.log_likelihoods)]
 
 
 class TokenLoss(Loss):

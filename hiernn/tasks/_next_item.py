@@ -3,21 +3,24 @@
 # Its network gives `ItemScores` where the other tasks have a tensor of logits.
 # mypy: disable-error-code="override, arg-type, misc"
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.data import NextItemTarget, Schema
+from hiernn.data import NextItemTarget, Outputs, Schema
+from hiernn.errors import HiernnError
 from hiernn.nn import CRF, ItemScores
-from hiernn.ragged import SIGHTINGS, UNLABELLED, Batch
+from hiernn.ragged import SIGHTINGS, UNLABELLED, WAITS, Batch
 from hiernn.tasks._classes import FEW_CLASSES, ClassTask
-from hiernn.tasks._metrics import Accuracy, Metric, TokenLoss
+from hiernn.tasks._metrics import Accuracy, LogLikelihood, Metric, TokenLoss
 from hiernn.tasks._predictions import Predictions
 from hiernn.tasks._ranked import RankedTask
 from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import MOST_KEPT_TARGETS, to_numpy
+from hiernn.tasks._waits import Hazards
 
 DRAWS = 4_096  # Up to so many classes, the softmax is exact.
 
@@ -28,7 +31,7 @@ class NextItemTask(RankedTask, ClassTask):
     """
 
     target_kind = "next_item"
-    monitorable = ("loss", "accuracy")  # type: ignore[assignment]
+    monitorable = ("loss", "accuracy", "log_likelihood")  # type: ignore[assignment]
     target: NextItemTarget
     _most_rows = 8_192
 
@@ -36,6 +39,11 @@ class NextItemTask(RankedTask, ClassTask):
         super().__init__(target, settings, schema)
         self.headlines = [*(self._recalls if target.outputs > FEW_CLASSES else ()), "accuracy"]
         self.most_kept = MOST_KEPT_TARGETS
+        if settings.timed != target.is_timed:
+            raise HiernnError("task.timed needs a DataModule that is given timed too.")
+        if settings.monitor == "val/log_likelihood" and not target.bins:
+            raise HiernnError("task.monitor=val/log_likelihood needs task.timed=true.")
+        self.hazards = Hazards(target.bins) if target.bins else None
         self.is_within = settings.score == "within" and target.model_depth > 1
 
     def loss(self, logits: ItemScores, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
@@ -49,7 +57,48 @@ class NextItemTask(RankedTask, ClassTask):
         ways = torch.from_numpy(ways_of([level.numpy() for level in batch.offsets])[rows])
         scores = logits[torch.from_numpy(rows)]
         total = scores.loss(truth[rows], ways, classes, weights[classes])
+        if self.hazards:
+            waits = self._waits(batch, rows)
+            outputs = scores.wait_outputs(truth[rows], logits.sent(ways))
+            losses = self.hazards.losses(outputs, waits.nan_to_num(), torch.zeros_like(waits))
+            total = total + (losses * ~waits.isnan()).sum()
         return total, logits.sent(torch.tensor(len(rows)))
+
+    def _waits(self, batch: Batch, rows: np.ndarray) -> Tensor:
+        """Those after some items. An end has none, nor has an item that is out of order."""
+        waits = batch.fields[WAITS].roll(-1)[rows]
+        is_end = batch.labels(self.name).values[rows] == (self.target.end or -1)
+        return waits.masked_fill(is_end | (waits < 0), torch.nan)
+
+    def _wait_chances(self, scores: ItemScores, classes: np.ndarray) -> Tensor:
+        """Given each target's class. That says which way is likely, and each way has its own wait."""
+        assert self.hazards
+        each = [self.hazards.chances(scores.wait_outputs(classes, way)) for way in scores.ways]
+        if len(each) == 1:
+            return each[0]
+        wanted = torch.from_numpy(classes.clip(0, scores.outputs - 1))[:, None]
+        joint = scores.way_logits() + torch.cat(
+            [scores.given(way).at(wanted) for way in scores.ways], 1
+        )
+        return (joint.softmax(1).T[..., None] * torch.stack(each)).sum(0)
+
+    def _wait_losses(self, scores: ItemScores, batch: Batch, rows: np.ndarray) -> np.ndarray:
+        """Minus the log density of the wait after each of `rows`, or 0 if it has none."""
+        assert self.hazards
+        waits, truth = self._waits(batch, rows), to_numpy(batch.labels(self.name).values)[rows]
+        outputs = self.hazards.outputs_of(self._wait_chances(scores, truth).double())
+        label = waits.nan_to_num(), torch.zeros_like(waits)
+        losses = self.hazards.losses(outputs, *label) + self.hazards.log_widths(*label)
+        return to_numpy(losses * ~waits.isnan())
+
+    def _decoded(self, scores: ItemScores, top_k: int | None) -> Outputs:
+        outputs = super()._decoded(scores, top_k)
+        if not self.hazards:
+            return outputs
+        best = outputs.values.argmax(1) if outputs.classes is None else outputs.classes[:, 0]
+        return outputs._replace(
+            details=to_numpy(self._wait_chances(self.conditioned(scores), best))
+        )
 
     def conditioned(self, logits: ItemScores) -> ItemScores:
         return logits.given(0) if self.is_within and isinstance(logits, ItemScores) else logits
@@ -65,15 +114,18 @@ class NextItemTask(RankedTask, ClassTask):
         truth = to_numpy(batch.labels(self.name).values)
         rows = np.flatnonzero((truth >= 0) & (truth != self.target.end))
         wanted = torch.from_numpy(truth[rows, None].clip(max=self.target.outputs - 1))
-        losses = -to_numpy(logits[torch.from_numpy(rows)].at(wanted))[:, 0]
+        scores = logits[torch.from_numpy(rows)]
+        losses = -to_numpy(scores.at(wanted))[:, 0]
         found = np.full(len(truth), np.nan)
         found[rows + 1] = np.where(
             truth[rows] < self.target.outputs, losses, self._surprise_of_unknown
         )
+        if self.hazards:
+            found[rows + 1] += self._wait_losses(scores, batch, rows)
         return found
 
     def _metrics(self) -> list[Metric]:
-        return [TokenLoss(), Accuracy(), *self._ranking_metrics()]
+        return [TokenLoss(), LogLikelihood(), Accuracy(), *self._ranking_metrics()]
 
     def _losses(
         self, logits: ItemScores, batch: Batch, crf: CRF | None, rows: np.ndarray
@@ -91,9 +143,18 @@ class NextItemTask(RankedTask, ClassTask):
         crf: CRF | None,
         rows: np.ndarray,
     ) -> Predictions:
-        ranked = self.decode(logits, batch, crf, max(self.ranks, 1), rows).classes
-        assert ranked is not None
-        return replace(table, chosen=ranked[:, 0], ranked=ranked)
+        scores = self.conditioned(logits[torch.from_numpy(rows)])
+        ranked = to_numpy(scores.top(max(self.ranks, 1))[1])
+        of_waits = -self._wait_losses(scores, batch, rows) if self.hazards else None
+        return replace(table, chosen=ranked[:, 0], ranked=ranked, log_likelihoods=of_waits)
+
+    def predictions(
+        self, logits: ItemScores, batch: Batch, crf: CRF | None
+    ) -> Iterator[Predictions]:
+        for table in super().predictions(logits, batch, crf):
+            if table.log_likelihoods is not None:  # So far they are those of the waits alone.
+                table.log_likelihoods[:] -= table.columns["losses"]
+            yield table
 
 
 def ways_of(offsets: list[np.ndarray]) -> np.ndarray:

@@ -21,9 +21,9 @@ class OwnLoss:
     """It stands in for `Task.loss`. The user's function sees only the labelled targets."""
 
     def __init__(self, plugin: Plugin, target: Target) -> None:
-        if target.is_sampled or target.kind == "contents":
+        if target.is_sampled or target.kind in ("wait", "contents"):
             raise HiernnError(
-                "The next set, the next item and task=pretrain take no task.loss of your own."
+                "The next set, the next item, a wait and task=pretrain take no task.loss of your own."
             )
         self._plugin, self._target = plugin, target
 

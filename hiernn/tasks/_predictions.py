@@ -21,13 +21,15 @@ class Predictions:
         classes: the names of the model's classes, and then of any labels that training never saw.
         places: where each target comes from.
         truth: a class; a mark for each class of a set; the classes of a next set, filled up with
-            -1; or numbers in the user's units, with NaN for the missing ones.
+            -1; or numbers in the user's units, with NaN for the missing ones; or a wait and its kind.
         is_repeat: shaped as `truth`. In a forecast, whether the sample has had that label before.
         baseline: in a forecast, what a simple rule predicts: the sample's own favourite classes,
             or its latest numbers.
         values: (targets, outputs) probabilities, or numbers in the user's units.
         chosen: the predicted class; or for a set, a mark for each class.
         ranked: (targets, ranks) the most probable classes, best first.
+        quantiles: (targets, quantiles) those of a number, in the user's units.
+        log_likelihoods: of a wait, the logarithm of its density, or of its chance if it is censored.
         losses: each target's, or that of each of its numbers. It is NaN where there is none.
     """
 
@@ -39,6 +41,8 @@ class Predictions:
     values: np.ndarray | None = None
     chosen: np.ndarray | None = None
     ranked: np.ndarray | None = None
+    quantiles: np.ndarray | None = None
+    log_likelihoods: np.ndarray | None = None
     losses: np.ndarray | None = None
 
     def __len__(self) -> int:

@@ -14,6 +14,7 @@ from hiernn.tasks._own_inputs import ContentsTask, NextTokenTask
 from hiernn.tasks._sets import SetTask
 from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import Task
+from hiernn.tasks._waits import WaitTask
 
 # A new kind of target is a file, and a line here.
 TASKS: dict[str, type[Task]] = {
@@ -21,6 +22,7 @@ TASKS: dict[str, type[Task]] = {
     "multilabel": SetTask,
     "next_set": NextSetTask,
     "regression": NumberTask,
+    "survival": WaitTask,
     "next_item": NextItemTask,
     "next_token": NextTokenTask,
     "pretrain": ContentsTask,

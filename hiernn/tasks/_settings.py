@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     PositiveInt,
     model_validator,
 )
@@ -23,10 +24,19 @@ _Monitor = Annotated[
 # Of several targets, these keys are for those that have one of these tasks.
 _SERVED = {
     "loss": ("regression",),
+    "quantiles": ("regression",),
     "class_weights": ("multiclass", "multilabel"),
     "label_smoothing": ("multiclass", "multilabel"),
 }
-_OF_SEVERAL = ("multiclass", "multilabel", "regression")
+_OF_SEVERAL = ("multiclass", "multilabel", "regression", "survival")
+
+
+def _as_share(value: object) -> str:
+    if not is_positive(str(value)) or float(str(value)) >= 1:
+        raise ValueError(
+            f"task.quantiles takes shares between 0 and 1, such as 0.1,0.9, not '{value}'."
+        )
+    return str(value)
 
 
 def _by_target(entries: list[str], key: str, example: str) -> dict[str, str]:
@@ -44,7 +54,7 @@ def _by_target(entries: list[str], key: str, example: str) -> dict[str, str]:
 
 class TaskSettings(Settings):
     name: Literal[
-        "multiclass", "multilabel", "regression", "next_item", "next_token", "pretrain"
+        "multiclass", "multilabel", "regression", "survival", "next_item", "next_token", "pretrain"
     ] = "multiclass"
     monitor: _Monitor = "val/loss"
     class_weights: Entries = []
@@ -55,6 +65,8 @@ class TaskSettings(Settings):
     recall_at: Several[PositiveInt] | None = None
     score: Literal["all", "last", "within"] = "all"
     ends: bool = False
+    timed: bool = False
+    quantiles: Several[Annotated[str, BeforeValidator(_as_share)]] = []
     of: Entries = []
     weights: Entries = []
 
@@ -185,23 +197,22 @@ class TaskSettings(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         is_own = isinstance(self.loss, Plugin)
-        if is_own and (self.class_weights or self.label_smoothing):
-            raise ValueError("Your own task.loss takes no task.class_weights or label_smoothing.")
-        if (self.ends or self.score == "within") and self.name != "next_item":
-            raise ValueError("task.ends and task.score=within are for task=next_item.")
+        if is_own and (self.class_weights or self.label_smoothing or self.quantiles):
+            raise ValueError(
+                "Your own task.loss takes no task.class_weights, label_smoothing or quantiles."
+            )
+        if len({*map(float, self.quantiles)}) < len(self.quantiles):
+            raise ValueError("task.quantiles has a share twice.")
+        if (self.ends or self.timed or self.score == "within") and self.name != "next_item":
+            raise ValueError("task.ends, task.timed and task.score=within are for task=next_item.")
         if self.ends and self.score == "within":
             raise ValueError("task.score=within scores no sample's end, so leave out task.ends.")
         if self.of:  # `for_targets` checks these keys against each target's own task.
             return self
         if self.loss != "auto" and not is_own and self.name != "regression":
             raise ValueError(f"task.loss is for task=regression, not task={self.name}.")
-        if self.class_weights and self.name in (
-            "regression",
-            "next_item",
-            "next_token",
-            "pretrain",
-        ):
-            raise ValueError(f"task.class_weights does not apply to task={self.name}.")
-        if self.label_smoothing and self.name in ("regression", "next_item", "pretrain"):
-            raise ValueError(f"task.label_smoothing does not apply to task={self.name}.")
+        for key in ("quantiles", "class_weights", "label_smoothing"):
+            served = (*_SERVED[key], *["next_token"] * (key == "label_smoothing"))
+            if getattr(self, key) and self.name not in served:
+                raise ValueError(f"task.{key} does not apply to task={self.name}.")
         return self

@@ -36,7 +36,8 @@ def level_names(levels: int) -> list[str]:
 
 
 def is_causal(settings: ModelSettings, schema: Schema) -> bool:
-    return settings.causal or schema.is_forecast or schema.predicts_next or schema.is_single_pass
+    looks_ahead = schema.is_forecast or schema.predicts_next or schema.has_landmarks
+    return settings.causal or looks_ahead or schema.is_single_pass
 
 
 def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
@@ -74,7 +75,8 @@ def check_causal_cells(network: HierarchicalRNN, settings: ModelSettings, schema
 
 
 def _must_be_causal(level: str, settings: ModelSettings, schema: Schema) -> bool:
-    return schema.predicts_next or (level == "outer" and is_causal(settings, schema))
+    is_of_items = schema.predicts_next or (schema.has_landmarks and schema.deepest_target > 1)
+    return is_of_items or (level == "outer" and is_causal(settings, schema))
 
 
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:
@@ -116,7 +118,7 @@ def _network_for(target: Target, schema: Schema, settings: ModelSettings) -> Hie
         )
     network = (PretrainingRNN if schema.is_pretraining else HierarchicalRNN)(
         _field_specs(schema, settings),
-        target.outputs,
+        target.head_size,
         level_specs(settings, schema),
         target_depth=target.model_depth,
         predicts_next=schema.predicts_next,
@@ -167,7 +169,14 @@ def _item_head(
         : target.trained
     ].mean()  # A new product is taken for a usual one.
     vectors = ClassVectors(tables, list(tokens.values()), target.end)
-    return ItemHead(size, vectors, prior - prior.mean(), schema.levels, settings.dropout)
+    return ItemHead(
+        size,
+        vectors,
+        prior - prior.mean(),
+        schema.levels,
+        settings.dropout,
+        len(target.bins.edges) if target.bins else 0,
+    )
 
 
 def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, int], nn.Module]:
@@ -226,7 +235,7 @@ def _summary_nets(target: Target, schema: Schema, settings: ModelSettings) -> Su
     ]
     share = _UNVALIDATED_SHARE if settings.rnn_share == "auto" else settings.rnn_share
     columns = len(schema.summaries.columns)
-    sizes = columns, own, target.outputs, target.model_depth
+    sizes = columns, own, target.head_size, target.model_depth
     takes_last = schema.summaries.is_per_group and not target.model_depth
     return SummaryNets(*sizes, settings.dropout, share, takes_last=takes_last)
 

@@ -135,7 +135,7 @@ def _schema_of(model: _Model, path: Path, name: str) -> Schema:
         schema = Schema.model_validate(model.stored_schema)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise damaged(path, f"its entry '{name}.schema' cannot be read") from None
-    outputs = {key: target.outputs for key, target in schema.targets.items()}
+    outputs = {key: target.head_size for key, target in schema.targets.items()}
     if any(len(one.shifts) != outputs.get(key) for key, one in model.calibrations.items()):
         raise damaged(path, f"its entry '{name}.calibrations' does not fit its targets")
     return schema

@@ -115,7 +115,8 @@ def _head_inputs(network: HierarchicalRNN, head: Head) -> tuple[object, ...]:
 def _shared_outputs(earlier: Target, target: Target) -> tuple[Tensor, Tensor]:
     """The places of the outputs that both targets have: in the earlier one, and in this one."""
     if not target.classes:
-        return torch.arange(earlier.outputs), torch.arange(earlier.outputs)
+        size = earlier.head_size if earlier.head_size == target.head_size else earlier.outputs
+        return torch.arange(size), torch.arange(size)
     places = {name: place for place, name in enumerate(earlier.classes)}
     pairs = [(places[name], at) for at, name in enumerate(target.classes) if name in places]
     then, now = torch.tensor(pairs).unbind(1)

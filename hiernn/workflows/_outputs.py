@@ -22,7 +22,8 @@ from hiernn.errors import HiernnError
 Recogniser = Callable[[Path], bool]
 
 _RESULT_COLUMN = re.compile(
-    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons|surprise|attention)",
+    r"(.+/)?(prediction(_\d+)?|probabilities|probability_.*|label_\d+|reasons|surprise|attention|"
+    r"wait|kinds|quantiles|quantile_.*)",
     re.DOTALL,
 )
 _EMBEDDING_COLUMN = re.compile(r"embedding(_\d+)?")
@@ -129,7 +130,7 @@ def is_predictions(path: Path) -> bool:
 
 
 def is_continuations(path: Path) -> bool:
-    return list(_first_record(path)) == ["id", "draw", "continuation"]
+    return list(_first_record(path))[:3] == ["id", "draw", "continuation"]
 
 
 def _is_numeric(prediction: object) -> bool:

@@ -89,7 +89,8 @@ def plan_backtest(
             resolution=(first.manifest.coverage or own).resolution,
         )
         schedule = _Planner(blank, future, coverages, layout.clock).for_training(
-            settings.allow_leakage
+            settings.allow_leakage,
+            can_censor=all(outcome.target_kind == "wait" for outcome in layout.outcomes),
         )
     elif "train" not in stores:
         if (
@@ -112,7 +113,7 @@ class _Planner:
     coverages: Mapping[str, Coverage]
     clock: Clock
 
-    def for_training(self, allows_leakage: bool) -> Schedule:
+    def for_training(self, allows_leakage: bool, *, can_censor: bool) -> Schedule:
         horizon, future = self.schedule.horizon, self.future
         quarter = horizon.updated(count=horizon.count / 4)
         if horizon.unit in MONTHS:
@@ -120,13 +121,22 @@ class _Planner:
         if not len(self._training({}, horizon)):
             raise self._too_long()
         held_out = self._held_out()
-        if not len(train := self._training(held_out, future.duration("every") or quarter)):
+        if not len(train := self._training(held_out, every := future.duration("every") or quarter)):
             raise self._too_long()
+        censored_at = float(self._ends(train[-1:])[0]) if can_censor else None
+        if (
+            censored_at is not None
+        ):  # The later cutoffs train too, on the first part of their windows.
+            steps = np.arange(1, math.ceil(horizon.seconds / every.seconds))
+            later = self.clock.moved(train[-1:], every, steps)
+            train = np.append(train, later[later < censored_at])
         self._check(held_out, allows_leakage)
         cutoffs = {name: times.tolist() for name, times in {"train": train, **held_out}.items()}
         data_end = max(map(self.clock.end_of, self.coverages.values()))
         given = {"given_test": future.test, "given_end": as_texts(future.end)}
-        return self.schedule.updated(cutoffs=cutoffs, data_end=data_end, **given)
+        return self.schedule.updated(
+            cutoffs=cutoffs, data_end=data_end, censored_at=censored_at, **given
+        )
 
     def for_newer_data(self) -> Schedule:
         cutoffs, is_given = self.schedule.cutoffs, self.future.test != self.schedule.given_test

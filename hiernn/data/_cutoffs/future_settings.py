@@ -1,6 +1,5 @@
 """The `future.*` keys. docs/future.md says what each one means."""
 
-import datetime
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -9,19 +8,10 @@ from pydantic import BeforeValidator
 from hiernn._validation import Settings, Several, as_list
 from hiernn.data._cutoffs.outcome import Outcome
 from hiernn.data._data_settings import OneOrSeveral
-from hiernn.data._parse.clock import UNITS, Duration, as_texts
+from hiernn.data._parse.clock import UNITS, Duration, as_texts, span_as_text
 from hiernn.data._samples import target_owner
 
 SPANS = ("horizon", "gap", "active", "every")
-
-
-def span_as_text(span: object) -> object:
-    """A `timedelta` as it would be typed, in the largest unit that divides it."""
-    if not isinstance(span, datetime.timedelta):
-        return span
-    seconds, sizes = span.total_seconds(), {"d": 86_400, "h": 3_600, "s": 1}
-    unit = next((unit for unit, size in sizes.items() if not seconds % size), "s")
-    return f"{seconds / sizes[unit]:.15g}{unit}"
 
 
 _Span = Annotated[str | None, BeforeValidator(span_as_text)]
@@ -71,5 +61,7 @@ class FutureSettings(Settings):
             yield f"future.{given[0]} is set, but future.target is not."
         if given and not self.horizon:
             yield "Set future.horizon to how far ahead the question looks, such as 28d."
+        if self.gap and any(outcome.target_kind == "wait" for outcome in self.outcomes):
+            yield "A wait counts from the cutoff itself, so leave out future.gap."
         for key in SPANS:
             self.duration(key)

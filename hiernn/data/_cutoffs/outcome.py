@@ -30,6 +30,7 @@ from hiernn.data._survey import Survey
 from hiernn.data._tables.events import TABLE
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Target
+from hiernn.data._targets.wait import ANY_EVENT
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
@@ -89,6 +90,11 @@ class _Function(NamedTuple):
     reads_names: bool = False
 
 
+def _first_kinds(events: _Windows) -> np.ndarray:
+    """Events with no column have their times for values, and are all of one kind."""
+    return events.first(-1) if events.values.dtype.kind == "i" else np.where(events.sizes, 0, -1)
+
+
 # A colon stands where `future.target` names a column.
 _FUNCTIONS = {
     "any": _Function("will it have any event", {"class": lambda events: events.sizes > 0}),
@@ -115,6 +121,10 @@ _FUNCTIONS = {
     "first:": _Function(
         "what will be the first '{}' of its events",
         {"class": lambda events: events.first(-1), "number": lambda events: events.first(np.nan)},
+    ),
+    "wait": _Function("how long until its next event", {"wait": _first_kinds}),
+    "wait:": _Function(
+        "how long until its next event, and with which '{}'", {"wait": _first_kinds}
     ),
     "set:": _Function("which values of '{}' will its events have", {"set": _Windows.distinct}),
 }
@@ -289,6 +299,8 @@ class Outcome(Plain):
             does_count &= values >= 0 if self.reads_names else ~np.isnan(values)
         elif self.target_kind == "class":
             classes.encode(["false", "true"])
+        elif self.target_kind == "wait":
+            classes.encode([ANY_EVENT])
         columns[of_times] = times = nesting.event_times(ranks.depth)[rows]
         owners = np.arange(len(nesting.block)).repeat(descendants(ranks.lengths))[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
@@ -312,6 +324,9 @@ class Outcome(Plain):
         found = _FUNCTIONS[self.function].kinds[self.target_kind](windows)
         if self.target_kind == "set":
             return {"codes": found[0], "sizes": found[1], "known": np.ones(len(owners), bool)}
+        if self.target_kind == "wait":
+            ends = np.where(found >= 0, windows._replace(values=times).first(0), stops)
+            return {"codes": found.astype(np.int32), "seconds": ends - starts}
         if self.target_kind == "class":
             return {"codes": found.astype(np.int32)}
         return {"numbers": found.astype(np.float32)[:, None]}

@@ -30,6 +30,7 @@ class Schedule(Plain):
         is_inclusive: an event at a cutoff is seen, and so one at the start of a window is not in it.
         data_end: the end of the period that the training data covers.
         resolution: the largest round step that all of its times lie on.
+        censored_at: the windows of earlier cutoffs end here at the latest. Only waits can bear that.
         given_test, given_end: `future.test` and `future.end`, as they were given.
     """
 
@@ -40,13 +41,15 @@ class Schedule(Plain):
     cutoffs: dict[str, list[float]] = {}
     data_end: float = 0
     resolution: float = 0
+    censored_at: float | None = None
     given_test: list[str] = []
     given_end: list[str] = []
 
     def windows(self, cutoffs: np.ndarray, clock: Clock) -> tuple[np.ndarray, np.ndarray]:
         """Where each cutoff's window starts, and where it ends."""
         starts = moved_by(cutoffs, self.gap, clock)
-        return starts, moved_by(starts, self.horizon, clock)
+        ends, last = moved_by(starts, self.horizon, clock), self.censored_at
+        return starts, ends if last is None else np.where(cutoffs < last, ends.clip(max=last), ends)
 
     def window_in_words(self) -> str:
         horizon = self.horizon.in_words()

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from hiernn._validation import as_list
 from hiernn.data._blocks import UNTYPED, Column, ReadLog
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.numbers import plainest
@@ -258,3 +259,17 @@ def spelled_time(time: float, writing: TimeFormat) -> str | float | None:
         )
         text = text.rstrip("0").removesuffix(".")
     return re.sub(r"(\d:\d\d):00(?![.\d])", r"\1", text.replace("T", " "), count=1)
+
+
+def span_as_text(span: object) -> object:
+    """A `timedelta` as it would be typed, in the largest unit that divides it."""
+    if not isinstance(span, datetime.timedelta):
+        return span
+    seconds, sizes = span.total_seconds(), {"d": 86_400, "h": 3_600, "s": 1}
+    unit = next((unit for unit, size in sizes.items() if not seconds % size), "s")
+    return f"{seconds / sizes[unit]:.15g}{unit}"
+
+
+def spans_as_texts(spans: object) -> list[str]:
+    given = spans if isinstance(spans, list | tuple) else as_list(span_as_text(spans))
+    return [text.strip() for span in given for text in str(span_as_text(span)).split(",")]

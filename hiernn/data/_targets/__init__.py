@@ -8,14 +8,16 @@ from hiernn.data._targets.number import NumberTarget
 from hiernn.data._targets.self_supervised import ContentsTarget, NextTokenTarget
 from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.target import Target
+from hiernn.data._targets.wait import WaitTarget
 
-TargetKind = Literal["class", "set", "number", "next_item"]
+TargetKind = Literal["class", "set", "number", "next_item", "wait"]
 
 TARGETS: dict[str, type[Target]] = {
     "class": ClassTarget,
     "set": SetTarget,
     "next_set": NextSetTarget,
     "number": NumberTarget,
+    "wait": WaitTarget,
     "next_item": NextItemTarget,
     "next_token": NextTokenTarget,
     "contents": ContentsTarget,

@@ -271,6 +271,11 @@ class ClassTarget(CategoricalTarget):
     def array(self, parts: Parts, classes: int) -> np.ndarray:
         return parts["codes"]
 
+    @property
+    def leading_output(self) -> int | None:
+        """Of two classes it is always the second, so that a sign means the same in every record."""
+        return 1 if self.outputs == 2 else None
+
     def describe(self) -> str:
         return f"{self.outputs:,} classes"
 

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Drift
 from hiernn.data._fields.field import Field
+from hiernn.data._fields.time import Time
 from hiernn.data._fields.tokens import NameField, TokenField
 from hiernn.data._limits import MOST_CATALOGUE
+from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import NameFormat
 from hiernn.data._samples import Parts, Stored, field_owner
@@ -19,10 +22,12 @@ from hiernn.data._targets.classes import naming_of, ranked
 from hiernn.data._targets.ranked import RankedTarget
 from hiernn.data._targets.self_supervised import NextTokenTarget
 from hiernn.data._targets.target import Choices, Outputs, Target, shifted
+from hiernn.data._targets.wait_bins import WaitBins
 from hiernn.errors import HiernnError
 from hiernn.ragged import NO_CLASS, SIGHTINGS, UNLABELLED, ItemRepeats, Labels, Past
 
 END, _UNKNOWN = "(end)", "(unknown)"
+_MOST_BINS = 48
 
 
 class NextItemTarget(RankedTarget):
@@ -33,17 +38,23 @@ class NextItemTarget(RankedTarget):
     Attributes:
         ends: each sample is complete, so `END` follows its last item.
         attributes: the inputs that describe a class, from its row in a table of `data.join`.
+        is_timed: the wait for the next item is predicted too.
+        clock, bins, unit: then, the place of the input of times, and the waits' bins and seconds.
         trained: how many of the classes training has.
     """
 
-    learned: ClassVar[tuple[str, ...]] = (*RankedTarget.learned, "trained")
+    learned: ClassVar[tuple[str, ...]] = (*RankedTarget.learned, "trained", "clock", "bins", "unit")
     has_column = False
     most_listed = 100
 
     kind: str = "next_item"
     ends: bool = False
     attributes: tuple[str, ...] = ()
+    is_timed: bool = False
     trained: int = 0
+    clock: int = 0
+    bins: WaitBins | None = None
+    unit: float = 1
 
     @classmethod
     def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
@@ -70,7 +81,7 @@ class NextItemTarget(RankedTarget):
         counts |= {END: len(train.samples)} if self.ends else {}
         if len(counts) < 2:
             raise HiernnError(f"Training needs at least two values of '{self.name}'.")
-        return self.updated(
+        return (self._timed(train, fields) if self.is_timed else self).updated(
             classes=[self.spellings.get(name, name) for name in counts],
             class_counts=list(counts.values()),
             outputs=len(counts),
@@ -78,6 +89,45 @@ class NextItemTarget(RankedTarget):
             label_type="text" if self.ends else self.label_type,
             lookalikes=getattr(field, "lookalikes", []),
         )
+
+    def _timed(self, train: Stored, fields: Sequence[Field]) -> Self:
+        clocks = [
+            (at, it)
+            for at, it in enumerate(fields)
+            if isinstance(it, Time) and it.depth == self.depth
+        ]
+        if not clocks:
+            raise HiernnError(
+                "task.timed needs each item's time among data.inputs. Name it in data.time."
+            )
+        place, clock = clocks[0]
+        unit = 1 if clock.format.unit == "plain" else DAY
+        waits = clock.gaps(Stored(train.samples, field_owner(place)).some()) / unit
+        waits = waits[waits >= 0].astype(np.float32)
+        bins = WaitBins.of(waits, np.zeros(len(waits), np.int64), _MOST_BINS)
+        return self.updated(clock=place, bins=bins, unit=unit)
+
+    def scaled_as(self, earlier: Self) -> Self:
+        return self.updated(bins=earlier.bins) if self.bins and earlier.bins else self
+
+    def results(self, outputs: Outputs, choices: Choices) -> dict[str, list[object]]:
+        waits = {name: own.to_pylist() for name, own in self._waits(outputs)}
+        return super().results(outputs, choices) | waits
+
+    def result_columns(self, outputs: Outputs, choices: Choices) -> list[tuple[str, pa.Array]]:
+        return super().result_columns(outputs, choices) + self._waits(outputs)
+
+    def _waits(self, outputs: Outputs) -> list[tuple[str, pa.Array]]:
+        """The median wait, given the predicted class."""
+        if not self.bins or outputs.details is None:
+            return []
+        medians, best = (
+            self.bins.quantiles(outputs.details, 0.5),
+            ranked(outputs, Choices(top_k=1))[0][:, 0],
+        )
+        return [
+            ("wait", pa.array(medians, mask=np.isnan(medians) | (best < 0) | (best == self.end)))
+        ]
 
     def with_catalogue(self, names: Sequence[str]) -> Self:
         """With a class for each of the `names` that training lacks."""

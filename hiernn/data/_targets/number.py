@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,14 @@ from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, quantile_strata
 from hiernn.data._survey import Survey
-from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target, depth_of_values
+from hiernn.data._targets.target import (
+    Choices,
+    NumberLoss,
+    Outputs,
+    Question,
+    Target,
+    depth_of_values,
+)
 from hiernn.errors import HiernnError
 
 # A count or an amount has at least this skewness, and this standard deviation over its mean.
@@ -37,10 +44,23 @@ _SHAPES: dict[NumberLoss, str] = {
 
 
 class NumberTarget(Target):
+    """`quantiles` are `task.quantiles` in rising order, as they were typed."""
+
+    learned: ClassVar[tuple[str, ...]] = (*Target.learned, "quantiles")
     label_part = "numbers"
 
     kind: str = "number"
     format: NumberFormat
+    quantiles: list[str] = []
+
+    @property
+    def head_size(self) -> int:
+        return self.outputs + len(self.quantiles)
+
+    def asked(self, question: Question) -> Self:
+        if question.quantiles and self.width:
+            raise HiernnError(f"task.quantiles is for one number, and '{self.name}' is a vector.")
+        return self.updated(quantiles=sorted(question.quantiles, key=float))
 
     @classmethod
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
@@ -129,11 +149,20 @@ class NumberTarget(Target):
 
     def results(self, outputs: Outputs, choices: Choices) -> dict[str, list[object]]:
         values = _numbers(outputs, choices)
-        return {"prediction": (values if self.width else values[:, 0]).tolist()}
+        found = {"prediction": (values if self.width else values[:, 0]).tolist()}
+        if outputs.details is not None:
+            rows = outputs.details.tolist()
+            found["quantiles"] = [dict(zip(self.quantiles, row, strict=True)) for row in rows]
+        return found
 
     def result_columns(self, outputs: Outputs, choices: Choices) -> list[tuple[str, pa.Array]]:
         names = [f"prediction_{place}" for place in range(self.width)] or ["prediction"]
-        return list(zip(names, map(pa.array, _numbers(outputs, choices).T), strict=True))
+        names += [f"quantile_{share}" for share in self.quantiles]
+        columns = [
+            *_numbers(outputs, choices).T,
+            *(() if outputs.details is None else outputs.details.T),
+        ]
+        return list(zip(names, map(pa.array, columns), strict=True))
 
 
 def _numbers(outputs: Outputs, choices: Choices) -> np.ndarray:

@@ -12,6 +12,7 @@ from hiernn._validation import Settings
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field, Owner
+from hiernn.data._parse.clock import Duration, spans_as_texts
 from hiernn.data._parse.lists import ListFormat, guess_lists
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import TARGET, Parts, Stored
@@ -21,16 +22,30 @@ from hiernn.errors import HiernnError
 from hiernn.ragged import UNLABELLED, Labels
 
 LabelValue = str | int | float | bool
-NumberLoss = Literal["squared", "clipped", "poisson", "tweedie"]
+NumberLoss = Literal["squared", "clipped", "poisson", "tweedie", "absolute"]
 
 
 class Outputs(NamedTuple):
     values: np.ndarray  # (targets, outputs): probabilities, or numbers in the user's units
     path: np.ndarray | None = None  # the chosen classes, or a set's marks, if not the most probable
     classes: np.ndarray | None = None  # (targets, k): if `values` are those of only the k best
+    details: np.ndarray | None = None  # (targets, n): a number's quantiles, or the next item's wait
 
     def of_targets(self, rows: np.ndarray) -> "Outputs":
         return Outputs._make(None if part is None else part[rows] for part in self)
+
+
+class Question(NamedTuple):
+    """What the keys outside `data.*` ask of a target.
+
+    Attributes:
+        quantiles: `task.quantiles`.
+        horizon, lag: for a question about the future, its length, and the resolution of its times.
+    """
+
+    quantiles: Sequence[str] = ()
+    horizon: Duration | None = None
+    lag: float = 0
 
 
 class Choices(Settings):
@@ -43,6 +58,7 @@ class Choices(Settings):
     explain_label: str | None = None
     surprise: bool = False
     attention: bool = False
+    within: Annotated[list[str], pydantic.BeforeValidator(spans_as_texts)] = []
 
     def _faults(self) -> Iterator[str]:
         if self.explain_label is not None and not self.explain:
@@ -135,8 +151,28 @@ class Target(Owner):
         """The sorts of label that a split balances. Without a column, all samples are of one sort."""
         return Strata(np.arange(len(stored.samples)), np.zeros(len(stored.samples), np.int64))
 
+    def asked(self, question: Question) -> Self:
+        """With what it must know before it is fitted."""
+        return self
+
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:
         return self
+
+    def scaled_as(self, earlier: Self) -> Self:
+        """With whatever gives the outputs of an earlier head their meaning."""
+        return self.updated(
+            centers=earlier.centers, scales=earlier.scales, usual_loss=earlier.usual_loss
+        )
+
+    @property
+    def head_size(self) -> int:
+        """How many logits the model gives for each target."""
+        return self.outputs
+
+    @property
+    def leading_output(self) -> int | None:
+        """The one that reasons explain, if it is the same for every prediction."""
+        return None
 
     def class_named(self, name: str) -> int | None:
         """The place of the class that a setting means by `name`, which may be spelled another way."""

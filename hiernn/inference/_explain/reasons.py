@@ -67,7 +67,7 @@ class Explanation(NamedTuple):
         search, target, found = self.search, self.target, []
         for place, output in enumerate(self.outputs.tolist()):
             own = [as_reason(self.readable, search, at, place) for at in search.chosen[place]]
-            if target.classes or target.outputs > 1:
+            if target.classes or target.width > 1:
                 label = target.labels[output] if target.classes else output
                 own = [reason._replace(label=label) for reason in own]
             found.append(own)
@@ -167,9 +167,8 @@ class _Effects:
     def _leading(self, rows: np.ndarray) -> np.ndarray:
         """The predicted class, or the number that is furthest from training's mean."""
         target = self.target
-        if target.kind == "class" and target.outputs == 2:
-            # It is always the second, so that a sign means the same in every record.
-            return np.ones(len(rows), np.int64)
+        if target.leading_output is not None:
+            return np.full(len(rows), target.leading_output)
         arrays = self._samples.as_dataset().batch()
         outputs = self._model.outputs(arrays, 1, {target.name: rows})[target.name]
         if outputs.classes is not None:

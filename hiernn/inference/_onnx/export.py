@@ -9,18 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from hiernn._files import replacing
-from hiernn.data import Target
 from hiernn.errors import HiernnError, abridge
 from hiernn.inference._model import reading_keys
 from hiernn.inference._onnx.crf import crf_outputs
 from hiernn.inference._onnx.forward import forward
 from hiernn.inference._onnx.graph import Graph, Grid, Value, onnx
-from hiernn.inference._onnx.heads import top_classes, top_items
+from hiernn.inference._onnx.heads import top_classes, top_items, wait_chances
 from hiernn.inference._onnx.runtime import BACKTEST, METADATA, offsets_name, output_name
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION
 from hiernn.nn import Head, ItemHead, SetHead
-from hiernn.tasks import NextItemTask, NumberTask, Task
+from hiernn.tasks import NextItemTask, NumberTask, Task, WaitTask
 from hiernn.training import Checkpoint
 
 
@@ -60,7 +59,11 @@ def _of_next_set(graph: Graph, queries: Value, task: Task, head: Head) -> dict[s
 def _of_next_item(graph: Graph, queries: Value, task: Task, head: Head) -> dict[str, _Output]:
     assert isinstance(task, NextItemTask)
     (own,) = (module for module in head.modules() if isinstance(module, ItemHead))
-    return _ranked(*top_items(graph, own, queries, range(1 if task.is_within else own.ways)))
+    ways = range(1 if task.is_within else own.ways)
+    chances, classes, waits = top_items(graph, own, queries, ways, task.hazards)
+    return _ranked(chances, classes) | (
+        {"details": _Output(waits, np.float32, ("bins",))} if waits else {}
+    )
 
 
 def _ranked(chances: Value, classes: Value) -> dict[str, _Output]:
@@ -73,29 +76,33 @@ def _ranked(chances: Value, classes: Value) -> dict[str, _Output]:
 def _of_number(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
     assert isinstance(task, NumberTask)
     logits = graph.op("Cast", _calibrated(graph, logits, task), to=onnx.TensorProto.DOUBLE)
-    numbers = LINKS[task.loss_name](graph, logits, task.target)
-    return {"outputs": _Output(numbers, np.float64, (task.target.outputs,))}
+    op, target, size = graph.op, task.target, task.target.outputs
+    if task.has_log_logits:
+        numbers = op("Mul", op("Exp", logits), target.centers)
+    else:
+        numbers = op("Add", op("Mul", logits, target.scales), target.centers)
+    parts = {"outputs": (graph.cut(numbers, 0, size, 1), size)}
+    if count := len(task.shares):
+        rising = op(
+            "Neg",
+            graph.top(op("Neg", graph.cut(numbers, size, axis=1)), op("Identity", [count]))[0],
+        )
+        parts["details"] = op("Sub", rising, [task.offset]), count
+    return {
+        name: _Output(
+            op("Max", value, [0.0]) if task.is_never_negative else value, np.float64, (width,)
+        )
+        for name, (value, width) in parts.items()
+    }
 
 
-def _unstandardised(graph: Graph, logits: Value, target: Target) -> Value:
-    return graph.op("Add", graph.op("Mul", logits, target.scales), target.centers)
-
-
-def _clipped(graph: Graph, logits: Value, target: Target) -> Value:
-    return graph.op("Max", _unstandardised(graph, logits, target), [0.0])
-
-
-def _multiple_of_mean(graph: Graph, logits: Value, target: Target) -> Value:
-    return graph.op("Mul", graph.op("Exp", logits), target.centers)
-
-
-# For each loss of regression: what turns its logits into the user's units.
-LINKS = {
-    "squared": _unstandardised,
-    "clipped": _clipped,
-    "poisson": _multiple_of_mean,
-    "tweedie": _multiple_of_mean,
-}
+def _of_wait(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
+    assert isinstance(task, WaitTask)
+    return {
+        "outputs": _Output(
+            wait_chances(graph, task.hazards, logits), np.float32, (task.target.outputs,)
+        )
+    }
 
 
 def _calibrated(graph: Graph, logits: Value, task: Task) -> Value:
@@ -111,6 +118,7 @@ OUTPUTS: dict[str, Callable[[Graph, Value, Task, Head], dict[str, _Output]]] = {
     "set": _of_set,
     "next_set": _of_next_set,
     "next_item": _of_next_item,
+    "wait": _of_wait,
     "number": _of_number,
 }
 

@@ -9,6 +9,7 @@ from hiernn.inference._onnx.graph import Graph, Grid, Value
 from hiernn.inference._onnx.runtime import ITEMS_INPUT, RANKING_INPUTS, SUMMARIES_INPUT, input_names
 from hiernn.nn import BLOCK_CLASSES, ItemHead, NextItemHead, SetHead, SummaryNets
 from hiernn.ragged import REPEAT_FEATURES, FieldSpec
+from hiernn.tasks import Hazards
 
 
 def queries(graph: Graph, head: SetHead, context: Value) -> Value:
@@ -78,9 +79,9 @@ def modulated(graph: Graph, head: NextItemHead, context: list[Value]) -> Value:
 
 
 def top_items(
-    graph: Graph, head: ItemHead, every_query: Value, ways: Sequence[int]
-) -> tuple[Value, Value]:
-    """The best probabilities, given that one of `ways` is taken, and their classes."""
+    graph: Graph, head: ItemHead, every_query: Value, ways: Sequence[int], hazards: Hazards | None
+) -> tuple[Value, Value, Value | None]:
+    """Given one of `ways`: the best probabilities, their classes, and any wait for the very best."""
     op, (targets, top_k, pairs, features) = graph.op, _ranking_inputs(graph)
     # The last row is zeros, for an item that is no class.
     table = op("Identity", head.vectors(np.arange(len(head.prior) + 1)))
@@ -100,7 +101,28 @@ def top_items(
         logits = op("Gemm", asked, graph.cut(table, 0, -1), head.prior, transB=1)
         chances = op("Softmax", op("ScatterND", logits, pairs, added, reduction="add"))
         terms.append(op("Mul", chances, graph.cut(shares, place, place + 1, 1)))
-    return graph.top(op("Sum", *terms), top_k)
+    chances, classes = graph.top(op("Sum", *terms), top_k)
+    if not hazards:
+        return chances, classes, None
+    best, waits = graph.cut(classes, 0, 1, 1), []
+    vectors = op("Gather", table, op("Squeeze", best, [1]))
+    vectors = op("LayerNormalization", vectors, torch.ones(head.vectors.size))
+    hidden = graph.linear(graph.join([states, vectors]), head.wait_hidden)
+    for way, term in zip(ways, terms, strict=True):
+        outputs = graph.linear(
+            _gelu(graph, op("Add", hidden, head.way_shifts[way])), head.wait_output
+        )
+        share = op("Div", op("GatherElements", term, best, axis=1), graph.cut(chances, 0, 1, 1))
+        waits.append(op("Mul", wait_chances(graph, hazards, outputs), share))
+    return chances, classes, op("Sum", *waits)
+
+
+def wait_chances(graph: Graph, hazards: Hazards, outputs: Value) -> Value:
+    op, outputs = graph.op, graph.op("Reshape", outputs, [0, *hazards.usual.shape])
+    logits = op("Add", op("MatMul", outputs, hazards.mixing), hazards.usual)
+    logs = op("LogSoftmax", op("Pad", logits, [0, 0, 0, 0, 1, 0]), axis=1)
+    lasting = op("CumSum", graph.cut(logs, -1, axis=1), 2, exclusive=1)
+    return op("Flatten", op("CumSum", op("Exp", op("Add", graph.cut(logs, 0, -1, 1), lasting)), 2))
 
 
 def _normed(graph: Graph, value: Value, norm: torch.nn.LayerNorm) -> Value:

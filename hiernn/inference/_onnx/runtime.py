@@ -93,7 +93,10 @@ class _OnnxModel(Model):
         for target, own in rows.items():
             if target not in found:
                 values = results[output_name("outputs", target, schema)]
-                outputs = Outputs(values, results.get(output_name("chosen", target, schema)))
+                chosen, details = (
+                    results.get(output_name(kind, target, schema)) for kind in ("chosen", "details")
+                )
+                outputs = Outputs(values, chosen, details=details)
                 found[target] = outputs if own is None else outputs.of_targets(own)
         return {target: finite(found[target], arrays) for target in rows}
 
@@ -112,6 +115,10 @@ class _OnnxModel(Model):
         target, history = self.schema.ranked, arrays.repeats
         assert target
         assert history is not None
+        if history.barred and getattr(target, "bins", None):
+            raise HiernnError(
+                "An export of a model with task.timed takes neither exclude nor candidates."
+            )
         rows = np.arange(len(history)) if rows is None else rows
         top_k, everything, parts = top_k or target.usual_top_k, range(target.outputs), []
         wanted = np.array([len(everything) if history.barred or not top_k else top_k])
@@ -131,11 +138,12 @@ class _OnnxModel(Model):
                     np.where(is_barred, NO_CLASS, classes),
                 )
                 values, classes = (np.take_along_axis(one, order, 1) for one in (values, classes))
-            parts.append((values, classes))
-        values, classes = map(np.concatenate, zip(*parts, strict=True))
+            parts.append((values, classes, results.get("details", values[:, :0])))
+        values, classes, waits = map(np.concatenate, zip(*parts, strict=True))
+        details = waits if waits.shape[1] else None
         if top_k or history.barred:
-            return results, Outputs(values, classes=classes)
-        return results, Outputs(np.take_along_axis(values, classes.argsort(1), 1))
+            return results, Outputs(values, classes=classes, details=details)
+        return results, Outputs(np.take_along_axis(values, classes.argsort(1), 1), details=details)
 
     def embed(self, batch: KeyedBatch, depth: int) -> NoReturn:
         self.trained("embed")

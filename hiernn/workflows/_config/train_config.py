@@ -95,7 +95,10 @@ class TrainConfig(Settings):
                 raise ValueError(f"task={name} predicts one field, so data.target names one.")
             # These tasks predict their first input, so the target is moved to that place.
             attributes = as_list(dict(flattened(values)).get("model.head.attributes"))
-            inputs = list(dict.fromkeys([*targets, *as_list(data.get("inputs")), *attributes]))
+            times = as_list(data.get("order_by"))[:1] if task.get("timed") else []
+            inputs = list(
+                dict.fromkeys([*targets, *as_list(data.get("inputs")), *times, *attributes])
+            )
             implied |= {"data.inputs": inputs, "data.target": None}
         asked = validated(FutureSettings, future, "future")
         if task.get("name") == "pretrain":
@@ -116,6 +119,8 @@ class TrainConfig(Settings):
         return with_values(values, implied)
 
     def _faults(self) -> Iterator[str]:
+        if self.task.monitor.endswith("/pinball") and not self.task.quantiles:
+            yield f"task.monitor={self.task.monitor} needs task.quantiles."
         if self.model.head.attributes and self.task.name != "next_item":
             yield "model.head.attributes is for task=next_item."
         if self.task.name in ("next_token", "next_item"):
@@ -146,7 +151,7 @@ class TrainConfig(Settings):
     def _monitorable(self, task: TaskSettings) -> list[str]:
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
         is_coming = self.data.target_shift or is_coming_set or task.name == "next_item"
-        is_ranked = is_coming and task.name != "regression"
+        is_ranked = is_coming and task.name not in ("regression", "survival")
         ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
         usual = hiernn.tasks.TASKS[task.name].monitorable
         return [*usual, *(ranks if is_ranked else ()), *task.metrics]

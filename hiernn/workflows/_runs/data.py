@@ -91,6 +91,8 @@ def prepared_data(
             predicts_next=predicts_next,
             target_kind=kinds if len(kinds) > 1 else next(iter(kinds.values())),
             ends=config.task.ends,
+            timed=config.task.timed,
+            quantiles=config.task.quantiles,
             attributes=config.model.head.attributes,
             pretrained=config.model.pretrained,
             pretrained_size=config.model.pretrained_size,

@@ -117,7 +117,8 @@ def _levels(fitted: Checkpoint, best: Checkpoint, whole: RefitDataModule) -> dic
         if not table or why_unsuited(task, table.truth, is_window=True):
             continue
         if isinstance(task, NumberTask):
-            calibrations[name] = number_level(table, task)
+            level = None if task.loss_name == "absolute" else number_level(table, task)
+            calibrations[name] = task.with_quantiles_held(table, level)
         else:
             # Only held-out data can show how far a model is too sure, so the scale is the backtest's.
             calibrations[name] = calibration_of(table, task, best.calibrations[name].scale)

@@ -27,7 +27,7 @@ from hiernn.evaluation import (
     strongest_rival,
     why_unsuited,
 )
-from hiernn.tasks import Calibration, Predictions, Task, is_minimized
+from hiernn.tasks import Calibration, NumberTask, Predictions, Task, is_minimized
 from hiernn.training import (
     BEST,
     Checkpoint,
@@ -77,7 +77,8 @@ class Scoring:
     def check_can_calibrate(self) -> None:
         if self.config.task.calibrate is not True:
             return
-        if not any(task.can_calibrate for task in self.module.tasks.values()):
+        can_calibrate = any(task.can_calibrate for task in self.module.tasks.values())
+        if not (can_calibrate or self.config.task.quantiles):
             raise HiernnError(
                 "task.calibrate=true is for the probabilities of classes. It does not apply to "
                 "regression, the next token or the next set."
@@ -145,6 +146,12 @@ class Scoring:
         calibrations = {}
         for name, task in self.module.tasks.items():
             val, choice = self.predictions[name].get("val"), self.config.task.calibrate
+            if choice and val and isinstance(task, NumberTask) and val.quantiles is not None:
+                calibrations[name] = task.with_quantiles_held(val)
+                _log.info(
+                    "The quantiles of '%s' are fitted on the validation data (task.calibrate).",
+                    name,
+                )
             if not (choice and val and task.can_calibrate):
                 continue
             what = f"The probabilities of '{name}'" if task.prefix else "Probabilities"

@@ -1,0 +1,6 @@
+# @package _global_
+# How long until each customer buys again, up to 28 days. Data: Online Retail (Chen, Sain and Guo; CC BY 4.0).
+defaults:
+  - online_retail
+
+future: { target: wait }

@@ -1,0 +1,3 @@
+defaults: [multiclass]
+
+name: survival

@@ -1,0 +1,76 @@
+"""The rival for a wait: boosted trees that give the hazard in each of a few periods."""
+
+import numpy as np
+from scipy import special
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+from hiernn.data import WaitTarget, incidences
+from hiernn.evaluation._estimator import Examples, Features
+from hiernn.evaluation._trees import Trees, at_best_round, tree_settings
+
+_PERIODS = 6  # Each is a run of the target's bins, which share its hazard as they do in training.
+
+
+class HazardTrees(Trees):
+    name = "boosted trees on summaries, as hazards"
+    _target: WaitTarget
+
+    @property
+    def _models(self) -> int:
+        return len(self._target.kinds)
+
+    def _as_numbers(self, truth: np.ndarray) -> np.ndarray:
+        """How soon each kind of event came: from 1 at once, to 0 if it did not."""
+        soon = 1 - np.searchsorted(edges := self._target.bins.edges, truth[:, :1]) / (
+            len(edges) + 1
+        )
+        return soon * (truth[:, 1:] == np.arange(self._models))
+
+    def _limits(self) -> tuple[int, int]:
+        targets, items = super()._limits()
+        return 2 * targets // _PERIODS, items
+
+    def _train(self, train: Examples, tuning: Examples) -> np.ndarray:
+        bins = len(self._target.bins.edges)
+        self._periods = np.arange(bins) * min(_PERIODS, bins) // bins  # of each bin
+        tables = self._tables(train, tuning)
+        (table, wanted), (held_out, held) = map(
+            self._by_period, tables, (train.truth, tuning.truth)
+        )
+        is_known, keys = np.isin(held, wanted), len(np.unique(train.keys))
+        trees = HistGradientBoostingClassifier(
+            **tree_settings(len(table), table.shape[1], self._models, keys)
+        )
+        tuned = {"X_val": held_out[is_known], "y_val": held[is_known]} if is_known.any() else {}
+        self._trees = trees.set_params(early_stopping=bool(tuned)).fit(table, wanted, **tuned)
+        return self._scores(tuning.features)
+
+    def _by_period(self, table: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each period that a wait is known through: 0 if it lasts, or else 1 more than its kind."""
+        (waits, kinds), count = truth.T, self._periods[-1] + 1
+        ends = np.array(self._target.bins.edges)[
+            np.searchsorted(self._periods, range(count), "right") - 1
+        ]
+        last = np.where(kinds >= 0, ends.searchsorted(waits), ends.searchsorted(waits, "right") - 1)
+        rows, periods = np.nonzero(np.arange(count) <= last[:, None])
+        return np.column_stack([table[rows], periods]), (kinds[rows] + 1) * (periods == last[rows])
+
+    def _scores(self, features: Features) -> np.ndarray:
+        table, bins = self._table(features), self._target.bins
+        count, kinds = self._periods[-1] + 1, self._models
+        rows = np.column_stack([table.repeat(count, 0), np.tile(np.arange(count), len(table))])
+        logits, chances = at_best_round(self._trees, rows), np.full((len(rows), 1 + kinds), 1e-6)
+        logits = np.pad(logits, [(0, 0), (1, 0)]) if logits.shape[1] == 1 else logits
+        chances[:, self._trees.classes_.astype(int)] = special.softmax(logits, 1)[
+            :, : len(self._trees.classes_)
+        ]
+        chances = (chances + 1e-6).reshape(len(table), count, -1)[:, self._periods]
+        chances /= chances.sum(2, keepdims=True)
+        # A period's cumulative hazard is dealt to its bins, and each bin's to the kinds.
+        usual = np.diff(-np.log1p(-np.reshape(bins.usual, (kinds, -1)).sum(0)), prepend=0)
+        hazards = 1 - chances[..., 0] ** (usual / np.bincount(self._periods, usual)[self._periods])
+        of_kinds = chances[..., 1:] * (hazards / (1 - chances[..., 0]))[..., None]
+        return incidences(of_kinds.swapaxes(1, 2))
+
+    def _quantiles(self, features: Features) -> None:
+        return None

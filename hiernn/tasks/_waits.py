@@ -1,0 +1,131 @@
+"""A wait: a hazard for each bin of time and each kind of event. Labels are as `WaitTarget` has them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hiernn.data import Outputs, Schema, WaitBins, WaitTarget
+from hiernn.nn import CRF
+from hiernn.ragged import Batch, send
+from hiernn.tasks._metrics import LogLikelihood, Loss, Metric
+from hiernn.tasks._predictions import Predictions
+from hiernn.tasks._settings import TaskSettings
+from hiernn.tasks._survival_metrics import SurvivalMetrics
+from hiernn.tasks._task import Task, to_numpy, widened
+
+_OWN_SHARE = 0.25  # of a bin's logit. The rest comes from the outputs for the bins around it.
+_REACH = 1 / 4  # as a share of all bins
+_LEAST_CHANCE = 1e-12
+
+
+class Hazards:
+    """From a head's outputs to a wait's distribution. Outputs of zero give that of training.
+
+    Neighbouring bins share their outputs, so a broad change is learned sooner than a narrow one.
+
+    Attributes:
+        usual: (kinds, bins) logits of the hazards, against the wait's going on.
+        mixing: (bins, bins) how much each output adds to each logit.
+    """
+
+    def __init__(self, bins: WaitBins) -> None:
+        self._edges, size = torch.tensor([0, *bins.edges], dtype=torch.float64), len(bins.edges)
+        near = np.exp(-np.abs(np.subtract.outer(*[np.arange(size)] * 2)) / (_REACH * size))
+        self.mixing = torch.from_numpy(
+            _OWN_SHARE * np.eye(size) + (1 - _OWN_SHARE) * near / near.sum(0)
+        )
+        self.usual = self._logits_of(torch.tensor([bins.usual], dtype=torch.float64))[0]
+
+    def chances(self, outputs: Tensor) -> Tensor:
+        """Those of `WaitBins`."""
+        hazards, lasting = self._logs(outputs)
+        return (hazards[:, :-1] + lasting[:, None, :-1]).exp().cumsum(2).flatten(1)
+
+    def outputs_of(self, chances: Tensor) -> Tensor:
+        logits = self._logits_of(chances.double().cpu()) - self.usual
+        return (logits @ self.mixing.inverse()).flatten(1).to(chances)
+
+    def losses(self, outputs: Tensor, waits: Tensor, kinds: Tensor) -> Tensor:
+        """Minus the logarithm of the chance of each event's bin, or of lasting as long as a censored wait."""
+        (hazards, lasting), (places, along) = self._logs(outputs), self._places(waits, outputs)
+        bins, rows = hazards.shape[2], torch.arange(len(waits), device=waits.device)
+        own = hazards[rows, :, places.clamp(max=bins - 1)]
+        censored = (1 - along).log().logaddexp(along.log() + own[:, -1])
+        in_bin = torch.where(kinds < 0, censored, own[rows, kinds.long()])
+        return -lasting[rows, places] - in_bin.masked_fill(places == bins, 0)
+
+    def log_widths(self, waits: Tensor, kinds: Tensor) -> Tensor:
+        """What turns `losses` into those of densities. Past the last edge, that falls as 1 / wait²."""
+        edges, (places, _) = send(self._edges, waits.device), self._places(waits, waits)
+        beyond = len(self.usual) * waits.double() ** 2 / edges[-1]
+        widths = torch.where(
+            places < len(edges) - 1, edges.diff()[places.clamp(max=len(edges) - 2)], beyond
+        )
+        return widths.log().masked_fill(kinds < 0, 0)
+
+    def _places(self, waits: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Each wait's bin, which may be one past the last, and how far along that bin it lies."""
+        edges = send(self._edges.to(widened(like).dtype), waits.device)
+        places = torch.bucketize(waits.to(edges.dtype).contiguous(), edges[1:])
+        inside = places.clamp(max=len(edges) - 2)
+        return places, ((waits - edges[inside]) / edges.diff()[inside]).clamp(0, 1)
+
+    def _logs(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Logarithms: each kind's hazard and then the chance of none; and that of reaching each edge."""
+        outputs = widened(outputs)
+        usual, mixing = (
+            send(part.to(outputs.dtype), outputs.device) for part in (self.usual, self.mixing)
+        )
+        with torch.autocast(outputs.device.type, enabled=False):
+            logits = usual + outputs.unflatten(1, usual.shape) @ mixing
+        hazards = functional.pad(logits, (0, 0, 0, 1)).log_softmax(1)
+        return hazards, functional.pad(hazards[:, -1].cumsum(1), (1, 0))
+
+    def _logits_of(self, chances: Tensor) -> Tensor:
+        curves = chances.unflatten(1, (-1, len(self._edges) - 1))
+        masses = curves.diff(prepend=torch.zeros_like(curves[..., :1]))
+        lasting = 1 - curves.sum(1, keepdim=True)
+        return masses.clamp(min=_LEAST_CHANCE).log() - lasting.clamp(min=_LEAST_CHANCE).log()
+
+
+class WaitTask(Task):
+    target_kind = "wait"
+    monitorable = ("loss", "log_likelihood", "c_index", "brier")
+    headlines = ("c_index",)
+    target: WaitTarget
+
+    def __init__(self, target: WaitTarget, settings: TaskSettings, schema: Schema) -> None:
+        super().__init__(target, settings, schema)
+        self.hazards = Hazards(target.bins)
+
+    def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
+        labels = batch.labels(self.name).values
+        is_known = ~labels[:, 0].isnan()
+        return (
+            self.hazards.losses(logits, *labels.nan_to_num().T) * is_known
+        ).sum(), is_known.sum()
+
+    def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
+        return Outputs(to_numpy(self.hazards.chances(logits)))
+
+    def logits_of(self, values: Tensor) -> Tensor:
+        return self.hazards.outputs_of(values)
+
+    def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
+        return self.hazards.losses(logits[rows], *batch.labels(self.name).values[rows].T)
+
+    def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
+        truth = torch.from_numpy(table.truth).T
+        losses = self.hazards.losses(
+            self.logits_of(torch.from_numpy(outputs.values).double()), *truth
+        )
+        densities = -to_numpy(losses + self.hazards.log_widths(*truth))
+        return replace(
+            table, values=outputs.values, losses=to_numpy(losses), log_likelihoods=densities
+        )
+
+    def _metrics(self) -> list[Metric]:
+        return [Loss(), LogLikelihood(), SurvivalMetrics(self.target.bins, self.target.scored_span)]
