@@ -11,7 +11,7 @@ from hiernn.ragged import Batch
 from hiernn.tasks import Task
 
 _SHARES = [eighths / 8 for eighths in range(9)]
-_LEAST_GAIN = 0.001  # An RNN that lowers the loss by a smaller part of it gets no share.
+_LEAST_GAIN = 0.0005  # An RNN that lowers the loss by a smaller part of it gets no share.
 # Summaries that beat a constant by less have found nothing, so only the RNN can.
 _LEAST_EXPLAINED = 0.02
 _MOST_HELD = 4_000_000  # items and logits

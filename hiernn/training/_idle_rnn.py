@@ -12,9 +12,10 @@ from hiernn.training._module import TrainingModule
 
 _log = logging.getLogger(__name__)
 
-# An RNN may be slow to find an order. So it goes without a share for an epoch, and for so many steps
-# and items, before it is stopped. A small run, which is quick anyway, thus gives it many epochs.
-_TRIAL_STEPS, _TRIAL_ITEMS = 64, 200_000
+# An RNN may be slow to find an order. So before it is stopped, it goes without a share for a whole
+# epoch, for so many steps and items, and until it has been asked so often about each history. A
+# small run, which is quick anyway, thus gives it many epochs.
+_TRIAL_STEPS, _TRIAL_ITEMS, _TRIAL_QUESTIONS = 64, 200_000, 3
 _CHECKS_PER_EPOCH = 4
 # With fewer steps or labels between two checks, the summaries need several epochs anyway.
 _FEWEST_STEPS_BETWEEN_CHECKS, _FEWEST_LABELS_BETWEEN_CHECKS = 16, 10_000
@@ -61,9 +62,13 @@ class StopIdleRNN(Callback):
         batches, idle_epochs = trainer.num_training_batches, self.checked_at - self.useful_at
         if self.is_stopped or idle_epochs < 1 or batches_done(trainer) < batches:
             return
-        items = int(self._data.datasets["train"].costs.sum())
-        steps = batches / trainer.accumulate_grad_batches
-        if idle_epochs * steps >= _TRIAL_STEPS and idle_epochs * items >= _TRIAL_ITEMS:
+        train = self._data.datasets["train"]
+        trial = max(
+            _TRIAL_STEPS * trainer.accumulate_grad_batches / batches,
+            _TRIAL_ITEMS / max(1, int(train.costs.sum())),
+            _TRIAL_QUESTIONS * len(train) / train.count(0),
+        )
+        if idle_epochs >= trial:
             self._stop(trainer, cast(TrainingModule, pl_module))
             if self.is_stopped:
                 _log.info("Validation gives the RNN no share, so it stops (early_stopping.rnn).")

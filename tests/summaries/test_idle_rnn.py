@@ -28,7 +28,7 @@ SUMS = [*TINY, *PLANTED.split(), "data.train=sums.csv", "data.batch_size=7", "tr
 
 @pytest.fixture
 def short_trial(monkeypatch):
-    for kind in ("_TRIAL_STEPS", "_TRIAL_ITEMS"):
+    for kind in ("_TRIAL_STEPS", "_TRIAL_ITEMS", "_TRIAL_QUESTIONS"):
         monkeypatch.setattr(_idle_rnn, kind, 1)
     for kind in ("STEPS", "LABELS"):
         monkeypatch.setattr(_idle_rnn, f"_FEWEST_{kind}_BETWEEN_CHECKS", 1)
@@ -154,3 +154,10 @@ def test_batches_of_short_samples_grow(keys, size):
     table = pa.table(records | {"y": records["id"] % 2})
     data = DataModule(train=table, levels="id", inputs="x", target="y", val_fraction=0, **keys)
     assert len(next(iter(data.train_dataloader()))) == size
+
+
+@pytest.mark.usefixtures("short_trial")
+def test_histories_with_one_label_give_the_rnn_three_epochs(monkeypatch):
+    monkeypatch.setattr(_idle_rnn, "_TRIAL_QUESTIONS", 3)
+    run = hiernn.train([*SUMS, "trainer.max_epochs=4", "early_stopping.patience=null"])
+    assert max(row["epoch"] for row in read_curves(run.path) if row["items_per_second"]) == 3
