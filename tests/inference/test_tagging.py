@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +81,15 @@ def test_a_tagger_reads_new_words_by_their_spelling_and_keeps_its_tokens():
     later = hiernn.train([*TINY, "trainer.max_epochs=1", "task.label_smoothing=0.1"], init=run)
     assert not hiernn.load(later).network.crf
     assert hiernn.load(later).network.fields[-1].kind == "spelling"
+
+
+def test_documents_need_no_summaries_and_are_written_as_documents():
+    text = "".join(f"-DOCSTART-\tO\n\n{as_conll(sentences(2, seed))}" for seed in range(9))
+    keys = "data.levels=document data.inputs=token data.target=tag trainer.max_epochs=1"
+    run = hiernn.train([f"data.train={write_text('a.conll', text)}", *keys.split(), *TINY])
+    assert not hiernn.load(run).network.heads["tag"].summary_nets
+    assert main(["predict", f"checkpoint={run.path}", "input=a.conll", "output=b.conll"]) == 0
+    assert re.sub("\t.*", "", Path("b.conll").read_text()) == re.sub("\t.*", "", text)
 
 
 def test_among_many_words_case_and_rare_words_are_left_to_the_spelling():

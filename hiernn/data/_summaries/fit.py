@@ -43,7 +43,10 @@ def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     fields = [schema.fields[place] for place in summarised(schema)]
     has_events = any(field.is_time or (field.categories and field.amount_count) for field in fields)
     is_table = schema.table.levels and not any(field.added_levels for field in fields)
-    return bool(has_events or schema.cutoffs or is_table)
+    are_sentences = schema.tokens and schema.levels > len(
+        schema.table.levels
+    )  # as CoNLL's rows are
+    return bool(has_events or schema.cutoffs or (is_table and not are_sentences))
 
 
 def fit_summaries(train: Dataset) -> Summaries | None:
