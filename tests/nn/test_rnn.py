@@ -150,7 +150,24 @@ def test_one_wide_sequence_whose_steps_are_split_among_threads(name, monkeypatch
     assert_agree(*twins(name, 3, 250), torch.randn(6, 3, requires_grad=True))
 
 
-def test_many_rows_whose_weight_gradients_are_summed_in_slices():
+@pytest.mark.parametrize(("cell", "size", "threads"), [("gru", 50, 3), ("lstm", 290, 8)])
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_repeated_tokens_in_more_shares_than_threads(
+    cell, size, threads, bidirectional, monkeypatch
+):
+    monkeypatch.setattr("hiernn.kernels.useful_threads", lambda most, work: threads)
+    level = hiernn.nn.LevelSpec(cell=cell, hidden_size=size, bidirectional=bidirectional)
+    tokens = hiernn.Ragged.from_lists([torch.randint(200, (n % 13,)) for n in range(80)])
+    found = []
+    for backend in ("fused", "torch"):
+        torch.manual_seed(0)
+        fields = [hiernn.FieldSpec("words", "token", size=200)]
+        model = hiernn.nn.HierarchicalRNN(fields, 2, [level], embedding_size=20, backend=backend)
+        found.append(torch.autograd.grad(loss_of([model(tokens)]), list(model.parameters())))
+    assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_many_rows_whose_weight_gradients_are_summed_in_shares():
     assert_agree(*twins("LSTM", 9, 50), torch.randn(41, 43, 9, requires_grad=True))
 
 
