@@ -91,6 +91,7 @@ task:
   metrics: {kappa: {_target_: torchmetrics.classification.MulticlassCohenKappa, num_classes: 3}}
 trainer: {log_every_n_steps: 1}
 """
+SHORT_CYCLE = "{_target_:torch.optim.lr_scheduler.OneCycleLR,max_lr:1,total_steps:2}"
 PLATEAU = "{_target_:torch.optim.lr_scheduler.ReduceLROnPlateau,patience:0,threshold:0.9}"
 
 
@@ -224,6 +225,7 @@ def test_lightnings_own_callbacks_work_beside_hiernns(paper):
         ("callbacks.other=torch.nn:ReLU", "gives a ReLU, which is no Callback"),
         ("callbacks.other=mine:Unsaveable", "holds a pathlib"),
         ("task.loss=torch.nn.functional:cross_entropy task.label_smoothing=0.1", "takes no task."),
+        (f"~optimizer.schedule optimizer.schedule={SHORT_CYCLE}", "total steps is 2"),
         ("trainer.use_distributed_sampler=true", "trainer.use_distributed_sampler cannot be"),
     ],
 )

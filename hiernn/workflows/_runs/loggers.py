@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import (
     TensorBoardLogger,
     WandbLogger,
 )
+from lightning.pytorch.loggers.logger import DummyLogger
 
 from hiernn._files import is_url, replacing
 from hiernn._plugins import Plugin, built, load_plugin
@@ -31,7 +32,7 @@ _SHORT_NAMES = {
 
 @contextmanager
 def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
-    """Only the first rank has any. A remote folder gets their files at the end.
+    """Only the first rank's write anything. A remote folder gets their files at the end.
 
     Loggers append to their files, which Google's and Azure's storage cannot do.
     """
@@ -45,8 +46,10 @@ def open_loggers(config: TrainConfig, folder: Path) -> Iterator[list[Logger]]:
                     with replacing(folder / file.relative_to(local).as_posix()) as copy:
                         copy.write(file.read_bytes())
         return
+    # A user's callback may insist on a logger in every rank.
     loggers = [
-        _build_logger(name, config, folder) for name in config.trainer.logger if not global_rank()
+        DummyLogger() if global_rank() else _build_logger(name, config, folder)
+        for name in config.trainer.logger
     ]
     status = "failed"
     with _plain_tensorboard_errors():

@@ -24,7 +24,9 @@ from hiernn.training import EpochProgress, History, Row, TrainerSettings
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import cluster_environment, launched_ranks
 
-_NAMES_AN_ARGUMENT = re.compile(r"val_check_interval|devices=|num_nodes=|Received both")
+_NAMES_AN_ARGUMENT = re.compile(
+    r"val_check_interval|devices=|num_nodes=|Received both|Tried to step"
+)
 _DEAD_WORKER = re.compile(r"DataLoader worker \(pid.*?\) (is killed|exited)")
 
 # Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
