@@ -4,13 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from hiernn.data._blocks import CUTOFF_ROWS, IS_ORPHAN, SAMPLE_ID, lengths_of, to_numpy
+from hiernn.data._blocks import CUTOFF_ROWS, IS_ORPHAN, SAMPLE_ID, descendants, lengths_of, to_numpy
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._encode import Encoder
 from hiernn.data._infer import Purpose
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import hash_names, hash_runs, mix
+from hiernn.data._parse.text import TextFormat
 from hiernn.data._samples import (
     CONTENT,
     CUTOFFS,
@@ -20,8 +22,10 @@ from hiernn.data._samples import (
     OPENING,
     ORPHAN,
     TARGET,
+    UNCUT,
     Part,
     field_owner,
+    lengths_column,
     part_column,
     span_holders,
 )
@@ -59,6 +63,8 @@ def write_store(
         if not samples.schema.outcomes:  # A question about the future is split by time alone.
             hashed = {name: part for name, part in columns.items() if name not in unhashed}
             marks |= _content_hashes(hashed, counts, encoder)
+            if samples.reader.id_field is None:
+                marks |= _uncut_hashes(hashed, counts, encoder, nesting, samples.schema)
         # A history's hashes are the same at each cutoff, and cover later events.
         if CUTOFFS in columns:
             cutoffs = mix(marks[KEY], columns[CUTOFFS].values.view(np.uint64))
@@ -94,12 +100,40 @@ def _of_each_sample(
     return np.minimum(values, cutoffs) if is_event_time and cutoffs is not None else values
 
 
+def _uncut_hashes(
+    columns: dict[str, Part],
+    counts: dict[str, np.ndarray],
+    encoder: Encoder,
+    nesting: Nesting,
+    schema: Schema,
+) -> dict[str, np.ndarray]:
+    """The hashes that samples would have if each text were one name, and nothing were folded."""
+    texts = {at: one for at, one in enumerate(schema.fields) if isinstance(one.format, TextFormat)}
+    if not (texts or schema.group_size):
+        return {}
+    lengths = nesting.lengths[: schema.fields[schema.leader].depth]
+    below = [counts["0"], *(descendants(lengths[: depth + 1]) for depth in range(len(lengths)))]
+    counts = counts | {f"uncut.{depth}": own for depth, own in enumerate(below)}
+    uncut = {lengths_column(at): Part(f"uncut.{at}", own) for at, own in enumerate(lengths) if at}
+    uncut |= {name: part for name, part in columns.items() if not name.startswith("lengths.")}
+    for place, field in texts.items():
+        if (name := part_column(field_owner(place), "codes")) in uncut:
+            column, extent = nesting.values(field.name, field.depth), f"uncut.{name}"
+            counts[extent] = descendants(column.lengths) if column.depth else counts["0"]
+            written = column.values.cast(pa.large_string()).fill_null("")
+            uncut[name] = Part(extent, hash_names(written.to_pylist()))
+    hashes = _content_hashes(uncut, counts, encoder, f"uncut.{min(1, len(lengths))}")
+    return {own: hashes[name] for name, own in UNCUT.items()}
+
+
 def _content_hashes(
-    columns: dict[str, Part], counts: dict[str, np.ndarray], encoder: Encoder
+    columns: dict[str, Part], counts: dict[str, np.ndarray], encoder: Encoder, outer: str = "1"
 ) -> dict[str, np.ndarray]:
     """Hashes of each sample's lengths, names and numbers, whatever file they came from."""
     opening = np.zeros(len(counts["0"]), np.uint64)
-    content = inputs = mix(opening, hash_runs(counts["1"][span_holders(counts["1"])], counts["0"]))
+    content = inputs = mix(
+        opening, hash_runs(counts[outer][span_holders(counts[outer])], counts["0"])
+    )
     for name, (extent, values) in columns.items():
         if values.dtype == np.float64:  # These times are there to be compared with cutoffs.
             continue
@@ -109,7 +143,7 @@ def _content_hashes(
             values += 0  # This turns -0 into 0.
             hashes = np.where(np.isnan(values), 0xFFFFFFFF, values.view(np.uint32)).ravel()
             sizes = sizes * values.shape[1]
-        elif is_lengths:
+        elif is_lengths or extent.startswith("uncut."):
             hashes = values
         elif (dictionary := encoder.dictionaries.get(name.removesuffix(".codes"))) is not None:
             hashes = dictionary.hashes(values)

@@ -27,6 +27,8 @@ KEY = "key"  # a hash of the sample's id
 CONTENT = "content"  # a hash of its values
 INPUTS = "inputs"  # a hash of its values but for the target's
 OPENING = "opening"  # a hash of the first few of those
+# With no ids: the same hashes, of the texts before they were tokenised and the lists before folding.
+UNCUT = {CONTENT: "uncut.content", INPUTS: "uncut.inputs"}
 SPLIT_TIME = "split.time"  # its latest time in `data.split_by`
 SPLIT_GROUP = "split.group"  # or a hash of its group there
 SPLIT_NUMBER = "split.number"  # or a number that could be either

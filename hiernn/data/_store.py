@@ -25,19 +25,20 @@ from hiernn.data._samples import (
     INPUTS,
     OPENING,
     TIMES,
+    UNCUT,
     Part,
     Samples,
 )
 from hiernn.data._schema import Schema
 
 # Part of every cache key. Raise it when the files change, or what is written into them does.
-LAYOUT_VERSION = 4
+LAYOUT_VERSION = 5
 
 _MANIFEST = "manifest.json"
 _DICTIONARIES = "dictionaries.json"
 _COUNTS = "counts."
 # These columns follow from the others, or change nothing that a run learns.
-_DERIVED = (CONTENT, INPUTS, OPENING, IDS, _COUNTS + IDS, GROUP_STARTS, GROUP_ENDS)
+_DERIVED = (CONTENT, INPUTS, OPENING, IDS, _COUNTS + IDS, GROUP_STARTS, GROUP_ENDS, *UNCUT.values())
 
 
 class _ColumnFile(Plain):

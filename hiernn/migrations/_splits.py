@@ -128,7 +128,7 @@ def _fingerprint(checksums: dict[str, int]) -> str:
     counted = {
         name: checksum
         for name, checksum in checksums.items()
-        if name not in ("inputs", "opening") and not name.endswith(".shown")
+        if name not in ("inputs", "opening") and not re.search(r"^uncut\.|\.shown$", name)
     }
     return sha256(json.dumps(counted, sort_keys=True).encode()).hexdigest()
 

@@ -296,3 +296,32 @@ def test_labels_with_their_own_cutoffs_are_split_by_time():
     assert not load(events, val_fraction=0.2, split_by="id", **keys).splits["val"].is_by_time
     with pytest.raises(HiernnError, match=r"train on the future.*data\.split_by"):
         load(events, folds=2, **keys)
+
+
+@pytest.mark.parametrize(
+    ("value", "ways"),
+    [
+        ("Film {} is good. So it is.", ["words", "characters", "sentences,words", 3]),
+        (["Film {} is good.", "So"], ["words", "characters", "words,characters"]),
+        (["w{}", "the", "end"], ["", "characters", 2]),
+    ],
+)
+def test_tokenising_or_folding_does_not_change_a_split(value, ways):
+    def filled(number):
+        return (
+            value.format(number)
+            if isinstance(value, str)
+            else [one.format(number) for one in value]
+        )
+
+    records, found = [{"x": filled(i), "y": i % 2} for i in range(60)], []
+    for way in ways:
+        keys = (
+            {"group_size": way}
+            if isinstance(way, int)
+            else {"tokenize": way.split(",") if way else []}
+        )
+        data = load(records, folds=3, val_fraction=0.2, **KEYS, **keys)
+        found.append([members(data, "val"), members(data, "test")])
+    assert [len(own) for own in found[0]] == [8, 20]
+    assert all(own == found[0] for own in found)

@@ -15,6 +15,7 @@ from hiernn.data._samples import (
     ORPHAN,
     SCORED,
     SPLIT_PART,
+    UNCUT,
     Part,
     Samples,
 )
@@ -78,7 +79,7 @@ def make_splits(
     given = {name: Split(one, _with_events(one)) for name, one in stores.items() if name != "train"}
     pool = _without_others_labels(store.samples, given)
     membership = stored.membership_in(store, pool, settings, seed) if stored else None
-    membership = membership or hold_out(store, pool, settings, seed)
+    membership = membership or hold_out(store, _uncut(store, pool), settings, seed)
     splits = {"train": Split(store, _training(store, membership["train"]), membership=membership)}
     parts = marked_parts(store, settings)
     for name in ("val", "test"):
@@ -106,6 +107,12 @@ def hold_out(store: Store, pool: Samples, settings: DataSettings, seed: int) -> 
     if draws and store.manifest.inferred.is_forecast and not divides_samples:
         return hold_out_groups(store, pool, settings, seed)
     return hold_out_samples(store, pool, settings, seed)
+
+
+def _uncut(store: Store, pool: Samples) -> Samples:
+    """Known by what the source holds, so that another way of tokenising draws the same split."""
+    names = {name: own for name, own in UNCUT.items() if own in pool.columns}
+    return pool.beside({name: Part("0", store.samples.column(own)) for name, own in names.items()})
 
 
 def _training(store: Store, members: Members) -> Samples:
