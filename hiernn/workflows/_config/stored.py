@@ -98,7 +98,7 @@ def stored_config(
     if checkpoint.schema.table.holds_lookups and not are_there:
         changes = {"data.join": [], **changes}
     changes = {**_without_gpu(config, changes), **changes}
-    config = validated(TrainConfig, with_values(config.stored(), changes)).anchored()
+    config = validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()
     if any(map(is_paths, (config.data.train, config.data.val, config.data.test))):
         check_reader(checkpoint.path, config.data.reader, trust_code or "data.reader" in changes)
     return config
