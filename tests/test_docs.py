@@ -131,6 +131,7 @@ def test_one_table_has_each_commands_keys():
         "train": [*_RESUME_KEYS, "trust_code"],
         "evaluate": _TYPES,
         "predict": [*inference._PredictKeys.model_fields, *SOURCE_KEYS],
+        "drift": [*inference._InputKeys.model_fields, *SOURCE_KEYS],
         "serve": inference._ServeKeys.model_fields,
         "generate": inference._GenerateKeys.model_fields,
         "export": inference._ExportKeys.model_fields,
