@@ -19,6 +19,7 @@ from benchmarks import (
     loading,
     preparing,
     serving,
+    softmax,
     startup,
     steps,
 )
@@ -41,6 +42,7 @@ def main() -> None:
         "cutoffs": cutoffs.daily_against_monthly,
         "events": cutoffs.many_events,
         "catalogue": catalogue.small_against_large,
+        "softmax": softmax.against_torch,
         "text": loading.long_text,
         "torchrua": layer.against_torchrua,
         "stream": serving.stream,

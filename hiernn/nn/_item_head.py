@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from hiernn.nn._rnn import Dropout
 from hiernn.nn._scores import RankingHead, Scores
-from hiernn.nn._softmax_loss import Cells, block_rows, softmax_loss
+from hiernn.nn._softmax_loss import Cells, block_rows, linear, softmax_loss
 from hiernn.ragged import REPEAT_FEATURES, ItemRepeats, Repeats, offsets_of, ranges, send
 
 
@@ -172,7 +172,7 @@ class ItemScores(Scores[ItemHead]):
                 for way, (queries, _), (cells, added) in zip(ways, asked, repeats, strict=True):
                     own = slice(*np.searchsorted(cells.targets, [start, start + size]))
                     flat = (cells.targets[own] - start) * self.outputs + cells.classes[own]
-                    logits = functional.linear(queries[rows], vectors, self.head.prior)
+                    logits = linear(queries[rows], vectors, self.head.prior)
                     logits = logits.to(shares.dtype)
                     logits.view(-1).index_add_(0, self.sent(torch.from_numpy(flat)), added[own])
                     logits = logits.log_softmax(1)

@@ -1,6 +1,6 @@
 """A linear layer, a softmax and its cross entropy in one, for very many classes.
 
-The logits exist only a block of targets at a time, in one buffer that stays in the cache. A loss is
+The logits exist only a block of targets at a time, which stays in the cache. A loss is
 the end of the graph, so each block's gradients are found at once, and no logit is computed twice.
 """
 
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hiernn.ragged import send
 
-_BLOCK_CELLS = {"cpu": 2**20, "cuda": 2**27}
-_FEWEST_ROWS = 64  # With fewer, a product would spend its time on reading the classes' vectors.
+_BLOCK_CELLS = {"cpu": 2**21, "cuda": 2**27}
+_FEWEST_ROWS = 144  # With fewer, a product would spend its time on reading the classes' vectors.
 
 
 class Cells(NamedTuple):
@@ -25,6 +26,14 @@ class Cells(NamedTuple):
 
 def block_rows(classes: int, device: torch.device) -> int:
     return max(_FEWEST_ROWS, _BLOCK_CELLS.get(device.type, _BLOCK_CELLS["cpu"]) // classes)
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch's own, but through oneDNN if it needs no gradient. MKL has half the speed on AMD's chips."""
+    are_plain = all(one.is_cpu and one.dtype == torch.float32 for one in (inputs, weight))
+    if are_plain and torch.backends.mkldnn.is_available() and not torch.is_grad_enabled():
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return functional.linear(inputs, weight, bias)
 
 
 def softmax_loss(
@@ -52,25 +61,24 @@ class _SoftmaxLoss(torch.autograd.Function):
         cells: Cells,
     ) -> Tensor:
         size, device = block_rows(len(vectors), queries.device), queries.device
-        buffer = queries.new_empty(min(size, len(queries)), len(vectors))
         flat = send(torch.from_numpy(cells.targets % size * len(vectors) + cells.classes), device)
-        d_queries, d_vectors = torch.empty_like(queries), torch.zeros_like(vectors)
+        by_feature = vectors.T.contiguous()
+        d_queries, d_by_feature = torch.empty_like(queries), torch.zeros_like(by_feature)
         d_added, total = torch.empty_like(added), queries.new_zeros(())
         for start in range(0, len(queries), size):
             rows = slice(start, start + size)
             own = slice(*np.searchsorted(cells.targets, [start, start + size]))
-            block, wanted = buffer[: len(queries[rows])], truth[rows, None]
-            torch.addmm(biases, queries[rows], vectors.T, out=block)
+            block, wanted = linear(queries[rows], vectors, biases), truth[rows, None]
             block.view(-1).index_add_(0, flat[own], added[own])
             # The likeliest class gives the normaliser, since its probability cannot underflow.
             total += (block.amax(1) - block.gather(1, wanted)[:, 0]).sum()
             torch.softmax(block, 1, out=block)
             total -= block.amax(1).log().sum()
             block.scatter_add_(1, wanted, block.new_full(wanted.shape, -1))
-            torch.mm(block, vectors, out=d_queries[rows])
-            d_vectors.addmm_(block.T, queries[rows])
+            d_queries[rows] = linear(block, by_feature)
+            d_by_feature += linear(queries[rows].T.contiguous(), block.T)
             d_added[own] = block.view(-1)[flat[own]]
-        ctx.save_for_backward(d_queries, d_vectors, d_added)
+        ctx.save_for_backward(d_queries, d_by_feature.T.contiguous(), d_added)
         return total
 
     @staticmethod

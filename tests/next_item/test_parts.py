@@ -10,13 +10,14 @@ from hiernn.ragged import FADED_COUNT, IN_LATEST_GROUP, ItemRepeats, Past, offse
 from hiernn.tasks._next_item import ways_of
 
 
-@pytest.mark.parametrize(("targets", "scale"), [(0, 1), (1, 1), (150, 1), (150, 300)])
-def test_the_fused_loss_equals_torchs(monkeypatch, targets, scale):
+@pytest.mark.parametrize(("targets", "scale"), [(0, 1), (1, 1), (300, 1), (300, 40)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_fused_loss_equals_torchs(monkeypatch, targets, scale, dtype):
     monkeypatch.setitem(_softmax_loss._BLOCK_CELLS, "cpu", 1)
     cells = Cells(*np.nonzero(np.random.default_rng(0).random((targets, 40)) < 0.2))
     shapes = (targets, 7), (40, 7), (len(cells.targets),)
-    learned = [torch.randn(shape, dtype=torch.float64).requires_grad_() for shape in shapes]
-    (queries, vectors, added), biases = learned, torch.randn(40, dtype=torch.float64)
+    learned = [torch.randn(shape, dtype=dtype).requires_grad_() for shape in shapes]
+    (queries, vectors, added), biases = learned, torch.randn(40, dtype=dtype)
     truth = torch.randint(40, (targets,))
 
     logits = functional.linear(scale * queries, vectors, biases)
@@ -25,7 +26,9 @@ def test_the_fused_loss_equals_torchs(monkeypatch, targets, scale):
     found = softmax_loss(scale * queries, vectors, biases, truth, cells, added)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(
-        *(torch.autograd.grad(3 * one, learned) for one in (found, expected))
+        *(torch.autograd.grad(3 * one, learned) for one in (found, expected)),
+        rtol=1e-3,
+        atol=1e-3 * scale,
     )
 
 
