@@ -20,6 +20,11 @@ def is_url(name: str | os.PathLike[str]) -> bool:
     return _URL.match(_as_text(name)) is not None
 
 
+def is_on_server(name: str) -> bool:
+    """Whether it is a table of a database's server, and so no file."""
+    return name.startswith(("postgresql://", "postgres://"))
+
+
 def as_path(name: str | os.PathLike[str]) -> Path:
     """The file or folder that a user named by a path or an fsspec URL.
 
@@ -28,6 +33,8 @@ def as_path(name: str | os.PathLike[str]) -> Path:
     text = _as_text(name)
     if not is_url(text):
         return Path(text).expanduser()
+    if is_on_server(text):
+        raise HiernnError(f"{text} is a database's table, and a file or a folder is needed here.")
     from upath import UPath  # noqa: PLC0415
 
     from hiernn._urls import WholeUrl  # noqa: PLC0415

@@ -21,6 +21,7 @@ from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, list_files, locate
 from hiernn.data._read.arrays import is_arrays, read_idx
+from hiernn.data._read.finding import DATABASE_SUFFIXES
 from hiernn.data._read.memory import as_table, is_saved_as, is_table, save_table
 from hiernn.data._read.request import Request, find
 from hiernn.data._samples import Samples
@@ -51,6 +52,8 @@ if TYPE_CHECKING:
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
     from hiernn.data._profile import FEWEST_PROFILED, Profiler, Series
+    from hiernn.data._read.database import Table
+    from hiernn.data._read.typed_cells import quoted
     from hiernn.data._readable import ReadableSample
     from hiernn.data._refit import RefitDataModule, held_out_of_training
     from hiernn.data._samples import Part, cut_into_pieces

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     )
     from hiernn.inference._explain.labelled import held_out
     from hiernn.inference._explain.reasons import Explanation, explain
-    from hiernn.inference._explain.wording import Reason
+    from hiernn.inference._explain.wording import Reason, as_cells
     from hiernn.inference._generate import continue_text
     from hiernn.inference._members import Runs, read_members, read_single
     from hiernn.inference._model import Query

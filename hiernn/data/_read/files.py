@@ -46,9 +46,10 @@ def uncompressed_name(path: Path) -> Path:
 
 
 def write_ahead_log(database: Path) -> Path:
-    """Where SQLite keeps its latest rows: beside the file itself, and not beside a link to it."""
+    """Where a database keeps its latest rows: beside the file itself, and not beside a link to it."""
     file = database if is_url(database) else database.resolve()
-    return file.with_name(f"{file.name}-wal")
+    duckdbs = file.with_name(f"{file.name}.wal")
+    return duckdbs if duckdbs.is_file() else file.with_name(f"{file.name}-wal")
 
 
 class _Nameless(io.BufferedReader):
@@ -103,7 +104,7 @@ class LocalFile:
             self.path = Path(folder, "copy")
             copies = {path: self.path}
             if (log := write_ahead_log(path)).is_file():
-                copies[log] = write_ahead_log(self.path)
+                copies[log] = Path(folder, f"copy{log.name[-4:]}")
             for source, target in copies.items():
                 with open_bytes(source, decompress=is_compressed) as old, target.open("wb") as new:
                     shutil.copyfileobj(old, new)

@@ -9,13 +9,14 @@ from fnmatch import fnmatch
 from pathlib import Path
 from urllib.parse import unquote
 
-from hiernn._files import as_path, is_url
+from hiernn._files import as_path, is_on_server, is_url
 from hiernn.data._read.files import open_bytes, uncompressed_name, write_ahead_log
 from hiernn.errors import HiernnError, abridge, suggest
 
 FILE_FIELDS = ("file", "folder")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3")
+DUCKDB_SUFFIXES = (".duckdb", ".ddb")
+DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db", ".db3", *DUCKDB_SUFFIXES)
 DATASET_INFO = "dataset_info.json"  # Hugging Face's description of the fields
 JSON_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 # Spark and Hadoop write one table as many files with names like this.
@@ -25,7 +26,7 @@ _CLUTTER = re.compile(
     r"""\..* | ~\$.* | __MACOSX | Thumbs\.db | desktop\.ini  # from operating systems and Office
     | _SUCCESS | _(common_)?metadata | _temporary | _logs | _tmp\..*  # from Spark, Hadoop and Hive
     | _(started|committed)_\w+ | .*_\$folder\$ | .*\._COPYING_
-    | .*\.(db|sqlite)3?-(wal|shm|journal)  # from SQLite""",
+    | .*\.(db|sqlite)3?-(wal|shm|journal) | .*\.(duck|d)?db\.wal  # from SQLite and DuckDB""",
     re.VERBOSE,
 )
 # In these kinds of table, only the log that a folder holds says which of its files are current.
@@ -35,8 +36,8 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def locate(pattern: str) -> list[Path]:
-    """The files or folders that a path, a glob or a URL names."""
-    return [split_table(path)[0] for path in _matches(pattern)]
+    """The files or folders that a path, a glob or a URL names. A server's table has none."""
+    return [] if is_on_server(pattern) else [split_table(path)[0] for path in _matches(pattern)]
 
 
 def list_files(patterns: Sequence[str]) -> list[Path]:
@@ -156,6 +157,11 @@ def partitions(path: Path) -> dict[str, str | None]:
 
 def identify(patterns: Sequence[str]) -> Iterator[object]:
     """All that reading `patterns` depends on, as plain data: not where files are, or their dates."""
+    if len(patterns) == 1 and is_on_server(patterns[0]):
+        from hiernn.data._read.database import identify_server_table  # noqa: PLC0415
+
+        yield identify_server_table(patterns[0])
+        return
     paths = list_tables(patterns)
     # A table that is named alone has many samples, but each table of a folder is one sample.
     yield paths == [as_path(patterns[0])]

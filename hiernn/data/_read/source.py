@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from hiernn._files import as_path
+from hiernn._files import as_path, is_on_server
 from hiernn._plugins import load_plugin
 from hiernn.data._blocks import ORIGIN, UNTYPED, Block, concat
 from hiernn.data._data_settings import ReadingSettings, is_paths
@@ -51,6 +51,13 @@ _SPLIT_NAME = re.compile(
 )
 _Opener = Callable[[Path, Request], Reader]
 
+
+def _open_duckdb(path: Path, request: Request) -> Reader:
+    from hiernn.data._read.database import open_duckdb  # noqa: PLC0415  (few sources need it)
+
+    return open_duckdb(path, request)
+
+
 _BY_SUFFIX: dict[str, _Opener] = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], open_json),
     ".xes": open_xes,
@@ -59,6 +66,7 @@ _BY_SUFFIX: dict[str, _Opener] = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], open_feather),
 }
 _BY_START: dict[bytes, _Opener] = {
+    rb"(?s).{8}DUCK..\0\0": _open_duckdb,
     rb"PAR1": open_parquet,
     rb"ARROW1\0|\xff{4}": open_feather,
     rb"SQLite format 3\0": SqliteReader,
@@ -79,8 +87,14 @@ class Records:
         self._source, self._request = source, request
         self._patterns = source if isinstance(source, list) and is_paths(source) else []
         self.name = abridge(self._patterns, 3) if self._patterns else "the data in memory"
+        self._is_on_server = any(map(is_on_server, self._patterns))
+        if self._is_on_server and (len(self._patterns) > 1 or request.settings.reader):
+            raise HiernnError(
+                f"Cannot read {self.name}: a server's table is a source by itself, and takes no "
+                "data.reader. To read several tables as one, name a view of them."
+            )
         # A user's own reader may want a whole folder, so its folders are not searched for files.
-        if request.settings.reader or not self._patterns:
+        if request.settings.reader or self._is_on_server or not self._patterns:
             self.paths = [path for pattern in self._patterns for path in locate(pattern)]
         else:
             self.paths = list_tables(self._patterns)
@@ -89,6 +103,10 @@ class Records:
     def _first(self) -> Reader:
         if self.paths:
             return self._open(self.paths[0])
+        if self._is_on_server:
+            from hiernn.data._read.database import open_server_table  # noqa: PLC0415
+
+            return open_server_table(self._patterns[0], self._request.log)
         if isinstance(self._source, list):
             return RecordReader.of("the list", self._source, self._request.log)
         if is_arrays(self._source):
@@ -239,7 +257,7 @@ def _open_file(path: Path, request: Request, *, is_alone: bool) -> Reader:
         return RecordReader(path, "record", lambda: enumerate(read(path), 1), request.log)
     suffix = uncompressed_name(path).suffix.lower()
     opener = _BY_SUFFIX.get(suffix) or _by_content(path, suffix, request.settings)
-    if request.table and opener not in (SqliteReader, WorkbookReader):
+    if request.table and opener not in (SqliteReader, WorkbookReader, _open_duckdb):
         raise HiernnError(
             f"{path} is not a workbook or a database, so it has no '{request.table}'."
         )
@@ -292,7 +310,7 @@ def _asks_for_plain_text(settings: ReadingSettings) -> bool:
 
 def is_table_file(source: object) -> bool:
     """Whether a source starts with delimited text or a sheet that is named as a single file."""
-    if not isinstance(source, list) or not is_paths(source):
+    if not isinstance(source, list) or not is_paths(source) or is_on_server(source[0]):
         return False
     path, _ = split_table(as_path(source[0]))
     return uncompressed_name(path).suffix.lower() not in _BY_SUFFIX and path.is_file()

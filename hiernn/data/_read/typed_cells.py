@@ -44,7 +44,7 @@ class WorkbookReader:
         weakref.finalize(self, self._pickles.close)
         _unpack(path, request.table, self._pickles)
         self._pickles.seek(0)
-        _choose_table(path, request.table, pickle.load(self._pickles), "sheet")
+        choose_table(path, request.table, pickle.load(self._pickles), "sheet")
         # These are the first row, the last row and the column of each merged cell.
         self._merged: list[tuple[int, int, int]] = pickle.load(self._pickles)
         # These are the row and the column of each column's first formula with no result.
@@ -142,7 +142,7 @@ class SqliteReader:
         self._name, self._request, self._local = request.name_of(path), request, LocalFile(path)
         with self._connect() as database:
             tables = [str(name) for (name,) in database.execute(_TABLES)]
-            self._table = _quoted(_choose_table(path, request.table, tables, "table"))
+            self._table = quoted(choose_table(path, request.table, tables, "table"))
             columns = database.execute(f"SELECT * FROM {self._table} LIMIT 0").description
         self._fields = [name for name, *_ in columns]
 
@@ -156,7 +156,7 @@ class SqliteReader:
     def _rows(self, columns: list[str]) -> Iterator[tuple[int, Sequence[Cell]]]:
         base = self._request.log.open(self._name, "row")
         # Were an index used, the order of the rows would depend on which columns are read.
-        query = f"SELECT {', '.join(map(_quoted, columns)) or 1} FROM {self._table} NOT INDEXED"
+        query = f"SELECT {', '.join(map(quoted, columns)) or 1} FROM {self._table} NOT INDEXED"
         with self._connect() as database:
             for number, row in enumerate(database.execute(query), 1):
                 if bytes in (types := list(map(type, row))):
@@ -184,7 +184,7 @@ def _without_recursion(action: int, *_: str | None) -> int:
     return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_RECURSIVE else sqlite3.SQLITE_OK
 
 
-def _quoted(name: str) -> str:
+def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -236,7 +236,7 @@ def _spelled(cell: Cell, decimal: str | None, has_commas: bool) -> str | None:
     return re.sub(r"\.\d{3}$", r"\g<0>0", str(cell)) if has_commas else str(cell)
 
 
-def _choose_table(path: Path, wanted: str | None, names: Sequence[str], kind: str) -> str:
+def choose_table(path: object, wanted: str | None, names: Sequence[str], kind: str) -> str:
     """The sheet or table that was named, or else the only one that the file has."""
     if wanted and wanted not in names:
         raise HiernnError(f"{path} has no {kind} '{wanted}'. {suggest(wanted, names)}")

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hiernn._files import is_on_server
 from hiernn.data._blocks import ORIGIN, Block, Column, nest, trimmed
 from hiernn.data._data_settings import Source, is_paths, loosely
 from hiernn.data._parse.names import as_keys
@@ -18,6 +19,7 @@ from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._read import Records, Request, find, require
 from hiernn.data._read.files import uncompressed_name
+from hiernn.data._read.finding import DUCKDB_SUFFIXES
 from hiernn.data._tables.joins import open_side_table, without_empty_keys
 from hiernn.data._tables.layout import (
     TABLE_GROUP,
@@ -71,6 +73,8 @@ def _split(entry: str, first: str) -> tuple[str, str]:
 def _name(pattern: str) -> str:
     """A file's stem or a folder's name. For a glob, it is what comes before the first wildcard."""
     path = Path(_WILDCARD.sub("", pattern)).absolute()
+    if is_on_server(pattern) or path.parent.suffix in DUCKDB_SUFFIXES:
+        return path.name.rpartition(".")[2]  # What is before a dot is the table's schema.
     return uncompressed_name(path).stem.rstrip("-_ ")
 
 

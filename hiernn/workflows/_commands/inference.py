@@ -5,16 +5,17 @@ import json
 import logging
 import socket
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from hiernn import inference
-from hiernn._files import as_path, replacing
+from hiernn._files import as_path, is_on_server, is_url, replacing
 from hiernn._plugins import import_extra
 from hiernn._validation import Settings, Several, as_list, types_of, validated
-from hiernn.data import Choices, Move, event_sources
+from hiernn.data import DATABASE_SUFFIXES, Choices, Move, event_sources
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference import DEPTHS, Query, load, read_single, write_predictions
 from hiernn.workflows._config.overrides import key_of, values_of
@@ -110,14 +111,14 @@ def drift(overrides: Sequence[str]) -> list[Move]:
         return inference.drift_of(model, Query(keys.input, reading, keys.at or None))
 
 
-def predict(overrides: Sequence[str]) -> Path:
+def predict(overrides: Sequence[str]) -> Path | str:
     """Write the predictions, and return where."""
     example = "checkpoint=RUN input=new.jsonl output=predictions.csv"
     keys, reading = _with_reading(_PredictKeys, overrides, example)
     if keys.embeddings not in (None, *DEPTHS):
         hint = suggest(str(keys.embeddings), DEPTHS)
         raise HiernnError(f"embeddings cannot be '{keys.embeddings}'. {hint}")
-    output, events = as_path(str(keys.output)), as_list(reading.get("events")) or None
+    events = as_list(reading.get("events")) or None
     inputs = [
         *keys.input,
         *keys.candidates[:1],
@@ -125,18 +126,37 @@ def predict(overrides: Sequence[str]) -> Path:
         *as_list(reading.get("join")),
     ]
     inputs += [table.source[0] for table in event_sources(events)]
-    check_replaceable(output, is_predictions, inputs=map(str, inputs))
-    predictor = load(
-        keys.checkpoint,
-        trust_code=keys.trust_code,
-        device=keys.device,
-        check_drift=keys.check_drift,
-    )
-    with console():
+    with console(), _writing(output := str(keys.output), inputs) as path:
+        predictor = load(
+            keys.checkpoint,
+            trust_code=keys.trust_code,
+            device=keys.device,
+            check_drift=keys.check_drift,
+        )
         shortlist = predictor._model.shortlist(keys.exclude, typed_candidates(keys.candidates))
         query = Query(keys.input, reading, keys.at or None, shortlist=shortlist)
-        write_predictions(predictor, query, keys, keys.embeddings, output)
-    return output
+        write_predictions(predictor, query, keys, keys.embeddings, path)
+    return output if _is_a_table(output) else path
+
+
+def _writing(output: str, inputs: Sequence[object]) -> AbstractContextManager[Path]:
+    """The file to write the predictions to."""
+    if _is_a_table(output):
+        from hiernn.workflows._table_output import replacing_table  # noqa: PLC0415
+
+        return replacing_table(output, inputs)
+    if (path := as_path(output)).suffix.lower() in DATABASE_SUFFIXES:
+        raise HiernnError(f"Name a table after the database, as in output={output}/predictions.")
+    check_replaceable(path, is_predictions, inputs=map(str, inputs))
+    return nullcontext(path)
+
+
+def _is_a_table(output: str) -> bool:
+    """A folder may be named like a database, as Hive's are."""
+    path = Path(output).expanduser()
+    has_suffix = path.parent.suffix.lower() in DATABASE_SUFFIXES and not is_url(output)
+    is_file = path.suffix.lower() in (".jsonl", ".csv", ".parquet") and not path.parent.is_file()
+    return is_on_server(output) or (has_suffix and not (is_file or path.parent.is_dir()))
 
 
 def typed_candidates(entries: list[str]) -> object:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from hiernn._files import as_path
+from hiernn._files import as_path, is_on_server
 from hiernn._plugins import OWN_READER, check_reader, check_trusted, plugins_in
 from hiernn._validation import as_list, flattened, validated, with_values
 from hiernn.data import DEMO_FIELDS, is_paths
@@ -94,7 +94,9 @@ def stored_config(
     if config.data.cache_dir and not Path(config.data.cache_dir).is_dir():
         changes = {"data.cache_dir": None, **changes}
     # The model has its own copy of the lookups. A resumed run checks the files that are still there.
-    are_there = resumes and all(as_path(path).exists() for path in config.data.join)
+    are_there = resumes and all(
+        is_on_server(path) or as_path(path).exists() for path in config.data.join
+    )
     if checkpoint.schema.table.holds_lookups and not are_there:
         changes = {"data.join": [], **changes}
     changes = {**_without_gpu(config, changes), **changes}
