@@ -93,10 +93,13 @@ def _run(arguments: Sequence[str]) -> int:
         return int(stop.code or 0)
     commands = import_quickly("hiernn.cli._commands")
     commands.check_keys(options)
-    is_fresh = "torch" not in sys.modules
-    _import_workflow(options.command)
-    if is_fresh:  # No collection then searches what the imports made, not even the last, at exit.
+    if "torch" not in sys.modules:  # The process is the command's own.
+        # No collection searches what the imports make, not even the last one, at exit.
+        gc.disable()
+        commands.prepare_ahead(options)
+        _import_workflow(options.command)
         gc.freeze()
+        gc.enable()
     return getattr(commands, options.command)(options) or 0
 
 

@@ -32,6 +32,11 @@ def check_keys(options: Namespace) -> None:
         _config_files(options).check_keys(arguments)
 
 
+def prepare_ahead(options: Namespace) -> None:
+    if options.command == "train" and not (options.cfg or options.info or options.multirun):
+        workflows.prepare_ahead(options.overrides, _config_files(options))
+
+
 def train(options: Namespace) -> int:
     overrides, files = options.overrides, _config_files(options)
     if options.run:

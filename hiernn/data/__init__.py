@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from hiernn.data._parse.clock import span_as_text
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix
+    from hiernn.data._preparation import Preparation, Prepared
     from hiernn.data._profile import FEWEST_PROFILED, Profiler, Series
     from hiernn.data._read.database import Table
     from hiernn.data._read.typed_cells import quoted

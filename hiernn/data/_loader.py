@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, Dataset
 from hiernn._signals import TIME_LIMIT_NOTICE
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import DataSettings
+from hiernn.data._sampler import Batches
 from hiernn.ragged import (
     GROUP_COPIES,
     Batch,
@@ -26,14 +27,6 @@ from hiernn.ragged import (
     delivered,
     plan_levels,
 )
-
-
-class Batches(Protocol):
-    """One rank's batches of one epoch, which are as many as every other rank's."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, position: int) -> Arrays: ...
 
 
 def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:

@@ -5,9 +5,10 @@ from lightning.pytorch import LightningDataModule
 
 from hiernn.data._cutoffs.backtest import plan_backtest
 from hiernn.data._cutoffs.schedule import Cutoffs, Schedule
-from hiernn.data._datamodule import DataModule, _Prepared
+from hiernn.data._datamodule import DataModule
 from hiernn.data._dataset import Dataset
 from hiernn.data._inheritance import earlier_summaries
+from hiernn.data._preparation import Prepared
 from hiernn.data._samples import CONTENT, CUTOFFS
 from hiernn.data._schema import Schema
 from hiernn.data._splits.splits import Split
@@ -53,7 +54,7 @@ class RefitDataModule(DataModule):
             schema = schema.updated(fields=fields, summaries=summaries or earlier.summaries)
         self.latest: Dataset = latest.with_schema(schema)
         datasets = {"train": train.with_schema(schema)}
-        self._prepared = _Prepared(schema, {}, {"train": split}, datasets, backtest.leakage)
+        self._prepared = Prepared(schema, {}, {"train": split}, datasets, backtest.leakage)
 
     def _with_later_cutoffs(self, backtest: DataModule) -> Schema:
         """Training goes on to the last whole window, and "val" is that window's cutoff."""

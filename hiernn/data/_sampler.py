@@ -5,7 +5,7 @@ import logging
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from hiernn.data._arrays import Arrays
 from hiernn.data._cutoffs.histories import HistoryDataset
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset, batch_bounds
-from hiernn.data._summaries.table import Mixed, SummaryTable
+from hiernn.data._summaries.table import SummaryTable
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, ranges
@@ -30,6 +30,14 @@ _SMALLEST_WINDOW = 64
 _SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
 _USUAL_MAX_ITEMS = 200_000
 _NEXT_ITEMS = 64, 2_048
+
+
+class Batches(Protocol):
+    """One rank's batches of one epoch, which are as many as every other rank's."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int) -> Arrays: ...
 
 
 class Chunk(NamedTuple):
@@ -84,7 +92,7 @@ class Sampler:
         chunks = max(asked, _chunks_within_budget(dataset, settings))
         return cls(dataset, settings.batch_size, max_items, chunks, None, _table(dataset, settings))
 
-    def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> "Epoch | Mixed":
+    def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> Batches:
         epoch = Epoch(self.dataset, self.plan(number, rank, world_size), self.table)
         if self.seed is None or not (self.table and self.table.can_mix and len(epoch)):
             return epoch

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._data_settings import DataSettings, is_paths
-from hiernn.data._datamodule import SPLITS, DataModule
+from hiernn.data._datamodule import DataModule
 from hiernn.data._dataset import Dataset
-from hiernn.data._loader import Batches
-from hiernn.data._sampler import USUAL_BATCH
+from hiernn.data._preparation import SPLITS
+from hiernn.data._sampler import USUAL_BATCH, Batches
 from hiernn.data._samples import Span
 from hiernn.data._schema import Schema, Segments
 from hiernn.data._splits.splits import Split

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hiernn.workflows._commands.sweep import declares_sweep, sweep
     from hiernn.workflows._commands.train import train, train_or_search
     from hiernn.workflows._config.compose import ConfigFiles, config_from
+    from hiernn.workflows._runs.ahead import prepare_ahead
     from hiernn.workflows._runs.cluster import global_rank
     from hiernn.workflows._runs.folder import Run
     from hiernn.workflows._runs.leaderboard import Leaderboard

@@ -1,72 +1,20 @@
 """Work that a run needs only at its end, done meanwhile on a core that training leaves free."""
 
-import logging
 import multiprocessing
 import os
-import signal
 import sys
-import threading
 from collections.abc import Callable
-from contextlib import suppress
-from logging.handlers import BufferingHandler
-from multiprocessing.connection import Connection
-from typing import Generic, Self, TypeVar
+from typing import Self, TypeVar
 
 import torch
 
-from hiernn._signals import stop_signals
 from hiernn.data import Dataset
+from hiernn.workflows._runs.later import Later
 
 _Result = TypeVar("_Result")
 
 # With fewer items and labels, the work is soon done. With more bytes, memory matters more than time.
 _FEWEST_NODES, _MOST_BYTES = 100_000, 128 * 2**20
-
-
-class Later(Generic[_Result]):
-    """Calling it gives the work's result and its messages. If no process has them, it does the work."""
-
-    def __init__(self, work: Callable[[], _Result]) -> None:
-        self._work = work
-        self._child: tuple[multiprocessing.process.BaseProcess, Connection] | None = None
-
-    def __call__(self) -> _Result:
-        if self._child:
-            with suppress(EOFError, OSError):
-                result: _Result
-                result, records = self._child[1].recv()
-                for record in records:
-                    logging.getLogger(record.name).handle(record)
-                return result
-        return self._work()
-
-    def start(self) -> None:
-        """A fork already has the data and the imports, and shares no interpreter lock with training."""
-        if self._child:
-            return
-        with suppress(OSError):
-            ours, theirs = multiprocessing.Pipe(duplex=False)
-            process = multiprocessing.get_context("fork").Process(target=self._run, args=(theirs,))
-            with theirs:
-                process.start()
-            self._child = process, ours
-
-    def end(self) -> None:
-        if self._child:
-            (process, pipe), self._child = self._child, None
-            process.kill()
-            process.join()
-            pipe.close()
-
-    def _run(self, pipe: Connection) -> None:
-        for number in stop_signals():
-            signal.signal(number, signal.SIG_DFL)
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-        log, kept = logging.getLogger("hiernn"), BufferingHandler(sys.maxsize)
-        log.handlers, log.propagate = [kept], False
-        with suppress(Exception):  # The run then does the work again, and reports the error.
-            pipe.send((self._work(), kept.buffer))
 
 
 class Background:
@@ -88,7 +36,7 @@ class Background:
     def __exit__(self, *_: object) -> None:
         torch.set_num_threads(self._threads)
         for job in self._jobs:
-            job.end()
+            job.close()
 
     def later(self, work: Callable[[], _Result]) -> Later[_Result]:
         """The work must change nothing, and use no parallel kernel."""
@@ -108,11 +56,3 @@ class Background:
         if self._is_worthwhile and can_fork and len(os.sched_getaffinity(0)) > self._busy_cores:
             for job in self._jobs:
                 job.start()
-
-
-def _exit_with_parent() -> None:
-    """A run that is killed cannot end this process, which would keep its folder locked."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)

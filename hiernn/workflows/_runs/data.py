@@ -4,22 +4,20 @@ import logging
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import cast
 
 from hiernn.data import (
     IN_MEMORY,
     DataModule,
     DataState,
     Schema,
-    TargetKind,
     TextDataModule,
     is_paths,
     write_demo,
 )
 from hiernn.errors import HiernnError
-from hiernn.tasks import TASKS
 from hiernn.training import Checkpoint, read_checkpoint
 from hiernn.workflows._config.train_config import SOURCES, TrainConfig
+from hiernn.workflows._runs.ahead import data_arguments, prepared_ahead
 from hiernn.workflows._runs.folder import DEMO
 
 _log = logging.getLogger(__name__)
@@ -58,15 +56,11 @@ def prepared_data(
     if config.init and not schema:
         earlier = read_checkpoint(config.init)
         init, stored = earlier.schema, DataState(fingerprints={}).after(earlier.data_state)
-    predicts_next = config.task.name == "next_token"
-    if predicts_next and not config.data.inputs:
+    if config.task.name == "next_token" and not config.data.inputs:
         if config.model.pretrained or config.model.summaries is True:
             key = "pretrained" if config.model.pretrained else "summaries"
             raise HiernnError(f"model.{key} is for nested data, and plain text has no data.inputs.")
         return TextDataModule(seed=config.seed, schema=schema, init=init, **settings)
-    kinds = {
-        name: cast(TargetKind, TASKS[task.name].target_kind) for name, task in config.tasks.items()
-    }
     with ExitStack() as stack:
         if not config.data.inputs and config.data.train is None:
             home = folder or Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -82,26 +76,14 @@ def prepared_data(
                     demo["train"],
                 )
         data = DataModule(
-            seed=config.seed,
             schema=schema,
             stored=stored,
             init=init,
-            pretrains=config.task.name == "pretrain",
             has_own_labels=has_own_labels,
-            predicts_next=predicts_next,
-            target_kind=kinds if len(kinds) > 1 else next(iter(kinds.values())),
-            ends=config.task.ends,
-            timed=config.task.timed,
-            quantiles=config.task.quantiles,
-            attributes=config.model.head.attributes,
-            pretrained=config.model.pretrained,
-            pretrained_size=config.model.pretrained_size,
-            summaries=config.model.summaries,
-            future=config.future.model_dump(),
-            causal=config.is_causal,
-            # A user's own head has an output for each class.
-            ranks_sets="set" in kinds.values() and not config.model.head.module,
+            **data_arguments(config),
             **settings,
         )
+        if not schema and (prepared := prepared_ahead(config)):
+            vars(data)["_prepared"] = prepared
         data.setup()
     return data
