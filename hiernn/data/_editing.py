@@ -15,6 +15,7 @@ from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.time import Elapsed
+from hiernn.data._fields.tokens import Category
 from hiernn.data._samples import (
     CUTOFFS,
     EVENT_TIMES,
@@ -25,6 +26,7 @@ from hiernn.data._samples import (
     Span,
     field_owner,
     lengths_column,
+    part_column,
     taken,
 )
 from hiernn.data._schema import Schema
@@ -51,6 +53,7 @@ class EditableSamples:
     def load(cls, dataset: Dataset, target: str, settings: ReadingSettings) -> Self:
         schema = dataset.schema
         time_column = next(iter(schema.table.event_time.columns(ordering_columns(settings))), None)
+        dataset = _with_commonest(dataset)
         return cls(dataset.load(), dataset, schema.targets[target].model_depth, time_column)
 
     def __len__(self) -> int:
@@ -155,6 +158,24 @@ class EditableSamples:
             changed = changed.with_parts(owner, parts)
         return changed.with_new_gaps()
 
+    def typical(self, owner: str) -> Parts | None:
+        """The parts of the typical value of a field of the whole sample."""
+        ids = self.source.batcher.ids.get(owner)
+        return self.fields[owner].typical(self.samples.parts(owner), ids)
+
+    def made_typical(self, marks: Mapping[str, np.ndarray]) -> Self:
+        """With typical values for some owners, in the samples that each marks; or else missing ones."""
+        changed = self
+        for owner, is_marked in marks.items():
+            if (typical := self.typical(owner)) is None:
+                changed = changed.blanking(0, {owner: is_marked})
+                continue
+            parts = {name: values.copy() for name, values in self.samples.parts(owner).items()}
+            for name, value in typical.items():
+                parts[name][is_marked] = value
+            changed = changed.with_parts(owner, parts)
+        return changed
+
     def asked_after(self, span: float) -> Self:
         """With each cutoff so long after its history's last event."""
         latest = self.samples.columns[CUTOFFS] - self.since_last_event()
@@ -170,6 +191,19 @@ class EditableSamples:
                 parts = field.among(self.samples.parts(owner), self.ancestors(depth), times)
                 changed = changed.with_parts(owner, parts)
         return changed
+
+
+def _with_commonest(dataset: Dataset) -> Dataset:
+    """Its dictionaries get the commonest category of each field of the whole sample, if they lack it."""
+    schema, samples, added = dataset.schema, dataset.samples, {}
+    for owner, field in zip(schema.owners, schema.fields, strict=False):
+        if isinstance(field, Category) and not field.depth and 1 not in dataset.batcher.ids[owner]:
+            column = part_column(owner, "codes")
+            added[column] = [*samples.dictionaries[column], *field.vocabulary[:1]]
+    if not added:
+        return dataset
+    samples = replace(samples, dictionaries=samples.dictionaries | added)
+    return replace(dataset, samples=samples).with_schema(schema)
 
 
 def _with_nodes(samples: Samples, depth: int, nodes: np.ndarray) -> Samples:

@@ -93,10 +93,28 @@ class ReadableSample:
     def texts(self, name: str, node: int) -> dict[str, str]:
         """An input's value at a node. Of a measurement that has no number, it is the name alone."""
         return {
-            column: _as_text(values[node])
+            column: _as_text(self._named(column, values[node]))
             for column, values in self.values[name].items()
             if column == name or values[node] is not None
         }
+
+    def _named(self, column: str, value: object) -> object:
+        """A key of a catalogue gives way to the words that it has there."""
+        if isinstance(value, list):
+            return [self._named(column, member) for member in value]
+        lookups = (it for it in self.sample.schema.table.lookups if it.key == column)
+        words = (it.words_for(value) for it in lookups if isinstance(value, str))
+        return next(filter(None, words), value)
+
+    def typical(self, name: str) -> str | None:
+        """The typical value of an input of the whole sample, if it has one."""
+        sample, owner = self.sample, self._owners[name]
+        if (parts := sample.typical(owner)) is None:
+            return None
+        column = part_column(owner, "codes")
+        dictionary = sample.source.samples.dictionaries.get(column, [])
+        (value,) = sample.fields[owner].originals(parts, dictionary)[name]
+        return _as_text(self._named(name, value))
 
     def phrase(self, name: str, node: int) -> str:
         """An input's value at a node, such as "price 2.55"."""

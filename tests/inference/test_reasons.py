@@ -66,12 +66,15 @@ def blended(run, rnn_share):
 @pytest.mark.parametrize("rnn_share", [0, 0.5])
 def test_an_effect_is_what_deleting_those_rows_does(complaints, rnn_share):
     model, orders = blended(complaints, rnn_share), planted.orders(3, 2)
-    levels = set()
+    levels, commonest = (
+        set(),
+        next(it for it in model._schema.fields if it.name == "region").vocabulary[0],
+    )
     for record in model.explain(orders, 6):
         rows, sizes = orders[orders.customer == record["id"]], []
         for reason in record["reasons"]:
             is_own = reason["level"] == "sample"
-            changed = rows.assign(region=None) if is_own else without(rows, reason, "visit")
+            changed = rows.assign(region=commonest) if is_own else without(rows, reason, "visit")
             expected = chance(record) - chance(model.predict(changed)[0])
             assert reason["effect"] == pytest.approx(expected, **CLOSE), reason
             sizes.append(abs(reason["effect"]))
@@ -150,7 +153,7 @@ def test_each_cutoff_is_explained_by_its_own_past(lapses):
     model, rows = hiernn.load(lapses), planted.lapses(1, 0).head(8)
     usual = pd.Timedelta(seconds=model._schema.fields[-1].usual)
     early, late = model.explain(rows, 4, at=["2024-03-10", "2024-04-12 09:30"])
-    assert late["reasons"][0]["text"].startswith("a wait of 30 days since the last event, where ")
+    assert late["reasons"][0]["text"].startswith("a wait of 30 days since the last event, against")
     assert late["reasons"][0]["effect"] > 0.2
     for record in (early, late):
         seen = rows[rows.time < record["cutoff"]]
@@ -197,7 +200,7 @@ def test_each_target_has_reasons_of_its_own(case):
         for reason in _at(found["reasons"], path) or []:
             changed, label = copy.deepcopy(record), reason["label"]
             if reason["level"] == "sample":
-                changed["age"] = None
+                changed["age"] = model._schema.fitted[1].centers[0]
             else:
                 group, *item = reason["position"]
                 assert group <= path[0]
@@ -293,17 +296,66 @@ def test_a_label_tables_cutoffs_and_inputs_are_explained():
     """This model reads both ways, so each event is told how long it was before the cutoff."""
     events = planted.lapses(6, 0).groupby("customer").head(8)
     labels = events.groupby("customer").time.max().rename("as_of").reset_index()
-    labels = labels.assign(left=[0, 1] * 3, plan=list("aabbab"))
+    labels = labels.assign(left=[0, 1] * 3, plan=list("babbab"))
     settings = "data.levels=customer,visit data.order_by=time data.inputs=page,time,plan "
     settings += "data.cutoff=as_of data.target=left data.val_fraction=0 trainer.max_epochs=1"
     run = hiernn.train([*TINY, *settings.split()], data=events, labels=labels)
     model, rows, asked = hiernn.load(run), events[events.customer == "c1"], labels[1:2]
     (record,) = model.explain(rows, 9, labels=asked)
-    assert "plan a" in [reason["text"] for reason in record["reasons"]]
+    assert "plan a, against the commonest of all, b" in [
+        reason["text"] for reason in record["reasons"]
+    ]
     seen = rows[rows.time < asked.as_of[1]]
     for reason in record["reasons"]:
         if reason["level"] == "sample":
-            changed = model.predict(seen, labels=asked.assign(plan=None))
+            changed = model.predict(seen, labels=asked.assign(plan="b"))
         else:
             changed = model.predict(without(seen, reason, "visit"), labels=asked)
         assert reason["effect"] == pytest.approx(chance(record) - chance(changed[0]), **CLOSE)
+
+
+@pytest.fixture(scope="module")
+def groceries(tmp_path_factory):
+    """Its inputs are a product's id and aisle, and the shopper's age and day of joining."""
+    folder, draw = tmp_path_factory.mktemp("groceries"), np.random.default_rng(0)
+    names = [f"Whole milk from the farm,\nin a bottle of {size} ml" for size in range(9)]
+    products = {"product_id": [f"p{it}" for it in range(9)], "aisle": list("abc") * 3}
+    pd.DataFrame(products | {"supplier_name": "Ann", "product_name": names}).to_csv(
+        folder / "products.csv", index=False
+    )
+    shoppers = np.arange(300) % 15
+    rows = pd.DataFrame(
+        {
+            "shopper": shoppers,
+            "basket": draw.integers(3, size=300),
+            "product_id": draw.choice(products["product_id"], 300),
+            "age": pd.Series(20.5 + shoppers).mask(shoppers == 7),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(90 * shoppers, "D"),
+            "left": shoppers % 2,
+        }
+    )
+    keys = "data.levels=shopper,basket data.inputs=product_id,aisle,age,joined data.target=left "
+    keys += f"data.join={folder / 'products.csv'} data.val_fraction=0 trainer.max_epochs=1"
+    keys += f" data.cache_dir={folder / 'cache'}"
+    return hiernn.train([*TINY, *keys.split()], data=rows, folder=folder / "run"), rows
+
+
+def test_a_samples_own_field_is_compared_with_the_median(groceries):
+    model, rows = hiernn.load(groceries[0]), groceries[1].query("shopper == 14")
+    (record,) = model.explain(rows, 30)
+    own = {next(iter(it["fields"])): it for it in record["reasons"] if it["level"] == "sample"}
+    assert own["age"]["text"] == "age 34.5, against the median of all, 27.5"
+    assert "against the median of all, 2021-09-2" in own["joined"]["text"]
+    for name, median in groceries[1].groupby("shopper")[["age", "joined"]].first().items():
+        changed = model.predict(rows.assign(**{name: median.median()}))[0]
+        assert own[name]["effect"] == pytest.approx(chance(record) - chance(changed), abs=1e-4)
+
+
+def test_a_reason_is_one_line_in_the_catalogues_words(groceries):
+    records = hiernn.load(groceries[0]).explain(groceries[1], 9)
+    reasons = [it for record in records for it in record["reasons"] if it["level"] != "sample"]
+    assert all(len(it["text"]) <= 120 and "\n" not in it["text"] for it in reasons)
+    for reason in (it for it in reasons if it["level"] == "item" and it["repeats"] == 1):
+        size = reason["fields"]["product_id"][1:]
+        assert f"Whole milk from the farm, in a bottle of {size} ml" in reason["text"]
+    assert {"group", "item"} == {reason["level"] for reason in reasons}

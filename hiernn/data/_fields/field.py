@@ -173,6 +173,10 @@ class Field(Owner, ABC):
         """One place's value in a sentence, given the text of each of its columns."""
         return f"{self.name} {values[self.name]}"
 
+    def typical(self, parts: Parts, ids: np.ndarray | None) -> Parts | None:
+        """One place's parts with training's typical value, if it has one. `ids` are those of the codes."""
+        return None
+
     def among(self, parts: Parts, owners: np.ndarray, event_times: np.ndarray | None) -> Parts:
         """Its parts once the places around them have changed. `owners` are their samples."""
         return parts

@@ -95,6 +95,9 @@ class Number(ScaledField):
         rows = parts["numbers"]
         return {self.name: list(map(as_written, rows)) if self.width else as_written(rows[:, 0])}
 
+    def typical(self, parts: Parts, ids: np.ndarray | None) -> Parts:
+        return {"numbers": np.array([self.centers], parts["numbers"].dtype)}
+
     def describe(self) -> str:
         return self._with_marks(f"vector of {self.width} numbers" if self.width else "number")
 

@@ -90,6 +90,12 @@ class Time(ScaledField):
     def originals(self, parts: Parts, dictionary: Sequence[str]) -> Originals:
         return {self.name: [*spelled_times(parts[TIMES], self.format)]}
 
+    def typical(self, parts: Parts, ids: np.ndarray | None) -> Parts:
+        """Of a sample's lone time, which counts from 1970."""
+        numbers = np.array([self.centers[: parts["numbers"].shape[1]]], parts["numbers"].dtype)
+        seconds = _in_seconds(np.array(self.centers[:1]))
+        return {name: numbers if name == "numbers" else seconds for name in parts}
+
     def gaps(self, parts: Parts) -> np.ndarray:
         return _in_seconds(parts["numbers"][:, 0])
 

@@ -250,6 +250,11 @@ class Category(NameField):
     def amounts(self, parts: Parts) -> np.ndarray:
         return np.array([np.nan, 1, 0])[parts["codes"], None]
 
+    def typical(self, parts: Parts, ids: np.ndarray | None) -> Parts | None:
+        if ids is None or not any(self.vocabulary[:1]):  # The commonest may be a missing value.
+            return None
+        return {"codes": np.array([ids.tolist().index(1)], parts["codes"].dtype)}
+
     def describe(self) -> str:
         return f"category ({len(self.vocabulary):,} distinct)"
 

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -39,6 +40,7 @@ from hiernn.ragged import offsets_of, ranges
 _SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone", "axes"}
 
 _BLOCK_BYTES = 16 << 20
+_WORDS = ("name", "title", "description")
 
 
 def open_side_table(source: Source, request: Request) -> Records:
@@ -140,6 +142,7 @@ class Lookup(Plain):
         content: those fields, with each row's key and origin, as an Arrow stream in base64.
         is_private: it is about the samples themselves, so a schema has none of its content.
         is_header: a row of it is one event or group, such as an order, however many rows match it.
+        words: the column by which reasons name its keys. Its content has that too, if it can be read.
     """
 
     files: tuple[tuple[str, str], ...] = ()
@@ -149,6 +152,7 @@ class Lookup(Plain):
     content: str = ""
     is_private: bool = False
     is_header: bool = False
+    words: str = ""
 
     def holding(self, table: Records, log: ReadLog) -> "Lookup":
         """With the content of a table. `log` is that table's alone."""
@@ -156,10 +160,15 @@ class Lookup(Plain):
             require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name),
             self.names,
         )
-        rows = keyed_rows(table.read([own, *names]), own, table.name, log, EXACT_KEY_FORMAT)
+        rows, kept = None, list(dict.fromkeys(filter(None, [*names, self.words])))
+        with suppress(HiernnError):  # A newer table, or a run's copy of one, may lack the words.
+            rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)
+        if rows is None:
+            kept = list(names)
+            rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)
         rows = without_repeats(rows, [SAMPLE_ID], names, table.name, log)
         sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-        rows = rows.select([*names, ORIGIN, SAMPLE_ID])
+        rows = rows.select([*kept, ORIGIN, SAMPLE_ID])
         with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
             writer.write_batch(rows)
         # A whole path may be a URL with a password in it.
@@ -183,6 +192,13 @@ class Lookup(Plain):
         if (slot := (self.files, self.names)) not in log.opened:  # One row then has one origin.
             log.opened[slot] = min(log.open(*file) for file in self.files)
         return add_rows(block, self.rows, names, rows, keys.lengths, log.opened[slot])
+
+    def words_for(self, key: str) -> str | None:
+        if not (self.words and self.content and self.words in self.rows.column_names):
+            return None
+        (row,) = self._matcher.places([key])
+        words = self.rows[self.words][row].as_py() if row >= 0 else None
+        return words if isinstance(words, str) else None
 
     @cached_property
     def rows(self) -> Block:
@@ -248,8 +264,17 @@ def read_lookups(
         lookup = Lookup(
             key=key, own_key=own, names=names, is_private=is_private, is_header=is_header
         )
+        if not is_header and key in request.settings.inputs:
+            lookup = lookup.updated(words=_words_column(own, key, others))
         lookups.insert(0, lookup.holding(table, log))
     return (*lookups, *kept)
+
+
+def _words_column(own: str, key: str, columns: Sequence[str]) -> str:
+    """For `product_id` it is such as `name` or `product_name`, and not `supplier_name`."""
+    stems = ("", *(re.sub(r"(?i)[ _]?(id|code|no)$", "", name) for name in (own, key)))
+    wanted = (f"{stem}{joint}{word}" for word in _WORDS for stem in stems for joint in ("", "_"))
+    return next(filter(None, (find(name, columns) for name in wanted)), "")
 
 
 def _join_keys(entry: str, path: str, fields: Sequence[str], request: Request) -> tuple[str, str]:

@@ -196,7 +196,7 @@ def _changed(
         owner: is_marked & np.repeat([owner in own for own in blanked], counts)
         for owner in {owner for own in blanked for owner in own}
     }
-    return copies.blanking(depth, marks)
+    return copies.blanking(depth, marks) if depth else copies.made_typical(marks)
 
 
 def _output_named(label: str, target: Target) -> int:

@@ -28,7 +28,8 @@ _Result = TypeVar("_Result")
 class Question(NamedTuple):
     """The effects of leaving out each set of `marked` nodes, or of making its `blanked` fields missing.
 
-    The sample itself cannot be left out. At depth 0, that stands for a cutoff after the usual wait.
+    The sample itself cannot be left out. At depth 0, that stands for a cutoff after the median wait,
+    and a field gets its typical value, since a missing one may itself be telling.
     """
 
     depth: int
@@ -112,7 +113,8 @@ class Search:
     def _own_fields(self) -> Asking[None]:
         sample = self._sample
         own = {name: at for name, at in sample.inputs.items() if not any(map(sample.depth_of, at))}
-        effects = yield Question(0, [_WHOLE] * len(own), list(own.values()))
+        # A time's calendar stays as it is, since no hour or weekday is typical.
+        effects = yield Question(0, [_WHOLE] * len(own), [owners[:1] for owners in own.values()])
         self.causes += map(partial(Cause, 0, _WHOLE), effects, own)
 
     def _wait(self) -> Asking[None]:

@@ -10,8 +10,9 @@ import pyarrow as pa
 from hiernn.data import ReadableSample
 from hiernn.inference._explain.search import Search
 
-_QUOTED = 24  # A reason's text quotes so many words of a group.
-_LISTED = 3  # Of other items, it lists so many.
+_LINE = 120  # characters
+_QUOTED = 14  # A reason's text quotes so many words of a group.
+_LISTED = 3  # Of other items, it lists so many, or as many as fit.
 _WAIT = "time since the last event"
 
 _ARROW_TYPE = pa.struct(
@@ -60,16 +61,19 @@ def as_reason(readable: ReadableSample, search: Search, index: int, target: int)
         text = _of_node(readable, depth, node, shares)
     elif name:
         text, field_effects = readable.phrase(name, 0), {name: effect}
+        if typical := readable.typical(name):
+            is_number = "numbers" in sample.samples.parts(sample.inputs[name][0])
+            text += f", against {'the median' if is_number else 'the commonest'} of all, {typical}"
         fields = {column: only for column, (only,) in readable.values[name].items()}
     else:
         assert sample.elapsed
         wait, usual = map(readable.span, (sample.since_last_event()[0], sample.elapsed.usual))
-        text = f"a wait of {wait} since the last event, where {usual} is usual"
+        text = f"a wait of {wait} since the last event, against the median of all, {usual}"
         fields, field_effects = {_WAIT: wait}, {_WAIT: effect}
     return Reason(
         effect=effect,
         label=None,
-        text=text,
+        text=_in_a_line(text),
         level=sample.schema.node_name(depth),
         position=readable.position(depth, node),
         repeats=len(nodes),
@@ -78,6 +82,11 @@ def as_reason(readable: ReadableSample, search: Search, index: int, target: int)
         fields=fields,
         field_effects=dict(sorted(field_effects.items(), key=lambda pair: -abs(pair[1]))),
     )
+
+
+def _in_a_line(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _LINE else f"{text[: _LINE - 3]}..."
 
 
 def _fields(readable: ReadableSample, depth: int, nodes: np.ndarray) -> dict[str, object]:
@@ -98,30 +107,37 @@ def _of_node(readable: ReadableSample, depth: int, node: int, shares: Mapping[in
     """`shares` are those of the node's effect that its measured items have."""
     levels, line = readable.sample.levels, [nodes[node] for nodes in readable.ancestors[depth]]
     text, time = readable.line(depth, node), readable.time(depth, node)
-    if depth < levels:
-        items = _of_items(readable, readable.under(depth, node, levels), shares)
-        text = f"{text}; {items}" if text else items
-    elif readable.text:
-        text += f" in {_quotation(readable, readable.under(depth - 1, line[-2], depth), node)}"
-    if depth == levels and text and time is not None and not readable.keys(depth, node):
-        return f"{text} at {time}"
     # An item is found by its group, and by its own values.
     place = ", ".join(readable.title(at, line[at]) for at in range(1, max(2, levels))[:depth])
     if time is not None:
         place += f" ({time})"
+    if depth < levels:
+        start = f"{place}: {text}; " if text else f"{place}: "
+        items = readable.under(depth, node, levels)
+        return start + _of_items(readable, items, shares, _LINE - len(start))
+    if readable.text:
+        text += f" in {_quotation(readable, readable.under(depth - 1, line[-2], depth), node)}"
+    if text and time is not None and not readable.keys(depth, node):
+        return f"{text} at {time}"
     return f"{place}: {text}" if text else place
 
 
-def _of_items(readable: ReadableSample, items: range, shares: Mapping[int, float]) -> str:
+def _of_items(
+    readable: ReadableSample, items: range, shares: Mapping[int, float], room: int
+) -> str:
     if not items:
         return "no items"
     ranked = sorted(items, key=lambda item: -shares.get(item, 0))
     if readable.text:
         return _quotation(readable, items, ranked[0])
-    lines = (readable.line(readable.sample.levels, item) for item in ranked[:_LISTED])
-    if not (listed := "; ".join(filter(None, lines))):
+    lines = [readable.line(readable.sample.levels, item) for item in ranked[:_LISTED]]
+    if not (lines := list(filter(None, lines))):
         return f"{len(items):,} items"
-    return listed if len(items) <= _LISTED else f"{len(items):,} items, such as {listed}"
+    texts = [
+        (f"{len(items):,} items, such as " if count < len(items) else "") + "; ".join(lines[:count])
+        for count in range(len(lines), 0, -1)
+    ]
+    return next((text for text in texts if len(text) <= room), texts[-1])
 
 
 def _of_repeats(readable: ReadableSample, depth: int, nodes: np.ndarray, name: str) -> str:
