@@ -32,9 +32,9 @@ hiernn train --cfg job                             every key and its value""",
         "hiernn evaluate checkpoint=RUN_OR_FILE [data.test=PATH] [output=metrics.json] [report=page.html]",
     ),
     "predict": (
-        "write a checkpoint's predictions to .jsonl, .csv or .parquet",
+        "write a checkpoint's predictions to .jsonl, .csv, .parquet or a database's table",
         "hiernn predict checkpoint=RUN_OR_FILE input=new.jsonl output=predictions.csv\n"
-        "    [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]\n"
+        "    [top=100] [top_k=3] [threshold=0.8] [explain=3] [embeddings=samples|groups]\n"
         "    [groups=last] [exclude=seen] [candidates=FILE] [surprise=true] [attention=true]",
     ),
     "drift": (

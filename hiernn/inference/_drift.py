@@ -7,6 +7,7 @@ from hiernn.data import (
     FEWEST_COMPARED,
     FEWEST_PROFILED,
     Arrays,
+    Choices,
     Dataset,
     Move,
     Profile,
@@ -15,6 +16,7 @@ from hiernn.data import (
 )
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Query
+from hiernn.inference._top import heights
 from hiernn.inference._trained import TrainedModel
 
 if TYPE_CHECKING:
@@ -59,13 +61,7 @@ def _add_predictions(profiler: Profiler, model: TrainedModel, batches: Iterable[
     for arrays in batches if model.schema.has_labels else ():
         assert arrays.places
         for name, outputs in model.outputs(arrays, top_k=1).items():
-            target, values = model.schema.targets[name], outputs.values
-            if not target.classes:
-                what, values = f"predictions of '{name}'", values[:, 0]
-            elif values.shape[1] == 2:
-                what, values = f"probabilities that '{name}' is {target.classes[1]!r}", values[:, 1]
-            else:
-                what, values = f"highest probabilities of '{name}'", values.max(1)
+            what, values = heights(model.schema.targets[name], outputs, Choices())
             profiler.keep(Series(what, values, len(set(arrays.places.keys.tolist()))))
 
 

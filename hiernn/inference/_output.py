@@ -21,6 +21,7 @@ from hiernn.inference._records import (
     DEPTHS,
     check_has_labels,
     embedding_table,
+    in_parts,
     records_of,
     table_of,
 )
@@ -46,7 +47,7 @@ def write_predictions(
     batches = model.batches(query._replace(of_groups=bool(depth) or choices.attention))
     with replacing(path) as file:
         if suffix == ".jsonl":
-            records = (records_of(model, batch, choices, depth) for batch in batches)
+            records = in_parts(records_of, model, batches, choices, embedded_depth=depth)
             for record in chain.from_iterable(records):
                 file.write(json.dumps(record, ensure_ascii=False, default=str).encode() + b"\n")
             return
@@ -55,12 +56,10 @@ def write_predictions(
             file.writelines(_as_conll(model, batch, choices).encode() for batch in batches)
             return
         write, form = (_write_csv, as_cells) if suffix == ".csv" else (_write_parquet, as_structs)
-        tables = (
-            table_of(model, batch, choices, depth, form)
-            if schema.has_labels
-            else embedding_table(model, batch, depth or 0)
-            for batch in batches
-        )
+        if schema.has_labels or choices.top:
+            tables = in_parts(table_of, model, batches, choices, embedded_depth=depth, form=form)
+        else:
+            tables = (embedding_table(model, batch, depth or 0) for batch in batches)
         write(tables, file)
 
 
@@ -75,11 +74,12 @@ def _check_conll(model: Model, choices: Choices, embeddings: str | None) -> None
         embeddings
         or choices.explain
         or choices.attention
+        or choices.top
         or choices.top_k
         or choices.groups != "all"
     ):
         raise HiernnError(
-            "A .conll output holds every token and its tag, and nothing else. For top_k, groups, "
+            "A .conll output holds every token and its tag, and nothing else. For top, top_k, groups, "
             "explain, attention or embeddings, write a .jsonl file."
         )
 

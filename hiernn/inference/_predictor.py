@@ -20,6 +20,7 @@ from hiernn.inference._records import (
     DEPTHS,
     check_has_labels,
     embedding_table,
+    in_parts,
     records_of,
     table_of,
 )
@@ -109,6 +110,7 @@ class Predictor:
         events: Source = None,
         join: Source = None,
         at: object = None,
+        top: int | None = None,
         top_k: int | None = None,
         threshold: float | None = None,
         groups: Literal["all", "last"] = "all",
@@ -135,6 +137,7 @@ class Predictor:
             join: `data.join`, if the model has no copy of a table, or a newer one is to be used.
             at: a time to answer at, "now", or a list of times. By default it is the end of the input
                 or of the training data, whichever is later. An input of only a few keys needs it.
+            top: give only this many records, those with the highest predictions, in order.
             top_k: give only this many labels, the most probable first.
             threshold: the least probability for a label to be in a predicted set; of two classes,
                 for the second to be predicted; of more, for the prediction not to be None.
@@ -153,6 +156,7 @@ class Predictor:
                 the types that they have in `records`, so that it merges back.
         """
         given = {
+            "top": top,
             "top_k": top_k,
             "threshold": threshold,
             "groups": groups,
@@ -176,6 +180,7 @@ class Predictor:
         events: Source = None,
         join: Source = None,
         at: object = None,
+        top: int | None = None,
         top_k: int | None = None,
         groups: Literal["all", "last"] = "all",
     ) -> list[dict[str, Any]]:
@@ -190,17 +195,15 @@ class Predictor:
                 default it is the second of two classes, and of more the predicted one.
         """
         given = {"explain": count, "explain_label": None if label is None else str(label)}
-        choices = validated(Choices, given | {"top_k": top_k, "groups": groups})
+        choices = validated(Choices, given | {"top": top, "top_k": top_k, "groups": groups})
         return self._predict(Query(records, _sources(labels, events, join), at), choices)
 
     def _predict(self, query: Query, choices: Choices, *, as_frame: bool = False) -> Any:
         check_has_labels(model := self._model)
         batches = model.batches(query)
         if as_frame:
-            return as_data_frame(
-                (table_of(model, batch, choices) for batch in batches), model, query
-            )
-        return [record for batch in batches for record in records_of(model, batch, choices)]
+            return as_data_frame(in_parts(table_of, model, batches, choices), model, query)
+        return [record for part in in_parts(records_of, model, batches, choices) for record in part]
 
     def embed(
         self,
@@ -264,6 +267,7 @@ class Predictor:
         groups: int | None = None,
         length: int = 200,
         temperature: float = 1.0,
+        top: int | None = None,
         top_k: int | None = None,
         seed: int = 0,
     ) -> list[dict[str, Any]]:

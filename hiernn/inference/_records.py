@@ -1,8 +1,11 @@
 """A batch's answers as a user gets them: a record for each sample, or a row for each target."""
 
-from collections.abc import Callable, Iterator, Mapping
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +16,11 @@ from hiernn.inference._explain.wording import Reason, as_structs
 from hiernn.inference._model import Model
 from hiernn.ragged import owners_of
 
+_log = logging.getLogger(__name__)
+
+_Step = TypeVar("_Step")
+
+_PROGRESS_SECONDS = 10
 DEPTHS = {"samples": 0, "groups": 1}  # of what can be embedded
 
 
@@ -40,11 +48,46 @@ def check_has_labels(model: Model) -> None:
         )
 
 
+def in_parts(
+    results_of: Callable[..., Any],
+    model: Model,
+    batches: Iterable[KeyedBatch],
+    choices: Choices,
+    **options: object,
+) -> Iterator[Any]:
+    """What `records_of` or `table_of` gives for each batch; or with `top`, for the highest of all."""
+    of_batch = partial(results_of, model, choices=choices, **options)
+    batches = with_progress(batches, "samples are predicted", lambda batch: len(batch.arrays.ids))
+    if not choices.top:
+        return map(of_batch, batches)
+    from hiernn.inference._top import highest  # noqa: PLC0415
+
+    return highest(model, batches, choices, lambda batch, rows: of_batch(batch, explained=rows))
+
+
+def with_progress(
+    steps: Iterable[_Step], done_what: str, size: Callable[[_Step], int] = lambda _: 1
+) -> Iterator[_Step]:
+    """Long work says how far it has come. An input's length is not known before its end."""
+    began, said, done = time.monotonic(), 0.0, 0
+    for step in steps:
+        yield step
+        done, spent = done + size(step), time.monotonic() - began
+        if spent >= said + max(_PROGRESS_SECONDS, said / 4):
+            _log.info(f"{done:,} {done_what}, after {(said := spent):,.0f} s.")
+
+
 def records_of(
-    model: Model, batch: KeyedBatch, choices: Choices, embedded_depth: int | None = None
+    model: Model,
+    batch: KeyedBatch,
+    choices: Choices,
+    embedded_depth: int | None = None,
+    explained: np.ndarray | None = None,
 ) -> list[dict[str, Any]]:
     schema, arrays, results = model.schema, batch.arrays, {}
-    for target, own, rows, outputs, reasons, surprises in _answers(model, batch, choices):
+    for target, own, rows, outputs, reasons, surprises in _answers(
+        model, batch, choices, explained
+    ):
         found = target.results(outputs, own)
         if surprises is not None:
             found["surprise"] = surprises.to_pylist()
@@ -57,7 +100,7 @@ def records_of(
     columns = {name: keys.to_pylist() for name, keys in batch.sample_keys.items()}
     if name := _token_column(schema, choices):
         ((name, tokens),) = batch.tokens(name).items()
-        rows = _rows(arrays, schema.levels, choices, schema) if schema.tokens else None
+        rows = wanted_rows(arrays, schema.levels, choices, schema) if schema.tokens else None
         wanted = (tokens if rows is None else tokens.take(rows)).to_pylist()
         columns[name] = _by_sample(arrays, wanted, schema.levels, rows, schema)
     columns |= joined_results(results)
@@ -68,7 +111,7 @@ def records_of(
         columns["attention"] = [dict(zip(named, own, strict=True)) for own in samples]
     if embedded_depth is not None:
         vectors = model.embed(batch, embedded_depth)
-        rows = _rows(batch.arrays, embedded_depth, choices, model.schema)
+        rows = wanted_rows(batch.arrays, embedded_depth, choices, model.schema)
         wanted = (vectors if rows is None else vectors[rows]).tolist()
         columns["embedding"] = _by_sample(batch.arrays, wanted, embedded_depth, rows, model.schema)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -80,6 +123,7 @@ def table_of(
     choices: Choices,
     embedded_depth: int | None = None,
     form: Callable[[list[list[Reason]]], pa.Array] = as_structs,
+    explained: np.ndarray | None = None,
 ) -> pa.Table:
     """A row for each target. `form` makes a column of the reasons."""
     schema, depth = model.schema, model.schema.deepest_target
@@ -90,10 +134,10 @@ def table_of(
         )
     if choices.attention:
         raise HiernnError("attention is nested, so write a .jsonl file, or leave out as_frame.")
-    rows, keys = _rows(batch.arrays, depth, choices, schema), [*batch.keys_at(depth).items()]
+    rows, keys = wanted_rows(batch.arrays, depth, choices, schema), [*batch.keys_at(depth).items()]
     keys += batch.tokens(schema.tokens).items() if schema.tokens else ()
     columns = [(name, values if rows is None else values.take(rows)) for name, values in keys]
-    for target, own, _, outputs, reasons, surprises in _answers(model, batch, choices):
+    for target, own, _, outputs, reasons, surprises in _answers(model, batch, choices, explained):
         found = target.result_columns(outputs, own)
         found += [] if surprises is None else [("surprise", surprises)]
         found += [] if reasons is None else [("reasons", form(reasons))]
@@ -122,8 +166,10 @@ def joined_results(results: Mapping[str, dict[str, list[object]]]) -> dict[str, 
     return joined
 
 
-def _answers(model: Model, batch: KeyedBatch, choices: Choices) -> Iterator[_Answer]:
-    """One for each target, or none if the model predicts no labels."""
+def _answers(
+    model: Model, batch: KeyedBatch, choices: Choices, explained: np.ndarray | None
+) -> Iterator[_Answer]:
+    """One for each target, or none if it predicts no labels. Only any `explained` rows get reasons."""
     schema = model.schema
     if not schema.has_labels:
         return
@@ -134,11 +180,17 @@ def _answers(model: Model, batch: KeyedBatch, choices: Choices) -> Iterator[_Ans
         )
     targets = schema.targets
     rows = {
-        name: _rows(batch.arrays, one.model_depth, choices, schema) for name, one in targets.items()
+        name: wanted_rows(batch.arrays, one.model_depth, choices, schema)
+        for name, one in targets.items()
     }
     for name, outputs in model.answer(batch, choices.top_k, rows).items():
         own, reasons = _choices_for(targets[name], schema, choices), None
-        if own.explain:
+        if own.explain and explained is not None:
+            places = explained if (every := rows[name]) is None else every[explained]
+            found = model.reasons(batch, name, own.explain, own.explain_label, places)
+            by_row = dict(zip(explained.tolist(), found, strict=True))
+            reasons = [by_row.get(row, []) for row in range(len(outputs.values))]
+        elif own.explain:
             reasons = model.reasons(batch, name, own.explain, own.explain_label, rows[name])
         surprises = None
         if own.surprise and (targets[name].is_sampled or not schema.ranked):
@@ -156,7 +208,7 @@ def _token_column(schema: Schema, choices: Choices) -> str | None:
     return schema.tokens or (leader.name if is_split else None)
 
 
-def _rows(arrays: Arrays, depth: int, choices: Choices, schema: Schema) -> np.ndarray | None:
+def wanted_rows(arrays: Arrays, depth: int, choices: Choices, schema: Schema) -> np.ndarray | None:
     if not (depth and choices.groups == "last"):
         return None
     if _is_of_next_items(depth, schema):

@@ -6,6 +6,7 @@ import re
 import threading
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
@@ -18,7 +19,7 @@ from hiernn.data import Choices, LevelKey, Schema
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Model, Query
 from hiernn.inference._predictor import Predictor
-from hiernn.inference._records import check_has_labels, records_of
+from hiernn.inference._records import check_has_labels, in_parts, records_of
 
 # Elsewhere a source may be a path. Here it is only ever rows, so no request can name a file.
 _Rows = Annotated[list[dict[str, Any]], Field(min_length=1)]
@@ -42,6 +43,7 @@ class Question(BaseModel):
         None, description="More tables, by NAME:TIME_COLUMN."
     )
     at: _Time | Annotated[list[_Time], Field(max_length=_MOST_TIMES)] | None = None
+    top: int | None = None
     top_k: int | None = None
     threshold: float | None = None
     groups: Literal["all", "last"] = "all"
@@ -147,10 +149,9 @@ def _answer(model: Model, question: Question, is_dropped: threading.Event) -> st
     parts, size = [], 0
     shortlist = model.shortlist(question.exclude, question.candidates)
     query = Query(question.records, sources, question.at, choices.attention, shortlist=shortlist)
-    for batch in model.batches(query):
-        if is_dropped.is_set():
-            return ""
-        parts.append(json.dumps(records_of(model, batch, choices), default=str)[1:-1])
+    batches = takewhile(lambda _: not is_dropped.is_set(), model.batches(query))
+    for records in in_parts(records_of, model, batches, choices):
+        parts.append(json.dumps(records, default=str)[1:-1])
         if (size := size + len(parts[-1])) > _MOST_ANSWER_BYTES:
             raise HiernnError(
                 f"The answer passes {_MOST_ANSWER_BYTES >> 20} MB. Set top_k, or send fewer records."

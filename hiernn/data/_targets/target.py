@@ -51,6 +51,7 @@ class Question(NamedTuple):
 class Choices(Settings):
     """`Predictor.predict` says what these mean."""
 
+    top: PositiveInt | None = None
     top_k: PositiveInt | None = None
     threshold: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     groups: Literal["all", "last"] = "all"

@@ -33,7 +33,7 @@ def reasons_for(
 ) -> list[list[Reason]]:
     """At most `count` reasons for each of a batch's targets, or for those in some `rows`."""
     samples = EditableSamples.load(dataset, target, model.settings)
-    output = None if label is None else _output_named(label, model.schema.targets[target])
+    output = None if label is None else output_named(label, model.schema.targets[target])
     bounds = offsets_of(samples.samples.counts(samples.target_depth))
     rows, owners, places = np.arange(bounds[-1]) if rows is None else rows, [], []
     for index, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
@@ -199,7 +199,7 @@ def _changed(
     return copies.blanking(depth, marks) if depth else copies.made_typical(marks)
 
 
-def _output_named(label: str, target: Target) -> int:
+def output_named(label: str, target: Target) -> int:
     """The place of the class, or of a vector's number, that a user asks about."""
     names = list(map(str, target.labels or range(target.outputs)))
     place = names.index(label) if label in names else target.class_named(label)

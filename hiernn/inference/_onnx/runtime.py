@@ -3,7 +3,8 @@
 import base64
 import json
 import os
-from typing import NoReturn
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -51,19 +52,27 @@ class _OnnxModel(Model):
     is_single_pass = False
 
     def __init__(self, content: bytes, name: str, trust_code: bool) -> None:
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read as the library starts.
-        runtime = import_extra("onnxruntime", "onnx")
-        runtime.disable_telemetry_events()
-        try:
-            self._session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-        except Exception as error:  # ONNX Runtime's errors share no narrower base.
-            raise HiernnError(
-                f"{name} is cut short, damaged, or not an ONNX model: {error}"
-            ) from None
+        self._content, self.name = content, name
         stored = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA])
         own = upgrade_export(stored, name)
         super().__init__(name, Schema.model_validate(own["schema"]), own["reading"], trust_code)
         self.profile = TypeAdapter(Profile).validate_python(own.get("profile", {}))
+
+    def __getstate__(self) -> dict[str, object]:
+        """A session cannot be pickled, so a copy starts its own."""
+        return {name: value for name, value in vars(self).items() if name != "_session"}
+
+    @cached_property
+    def _session(self) -> Any:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read as the library starts.
+        runtime = import_extra("onnxruntime", "onnx")
+        runtime.disable_telemetry_events()
+        try:
+            return runtime.InferenceSession(self._content, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise HiernnError(
+                f"{self.name} is cut short, damaged, or not an ONNX model: {error}"
+            ) from None
 
     def with_backtest(self) -> Model:
         """A refitted model's file also holds the backtest's model, if that answers at some times."""
