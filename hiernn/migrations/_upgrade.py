@@ -101,6 +101,7 @@ def _each(value: object, names: str) -> dict[str, object]:
 # A new key joins this table and makes a new format. A value here never changes, though a default may.
 _ADDED: dict[str, Any] = {
     "init": None,
+    "title": None,
     "refit": False,
     "callbacks": {},
     **_each(True, "report importance baseline"),

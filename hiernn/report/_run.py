@@ -36,6 +36,7 @@ class ReportInputs:
         name: what the page is about, such as `Run retail`.
         data: None if it could not be read. The results are then only the run's stored scores.
         curves: are empty for an evaluation.
+        title: the user's own heading, above the question.
     """
 
     name: str
@@ -45,6 +46,7 @@ class ReportInputs:
     results: Results
     importance: Sequence[Importance]
     curves: CurveRows = ()
+    title: str | None = None
 
 
 def run_pages(inputs: ReportInputs, mistakes_name: str) -> tuple[str, str]:
@@ -52,6 +54,7 @@ def run_pages(inputs: ReportInputs, mistakes_name: str) -> tuple[str, str]:
     chapters = [_Chapter(inputs, target) for target in inputs.model.schema.targets.values()]
     report = TEMPLATES.get_template("run.html").render(
         title=inputs.name,
+        heading=inputs.title,
         chapters=chapters,
         mistakes=mistakes_name if inputs.data else None,
         throughput=throughput({"": inputs.curves}),
@@ -84,8 +87,10 @@ class _Chapter:
     def question(self) -> str:
         schema, target = self._schema, self._target
         if schema.cutoffs and schema.cutoffs.schedule and (outcome := schema.outcome_of(target)):
-            window = schema.cutoffs.schedule.window_in_words()
-            return f"For each {self._noun(0)}, {outcome.in_words(window)}?"
+            schedule, asked = schema.cutoffs.schedule, self._noun(0)
+            if schedule.active:
+                asked += f" with an event in the last {schedule.active.in_words()}"
+            return f"For each {asked}, {outcome.in_words(schedule.window_in_words())}?"
         return (self._view.forecast if target.shift else self._view.question).format(
             target=quoted(target.name),
             place=self._noun(target.model_depth),

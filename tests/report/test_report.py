@@ -128,6 +128,31 @@ def test_evaluate_writes_the_page_for_its_data():
             hiernn.evaluate([new, f"report={name}"], checkpoint=run)
 
 
+def test_the_heading_is_the_whole_question_or_a_title_above_it():
+    rows = [
+        {"who": day % 7, "day": f"2024-{1 + day // 28:02}-{1 + day % 28:02}"}
+        for day in range(0, 300, 3)
+    ]
+    keys = "data.levels=who data.order_by=day data.inputs=day future.target=none future.horizon=2w"
+    hiernn.train(
+        [
+            f"data.train={write_jsonl('rows.jsonl', rows)}",
+            *keys.split(),
+            "future.active=60d",
+            *QUICK,
+        ],
+        folder="run",
+    )
+    question = (
+        "For each who with an event in the last 60 days, will it have no event in the next 2 weeks?"
+    )
+    assert f"<h1>{question}</h1>" in Path("run/report.html").read_text()
+    assert main(["report", "run", "title=Who lapses, <b>and</b> when?"]) == 0
+    page = Path("run/report.html").read_text()
+    assert "<h1>Who lapses, &lt;b&gt;and&lt;/b&gt; when?</h1>" in page
+    assert question in page
+
+
 def test_the_next_tokens_page_quotes_the_text():
     Path("text.txt").write_text("abc <b>\n" * 185 + "abc <>b\nabc <b>\n")
     keys = "task=next_token data.train=text.txt data.sequence_length=16 data.batch_size=4"

@@ -163,6 +163,12 @@ def level_effects(level):
 
 EFFECTS = [
     Effect("report=true", has_file("report.html"), True),
+    Effect(
+        "title=Lapses",
+        lambda o: "<h1>Lapses</h1>" in (o.run.path / "report.html").read_text(),
+        True,
+        "report=true",
+    ),
     Effect("baseline=true", lambda o: "baseline/test/accuracy" in o.run.metrics, True),
     Effect("importance=true", has_file("importance.csv"), True),
     Effect("data.train=val.jsonl", steps, 2),

@@ -29,7 +29,7 @@ MACHINE_KEYS = (
     *_keys("data", "cache_dir num_workers pin_memory"),
     *_keys("trainer", "accelerator devices num_nodes strategy enable_progress_bar profiler logger"),
     *_keys("trainer", "log_every_n_steps enable_autolog_hparams default_root_dir"),
-    *("model.backend", "report", "baseline", "importance"),
+    *("model.backend", "report", "title", "baseline", "importance"),
 )
 # Scoring a model runs none of the code that these keys name.
 _ONLY_OF_TRAINING = (

@@ -70,6 +70,7 @@ class TrainConfig(Settings):
     refit: Literal["auto"] | bool = "auto"  # "auto" is true where the split is by time.
     checkpoint_minutes: PositiveFloat = 10
     report: bool = True
+    title: str | None = None
     importance: bool = True
     baseline: bool = True
     callbacks: NamedPlugins = {}

@@ -51,7 +51,8 @@ def write_run_report(
         read_importance(folder / IMPORTANCE) if is_stored else run_importance(config, model, data)
     )
     name, stored = f"Run {folder.absolute().name}", read_config(folder)
-    _write_pages(folder / REPORT, ReportInputs(name, stored, model, data, results, rows, curves))
+    inputs = ReportInputs(name, stored, model, data, results, rows, curves, config.title)
+    _write_pages(folder / REPORT, inputs)
     return folder / REPORT
 
 
@@ -62,7 +63,8 @@ def write_evaluation_report(
 
     name = f"Evaluation of {Path(*Path(model.name).parts[-3:])}"
     rows = run_importance(config, model, data, "test")
-    _write_pages(path, ReportInputs(name, config.stored(), model, data, results, rows))
+    inputs = ReportInputs(name, config.stored(), model, data, results, rows, title=config.title)
+    _write_pages(path, inputs)
 
 
 def _write_pages(path: Path, inputs: "ReportInputs") -> None:
