@@ -348,11 +348,14 @@ def _gather(arrays: list[np.ndarray], span: Span) -> list[np.ndarray]:
     targets = offsets_of(span.counts)
     results = [np.empty((targets[-1], *array.shape[1:]), array.dtype) for array in arrays]
     order = np.argsort(span.starts, kind="stable")
+    is_in_order = (span.starts[1:] >= span.starts[:-1]).all()
     slab = max(1, _SLAB * 4 // max(4, *(array.strides[0] for array in arrays)))
     for piece in cut_into_pieces((span.starts + span.counts)[order], slab):
         part = order[piece]
         sources = ranges(span.starts[part], span.counts[part])
-        places = ranges(targets[part], span.counts[part])
+        places: np.ndarray | slice = slice(*targets[[piece.start, piece.stop]])
+        if not is_in_order:
+            places = ranges(targets[part], span.counts[part])
         for result, array in zip(results, arrays, strict=True):
             result[places] = array.take(sources, axis=0)
             _release(array)

@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn.data._blocks import (
     EVENT_TIME,
@@ -297,7 +298,7 @@ class Grouping:
         wanted = {ORIGIN, EVENT_TIME, *names}
         kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
         if ((order := by_time[ranks])[1:] < order[:-1]).any():
-            kept = kept.take(order)
+            kept = pc.take(kept, order, boundscheck=False)
         columns = dict(zip(kept.column_names, kept.columns, strict=True))
         columns[ROW_RANK] = pa.array(ranks)
         for bounds in (pa.array(it.astype(np.int32)) for it in reversed(offsets)):

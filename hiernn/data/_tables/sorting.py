@@ -12,6 +12,7 @@ from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn.data._blocks import (
     SAMPLE_ID,
@@ -22,7 +23,6 @@ from hiernn.data._blocks import (
     encoded,
     is_encoded,
     is_text,
-    stable_order,
     to_numpy,
     trimmed,
     with_dictionary,
@@ -31,12 +31,12 @@ from hiernn.data._blocks import (
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
-_RUN_BYTES = 32 << 20
+_RUN_BYTES = 48 << 20
 _HELD_BYTES = 192 << 20
 _DICTIONARY_BYTES = 4 << 20
 _FEWEST_ENCODED = 10_000  # rows
-_PIECE_ROWS = 8_192
-_BLOCK_ROWS = 200_000
+_PIECE_ROWS = 16_384
+_BLOCK_ROWS = 400_000
 _MOST_THREADS = 8  # Each holds a block and its result.
 
 
@@ -225,4 +225,7 @@ class SortedRows:
 
 
 def _by_sample(rows: Block) -> Block:
-    return rows.take(stable_order(to_numpy(rows[SAMPLE_NUMBER])))
+    # With each place in the low bits, NumPy can use its much faster sort that is not stable.
+    places = to_numpy(rows[SAMPLE_NUMBER]).astype(np.int64) << 32 | np.arange(len(rows))
+    places.sort()
+    return pc.take(rows, places.astype(np.uint32), boundscheck=False)
