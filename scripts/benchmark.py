@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 from benchmarks import (
     against,
+    answering,
     catalogue,
     cutoffs,
     layer,
@@ -47,6 +48,7 @@ def main() -> None:
         "torchrua": layer.against_torchrua,
         "stream": serving.stream,
         "serve": serving.one_customer,
+        "answers": answering.requests_and_reasons,
         "memory": serving.long_run,
     }
     parser = argparse.ArgumentParser(

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from benchmarks.loading import TINY_MODEL
 from benchmarks.process import measured
 from benchmarks.timing import print_row
 
@@ -77,7 +76,9 @@ def many_events(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as home:
         events, cache = _write_events(Path(home, "events.parquet"), 50_000_000), Path(home, "cache")
         places = [f"data.cache_dir={cache}", f"hydra.run.dir={home}/run"]
-        seconds, peak = measured([*_QUESTION, events, *TINY_MODEL, "trainer.max_epochs=1", *places])
+        # The default run, with its rival and report. Its memory does not grow with its steps.
+        job = [*_QUESTION, "report=true", "trainer.max_steps=300"]
+        seconds, peak = measured([*job, events, *places])
         print_row(["job", "seconds", "peak MB", "cache MB"], is_header=True)
         figures = (f"{figure:,.0f}" for figure in (seconds, peak, _megabytes(cache)))
-        print_row(["50 million events: prepare, train an epoch, validate and test", *figures])
+        print_row(["50 million events: a default run of 300 steps", *figures])

@@ -76,7 +76,7 @@ def one_customer(options: Namespace) -> None:
     records = [row for row in events.to_pylist() if row["customer"] == 0]
     lookup = pa.table({"product": products, "aisle": draw.choice(list("abcdefgh"), len(products))})
     keys = {"levels": ["customer", "invoice"], "order_by": "time", "train": events}
-    question = {"target": "count", "horizon": "14d"}
+    question, at = {"target": "count", "horizon": "14d"}, "2025-01-01"
     print_row(["model", "asked", "median ms", "99th percentile"], is_header=True)
     for name, inputs, more in (("plain", [], {}), ("with a lookup", ["aisle"], {"join": lookup})):
         with tempfile.TemporaryDirectory() as home:
@@ -84,9 +84,11 @@ def one_customer(options: Namespace) -> None:
             quick = [*_QUIET[1:], "trainer.max_epochs=1", "baseline=false", "importance=false"]
             with console(is_silent=True):
                 hiernn.train(quick, data=data, future=question, folder=home)
-            print_row([name, "in Python", *_latency(partial(hiernn.load(home).predict, records))])
+            print_row(
+                [name, "in Python", *_latency(partial(hiernn.load(home).predict, records, at=at))]
+            )
             with _served(home) as connection:
-                body = json.dumps({"records": records})
+                body = json.dumps({"records": records, "at": at})
                 print_row([name, "over HTTP", *_latency(partial(_post, connection, body))])
 
 
