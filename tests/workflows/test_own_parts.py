@@ -89,7 +89,7 @@ optimizer:
 task:
   loss: {_target_: mine.Focal, gamma: 2}
   metrics: {kappa: {_target_: torchmetrics.classification.MulticlassCohenKappa, num_classes: 3}}
-trainer: {log_every_n_steps: 1}
+trainer: {log_every_n_steps: 1, logger: {_target_: lightning.pytorch.loggers.CSVLogger}}
 """
 SHORT_CYCLE = "{_target_:torch.optim.lr_scheduler.OneCycleLR,max_lr:1,total_steps:2}"
 PLATEAU = "{_target_:torch.optim.lr_scheduler.ReduceLROnPlateau,patience:0,threshold:0.9}"
@@ -138,7 +138,7 @@ def test_every_part_acts_and_only_the_code_that_runs_needs_trust(paper, capsys):
     assert "mine" not in sys.modules
 
 
-@pytest.mark.parametrize("more", [[], ["~optimizer.schedule", f"optimizer.schedule={PLATEAU}"]])
+@pytest.mark.parametrize("more", [[], [f"optimizer.schedule={PLATEAU}"]])
 def test_a_stopped_run_resumes_exactly(paper, more, monkeypatch):
     arguments = [*paper, "trainer.max_epochs=4", *more]
     whole, expected = train(*arguments), steps()
@@ -154,10 +154,11 @@ def test_a_stopped_run_resumes_exactly(paper, more, monkeypatch):
 
 def test_a_sweep_varies_a_parts_argument_and_a_key_of_ones_own(paper, capsys):
     swept = ["task.loss.gamma=0,2", "width=5", "task.monitor=val/kappa", "hydra.sweep.dir=sweep"]
+    swept += ["optimizer.name={_target_:torch.optim.Adam,eps:1e-7}"]  # Adam has no momentum.
     assert main(["train", "-m", "--config-dir", "conf", *paper, *swept]) == 0
     assert "test/kappa" in capsys.readouterr().out
     # With no gamma, the focal loss is the usual one.
-    usual = train(*paper, "task.loss=auto")
+    usual = train(*paper, "task.loss=auto", swept[-1])
     is_usual = [
         read_curves(Path("sweep", job))[-1]["train/loss"]
         == pytest.approx(read_curves(usual.path)[-1]["train/loss"])
@@ -225,7 +226,7 @@ def test_lightnings_own_callbacks_work_beside_hiernns(paper):
         ("callbacks.other=torch.nn:ReLU", "gives a ReLU, which is no Callback"),
         ("callbacks.other=mine:Unsaveable", "holds a pathlib"),
         ("task.loss=torch.nn.functional:cross_entropy task.label_smoothing=0.1", "takes no task."),
-        (f"~optimizer.schedule optimizer.schedule={SHORT_CYCLE}", "total steps is 2"),
+        (f"optimizer.schedule={SHORT_CYCLE}", "total steps is 2"),
         ("trainer.use_distributed_sampler=true", "trainer.use_distributed_sampler cannot be"),
     ],
 )

@@ -180,9 +180,8 @@ def _written(composed: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
     is_stored = (
         "trainer" not in HydraConfig.get().runtime.choices and "checkpoint_minutes" in written
     )
-    whole = OmegaConf.to_yaml(composed)
     for name in map(str, () if is_stored else written.keys() - groups.keys()):
-        is_used = re.search(rf"\$\{{([\w.]+:)?\.*{re.escape(name)}\b", whole)
+        is_used = re.search(rf"\$\{{([\w.]+:)?\.*{re.escape(name)}\b", OmegaConf.to_yaml(composed))
         if not is_used and _seems_mistaken(name, written.get(name)):
             raise HiernnError(
                 f"{unknown_key(name, [*_KEYS, *groups])} If it is your own, refer to it as "

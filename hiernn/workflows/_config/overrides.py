@@ -19,6 +19,7 @@ from hiernn.errors import HiernnError
 
 _HYDRA_PATHS = {"hydra.run.dir": str, "hydra.sweep.dir": str}
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float)\(.*\)")
+_WHOLE_PART = re.compile(rf"\[|\{{[^{{]*{TARGET}")
 _INTERPOLATION = r"\$\{(?:[^{}]|\{[^{}]*\})*\}"
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A comma splits unless it is inside a quoted string, brackets or an interpolation.
@@ -72,10 +73,14 @@ def for_hydra(
             name = key if key in listed_groups else prefixed
             overrides.append(f"{name}={_quoted(key, value, int, is_sweep)}")
         elif key in types or is_argument:
+            value = _quoted(key, value, types.get(key), is_sweep)
+            # Hydra would merge a whole part into a file's, which has another class's arguments.
+            if _takes_code(types.get(key)) and has_files and _WHOLE_PART.match(value):
+                overrides += [f"++{key}=null", f"{key}={value}"]
+                continue
             # "++" sets a key whether or not the config has it, and a user's main config may not.
-            is_there = listed_groups and types.get(key) and not _takes_code(types[key])
-            prefix = "" if is_there or is_hydras else "++"
-            overrides.append(f"{prefix}{key}={_quoted(key, value, types.get(key), is_sweep)}")
+            is_there = listed_groups and types.get(key) and TARGET not in value
+            overrides.append(f"{'' if is_there or is_hydras else '++'}{key}={value}")
         elif is_hydras:
             overrides.append(argument)
         elif is_own:
