@@ -172,6 +172,23 @@ def test_the_earlier_and_the_last_baskets_become_one_table():
     assert rows == ["user_id,order_number,product_id", "7,1,0", "7,1,1", "7,2,2", "7,3,1"]
 
 
+def test_the_sessions_of_three_parts_become_one_table_in_order():
+    sessions = {"train": "0\t7\t4,2", "valid": "10\t7\t1", "test": "9\t8\t3"}
+    served = {
+        f"{name}.txt": f"sessionId\tuserId\titems\n{row}\n".encode()
+        for name, row in sessions.items()
+    }
+    (content,) = fetch("delicious", lambda url: served[url.rpartition("/")[2]]).values()
+    rows = gzip.decompress(content).decode().split()
+    assert rows == [
+        "user,session,tag,part",
+        "7,0,4,train",
+        "7,0,2,train",
+        "8,9,3,test",
+        "7,10,1,val",
+    ]
+
+
 def test_files_that_are_used_as_published_get_their_places():
     answers = fetch("assist09", str.encode)
     assert sorted(answers) == ["assist09/test.tsv.gz", "assist09/train.tsv.gz"]
