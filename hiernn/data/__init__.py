@@ -38,6 +38,7 @@ from hiernn.data._text import for_records, text_field
 from hiernn.data._updates import Record, Update, Updates, plain
 
 if TYPE_CHECKING:
+    from hiernn.data._allocators import release_freed_memory
     from hiernn.data._attributes import class_tokens
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate

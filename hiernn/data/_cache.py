@@ -17,6 +17,7 @@ from filelock import FileLock
 
 from hiernn._files import as_path
 from hiernn._plugins import load_plugin
+from hiernn.data._allocators import release_freed_memory
 from hiernn.data._data_settings import DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._infer import Purpose
 from hiernn.data._prepare import write_store
@@ -87,6 +88,7 @@ def _build(
         (scratch / "store").rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+    release_freed_memory()
 
 
 def _key(source: list[str], settings: DataSettings, schema: Schema | Purpose) -> str:

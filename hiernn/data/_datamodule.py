@@ -7,8 +7,10 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
+from hiernn.data._allocators import release_freed_memory
 from hiernn.data._loader import make_loader
 from hiernn.data._preparation import Preparation
+from hiernn.data._sampler import Epoch
 from hiernn.errors import HiernnError
 from hiernn.ragged import Batch
 
@@ -48,11 +50,20 @@ class DataModule(Preparation, LightningDataModule):
             with the sample's own history, and not a row of 0 and 1. Above 10,000 classes it always is.
     """
 
+    _training: Epoch | None = None
+
     def setup(self, stage: str | None = None) -> None:
         if self.trainer is not None:
             # Lightning would keep the first epoch's loader and length, but each epoch has its own.
             self.trainer.reload_dataloaders_every_n_epochs = 1  # type: ignore[attr-defined]
         _ = self._samplers
+
+    def teardown(self, stage: str) -> None:
+        """A trainer that stops within an epoch keeps its loader, and so would keep a chunk."""
+        if self._training:
+            self._training.release()
+            self._training = None
+            release_freed_memory()
 
     def train_dataloader(self, epoch: int | None = None) -> DataLoader[Batch]:
         """The batches of one epoch: by default the trainer's current one, or else the first."""
@@ -97,6 +108,9 @@ class DataModule(Preparation, LightningDataModule):
         trainer = self.trainer
         ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         device = trainer.strategy.root_device if trainer else None
-        loader = make_loader(self.epoch(split, epoch, *ranks), self.settings, device, done)
+        batches = self.epoch(split, epoch, *ranks)
+        if split == "train" and isinstance(batches, Epoch):
+            self._training = batches
+        loader = make_loader(batches, self.settings, device, done)
         vars(loader)["data_module"] = self  # A checkpoint says how its data was read.
         return loader

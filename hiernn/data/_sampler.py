@@ -29,6 +29,7 @@ _SMALLEST_WINDOW = 64
 # A window would hide the history that a next set is ranked by, so its batches shrink instead.
 _SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
 _USUAL_MAX_ITEMS = 200_000
+_SCORED_MEGABYTES = 32  # Scoring reads in order, and may do so while training holds a chunk.
 _NEXT_ITEMS = 64, 2_048
 
 
@@ -77,7 +78,7 @@ class Sampler:
             batch_size = _usual_batch_size(dataset, settings.min_items)
             if np.sort(dataset.costs)[-batch_size:].sum() > _USUAL_MAX_ITEMS:
                 max_items = _USUAL_MAX_ITEMS
-        chunks = settings.chunks or _chunks_within_budget(dataset, settings)
+        chunks = settings.chunks or _chunks_within(dataset, settings.chunk_megabytes)
         if chunks > len(dataset) > 0:
             raise HiernnError(
                 f"data.chunks is {chunks}, but there are only {len(dataset)} training samples."
@@ -89,7 +90,8 @@ class Sampler:
         is_open = settings.batch_size is None and settings.max_items is None
         max_items = dataset.evaluation_items if is_open else settings.max_items
         asked = min(settings.chunks or 1, len(dataset))
-        chunks = max(asked, _chunks_within_budget(dataset, settings))
+        megabytes = min(settings.chunk_megabytes, _SCORED_MEGABYTES)
+        chunks = max(asked, _chunks_within(dataset, megabytes))
         return cls(dataset, settings.batch_size, max_items, chunks, None, _table(dataset, settings))
 
     def epoch(self, number: int, rank: int = 0, world_size: int = 1) -> Batches:
@@ -150,8 +152,11 @@ class Epoch:
         load = partial(self._loaded, number, members)
         arrays = self._table.batch(chunk.units[members], load) if self._table else load().batch()
         if position == len(self) - 1:
-            self._resident.clear()
+            self.release()
         return arrays
+
+    def release(self) -> None:
+        self._resident.clear()
 
     def _loaded(self, number: int, members: slice) -> Dataset:
         if number not in self._resident:
@@ -241,6 +246,6 @@ def _warn_of_huge_samples(dataset: Dataset) -> None:
         )
 
 
-def _chunks_within_budget(dataset: Dataset, settings: DataSettings) -> int:
-    needed = math.ceil(dataset.samples.nbytes / (settings.chunk_megabytes * 2**20))
+def _chunks_within(dataset: Dataset, megabytes: int) -> int:
+    needed = math.ceil(dataset.samples.nbytes / (megabytes * 2**20))
     return max(1, min(len(dataset), needed))

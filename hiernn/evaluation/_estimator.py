@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from hiernn.data import Arrays, Dataset, Places, fit_summaries
+from hiernn.data import Arrays, Dataset, Places, fit_summaries, release_freed_memory
 from hiernn.evaluation._calibration import fit_calibration, why_unsuited
 from hiernn.ragged import SUMMARIES, FieldSpec, owners_of
 from hiernn.tasks import Calibration, Task
@@ -91,6 +91,7 @@ class Estimator(Rival):
             val = self._examples(self._sample("val", *limits))
         if not len(train.truth):
             return 0
+        release_freed_memory()  # The examples were gathered in many small pieces.
         is_window = bool(self.schema.cutoffs)
         is_suited = val and not why_unsuited(self._task, val.truth, is_window=is_window)
         train, tuning = (train, val) if val and is_suited else _held_out(train)

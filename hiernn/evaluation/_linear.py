@@ -83,10 +83,14 @@ class Linear(Estimator):
     def _train(self, train: Examples, tuning: Examples) -> np.ndarray:
         counts = train.features[0]
         # A term that one target has teaches nothing. Column 0 is kept, so that there always is one.
-        terms, holders = np.unique(counts.indices, return_counts=True)
-        common = np.argsort(-holders, kind="stable")[: np.count_nonzero(holders > 1)]
-        self._terms = np.union1d(terms[common[: _MOST_WEIGHTS // self._models]], [0])
-        self._weighting = TfidfTransformer(sublinear_tf=True).fit(counts[:, self._terms])
+        holders = np.zeros(counts.shape[1], np.int64)
+        np.add.at(holders, counts.indices, 1)
+        terms = np.flatnonzero(holders > 1)
+        common = terms[np.argsort(-holders[terms], kind="stable")]
+        self._terms = np.union1d(common[: _MOST_WEIGHTS // self._models], [0])
+        self._weighting = TfidfTransformer(sublinear_tf=True)
+        # This is what `fit` would find, on a copy of the counts.
+        self._weighting.idf_ = 1 + np.log((1 + counts.shape[0]) / (1 + holders[self._terms]))
         table, held_out = self._table(train.features), self._table(tuning.features)
         tries = int(np.clip(_MOST_WORK // max(1, 4 * table.nnz * self._models), 1, len(_STRENGTHS)))
         fits = [self._fitted(table, train.truth, strength) for strength in _STRENGTHS[:tries]]
@@ -101,8 +105,8 @@ class Linear(Estimator):
         """The numbers together weigh about as much as the terms, whose rows have length 1."""
         counts, numbers = features
         numbers = numbers.clip(-_LARGEST_NUMBER, _LARGEST_NUMBER) / max(numbers.shape[1], 1) ** 0.5
-        terms = self._weighting.transform(counts[:, self._terms])
-        return sparse.hstack([terms, sparse.csr_array(numbers)], "csr", np.float64)
+        terms = self._weighting.transform(counts[:, self._terms].astype(np.float64), copy=False)
+        return sparse.hstack([terms, sparse.csr_array(numbers)], "csr") if numbers.size else terms
 
     def _fitted(self, table: sparse.csr_array, truth: np.ndarray, strength: float) -> np.ndarray:
         """(columns + 1, outputs): the weights, and then the intercepts."""

@@ -77,7 +77,7 @@ class Trees(Estimator):
         )
         pairs = zip(self._columns(train.truth), self._columns(tuning.truth), strict=True)
         self._series = [
-            self._boosted(settings, (table[rows], wanted), (held_out[held_rows], held))
+            self._boosted(settings, (_at(table, rows), wanted), (_at(held_out, held_rows), held))
             for (rows, wanted), (held_rows, held) in pairs
         ]
         self._quantile_series = [
@@ -129,8 +129,8 @@ class Trees(Estimator):
             trees = HistGradientBoostingRegressor(tol=0, **{"loss": loss} | settings)
         else:
             trees = HistGradientBoostingClassifier(**settings)
-            is_known = np.isin(held, distinct)
-            held_out, held = held_out[is_known], held[is_known]
+            known = np.flatnonzero(np.isin(held, distinct))
+            held_out, held = _at(held_out, known), held[known]
         if not len(held) or (is_amount and not held.any()):
             return trees.set_params(early_stopping=False).fit(table, wanted)
         return trees.set_params(early_stopping=True).fit(table, wanted, X_val=held_out, y_val=held)
@@ -230,8 +230,16 @@ def at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
 
 
 def _table(features: Features, means: np.ndarray) -> np.ndarray:
-    """The last column is constant, and keeps the table from being empty."""
-    return np.hstack([*features, means, np.zeros((len(means), 1))], dtype=np.float32)
+    """The last column is constant, and keeps the table from being empty.
+
+    It has scikit-learn's own type, which would otherwise make a copy.
+    """
+    columns = [*features, means.astype(np.float32), np.zeros((len(means), 1))]
+    return np.hstack(columns, dtype=np.float64)
+
+
+def _at(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return table if len(rows) == len(table) else table[rows]
 
 
 def tree_settings(rows: int, columns: int, models: int, keys: int) -> dict[str, Any]:

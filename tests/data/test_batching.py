@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import weakref
 from collections import OrderedDict, namedtuple
 from types import SimpleNamespace
 
@@ -80,6 +81,15 @@ def test_only_the_current_chunk_is_held():
     for position in range(len(batches) - 1):
         batches[position]
         assert [len(chunk) for chunk in batches.epoch._resident.values()] == [15]
+
+
+def test_a_chunk_is_let_go_when_training_stops_within_an_epoch():
+    data = load(RECORDS, batch_size=5, **KEYS)
+    batches = data.train_dataloader().dataset
+    batches[0]
+    chunk = weakref.ref(batches.epoch._resident[0])
+    data.teardown("fit")
+    assert chunk() is None
 
 
 def test_the_default_number_of_chunks_follows_the_budget():
