@@ -58,6 +58,9 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", type=torch.device)
     parser.add_argument("--threads", default=torch.get_num_threads(), type=int)
     parser.add_argument("--rounds", default=7, type=int, help="timings behind each median")
+    parser.add_argument(
+        "--sizes", default=[50, 64, 128, 256], type=int, nargs="+", help="of a layer"
+    )
     parser.add_argument("--root", type=Path, help="the folder that holds the data sets")
     parser.add_argument("--checkout", type=Path, help="the version that the against suite races")
     parser.add_argument("--plot", type=Path, help="where the layer suite draws its speed-ups")

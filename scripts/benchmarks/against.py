@@ -26,9 +26,10 @@ def against_checkout(options: Namespace) -> None:
     if options.checkout is None:
         raise SystemExit("The against suite needs --checkout, the folder of another version.")
     shapes = [*layer.SHAPES, "one sequence"]
-    cases = [*product(("LSTM", "GRU"), shapes, (50, 64, 128, 256))]
+    cases = [*product(("LSTM", "GRU"), shapes, options.sizes)]
     if options.root:
-        cases += product([str(options.root)], steps.data_sets(options.root), (64, 128))
+        sizes = sorted(steps.HIDDEN_SIZES.intersection(options.sizes))
+        cases += product([str(options.root)], steps.data_sets(options.root), sizes)
     print_row(["case", "ms", "the other's", "speed-up"], is_header=True)
     with (
         _start(Path(__file__).parents[2], options) as ours,

@@ -3,6 +3,7 @@
 import importlib.util
 import multiprocessing
 import statistics
+import time
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from hiernn import Ragged
 # Sequences, and the median and sigma of their log-normal lengths.
 SHAPES = {"sentences": (330, 23, 0.55), "turns": (550, 6, 0.95), "long": (64, 100, 0.9)}
 _BUCKET_COUNTS = (2, 4, 8, 16, 32)
+_FAR_BEHIND = 3  # A way that takes this many times the best stock way's time is timed only once.
 # The speed limit is measured on a product of square matrices of this size.
 _SQUARE = 1536
 
@@ -98,12 +100,22 @@ class Case:
         expected = jobs["hiernn"]()
         # cuDNN may compute in TF32, which is less exact.
         tolerance = 1e-4 if self.device.type == "cpu" else 1e-2
+        first = {}
         for name, job in jobs.items():
-            for found, wanted in zip(job(), expected, strict=True):
+            start = time.perf_counter()
+            results, first[name] = job(), time.perf_counter() - start
+            for found, wanted in zip(results, expected, strict=True):
                 if not (found - wanted).abs().max() <= tolerance * wanted.abs().max():
                     raise AssertionError(f"{name} and hiernn disagree")
         products = _large_products(self.device)
-        times = medians(jobs | products, rounds, self.device)
+        best = min(own for name, own in first.items() if name != "hiernn")
+        # On a GPU, the first run is not waited for.
+        slow = {
+            name for name in jobs if self.device.type == "cpu" and first[name] > _FAR_BEHIND * best
+        }
+        racing = {name: job for name, job in jobs.items() if name not in slow}
+        times = {name: seconds(jobs[name], self.device) for name in slow}
+        times |= medians(racing | products, rounds, self.device)
         fastest = min(times.pop(name) for name in products)
         return times | {"limit": fastest * self.flops / (2 * _SQUARE**3)}
 
@@ -131,12 +143,13 @@ def ragged_cases(options: Namespace) -> None:
         is_header=True,
     )
     speed_ups = {}
-    for cell, shape, size in product(("LSTM", "GRU"), SHAPES, (50, 64, 128, 256)):
+    for cell, shape, size in product(("LSTM", "GRU"), SHAPES, options.sizes):
         case, name = Case(cell, size, draw_lengths(shape), options.device), f"{cell} {shape} {size}"
         times = case.race(case.ragged_ways(), options.rounds)
         buckets = min((way for way in times if way.endswith("buckets")), key=times.__getitem__)
         speed_ups[name] = min(times[way] for way in ("padded", "packed", buckets)) / times["hiernn"]
-        figures = [f"{1e3 * times[way]:.0f}" for way in ("hiernn", "padded", "packed", buckets)]
+        figures = [f"{1e3 * times[way]:.0f}" for way in ("padded", "packed", buckets)]
+        figures.insert(0, f"{1e3 * times['hiernn']:.1f}")
         figures[-1] += f" ({buckets.split()[0]})"
         print_row(
             [name, *figures, f"{speed_ups[name]:.2f}", f"{times['limit'] / times['hiernn']:.0%}"]
@@ -161,7 +174,7 @@ def special_cases(options: Namespace) -> None:
         "sentences, inference": {"lengths": draw_lengths("sentences"), "trains": False},
         "sentences, bidirectional": {"lengths": draw_lengths("sentences"), "bidirectional": True},
     }
-    columns = list(product(("LSTM", "GRU"), (64, 128, 256)))
+    columns = list(product(("LSTM", "GRU"), options.sizes))
     print_row(
         ["speed-up over the fastest stock way", *(f"{cell} {size}" for cell, size in columns)],
         is_header=True,

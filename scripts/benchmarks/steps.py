@@ -26,7 +26,7 @@ _STEPS = 8
 # The first steps are not timed. They update the weight average every step, not every eighth.
 _WARM_UP = 8
 _BUCKET_COUNTS = (4, 8, 16, 32)
-_HIDDEN_SIZES = (64, 128)
+HIDDEN_SIZES = {64, 128}  # of those that --sizes lists
 
 
 def data_sets(root: Path) -> dict[str, dict[str, Any]]:
@@ -144,8 +144,9 @@ def whole_steps(options: Namespace) -> None:
         "bytes per item, batch of 32 and of 128",
     ]
     print_row(columns, is_header=True)
+    sizes = sorted(HIDDEN_SIZES.intersection(options.sizes))
     with console(is_silent=True):
-        for (name, settings), size in product(data_sets(options.root).items(), _HIDDEN_SIZES):
+        for (name, settings), size in product(data_sets(options.root).items(), sizes):
             figures = _measure(settings, size, options.device, min(options.rounds, 5))
             print_row([f"{name} {size}", *figures])
 

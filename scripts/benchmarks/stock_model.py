@@ -7,7 +7,7 @@ from torch.nn import functional
 from benchmarks import stock
 from hiernn import Batch
 from hiernn.nn import HierarchicalRNN, Tokens
-from hiernn.nn._encoder import Measurements
+from hiernn.nn._encoder import Measurements, Numbers
 
 
 class StockModel(nn.Module):
@@ -59,6 +59,14 @@ class StockModel(nn.Module):
                 values = self.dropout(
                     functional.embedding_bag(index, vectors, mode="sum", per_sample_weights=scales)
                 )
+            elif isinstance(table, Numbers):
+                vectors, terms, _ = table(values, None)
+                if terms:
+                    values = functional.embedding_bag(
+                        terms.places, vectors, mode="sum", per_sample_weights=terms.scales
+                    )
+                else:
+                    values = vectors
             parts.append(values)
         return parts
 
