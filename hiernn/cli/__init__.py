@@ -1,5 +1,6 @@
 """The `hiernn` command. Help and usage errors come before anything slow is imported."""
 
+import atexit
 import gc
 import os
 import signal
@@ -94,12 +95,12 @@ def _run(arguments: Sequence[str]) -> int:
     commands = import_quickly("hiernn.cli._commands")
     commands.check_keys(options)
     if "torch" not in sys.modules:  # The process is the command's own.
-        # No collection searches what the imports make, not even the last one, at exit.
-        gc.disable()
+        gc.disable()  # What the imports make stays, so no collection need search it.
         commands.prepare_ahead(options)
         _import_workflow(options.command)
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # Triton would report whatever is left as leaked.
     return getattr(commands, options.command)(options) or 0
 
 
