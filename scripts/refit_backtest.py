@@ -1,10 +1,9 @@
-"""Online Retail cut off a month early: the refitted model beside the backtest's, on that month.
+"""Online Retail cut off early: the refitted model beside the backtest's, on the month after the cut.
 
 python scripts/refit_backtest.py ROOT WORK
 """
 
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,31 +14,35 @@ import hiernn
 from hiernn.inference import Predictor, TrainedModel
 from hiernn.training import read_checkpoint
 
-CUT, HORIZON = pd.Timestamp("2011-11-11"), pd.Timedelta(days=28)
+CUTS, HORIZON = ("2011-07-15", "2011-10-14", "2011-11-11"), pd.Timedelta(days=28)
 RECIPES = ("online_retail", "online_retail_spend")
 
 
 def main(root: Path, work: Path) -> None:
     events = pd.read_csv(root / "online_retail_spend/online_retail.csv.gz", dtype=str)
+    for cut in CUTS:
+        compare(events, pd.Timestamp(cut), work / cut)
+
+
+def compare(events: pd.DataFrame, cut: pd.Timestamp, work: Path) -> None:
     times = pd.to_datetime(events.InvoiceDate)
     work.mkdir(parents=True, exist_ok=True)
-    events[times < CUT].to_csv(past := work.absolute() / "past.csv", index=False)
-    month = events[times.between(CUT, CUT + HORIZON, inclusive="left")].dropna(subset="CustomerID")
+    events[times < cut].to_csv(past := work.absolute() / "past.csv", index=False)
+    month = events[times.between(cut, cut + HORIZON, inclusive="left")].dropna(subset="CustomerID")
     spend = month.Amount.astype(float).groupby(month.CustomerID.astype(float)).sum()
 
     for recipe in RECIPES:
         if not (work / recipe / "metrics.json").exists():
             keys = [f"experiment={recipe}", f"data.train={past}", "future.val=[]", "future.test=[]"]
             keys += ["task.monitor=val/loss", "baseline=false", "importance=false", "report=false"]
-            start = time.process_time()
             hiernn.train([*keys, f"hydra.run.dir={work / recipe}"])
-            print(f"{recipe}: {time.process_time() - start:.0f} CPU seconds")
         best = read_checkpoint(work / recipe)
         for name, checkpoint in (("backtest", replace(best, refit=None)), ("refit", best.refit)):
             assert checkpoint
             model = Predictor(TrainedModel(checkpoint, trust_code=False))
-            answers = model.predict(past, at=CUT, as_frame=True)
-            print(recipe, name, scores(answers, spend.reindex(answers.iloc[:, 0].astype(float))))
+            answers = model.predict(past, at=cut, as_frame=True)
+            truth = spend.reindex(answers.iloc[:, 0].astype(float))
+            print(cut.date(), recipe, name, scores(answers, truth))
 
 
 def deviance(truth: pd.Series, predicted: pd.Series) -> float:
