@@ -23,6 +23,7 @@ from benchmarks import (
     softmax,
     startup,
     steps,
+    waiting,
 )
 from benchmarks.timing import describe_machine
 
@@ -37,6 +38,7 @@ def main() -> None:
         "steps": steps.whole_steps,
         "startup": startup.startup,
         "first": startup.first_runs,
+        "waiting": waiting.file_to_report,
         "preparing": preparing.against_duckdb,
         "loading": loading.loading,
         "huge": loading.huge_sample,
