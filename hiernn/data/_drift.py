@@ -139,6 +139,8 @@ class DriftLog:
 
 def commonest(counts: np.ndarray, is_chosen: np.ndarray) -> list[int]:
     """The codes of a few examples."""
+    if not np.count_nonzero(is_chosen):
+        return []
     codes = np.flatnonzero(is_chosen & (counts > 0))
     return codes[np.argsort(-counts[codes], kind="stable")[:_EXAMPLES]].tolist()
 

@@ -37,6 +37,7 @@ from hiernn.ragged import offsets_of
 
 # A stream's clocks have the times of its first and its latest event under these names.
 FIRST_EVENT, LATEST_EVENT = f"{EVENT_TIME}.first", f"{EVENT_TIME}.latest"
+_FEW_ROWS = 100  # Python compares so few, as in a stream's update, sooner than Arrow does.
 
 
 @dataclass(frozen=True)
@@ -109,9 +110,9 @@ class Nesting:
         below = self.lengths[column.depth : depth]
         return times.repeat(descendants(below)) if below else times
 
-    def reuse_event_times(self, name: str) -> None:
+    def reuse_event_times(self, name: str, depth: int) -> None:
         """Spare the field `name` from parsing the times that ordered the rows."""
-        seconds = self.event_times(self.rows.depth)
+        seconds = self.event_times(depth)
         self.seconds = {name: np.where(np.isinf(seconds), np.nan, seconds)}
 
     def counted_once(self, name: str, does_count: np.ndarray) -> np.ndarray:
@@ -159,6 +160,13 @@ class Nesting:
         column = singles(column)
         if all((lengths == 1).all() for lengths in column.lengths[nodes.depth :]):
             return nodes.holding(column.array)
+        is_small = len(nodes.array) == 1 and 0 < len(column.array) < _FEW_ROWS
+        if (
+            is_small
+            and len({*column.array.to_pylist()}) == 1
+            and column.name not in self.rows.sparse
+        ):
+            return nodes.holding(column.array[:1])
         groups = RowGroups(column, changes(column, self.rows), nodes.depth)
         is_pinned = self.is_history and column.name in self.rows.pinned
         if not is_pinned and (conflict := groups.first_conflict()):

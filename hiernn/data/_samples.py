@@ -294,7 +294,7 @@ class Stored:
         counts = np.zeros(len(self.dictionary) + 1, np.int64)
         for codes in self.pieces("codes"):
             counts += np.bincount(codes + 1, minlength=len(counts))
-        return np.roll(counts, -1)
+        return np.concatenate([counts[1:], counts[:1]])
 
     def missing_numbers(self) -> int:
         return sum(int(np.isnan(numbers).sum()) for numbers in self.pieces("numbers"))

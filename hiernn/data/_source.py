@@ -84,7 +84,7 @@ class SampleSource:
             if may_overlap and schema.table.moves_late_rows:
                 nesting = without_overlaps(nesting, schema)
             if time and nesting.block is block:
-                nesting.reuse_event_times(time)
+                nesting.reuse_event_times(time.name, time.depth)
             yield nesting
 
     def stop_at(self, limit: float) -> None:
@@ -163,12 +163,12 @@ def _has_wait(schema: Schema | Purpose, settings: ReadingSettings) -> bool:
     return "wait" in map(schema.kind_of, settings.targets)
 
 
-def parsed_field(schema: Schema, grouping: Grouping) -> str | None:
+def parsed_field(schema: Schema, grouping: Grouping) -> Field | None:
     """The input, if there is one, whose values are the events' times, and so are parsed already."""
     for field in schema.fields:
         is_same = [field.name] == grouping.event_columns and field.format == grouping.event_format
-        if is_same and field.is_time and field.depth == len(grouping.levels):
-            return field.name
+        if is_same and field.is_time and 0 < field.depth <= len(grouping.levels):
+            return field
     return None
 
 

@@ -109,8 +109,9 @@ class Updates:
         nested, depth = self._nested(rows, names, log)
         layout = Rows(names, depth, tuple(self._settings.missing))
         nesting = Nesting(pa.record_batch(own | nested), log, self._leader, layout, update.clocks)
-        if self._time and depth == len(self._grouping.levels) and nesting.has(EVENT_TIME):
-            nesting.reuse_event_times(self._time)
+        is_nested = len(rows) > 0 and depth == len(self._grouping.levels)
+        if self._time and is_nested and nesting.has(EVENT_TIME):
+            nesting.reuse_event_times(self._time.name, self._time.depth)
         arrays = self._encoded(nesting, update)
         update.clocks |= latest
         return update, arrays

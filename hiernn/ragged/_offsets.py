@@ -26,13 +26,13 @@ def offsets_of(lengths: ArrayLike) -> np.ndarray:
 
 def owners_of(offsets: np.ndarray) -> np.ndarray:
     """The sequence that each element is in."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    return np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges from each of `starts`, of each of `lengths`, one after another."""
     offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
 
 
 def inverse(permutation: np.ndarray) -> np.ndarray:
