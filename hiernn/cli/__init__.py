@@ -8,6 +8,7 @@ import sys
 import traceback
 from argparse import ArgumentError, ArgumentParser, Namespace, RawTextHelpFormatter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 from hiernn._lazy import import_quickly
@@ -95,13 +96,22 @@ def _run(arguments: Sequence[str]) -> int:
     commands = import_quickly("hiernn.cli._commands")
     commands.check_keys(options)
     if "torch" not in sys.modules:  # The process is the command's own.
-        gc.disable()  # What the imports make stays, so no collection need search it.
+        # No collection searches what the imports make. At exit alone, that saves two seconds.
+        atexit.register(_mute_reports_of_leaks)
+        gc.disable()
         commands.prepare_ahead(options)
         _import_workflow(options.command)
         gc.freeze()
         gc.enable()
-        atexit.register(gc.unfreeze)  # Triton would report whatever is left as leaked.
     return getattr(commands, options.command)(options) or 0
+
+
+def _mute_reports_of_leaks() -> None:
+    """Triton would list its uncollected objects. This runs after the libraries' own exit handlers."""
+    if "triton" in sys.modules and sys.stderr:
+        with suppress(OSError, ValueError):
+            sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _import_workflow(command: str) -> None:
