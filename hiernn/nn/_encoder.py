@@ -196,7 +196,7 @@ class Spellings(Form):
 
     def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
         super().__init__(spec, embedding_size, token_dropout)
-        design = LevelSpec(cell="gru", hidden_size=-(-embedding_size // 2), bidirectional=True)
+        design = LevelSpec(cell="gru", hidden_size=embedding_size, bidirectional=True)
         # A word that token dropout has hidden is known by its characters, so few of those are hidden.
         self.characters = Tokens(spec, _CHARACTER_SIZE, token_dropout / 10)
         nn.init.normal_(self.characters.weight)  # Each is seen often, so it need not start small.
