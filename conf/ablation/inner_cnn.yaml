@@ -1,2 +1,2 @@
 # @package _global_
-model: { inner: { cell: cnn } }
+model: { inner: { cell: cnn, num_layers: 2, residual: true } }

@@ -1,2 +1,2 @@
 # @package _global_
-model: { inner: { cell: transformer } }
+model: { inner: { cell: transformer }, dropout: 0.1 }

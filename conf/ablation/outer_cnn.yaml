@@ -1,2 +1,2 @@
 # @package _global_
-model: { outer: { cell: cnn } }
+model: { outer: { cell: cnn, num_layers: 2, residual: true } }

@@ -1,2 +1,2 @@
 # @package _global_
-model: { outer: { cell: transformer } }
+model: { outer: { cell: transformer }, dropout: 0.1 }
