@@ -12,3 +12,4 @@ data:
   target: event
 
 task: { timed: true, monitor: val/log_likelihood }
+model: { dropout: 0.1 }

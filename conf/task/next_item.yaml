@@ -9,6 +9,9 @@ task:
 data:
   max_vocabulary: 1000000
 
+early_stopping: { patience: 3 }
+
 model:
   causal: true
+  dropout: 0.4
   token_dropout: 0.02 # the next item hangs on exactly which came before

@@ -30,7 +30,7 @@ _SMALLEST_WINDOW = 64
 _SMALLEST_SET_WINDOW, _FEWEST_SET_STEPS = 1_024, 200
 _USUAL_MAX_ITEMS = 200_000
 _SCORED_MEGABYTES = 32  # Scoring reads in order, and may do so while training holds a chunk.
-_NEXT_ITEMS = 64, 2_048
+_NEXT_ITEMS = 64, 1_024
 
 
 class Batches(Protocol):

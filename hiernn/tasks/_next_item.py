@@ -22,7 +22,7 @@ from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import MOST_KEPT_TARGETS, to_numpy
 from hiernn.tasks._waits import Hazards
 
-DRAWS = 4_096  # Up to so many classes, the softmax is exact.
+DRAWS = 2_048  # Up to so many classes, the softmax is exact.
 
 
 class NextItemTask(RankedTask, ClassTask):

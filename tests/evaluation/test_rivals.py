@@ -212,7 +212,7 @@ def test_trees_answer_as_they_did_after_their_best_round():
     best = np.argmax(stopped.validation_score_)
     assert 0 < best < stopped.n_iter_
     expected = trees(max_iter=best).fit(table[:99], wanted[:99]).predict(table)
-    np.testing.assert_allclose(_trees._at_best_round(stopped, table)[:, 0], expected)
+    np.testing.assert_allclose(_trees.at_best_round(stopped, table)[:, 0], expected)
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ from hiernn.errors import HiernnError
 from hiernn.ragged import NO_CLASS, SIGHTINGS, UNLABELLED, ItemRepeats, Labels, Past
 
 END, _UNKNOWN = "(end)", "(unknown)"
-_MOST_BINS = 48
+_MOST_BINS = 64
 
 
 class NextItemTarget(RankedTarget):
