@@ -1,5 +1,5 @@
 # @package _global_
-# Who buys nothing in the next 28 days. Data: Online Retail (Chen, Sain and Guo; CC BY 4.0).
+# Who buys nothing in the next 28 days. Data: Online Retail (Chen, Sain and Guo).
 data:
   train: online_retail/online_retail.csv.gz
   levels: [CustomerID, InvoiceNo]

@@ -1,6 +1,6 @@
 # @package _global_
 # The products of a new customer's last invoice, from the earlier ones.
-# Data: Online Retail (Chen, Sain and Guo; CC BY 4.0).
+# Data: Online Retail (Chen, Sain and Guo).
 defaults:
   - override /task: multilabel
 

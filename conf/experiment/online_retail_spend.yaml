@@ -1,5 +1,5 @@
 # @package _global_
-# How much each customer spends in the next 28 days. Data: Online Retail (Chen, Sain and Guo; CC BY 4.0),
+# How much each customer spends in the next 28 days. Data: Online Retail (Chen, Sain and Guo),
 # with Quantity times UnitPrice as the column Amount: `scripts/fetch_data.py ROOT online_retail_spend` adds it.
 data:
   train: online_retail_spend/online_retail.csv.gz

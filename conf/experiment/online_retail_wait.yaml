@@ -1,5 +1,5 @@
 # @package _global_
-# How long until each customer buys again, up to 28 days. Data: Online Retail (Chen, Sain and Guo; CC BY 4.0).
+# How long until each customer buys again, up to 28 days. Data: Online Retail (Chen, Sain and Guo).
 defaults:
   - online_retail
 
