@@ -106,6 +106,10 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
+def test_no_page_has_the_markers_of_a_merge():
+    assert [page.name for page in PAGES if "\n<<<<<<< " in page.read_text()] == []
+
+
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name}) |" not in readme] == []
