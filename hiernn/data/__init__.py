@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from hiernn._lazy import lazy_exports
 from hiernn.data._arrays import Arrays, Observed
 from hiernn.data._batcher import Batcher
-from hiernn.data._blocks import Journal
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._data_settings import IN_MEMORY, DataSettings, ReadingSettings, Source, is_paths
 from hiernn.data._demo import DEMO_FIELDS, write_demo

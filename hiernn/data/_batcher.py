@@ -14,7 +14,7 @@ from hiernn.data._samples import FIRST_SCORED, SCORED, Parts, Samples, field_own
 from hiernn.data._schema import Schema
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.data._targets.target import without_labels
-from hiernn.ragged import SIGHTINGS, WAITS, Past, Paths, offsets_of, owners_of, ranges
+from hiernn.ragged import GROUP_CLASSES, WAITS, CarriedHistory, Paths, offsets_of, owners_of, ranges
 
 if TYPE_CHECKING:
     from hiernn.data._shortlist import Shortlist
@@ -119,12 +119,12 @@ class Batcher:
             members = ids.take(own["codes"]), bounds
         else:
             members = bounds[:0], np.zeros_like(bounds)
-        added: dict[str, FieldArrays] = {SIGHTINGS: members}
+        added: dict[str, FieldArrays] = {GROUP_CLASSES: members}
         if isinstance(target, NextItemTarget) and target.bins:
             gaps = self.schema.fields[target.clock].gaps(parts[field_owner(target.clock)])
             added[WAITS] = (gaps / target.unit).astype(np.float32)
         arrays = arrays._replace(fields=arrays.fields | added)
-        arrays = arrays._replace(repeats=target.repeats(arrays, Past()))
+        arrays = arrays._replace(repeats=target.repeats(arrays, CarriedHistory()))
         if self.shortlist:
             self.shortlist.apply(arrays, self.schema)
         return arrays

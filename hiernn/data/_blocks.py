@@ -75,9 +75,6 @@ class ReadLog:
         self.notes[_WARNING + message] += 1
 
 
-Journal = ReadLog
-
-
 def log_notes(source: str, notes: Mapping[str, int]) -> None:
     for note, count in notes.items():
         if note.startswith(_WARNING):

@@ -6,7 +6,7 @@ from hiernn.data._arrays import Arrays, FieldArrays
 from hiernn.data._attributes import class_tokens
 from hiernn.data._schema import Schema
 from hiernn.data._targets.next_item import NextItemTarget
-from hiernn.ragged import SIGHTINGS, UNKNOWN_TOKEN, FieldSpec, ranges
+from hiernn.ragged import GROUP_CLASSES, UNKNOWN_TOKEN, FieldSpec, ranges
 
 
 class Growth:
@@ -22,7 +22,7 @@ class Growth:
         fields = {spec.name: _emptied(arrays.fields[spec.name], spec) for spec in self._specs}
         none = np.zeros(1, np.int64)
         offsets = (none.repeat(2), *(none for _ in arrays.offsets[1:]))
-        return Arrays(fields | {SIGHTINGS: (none[:0], none)}, offsets, arrays.ids)
+        return Arrays(fields | {GROUP_CLASSES: (none[:0], none)}, offsets, arrays.ids)
 
     def with_item(
         self, arrays: Arrays, classes: list[int], way: int, wait: float | None = None
@@ -44,8 +44,8 @@ class Growth:
             np.asarray(fields[clock.title])[-1:] = clock.arrays(
                 {"numbers": gaps.astype(np.float32)}
             )
-        seen = np.append(fields[SIGHTINGS][0], classes)
-        fields[SIGHTINGS] = seen, np.array([0, len(seen)])
+        seen = np.append(fields[GROUP_CLASSES][0], classes)
+        fields[GROUP_CLASSES] = seen, np.array([0, len(seen)])
         return Arrays(fields, tuple(offsets), arrays.ids)
 
     def of_set(self, arrays: Arrays, members: list[int]) -> Arrays:

@@ -27,7 +27,7 @@ from hiernn.inference._records import joined_results
 from hiernn.inference._trained import TrainedModel
 from hiernn.migrations import FORMAT_VERSION, earlier_fingerprint, upgrade_stream_state
 from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
-from hiernn.ragged import Batch, Past, Plan, plan_levels
+from hiernn.ragged import Batch, CarriedHistory, Plan, plan_levels
 
 _EVERY_LABEL = Choices()
 _SAVED = ("fields", "offsets", "observed")  # what a state keeps of a batch
@@ -56,7 +56,7 @@ def advanced(
     """Each target's logits for the next groups of one sample, their batch, and what to carry on."""
     kept: Carried = {}
     if target := model.schema.ranked:  # Its repeats must take in the earlier groups too.
-        past = Past.from_arrays([part.numpy() for part in carried.get(OWN_HISTORY, [])])
+        past = CarriedHistory.from_arrays([part.numpy() for part in carried.get(OWN_HISTORY, [])])
         arrays = arrays._replace(repeats=(repeats := target.repeats(arrays, past)))
         kept[OWN_HISTORY] = list(map(torch.from_numpy, repeats.past.as_arrays()))
     if model.schema.summaries:

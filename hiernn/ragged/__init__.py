@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from hiernn._lazy import lazy_exports
 from hiernn.ragged._fields import (
+    GROUP_CLASSES,
     GROUP_COPIES,
     NO_CLASS,
-    SIGHTINGS,
     SOLE_FIELD,
     SUMMARIES,
     UNKNOWN_TOKEN,
@@ -22,9 +22,9 @@ from hiernn.ragged._item_history import (
     FADED_COUNT,
     IN_LATEST_GROUP,
     REPEAT_FEATURES,
+    CarriedHistory,
     ItemRepeats,
-    Pairs,
-    Past,
+    RepeatCounts,
     Repeats,
 )
 from hiernn.ragged._offsets import Paths, folded, inverse, offsets_of, owners_of, ranges

@@ -11,7 +11,7 @@ SOLE_TARGET = "target"  # the name of a target that was given none
 # The field of running statistics: a row for each sample or, if labels lie deeper, for each group.
 SUMMARIES = "\N{SYMBOL FOR NULL}summaries"
 # For the next set or item: the classes that each group has had, as flat ids and their offsets.
-SIGHTINGS = "\N{SYMBOL FOR NULL}sightings"
+GROUP_CLASSES = "\N{SYMBOL FOR NULL}classes"
 # If a batch has only its distinct innermost groups: for each group, its place among those.
 GROUP_COPIES = "\N{SYMBOL FOR NULL}copies"
 WAITS = "\N{SYMBOL FOR NULL}waits"  # For a timed next item: the wait before each item.

@@ -44,7 +44,7 @@ class Occurrences(NamedTuple):
         return np.roll(self.is_first, -1)
 
 
-class Past(NamedTuple):
+class CarriedHistory(NamedTuple):
     """What a stream keeps of its one path: the latest occurrence of each class, and its size."""
 
     latest: Occurrences | None = None
@@ -68,7 +68,12 @@ class Past(NamedTuple):
 
 
 def _occurrences_of(
-    classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, past: Past, *, of_sets: bool
+    classes: np.ndarray,
+    bounds: np.ndarray,
+    offsets: np.ndarray,
+    past: CarriedHistory,
+    *,
+    of_sets: bool,
 ) -> Occurrences:
     """Sorted by path, class and place. `offsets` divide the groups into paths."""
     (members,) = np.nonzero(classes >= 0)
@@ -118,7 +123,7 @@ FADED_COUNT, IN_LATEST_GROUP = -6, -5
 _MEMORY = 4_096
 
 
-class Pairs(NamedTuple):
+class RepeatCounts(NamedTuple):
     """Some repeats, by target and then by class."""
 
     targets: np.ndarray
@@ -148,7 +153,7 @@ class Repeats:
         bounds: np.ndarray,
         paths: Paths,
         known: int,
-        past: Past,
+        past: CarriedHistory,
         later: np.ndarray | None = None,
     ) -> None:
         sizes = np.diff(bounds)[paths.groups]
@@ -175,16 +180,16 @@ class Repeats:
         return len(self._keys)
 
     @property
-    def past(self) -> Past:
+    def past(self) -> CarriedHistory:
         """That of the groups which follow, if the batch has one sample."""
-        return Past(self._occurrences.at(self._occurrences.is_last), *self._size)
+        return CarriedHistory(self._occurrences.at(self._occurrences.is_last), *self._size)
 
-    def pairs(self, rows: np.ndarray, *, forgets: bool = True) -> Pairs:
+    def pairs(self, rows: np.ndarray, *, forgets: bool = True) -> RepeatCounts:
         """The repeats of some targets, which are numbered as in the batch."""
         targets, latest = self._latest(rows, forgets=forgets)
         found = self._occurrences
         columns = found.classes, found.counts, found.first_places
-        return Pairs(rows[targets], *(column[latest] for column in columns))
+        return RepeatCounts(rows[targets], *(column[latest] for column in columns))
 
     def described(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Of the repeats of the model's classes: their places in `rows`, classes and features.
@@ -230,7 +235,12 @@ class ItemRepeats(Repeats):
     """
 
     def __init__(
-        self, classes: np.ndarray, bounds: np.ndarray, offsets: np.ndarray, known: int, past: Past
+        self,
+        classes: np.ndarray,
+        bounds: np.ndarray,
+        offsets: np.ndarray,
+        known: int,
+        past: CarriedHistory,
     ) -> None:
         groups = owners_of(bounds)
         owners, self.classes = owners_of(offsets)[groups], classes

@@ -13,7 +13,7 @@ from torch import Tensor
 from hiernn.data import NextItemTarget, Outputs, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import CRF, ItemScores
-from hiernn.ragged import SIGHTINGS, UNLABELLED, WAITS, Batch
+from hiernn.ragged import GROUP_CLASSES, UNLABELLED, WAITS, Batch
 from hiernn.tasks._classes import FEW_CLASSES, ClassTask
 from hiernn.tasks._metrics import Accuracy, LogLikelihood, Metric, TokenLoss
 from hiernn.tasks._predictions import Predictions
@@ -50,7 +50,7 @@ class NextItemTask(RankedTask, ClassTask):
         truth, trained = to_numpy(batch.labels(self.name).values), self.target.trained
         rows = np.flatnonzero((truth >= 0) & (truth < trained))
         drawn, stands_for = self._drawn(DRAWS, float(torch.rand(())))
-        present = np.append(truth[rows], to_numpy(batch.fields[SIGHTINGS][0]))
+        present = np.append(truth[rows], to_numpy(batch.fields[GROUP_CLASSES][0]))
         weights = stands_for.new_zeros(self.target.outputs + 1).index_copy_(0, drawn, stands_for)
         weights[present[present >= 0]] = 1
         classes = np.flatnonzero(weights[:-1])

@@ -15,7 +15,7 @@ from torch.nn import functional
 from hiernn.data import MOST_CLASSES, NextSetTarget, Schema
 from hiernn.errors import HiernnError
 from hiernn.nn import BLOCK_TARGETS, CRF, SetScores, places_in
-from hiernn.ragged import SIGHTINGS, UNLABELLED, Batch, on_host, owners_of
+from hiernn.ragged import GROUP_CLASSES, UNLABELLED, Batch, on_host, owners_of
 from hiernn.tasks._areas import Areas
 from hiernn.tasks._metrics import F1, Accuracy, Loss, Metric
 from hiernn.tasks._predictions import Predictions
@@ -83,7 +83,7 @@ class NextSetTask(RankedTask, SetTask):
         """The mean over a set's members, so that a large set is not odd for its size alone."""
         if not (self.target.shift and self.target.source):
             return super().surprise(logits, batch)
-        classes, bounds = map(to_numpy, batch.fields[SIGHTINGS])
+        classes, bounds = map(to_numpy, batch.fields[GROUP_CLASSES])
         groups = owners_of(bounds)
         has_past = ~np.isin(groups, batch.offsets[0].numpy())
         is_known = has_past & (classes >= 0) & (classes < self.target.outputs)

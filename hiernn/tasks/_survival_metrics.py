@@ -37,11 +37,9 @@ class SurvivalMetrics(Metric):
         last = np.where(
             has_come, np.minimum(waits, np.nextafter(self._span, 0)), np.nextafter(self._span, 0)
         )
-        errors = (
-            known
-            * (risks - has_come) ** 2
-            / np.append(1, uncensored)[times.searchsorted(last, "right")]
-        )
+        chances = np.append(1, uncensored)[times.searchsorted(last, "right")]
+        # If nobody was followed as far as the span, the score is undefined.
+        errors = known * (risks - has_come) ** 2 / np.where(chances > 0, chances, np.nan)
         totals = weights.sums(np.column_stack([errors, np.ones_like(errors)]))
         some = np.arange(0, len(waits), 1 + (len(waits) - 1) // _MOST_COMPARED)
         pairs = _concordance(waits[some], has_come[some], risks[some], weights.where(some))

@@ -221,6 +221,7 @@ def test_a_flat_sequence_folds_into_groups_with_its_labels():
         inputs="x",
         target="y",
         group_size=2,
+        spelling="none",
     )
     assert decoded(data) == {
         "0": {"x": [["a", "b"], ["c", "d"], ["e"]], "target": [[0, 1], [0, 1], [1]]},

@@ -86,7 +86,13 @@ CASES = [
         "recall@1",
         0.99,
     ),
-    ("inputs=code", "task=next_token", "an n-gram model", "accuracy", 0.99),
+    (
+        "inputs=code",
+        "task=next_item",
+        "the last items' successors, mixed with own favourites",
+        "accuracy",
+        0.99,
+    ),
     (
         "inputs=basket target=basket target_shift=1",
         "task=multilabel",
@@ -142,7 +148,8 @@ def test_the_rival_of_a_forecast_cannot_see_what_is_next():
         assert scores["baseline/test/auroc"] == pytest.approx(0.5, abs=0.07)
 
 
-def test_the_n_gram_model_is_kneser_neys():
+def test_the_n_gram_model_is_kneser_neys(monkeypatch):
+    monkeypatch.setattr("hiernn.evaluation._ngrams._BLENDS", [(0.0, 3)])  # no favourites
     draw = random.Random(0)
     train, test = (
         ["".join(draw.choices(["aab", " c", "b c"], k=6))[:12] for _ in range(size)]
@@ -150,24 +157,24 @@ def test_the_n_gram_model_is_kneser_neys():
     )
 
     def pairs(texts):
-        return [(("^" * 5 + text)[at : at + 5], text[at]) for text in texts for at in range(1, 12)]
+        return [(("^" * 3 + text)[at : at + 3], text[at]) for text in texts for at in range(1, 12)]
 
-    counts = {5: Counter(pairs(train))}
-    for order in range(4, -1, -1):
+    counts = {3: Counter(pairs(train))}
+    for order in range(2, -1, -1):
         counts[order] = Counter((context[1:], token) for context, token in counts[order + 1])
 
     def chance(context, token):
-        found = 1 / 5  # There are four tokens, and the unknown one.
-        for order in range(6):
+        found = 1 / 4  # There are four tokens.
+        for order in range(4):
             after = defaultdict(int)
-            after.update({t: n for (c, t), n in counts[order].items() if c == context[5 - order :]})
+            after.update({t: n for (c, t), n in counts[order].items() if c == context[3 - order :]})
             once, twice = (1 + list(counts[order].values()).count(times) for times in (1, 2))
             discount, total, kinds = once / (once + 2 * twice), sum(after.values()), len(after)
             if total:
                 found = (max(after[token] - discount, 0) + discount * kinds * found) / total
         return found
 
-    keys = "task=next_token data.inputs=x data.val_fraction=0 baseline=true trainer.max_steps=1"
+    keys = "task=next_item data.inputs=x data.val_fraction=0 baseline=true trainer.max_steps=1"
     train_records, test_records = (
         [{"x": list(text.replace(" ", "_"))} for text in texts] for texts in (train, test)
     )

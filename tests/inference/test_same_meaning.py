@@ -151,9 +151,10 @@ def test_a_level_never_takes_the_name_of_another_column(level):
         "id",
         f"key_{level}",
         "source",
+        "x",
         "prediction",
         "probability_0.0",
         "probability_1.0",
     ]
-    assert first[:3] == ["c0", "v0", "a.csv, line 2"]
-    assert first[3] in ("0.0", "1.0")
+    assert first[:4] == ["c0", "v0", "a.csv, line 2", "a"]
+    assert first[4] in ("0.0", "1.0")

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from hiernn.nn import Cells, _softmax_loss, softmax_loss
-from hiernn.ragged import FADED_COUNT, IN_LATEST_GROUP, ItemRepeats, Past, offsets_of
+from hiernn.ragged import FADED_COUNT, IN_LATEST_GROUP, CarriedHistory, ItemRepeats, offsets_of
 from hiernn.tasks._next_item import ways_of
 
 
@@ -41,7 +41,7 @@ def test_an_items_repeats_are_those_of_a_loop():
     groups = [group for sample in samples for group in sample]
     classes = np.array([item for group in groups for item in group])
     bounds, offsets = (offsets_of([len(node) for node in level]) for level in (groups, samples))
-    targets, had, features = ItemRepeats(classes, bounds, offsets, 6, Past()).described(
+    targets, had, features = ItemRepeats(classes, bounds, offsets, 6, CarriedHistory()).described(
         np.arange(len(classes))
     )
 

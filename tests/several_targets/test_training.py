@@ -104,7 +104,7 @@ def test_a_key_serves_the_targets_that_can_take_it():
         ("task.monitor=size/accuracy", "For task=regression, task.monitor cannot be 'val/size/acc"),
         ("task.class_weights=a:2", "Both 'y' and 'long' have classes"),
         ("task.of=y:multilabel task.loss=poisson", "task.loss is for regression, which no target"),
-        ("task=next_token", "task=next_token predicts one field"),
+        ("task=next_item", "task=next_item predicts one field"),
         ("data.window=2", "one label in 'y' is for all of it"),
         ("data.target_shift=1", "'y' has one per sample"),
         (

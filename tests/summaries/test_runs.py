@@ -99,7 +99,7 @@ def test_summaries_are_for_events_unless_the_key_says(job, keys, has_them, capsy
     ("keys", "cause"),
     [
         ("future.target=set:page future.horizon=6", "a next set"),
-        ("task=next_token data.inputs=page", "task=next_token"),
+        ("task=next_item data.inputs=page", "the next token or item"),
     ],
 )
 def test_summaries_are_refused_where_they_cannot_serve(keys, cause):

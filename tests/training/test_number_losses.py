@@ -13,7 +13,7 @@ import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
 from hiernn.data import NumberLoss
-from hiernn.inference._onnx.export import LINKS
+from hiernn.inference._onnx.export import OUTPUTS
 from hiernn.inference._onnx.graph import Graph
 from hiernn.report import _charts
 from hiernn.tasks import Scorer, TaskSettings, tasks_for
@@ -104,11 +104,13 @@ def test_a_deviance_equals_that_of_scikit_learn(loss, power):
 @pytest.mark.parametrize("loss", get_args(NumberLoss))
 def test_only_squared_error_predicts_below_zero_in_torch_and_in_onnx(loss):
     task, logits = task_for(data_of(SPEND), loss), np.linspace(-30, 5, 9)[:, None]
-    target, expected = task.target, task.decode(torch.from_numpy(logits), None, None).values
+    expected = task.decode(torch.from_numpy(logits), None, None).values
     assert (expected.min() < 0) == (loss == "squared")
 
     graph = Graph()
-    output = LINKS[loss](graph, graph.input("logits", np.float64, 1), target)
+    output, *_ = OUTPUTS["number"](graph, graph.input("logits", np.float64, 1), task, None)[
+        "outputs"
+    ]
     graph.output("outputs", output, np.float64, 1)
     session = onnxruntime.InferenceSession(graph.model().SerializeToString())
     assert session.run(None, {"logits": logits})[0] == pytest.approx(expected)

@@ -18,13 +18,6 @@ from tests.workflows.test_resume import assert_resumes_exactly
 SURVIVAL = [*TINY, "task=survival", "data.levels=id", "data.order_by=week", "data.inputs=dose"]
 SURVIVAL += ["data.target=end", "data.event=status", "optimizer.lr=0.02"]
 JUDGED = ["baseline=true", "report=true", "importance=true"]
-LANDMARKS = {
-    "levels": "id",
-    "order_by": "week",
-    "inputs": "dose",
-    "target": "end",
-    "event": "status",
-}
 
 
 def patients(count):
@@ -144,7 +137,8 @@ def test_each_row_is_asked_how_much_longer(form):
         rows = rows.assign(**days)
     elif form == "remaining":
         rows["end"] -= rows.week
-    data = DataModule(train=rows, target_kind="wait", val_fraction=0, **LANDMARKS)
+    keys = {"levels": "id", "order_by": "week", "inputs": "dose", "target": "end"}
+    data = DataModule(train=rows, target_kind="wait", event="status", val_fraction=0, **keys)
     kinds = [*data.schema.target.kinds, "0"]
     labels = [row for batch in data.train_dataloader() for row in batch.target.tolist()]
     assert sorted((wait, kinds[int(kind)]) for wait, kind in labels) == expected

@@ -24,7 +24,7 @@ from hiernn.data._targets.self_supervised import NextTokenTarget
 from hiernn.data._targets.target import Choices, Outputs, Target, shifted
 from hiernn.data._targets.wait_bins import WaitBins
 from hiernn.errors import HiernnError
-from hiernn.ragged import NO_CLASS, SIGHTINGS, UNLABELLED, ItemRepeats, Labels, Past
+from hiernn.ragged import GROUP_CLASSES, NO_CLASS, UNLABELLED, CarriedHistory, ItemRepeats, Labels
 
 END, _UNKNOWN = "(end)", "(unknown)"
 _MOST_BINS = 64
@@ -159,14 +159,14 @@ class NextItemTarget(RankedTarget):
         ids[:-1][ids[:-1] == NO_CLASS] = self.outputs
         return ids
 
-    def repeats(self, arrays: Arrays, past: Past) -> ItemRepeats:
-        classes, bounds = arrays.fields[SIGHTINGS]
+    def repeats(self, arrays: Arrays, past: CarriedHistory) -> ItemRepeats:
+        classes, bounds = arrays.fields[GROUP_CLASSES]
         return ItemRepeats(classes, bounds, arrays.offsets[0], self.outputs, past)
 
     def batch_labels(
         self, arrays: Arrays, parts: Parts, unseen: tuple[str, ...]
     ) -> Labels[np.ndarray]:
-        classes, bounds = arrays.fields[SIGHTINGS][0], arrays.bounds(len(arrays.offsets))
+        classes, bounds = arrays.fields[GROUP_CLASSES][0], arrays.bounds(len(arrays.offsets))
         own = np.where(classes == NO_CLASS, UNLABELLED, classes)
         following = shifted(own, bounds)
         if self.ends:

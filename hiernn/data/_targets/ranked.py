@@ -9,7 +9,7 @@ import numpy as np
 from hiernn.data._arrays import Arrays
 from hiernn.data._parse.matching import NO_MATCH
 from hiernn.data._targets.classes import CategoricalTarget
-from hiernn.ragged import NO_CLASS, Past, Repeats
+from hiernn.ragged import NO_CLASS, CarriedHistory, Repeats
 
 _USUAL_TOP_K = 20
 
@@ -41,5 +41,5 @@ class RankedTarget(CategoricalTarget, ABC):
         return ids
 
     @abstractmethod
-    def repeats(self, arrays: Arrays, past: Past) -> Repeats:
-        """Those of a batch that has its `SIGHTINGS`. A stream's also have a `past`."""
+    def repeats(self, arrays: Arrays, past: CarriedHistory) -> Repeats:
+        """Those of a batch that has its `GROUP_CLASSES`. A stream's also have a `past`."""

@@ -22,11 +22,11 @@ from hiernn.data._targets.classes import CategoricalTarget, naming_of, ranked
 from hiernn.data._targets.ranked import RankedTarget
 from hiernn.data._targets.target import Choices, Outputs, Target
 from hiernn.ragged import (
+    GROUP_CLASSES,
     NO_CLASS,
-    SIGHTINGS,
     UNLABELLED,
+    CarriedHistory,
     Labels,
-    Past,
     Paths,
     Repeats,
     owners_of,
@@ -192,8 +192,8 @@ class NextSetTarget(SetTarget, RankedTarget):
         labels = super().batch_labels(arrays, parts, unseen)
         return labels and labels._replace(unshifted=None)  # The item history has the earlier sets.
 
-    def repeats(self, arrays: Arrays, past: Past) -> Repeats:
-        offsets, (classes, bounds) = arrays.offsets[0], arrays.fields[SIGHTINGS]
+    def repeats(self, arrays: Arrays, past: CarriedHistory) -> Repeats:
+        offsets, (classes, bounds) = arrays.offsets[0], arrays.fields[GROUP_CLASSES]
         groups, lengths = np.arange(offsets[-1]), np.diff(offsets)
         if self.shift:
             seen = ranges(np.ones_like(lengths), lengths)

@@ -17,7 +17,7 @@ from hiernn.inference._model import Model, Rows, finite
 from hiernn.inference._predictor import Predictor
 from hiernn.inference._refit import RefittedModel
 from hiernn.migrations import upgrade_export
-from hiernn.ragged import NO_CLASS, SIGHTINGS, SUMMARIES, FieldSpec
+from hiernn.ragged import GROUP_CLASSES, NO_CLASS, SUMMARIES, FieldSpec
 
 METADATA, BACKTEST = "hiernn", "hiernn.backtest"  # entries of the file's metadata
 SUMMARIES_INPUT = "summaries"
@@ -95,7 +95,7 @@ class _OnnxModel(Model):
         ranked, found = schema.ranked, {}
         if ranked:
             if schema.predicts_next:
-                inputs[ITEMS_INPUT] = arrays.fields[SIGHTINGS][0]
+                inputs[ITEMS_INPUT] = arrays.fields[GROUP_CLASSES][0]
             results, found[ranked.name] = self._ranking(inputs, arrays, top_k, rows[ranked.name])
         else:
             results = self._run(inputs)

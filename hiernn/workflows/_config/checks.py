@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from hiernn._files import is_url
-from hiernn.data import DataModule, Journal, Records, Request, locate
+from hiernn.data import DataModule, ReadLog, Records, Request, locate
 from hiernn.errors import HiernnError, abridge
 from hiernn.training import level_names
 from hiernn.workflows._config.train_config import SOURCES, TrainConfig
@@ -39,7 +39,7 @@ def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
     if not predicts_next and (
         not data.inputs or (needs_target and not (data.target or config.future.target))
     ):
-        fields = Records(data.train, Request(data, Journal(), [])).fields
+        fields = Records(data.train, Request(data, ReadLog(), [])).fields
         raise HiernnError(
             "Set data.inputs to the fields to read, and data.target to the label's field "
             "or future.target to a question. "
