@@ -9,7 +9,7 @@ task:
 data:
   max_vocabulary: 1000000
 
-early_stopping: { patience: 3 }
+early_stopping: { patience: 3, min_delta: 0.0002 } # among many classes, all scores are small
 
 model:
   causal: true

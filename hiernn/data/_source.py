@@ -173,8 +173,9 @@ def parsed_field(schema: Schema, grouping: Grouping) -> Field | None:
 
 
 def with_overrides(schema: Schema, settings: ReadingSettings) -> Schema:
-    """With the formats that keys such as `data.decimal` override, and no target if none is read."""
-    targets = schema.targets.values() if settings.target or schema.outcomes else ()
+    """With the formats that keys such as `data.decimal` override, and no labels that are not read."""
+    reads_labels = settings.target or schema.outcomes
+    targets = [it for it in schema.targets.values() if reads_labels or not it.has_column]
     for name in {it.name for it in targets if it.has_column and settings.target} - {
         *settings.targets
     }:

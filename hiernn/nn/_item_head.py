@@ -19,7 +19,15 @@ from torch.nn import functional
 from hiernn.nn._rnn import Dropout
 from hiernn.nn._scores import RankingHead, Scores
 from hiernn.nn._softmax_loss import Cells, block_rows, linear, softmax_loss
-from hiernn.ragged import REPEAT_FEATURES, ItemRepeats, Repeats, offsets_of, ranges, send
+from hiernn.ragged import (
+    RECENT_ITEMS,
+    REPEAT_FEATURES,
+    ItemRepeats,
+    Repeats,
+    offsets_of,
+    ranges,
+    send,
+)
 
 
 class ClassVectors(nn.Module):
@@ -81,6 +89,9 @@ class ItemHead(RankingHead):
         self.vectors, self.ways, width = vectors, ways, vectors.size
         self.register_buffer("prior", prior, persistent=False)
         self.project, self.dropout = nn.Linear(size, width), Dropout(dropout)
+        self.lag_weights = nn.Parameter(
+            torch.ones(width) / torch.arange(1, RECENT_ITEMS + 1)[:, None]
+        )
         self.state_norm, self.query_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.expand, self.contract = nn.Linear(width, 2 * width), nn.Linear(2 * width, width)
         self.way_shifts = nn.Parameter(torch.randn(ways, 2 * width) / 2)
@@ -93,13 +104,23 @@ class ItemHead(RankingHead):
                 nn.Linear(2 * width, wait_size),
             )
 
+    def ignore_history(self) -> None:
+        """A repeat is then scored as any other class."""
+        for weight in self.repeat_weights.parameters():
+            nn.init.zeros_(weight).requires_grad_(False)
+
     def forward(self, context: Tensor) -> Tensor:
         return self.project(context)
 
     def _scores(self, queries: Tensor, rows: Tensor, history: Repeats) -> "ItemScores":
         assert isinstance(history, ItemRepeats)
-        # The latest item says most about the next, so it also has a path around the RNN.
-        states = self.state_norm(queries + self.dropout(self.vectors(history.classes)))
+        # The latest items say most about the next, so they also have a path around the RNN.
+        classes, places = np.unique(history.recent(), return_inverse=True)
+        vectors = self.vectors(classes).index_select(
+            0, send(torch.from_numpy(places.ravel()), queries.device)
+        )
+        recent = (vectors.unflatten(0, (-1, RECENT_ITEMS)) * self.lag_weights).sum(1)
+        states = self.state_norm(queries + self.dropout(recent))
         return ItemScores(self, states, rows, history)
 
     def asked(self, states: Tensor, ways: Tensor | int) -> tuple[Tensor, Tensor]:
@@ -130,7 +151,10 @@ class ItemScores(Scores[ItemHead]):
         biases = head.prior[self.sent(torch.from_numpy(classes))] + self.sent(weights.log())
         wanted = self.sent(torch.from_numpy(columns[truth]))
         cells = cells._replace(classes=columns[cells.classes])
-        of_classes = softmax_loss(queries, head.vectors(classes), biases, wanted, cells, added)
+        vectors = head.dropout(
+            head.vectors(classes)
+        )  # Rare classes are otherwise learned by heart.
+        of_classes = softmax_loss(queries, vectors, biases, wanted, cells, added)
         return of_classes + functional.nll_loss(self.way_logits(), ways, reduction="sum")
 
     def wait_outputs(self, classes: np.ndarray, ways: Tensor | int) -> Tensor:

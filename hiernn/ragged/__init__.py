@@ -21,6 +21,7 @@ from hiernn.ragged._fields import (
 from hiernn.ragged._item_history import (
     FADED_COUNT,
     IN_LATEST_GROUP,
+    RECENT_ITEMS,
     REPEAT_FEATURES,
     CarriedHistory,
     ItemRepeats,

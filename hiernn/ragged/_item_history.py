@@ -121,6 +121,7 @@ FADED_COUNT, IN_LATEST_GROUP = -6, -5
 # A class counts as new once so many members have come since it. A very long history then costs
 # in proportion to its length, and not to the square of that.
 _MEMORY = 4_096
+RECENT_ITEMS = 8
 
 
 class RepeatCounts(NamedTuple):
@@ -186,7 +187,7 @@ class Repeats:
 
     def pairs(self, rows: np.ndarray, *, forgets: bool = True) -> RepeatCounts:
         """The repeats of some targets, which are numbered as in the batch."""
-        targets, latest = self._latest(rows, forgets=forgets)
+        targets, latest = self._latest(rows, _MEMORY if forgets else self._size[1])
         found = self._occurrences
         columns = found.classes, found.counts, found.first_places
         return RepeatCounts(rows[targets], *(column[latest] for column in columns))
@@ -196,7 +197,7 @@ class Repeats:
 
         The last feature is a first guess at the logit, from the share of recent groups that had it.
         """
-        targets, latest = self._latest(rows)
+        targets, latest = self._latest(rows, _MEMORY)
         is_known = self._occurrences.classes[latest] < self._known
         targets, latest, found = targets[is_known], latest[is_known], self._occurrences
         of_targets = np.bincount(targets), self._steps[rows], self._places[rows]
@@ -215,11 +216,11 @@ class Repeats:
         features = np.vstack([np.log(sizes) / 2, shares, np.log1p(faded), guess])
         return targets, found.classes[latest], np.ascontiguousarray(features.T)
 
-    def _latest(self, rows: np.ndarray, *, forgets: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """Each repeat's place in `rows`, and its latest occurrence."""
+    def _latest(self, rows: np.ndarray, memory: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each repeat's place in `rows`, and its latest occurrence, if that is within `memory` members."""
         # NumPy sorts the smallest types of integer in linear time.
         order = np.argsort(self._keys[rows]).astype(np.min_scalar_type(len(rows)))
-        served = np.minimum(self._served, self._served[0] + _MEMORY) if forgets else self._served
+        served = np.minimum(self._served, self._served[0] + memory)
         starts, stops = np.searchsorted(self._keys[rows][order], served, "right")
         targets = order[ranges(starts, stops - starts)]
         by_target = np.argsort(targets, kind="stable")
@@ -228,11 +229,7 @@ class Repeats:
 
 
 class ItemRepeats(Repeats):
-    """Each item is a target, which has had the classes up to and including its own.
-
-    Attributes:
-        classes: each item's.
-    """
+    """Each item is a target, which has had the classes up to and including its own."""
 
     def __init__(
         self,
@@ -243,32 +240,50 @@ class ItemRepeats(Repeats):
         past: CarriedHistory,
     ) -> None:
         groups = owners_of(bounds)
-        owners, self.classes = owners_of(offsets)[groups], classes
+        owners = owners_of(offsets)[groups]
         paths = Paths(offsets, np.arange(offsets[-1]), owners, groups - offsets[owners] + 1)
         later = bounds[groups + 1] - 1 - np.arange(len(classes))
         super().__init__(classes, bounds, paths, known, past, later)
 
+    def recent(self) -> np.ndarray:
+        """(items, `RECENT_ITEMS`) classes, from each item's own backwards.
+
+        A class is listed only where it last came, since a stream keeps no more. Gaps have `known`.
+        """
+        targets, latest = self._latest(np.arange(len(self)), RECENT_ITEMS)
+        found, classes = self._occurrences, np.full((len(self), RECENT_ITEMS), self._known)
+        classes[targets, self._places[targets] - 1 - found.places[latest]] = found.classes[latest]
+        return classes.clip(max=self._known)
+
     def described(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        targets, latest = self._latest(rows)
+        targets, latest = self._latest(rows, _MEMORY)
         found = self._occurrences
         is_known = found.classes[latest] < self._known
         targets, latest = targets[is_known], latest[is_known]
-        steps, places = (each.astype(np.float32)[latest] for each in (found.steps, found.places))
-        length = self._places[rows].astype(np.float32)[targets]
-        ages, distances = self._steps[rows].astype(np.float32)[targets] - 1 - steps, length - places
-        # Where the target's own class came the time before. What came with it then may come again.
-        before = np.full((2, len(rows)), -2, np.float32)
-        is_own = (distances == 1) & ~found.is_first[latest]
-        before[:, targets[is_own]] = (
-            found.steps[latest[is_own] - 1],
-            found.places[latest[is_own] - 1],
+        steps, places, length = (
+            found.steps[latest],
+            found.places[latest],
+            self._places[rows][targets],
         )
+        ages, distances = self._steps[rows][targets] - 1 - steps, length - places
+
+        # Where the current group's classes came the time before. What came with them may come again.
+        is_again = (ages == 0) & ~found.is_first[latest]
+        stride = self._size[0] + 1
+        shared = np.sort(targets[is_again] * stride + found.steps[latest[is_again] - 1])
+        groups = targets * stride + steps
+        overlaps = shared.searchsorted(groups, "right") - shared.searchsorted(groups)
+        before, is_own = np.full((2, len(rows)), -2), is_again & (distances == 1)
+        before[:, targets[is_own]] = [
+            one[latest[is_own] - 1] for one in (found.steps, found.places)
+        ]
+        came_with, followed = steps == before[0][targets], places == before[1][targets] + 1
+
         features = np.empty((REPEAT_FEATURES, len(targets)), np.float32)
-        features[:4] = found.counts[latest], distances, ages + 1, length
-        features[4:-5] = 1 + found.faded[latest].T * fading(ages)
+        features[:5] = found.counts[latest], distances, ages + 1, length, overlaps + 1
+        features[5:-5] = 1 + found.faded[latest, 1:].T * fading(ages, slice(1, None))
         np.log(features[:-5], out=features[:-5])
         features[:4] /= 4
-        came_with, followed = steps == before[0][targets], places == before[1][targets] + 1
         features[-5:-1] = ages == 0, distances == 1, came_with, followed
         features[-1] = 1
         return targets, found.classes[latest], np.ascontiguousarray(features.T)

@@ -169,7 +169,7 @@ def _item_head(
         : target.trained
     ].mean()  # A new product is taken for a usual one.
     vectors = ClassVectors(tables, list(tokens.values()), target.end)
-    return ItemHead(
+    head = ItemHead(
         size,
         vectors,
         prior - prior.mean(),
@@ -177,6 +177,9 @@ def _item_head(
         settings.dropout,
         len(target.bins.edges) if target.bins else 0,
     )
+    if settings.head.next_set == "rnn":
+        head.ignore_history()
+    return head
 
 
 def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, int], nn.Module]:
@@ -187,6 +190,10 @@ def _output_factory(target: Target, settings: ModelSettings) -> Callable[[int, i
         if module:
             raise HiernnError(
                 "task=next_item has a head of its own, so leave out model.head.module."
+            )
+        if evidence == "history":
+            raise HiernnError(
+                "task=next_item always reads its RNN: model.head.next_set is both or rnn."
             )
         return lambda size, _: nn.Linear(size, 1)
     if not isinstance(target, NextSetTarget):

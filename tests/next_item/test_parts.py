@@ -41,9 +41,8 @@ def test_an_items_repeats_are_those_of_a_loop():
     groups = [group for sample in samples for group in sample]
     classes = np.array([item for group in groups for item in group])
     bounds, offsets = (offsets_of([len(node) for node in level]) for level in (groups, samples))
-    targets, had, features = ItemRepeats(classes, bounds, offsets, 6, CarriedHistory()).described(
-        np.arange(len(classes))
-    )
+    repeats = ItemRepeats(classes, bounds, offsets, 6, CarriedHistory())
+    targets, had, features = repeats.described(np.arange(len(classes)))
 
     expected, row = {}, 0
     for sample in samples:
@@ -51,13 +50,19 @@ def test_an_items_repeats_are_those_of_a_loop():
         for step, group in enumerate(sample):
             for item in group:
                 past.append((step, item))
+                back = [kind if 0 <= kind < 6 else 6 for _, kind in reversed(past)] + [6] * 8
+                recent = [6 if kind in back[:lag] else kind for lag, kind in enumerate(back[:8])]
+                assert repeats.recent()[row].tolist() == recent
+                steps = {kind: [then for then, other in past if other == kind] for kind in range(6)}
+                met = [own[-2] for own in steps.values() if len(own) > 1 and own[-1] == step]
                 for kind in {kind for _, kind in past if 0 <= kind < 6}:
                     ages = [step - then for then, other in past if other == kind]
                     faded = sum(0.5 ** (age / 27) for age in ages)
                     expected[row, kind] = [np.log(len(ages)) / 4, np.log1p(faded), min(ages) == 0]
+                    expected[row, kind].append(np.log1p(met.count(steps[kind][-1])))
                 row += 1
     assert list(zip(targets, had, strict=True)) == sorted(expected)
-    found = features[:, [0, FADED_COUNT, IN_LATEST_GROUP]]
+    found = features[:, [0, FADED_COUNT, IN_LATEST_GROUP, 4]]
     np.testing.assert_allclose(found, [expected[key] for key in sorted(expected)], atol=1e-6)
 
 

@@ -215,3 +215,27 @@ def test_what_cannot_work_is_refused(keys, message):
     clicks(10).to_csv("clicks.csv", index=False)
     with pytest.raises(HiernnError, match=message):
         hiernn.train([*NESTED, *keys.split()])
+
+
+def test_without_its_own_history_a_repeat_has_no_term_of_its_own():
+    clicks(30).to_csv("clicks.csv", index=False)
+    for choice in ("both", "rnn"):
+        run = hiernn.train([*NESTED, *SHORT, f"model.head.next_set={choice}"])
+        head = TrainingModule.load_from_checkpoint(run.path).network.head.output
+        assert any(weight.any() for weight in head.repeat_weights.parameters()) == (
+            choice == "both"
+        )
+    with pytest.raises(HiernnError, match="always reads its RNN"):
+        hiernn.train([*NESTED, "model.head.next_set=history"])
+
+
+@pytest.mark.parametrize("split", ["data.hold_out=last", "data.split_by=part", "data.folds=3"])
+def test_evaluating_a_run_again_gives_its_own_scores(split):
+    rows = clicks(30)
+    rows["part"] = rows.session.map({2: "val", 3: "test"}).fillna("train")
+    rows.to_csv("clicks.csv", index=False)
+    run = hiernn.train([*NESTED, *SHORT, *split.split()])
+    scores = hiernn.evaluate(checkpoint=run)
+    losses = [key for key in ("val/loss", "test/loss") if key in scores]
+    assert losses
+    assert [scores[key] for key in losses] == pytest.approx([run.metrics[key] for key in losses])

@@ -8,7 +8,7 @@ import torch
 from hiernn.inference._onnx.graph import Graph, Grid, Value
 from hiernn.inference._onnx.runtime import ITEMS_INPUT, RANKING_INPUTS, SUMMARIES_INPUT, input_names
 from hiernn.nn import BLOCK_CLASSES, ItemHead, NextItemHead, SetHead, SummaryNets
-from hiernn.ragged import REPEAT_FEATURES, FieldSpec
+from hiernn.ragged import RECENT_ITEMS, REPEAT_FEATURES, FieldSpec
 from hiernn.tasks import Hazards
 
 
@@ -85,7 +85,8 @@ def top_items(
     op, (targets, top_k, pairs, features) = graph.op, _ranking_inputs(graph)
     # The last row is zeros, for an item that is no class.
     table = op("Identity", head.vectors(np.arange(len(head.prior) + 1)))
-    own = op("Gather", table, op("Gather", graph.input(ITEMS_INPUT, np.int64), targets))
+    recent = op("Gather", graph.input(ITEMS_INPUT, np.int64, RECENT_ITEMS), targets)
+    own = op("ReduceSum", op("Mul", op("Gather", table, recent), head.lag_weights), [1], keepdims=0)
     states = _normed(graph, op("Add", op("Gather", every_query, targets), own), head.state_norm)
     shares = op("Softmax", op("Gather", graph.linear(states, head.way_logits), list(ways), axis=1))
     expanded, terms = graph.linear(states, head.expand), []

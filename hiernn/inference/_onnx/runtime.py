@@ -17,11 +17,11 @@ from hiernn.inference._model import Model, Rows, finite
 from hiernn.inference._predictor import Predictor
 from hiernn.inference._refit import RefittedModel
 from hiernn.migrations import upgrade_export
-from hiernn.ragged import GROUP_CLASSES, NO_CLASS, SUMMARIES, FieldSpec
+from hiernn.ragged import NO_CLASS, SUMMARIES, FieldSpec, ItemRepeats
 
 METADATA, BACKTEST = "hiernn", "hiernn.backtest"  # entries of the file's metadata
 SUMMARIES_INPUT = "summaries"
-ITEMS_INPUT = "item_classes"
+ITEMS_INPUT = "recent_classes"
 _MOST_LOGITS = 2**25  # in one run of the graph
 # The inputs that a model of the next set or item has beside its fields.
 RANKING_INPUTS = ("targets", "top_k", "repeats/pairs", "repeats/features")
@@ -94,8 +94,8 @@ class _OnnxModel(Model):
             inputs[SUMMARIES_INPUT] = np.asarray(arrays.fields[SUMMARIES])
         ranked, found = schema.ranked, {}
         if ranked:
-            if schema.predicts_next:
-                inputs[ITEMS_INPUT] = arrays.fields[GROUP_CLASSES][0]
+            if isinstance(arrays.repeats, ItemRepeats):
+                inputs[ITEMS_INPUT] = arrays.repeats.recent()
             results, found[ranked.name] = self._ranking(inputs, arrays, top_k, rows[ranked.name])
         else:
             results = self._run(inputs)

@@ -120,11 +120,7 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ),
         ("task.score", not schema.deepest_target, "a sample has only one target"),
         ("task.class_weights task.label_smoothing", fractions, fractions),
-        (
-            "model.head.next_set",
-            not schema.ranked or schema.predicts_next,
-            "the target is no next set",
-        ),
+        ("model.head.next_set", not schema.ranked, "the target is no next set or item"),
         ("early_stopping. task.monitor", not val, "there is no validation data"),
         ("trainer.strategy", launched_ranks() == 1, "one device needs no strategy"),
     ]
