@@ -12,4 +12,4 @@ data:
   target: event
 
 task: { timed: true, monitor: val/log_likelihood }
-model: { dropout: 0.1 }
+model: { dropout: 0.1, outer: { num_layers: 2, residual: true } }

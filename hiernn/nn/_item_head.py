@@ -116,10 +116,8 @@ class ItemHead(RankingHead):
         assert isinstance(history, ItemRepeats)
         # The latest items say most about the next, so they also have a path around the RNN.
         classes, places = np.unique(history.recent(), return_inverse=True)
-        vectors = self.vectors(classes).index_select(
-            0, send(torch.from_numpy(places.ravel()), queries.device)
-        )
-        recent = (vectors.unflatten(0, (-1, RECENT_ITEMS)) * self.lag_weights).sum(1)
+        index = send(torch.from_numpy(places).view(-1, RECENT_ITEMS), queries.device)
+        recent = (functional.embedding(index, self.vectors(classes)) * self.lag_weights).sum(1)
         states = self.state_norm(queries + self.dropout(recent))
         return ItemScores(self, states, rows, history)
 
