@@ -221,44 +221,9 @@ class LSTM(FusedRNNBase, nn.LSTM):
     (torch.Size([7, 2, 10]), torch.Size([2, 2, 5]))
     """
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        proj_size: int = 0,
-        device: torch.device | str | int | None = None,
-        dtype: torch.dtype | None = None,
-        *,
-        backend: Backend = "auto",
-    ) -> None:
-        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
-        super().__init__(*shape, proj_size, device=device, dtype=dtype, backend=backend)
-
 
 class GRU(FusedRNNBase, nn.GRU):
     """`torch.nn.GRU`, with the `backend` keyword of `LSTM`."""
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        *,
-        device: torch.device | str | int | None = None,
-        dtype: torch.dtype | None = None,
-        backend: Backend = "auto",
-    ) -> None:
-        shape = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
-        super().__init__(*shape, device=device, dtype=dtype, backend=backend)
 
 
 class RNN(FusedRNNBase, nn.RNN):

@@ -167,8 +167,5 @@ def test_a_logged_mean_weighs_each_batch_by_its_samples():
     assert scores["size"] == pytest.approx(sum(size**2 for size in sizes) / sum(sizes))
 
 
-def test_signatures_name_their_arguments():
+def test_the_data_module_names_its_arguments():
     assert {"train", "val_fraction", "seed"} < {*inspect.signature(DataModule).parameters}
-    torchs = [*inspect.signature(torch.nn.RNNBase).parameters][1:]
-    assert [*inspect.signature(hiernn.nn.LSTM).parameters] == [*torchs, "backend"]
-    assert {*torchs, "backend"} - {*inspect.signature(hiernn.nn.GRU).parameters} == {"proj_size"}

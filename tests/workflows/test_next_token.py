@@ -177,7 +177,7 @@ def test_nested_targets_cross_groups_but_not_samples(job):
     assert targets == {"0": [1, 3, -100], "1": [], "2": [-100]}
     run = hiernn.train([*job, "task=next_token", "data.target=x"])
     assert run.metrics["test/count"] == 73 - 11
-    (record,) = hiernn.load(run.path).predict([{"x": [["a"]]}], groups="last", top_k=2)
+    (record,) = hiernn.load(run.path).predict([{"id": "new", "x": [[0]]}], groups="last", top_k=2)
     assert len(record["probabilities"]) == 2
     assert hiernn.evaluate(checkpoint=run)["test/loss"] == run.metrics["test/loss"]
 
