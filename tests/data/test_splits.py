@@ -196,7 +196,7 @@ def test_numbers_that_show_themselves_to_be_times(time, caplog):
     records = labelled("ab" * 50, wann=[time(i) for i in range(100)])
     data = load(records[::-1], id="id", split_by="wann", val_fraction=0.1, **KEYS)
     assert members(data, "val") == set(range(90, 100))
-    assert "val is the latest samples by 'wann'" in data.describe()
+    assert "val is the latest samples by 'wann' (data.split_by)" in data.describe()
     assert "data.split_as" not in caplog.text
 
 

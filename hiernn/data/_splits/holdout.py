@@ -103,9 +103,11 @@ class _Holdout:
             )
         self._log_unused(is_untimed)
         start = threshold(times[self._is_labelled & ~is_untimed], self._settings.val_fraction)
+        key = "split_by" if self._settings.split_by else "cutoff"
+        origin = f"the latest samples by '{name}' (data.{key})"
         return {
             "train": Members.of(pool, (times < start) & ~is_untimed),
-            "val": self._val(times >= start, f"the latest samples by '{name}'", is_by_time=True),
+            "val": self._val(times >= start, origin, is_by_time=True),
         }
 
     def as_marked(self, marks: np.ndarray) -> Membership:
