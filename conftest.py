@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# At Python's default, collecting among torch's and pytest's objects takes a sixth of the time.
+gc.set_threshold(100_000)
 
 # Triton reads this as it is imported, which collecting the tests does.
 if not torch.cuda.is_available():
