@@ -29,7 +29,8 @@ _TASKS = {
     "a number": "task=regression data.target=score",
     "a skewed amount": "task=regression data.target=spend",
     "the next set": "task=multilabel data.target=page data.target_shift=1",
-    "the next token": "task=next_token trainer.max_epochs=6",
+    "the next item": "task=next_item data.target=page trainer.max_epochs=6",
+    "a wait": "task=survival data.target=spend data.event=yes data.depths=spend:0",
 }
 
 
