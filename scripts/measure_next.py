@@ -123,7 +123,7 @@ def remaining(root: Path, train: Train) -> None:
 
 def past(root: Path, train: Train) -> None:
     """Each test session of delicious, with only its user's training sessions as the past."""
-    rows = pd.read_csv(root / "delicious/tags.csv.gz")
+    rows = pd.read_csv(root / "delicious/tags.csv.gz", dtype={"tag": str})
     test = rows[rows.part == "test"].assign(
         name=lambda own: own.user.astype(str) + "-" + own.session.astype(str)
     )
@@ -144,8 +144,10 @@ def past(root: Path, train: Train) -> None:
 
 def new(root: Path, train: Train) -> None:
     """A tenth of beauty's items are kept out of training, and ranked among themselves and among all."""
-    rows = pd.read_csv(root / "beauty/reviews.csv.gz")
-    unseen = np.random.default_rng(0).permutation(rows.item.unique())[: rows.item.nunique() // 10]
+    rows = pd.read_csv(root / "beauty/reviews.csv.gz", dtype={"item": str})
+    unseen = np.random.default_rng(0).permutation([*rows.item.unique()])[
+        : rows.item.nunique() // 10
+    ]
     is_last, is_new = ~rows.duplicated("user", keep="last"), rows.item.isin(unseen)
     run = train("new", "experiment=beauty_attributes", data=rows[~is_new])
     wanted = rows[is_last & is_new].set_index("user").item
