@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 EXAMPLE = re.compile(r"```(sh|python)\n(.*?)```", re.DOTALL)
 FILE = re.compile(r'```\w+ title="(.*?)"\n(.*?)```', re.DOTALL)
-COMMAND = re.compile(r"^(?:hiernn|python train\.py) .*", re.MULTILINE)
+COMMAND = re.compile(r"^hiernn .*", re.MULTILINE)
 REFUSED = "# This is refused."  # A command that ends so shows an error, and the page quotes that.
 
 
@@ -58,10 +58,21 @@ def write_retail_stand_in():
     path.write_bytes(gzip.compress("\n".join(lines).encode()))
 
 
+def write_delicious_stand_in():
+    parts = ["train"] * 4 + ["val", "test"]
+    lines = [
+        f"{user},{10 * visit + user},{(user + visit * tag) % 9},{part}"
+        for user in range(10)
+        for visit, part in enumerate(parts)
+        for tag in range(3)
+    ]
+    path = Path("data/delicious/tags.csv.gz")
+    path.parent.mkdir(parents=True)
+    path.write_bytes(gzip.compress("\n".join(["user,session,tag,part", *lines]).encode()))
+
+
 def run(line):
-    _, command, *arguments = shlex.split(
-        line.replace("python train.py", "hiernn train"), comments=True
-    )
+    _, command, *arguments = shlex.split(line, comments=True)
     if command == "train" and "resume=" not in line:
         arguments += [*TINY, "trainer.max_epochs=1"]
     return main([command, *arguments])
@@ -73,6 +84,7 @@ def run(line):
 def test_a_page_runs(page, capsys):
     write_small_files()
     write_retail_stand_in()
+    write_delicious_stand_in()
     text, ran = page.read_text(), 0
     for name, content in FILE.findall(text):
         write_text(name, content)

@@ -4,4 +4,4 @@ defaults:
   - beauty
 
 data: { join: beauty/items.csv.gz }
-model: { dropout: 0.55, head: { attributes: attributes } }
+model: { head: { attributes: attributes } }

@@ -29,6 +29,8 @@ from hiernn.ragged import (
     send,
 )
 
+_AS_IF_NEW = 0.3  # the share of the classes that a training step knows by their attributes alone
+
 
 class ClassVectors(nn.Module):
     """A class's vector is that of its own token, plus the mean vector of each of its attributes.
@@ -61,6 +63,8 @@ class ClassVectors(nn.Module):
             terms.append(
                 functional.embedding_bag(members, table.weight, offsets, sparse=table.sparse)
             )
+        if self.training and len(terms) > 1:
+            terms[0] = terms[0] * (torch.rand(len(classes), 1, device=device) > _AS_IF_NEW)
         if self.end is not None:
             terms.append(send(torch.from_numpy(classes == self._end), device)[:, None] * self.end)
         return sum(terms[1:], terms[0])

@@ -26,7 +26,7 @@ _ROWS, _CUSTOMERS = 400, 200
 
 
 def requests_and_reasons(options: Namespace) -> None:
-    """The README's model. An answer costs the same after any number of steps, so it trains for few."""
+    """The tutorial's model. An answer costs the same after any number of steps, so it trains for few."""
     if options.root is None:
         raise SystemExit("The answers suite needs --root, the folder that holds online_retail.")
     path = options.root / "online_retail/online_retail.csv.gz"

@@ -1,4 +1,4 @@
-"""A practitioner's own script for the README's question: summaries in pandas, and LightGBM on them.
+"""A practitioner's own script for the tutorial's question: summaries in pandas, and LightGBM on them.
 
 cd scripts; python -m benchmarks.pandas_rival FILE CUSTOMER,BASKET,TIME AMOUNT[,FACTOR] VAL TEST[,TEST]
 

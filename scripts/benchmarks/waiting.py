@@ -26,13 +26,13 @@ class _Job(NamedTuple):
 
 
 def file_to_report(options: Namespace) -> None:
-    """With --root, also the README's run."""
+    """With --root, also the tutorial's run."""
     with tempfile.TemporaryDirectory() as folder:
         home, jobs = Path(folder), {}
         if options.root:
             file = str(options.root.absolute() / "online_retail/online_retail.csv.gz")
             columns = ["CustomerID,InvoiceNo,InvoiceDate", "Quantity,UnitPrice"]
-            jobs["the README's run"] = _Job(
+            jobs["the tutorial's run"] = _Job(
                 ["experiment=online_retail", f"data.root={options.root}"],
                 [file, *columns, "2011-09-09", "2011-10-07,2011-11-04"],
             )

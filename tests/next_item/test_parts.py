@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from hiernn.nn import Cells, _softmax_loss, softmax_loss
+from hiernn.nn import Cells, ClassVectors, _softmax_loss, softmax_loss
 from hiernn.ragged import FADED_COUNT, IN_LATEST_GROUP, CarriedHistory, ItemRepeats, offsets_of
 from hiernn.tasks._next_item import ways_of
 
@@ -71,3 +71,13 @@ def test_a_way_counts_the_groups_that_end():
     offsets = [np.array(level) for level in ([0, 2, 3], [0, 2, 4, 5], [0, 2, 3, 3, 4, 6])]
     assert ways_of(offsets).tolist() == [0, 1, 2, 2, 0, 2]
     assert ways_of([np.array([0, 2, 3])]).tolist() == [0, 0, 0]
+
+
+def test_training_knows_some_classes_by_their_attributes_alone():
+    own, brands = torch.nn.Embedding(500, 4), torch.nn.Embedding(3, 4)
+    classes, bounds = np.arange(500), np.arange(501)
+    vectors = ClassVectors([own, brands], [(classes, bounds), (classes % 3, bounds)], None)
+    by_brand = brands.weight[classes % 3]
+    is_as_new = (vectors(classes) == by_brand).all(1)
+    assert 0.2 < is_as_new.float().mean() < 0.4
+    torch.testing.assert_close(vectors.eval()(classes), own.weight + by_brand)
