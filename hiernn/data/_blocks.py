@@ -135,6 +135,13 @@ class Column:
     def leaves(self) -> Self:
         return self.descend().leaves() if self.has_lists else self
 
+    def owners(self, depth: int = 0) -> np.ndarray:
+        """For each value, the place of the node at `depth` that holds it. Samples are at 0."""
+        if depth == self.depth:
+            return np.arange(len(self.array))
+        sizes = descendants(self.lengths[depth:])
+        return np.arange(len(sizes)).repeat(sizes)
+
     def numbers(self, parse: Callable[[Self], np.ndarray]) -> np.ndarray:
         """What `parse` gives, with NaN for a null. It sees each value of an encoded column once."""
         if not is_encoded(self.array):

@@ -120,7 +120,7 @@ class Nesting:
         if name not in self.rows.headers or not self.has(ORIGIN + name):
             return does_count
         origins = Column.of(self.block, ORIGIN + name, self.log).leaves()
-        owners = np.arange(len(self.block)).repeat(descendants(origins.lengths))
+        owners = origins.owners()
         ranks = to_numpy(Column.of(self.block, ROW_RANK, self.log).leaves().values)
         rows = np.flatnonzero(does_count)
         rows = rows[np.argsort(ranks[rows])]

@@ -22,11 +22,12 @@ from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import Grouping, TableLayout
+from hiernn.data._tables.overlaps import in_order_of_time, restarts_in_groups, without_overlaps
 from hiernn.data._tables.reader import TableReader
 from hiernn.data._tables.row_order import (
     is_on_first_lines,
     refuse_misleading_ties,
-    without_overlaps,
+    refuse_repeated_total,
 )
 from hiernn.data._tables.sorting import Spool, for_each
 from hiernn.errors import HiernnError, abridge
@@ -76,12 +77,14 @@ class SampleSource:
         schema = self.schema
         headers = {name for it in schema.table.lookups if it.is_header for name in it.names}
         rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
-        may_overlap = self._settings.target_shift and not self._is_history and rows.depth > 1
+        may_overlap = schema.table.moves_late_rows and not self._is_history and rows.depth > 1
         leader = schema.fields[schema.leader].name
         time = parsed_field(schema, self.reader.grouping) if rows.depth else None
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
-            if may_overlap and schema.table.moves_late_rows:
+            if may_overlap and schema.table.keeps_time_order:
+                nesting = in_order_of_time(nesting)
+            elif may_overlap and self._settings.target_shift:
                 nesting = without_overlaps(nesting, schema)
             if time and nesting.block is block:
                 nesting.reuse_event_times(time.name, time.depth)
@@ -117,7 +120,7 @@ class SampleSource:
             schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
         if not purpose.earlier:
             schema = with_ties(schema, survey, self.reader.grouping)
-        return schema.updated(table=self._layout(purpose))
+        return schema.updated(table=self._layout(schema))
 
     def _check_lookups(self, purpose: Purpose) -> None:
         amounts = {outcome.column for outcome in purpose.outcomes if not outcome.reads_names}
@@ -134,13 +137,24 @@ class SampleSource:
                     "is no event's amount. Name a column of the events."
                 )
 
-    def _layout(self, purpose: Purpose) -> TableLayout:
+    def _layout(self, schema: Schema) -> TableLayout:
         """What the schema keeps of the reader's, with what only the nested rows show."""
         settings, layout, rows = self._settings, self.reader.layout, self._rows
         order = self.reader.grouping.order
         if settings.target_shift and rows.depth == 1 and len(order) == 1 and not settings.cutoff:
             refuse_misleading_ties(self._blocks, settings.targets, order[0], rows, self.log)
-        tested = {name for outcome in purpose.outcomes for name in outcome.where if rows.depth > 1}
+        headers = {name for it in layout.lookups if it.is_header for name in it.names}
+        for name in {it.column for it in schema.outcomes if it.adds_up and not it.per} - headers:
+            if name in rows.fields:
+                refuse_repeated_total(self._blocks, name, rows, self.log)
+        has_steps = (
+            (settings.target_shift or schema.predicts_next)
+            and rows.depth > 1
+            and order
+            and self.reader.grouping.event_format.nature != "dates"
+            and restarts_in_groups(self._blocks, self.log)
+        )
+        tested = {name for outcome in schema.outcomes for name in outcome.where if rows.depth > 1}
         filled = [
             it
             for it in sorted(tested & {*rows.fields})
@@ -154,6 +168,8 @@ class SampleSource:
             lookups=tuple(it.updated(content="") if it.is_private else it for it in layout.lookups),
             pinned=tuple(settings.fixed_depths),
             filled=tuple(filled),
+            moves_late_rows=not has_steps,
+            keeps_time_order=schema.predicts_next,
         )
 
 

@@ -117,7 +117,8 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         yield "the type of the labels", next((type(one).__name__ for one in target.labels), None)
     yield "data.target_shift", int(schema.is_forecast)
     yield "future.target", future.get("target")
-    yield "future.where", sorted(future.get("where") or ())
+    for key in ("where", "per"):
+        yield f"future.{key}", sorted(future.get(key) or ())
     for name in ("horizon", "gap", "active"):
         span = getattr(schema.cutoffs and schema.cutoffs.schedule, name, None)
         yield f"future.{name}", span and span.in_words()

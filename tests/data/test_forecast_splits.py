@@ -4,6 +4,8 @@ import logging
 import random
 from collections import Counter
 from datetime import datetime, timedelta
+from itertools import groupby
+from operator import itemgetter
 
 import pandas as pd
 import pytest
@@ -167,6 +169,60 @@ def test_a_prediction_is_the_same_without_the_rows_of_its_future():
     model = hiernn.load(hiernn.train([*TINY, *keys.split()], data=rows))
     whole, so_far = (model.predict(part)[0]["probabilities"][0] for part in (rows, rows[:2]))
     assert whole == pytest.approx(so_far, abs=1e-6)
+
+
+@pytest.mark.parametrize("levels", [["id", "visit"], ["id", "visit", "tab"]])
+@pytest.mark.parametrize("order_by", [["time"], ["day", "clock"]])
+def test_the_next_item_reads_overlapping_groups_in_order_of_time(levels, order_by):
+    table = pd.DataFrame(events(1, longest=90))
+    table["time"] = pd.to_datetime(table.time) + pd.to_timedelta(table.index, "s")
+    table["tab"], table["day"] = table.index % 2, table.time.dt.strftime("%Y-%m-%d")
+    table["clock"] = table.time.dt.strftime("%H:%M:%S")
+    keys = {"inputs": "page", "target_kind": "next_item", "val_fraction": 0, "min_count": 1}
+    found = decoded(load(table, levels=levels, order_by=order_by, **keys))
+
+    def runs(rows, keys):
+        if not keys:
+            return [row["page"] for row in rows]
+        return [runs(list(run), keys[1:]) for _, run in groupby(rows, itemgetter(keys[0]))]
+
+    for key, own in table.sort_values("time").groupby("id"):
+        assert found[key]["page"] == runs(own.to_dict("records"), levels[1:])
+
+
+def test_the_next_item_and_its_wait_are_the_same_without_the_rows_of_their_future():
+    minutes = {"s1": [0, 1, 50, 51], "s2": [30, 31], "s3": [55, 56]}
+    draw = random.Random(0)
+    table = pd.DataFrame(
+        {"id": key, "visit": visit, "page": draw.choice("abcde"), "time": minute}
+        for key in range(12)
+        for visit in minutes
+        for minute in minutes[visit]
+    )
+    keys = "task=next_item data.levels=id,visit data.order_by=time data.inputs=page,time"
+    keys += " data.time=time data.target=page task.timed=true trainer.max_epochs=1"
+    model = hiernn.load(hiernn.train([*TINY, *keys.split()], data=table))
+    own = table[table.id == 0].sort_values("time")
+    whole = model.predict(own, as_frame=True)
+    assert whole.visit.tolist() == own.visit.tolist()
+    for rows in range(1, len(own)):
+        pd.testing.assert_frame_equal(
+            model.predict(own[:rows], as_frame=True), whole[:rows], atol=1e-5
+        )
+
+
+@pytest.mark.parametrize(
+    "task", [{"target_kind": "next_item"}, {"target": "visit", "target_shift": 1}]
+)
+def test_steps_that_count_from_each_groups_start_are_no_overlap(task):
+    table = pd.DataFrame(events(0))
+    table["step"] = table.groupby("visit").cumcount()
+    keys = {"inputs": "page", "val_fraction": 0, "min_count": 1} | task
+    found = decoded(load(table, levels=["id", "visit"], order_by="step", **keys))
+    assert found
+    for key, own in found.items():
+        visits = table[table.id == key].groupby("visit", sort=False).page
+        assert own["page"] == [pages.tolist() for _, pages in visits]
 
 
 def test_overlaps_that_cannot_be_mended_are_refused():

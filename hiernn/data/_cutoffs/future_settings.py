@@ -24,6 +24,7 @@ class FutureSettings(Settings):
     horizon: _Span = None
     gap: _Span = None
     where: Several[str] = []
+    per: Several[str] = []
     active: _Span = None
     every: _Span = None
     start: _Time = None
@@ -34,7 +35,7 @@ class FutureSettings(Settings):
     @property
     def outcomes(self) -> list[Outcome]:
         return [
-            Outcome.parse(target, self.where).updated(owner=target_owner(index))
+            Outcome.parse(target, self.where, self.per).updated(owner=target_owner(index))
             for index, target in enumerate(as_list(self.target or None))
         ]
 
@@ -61,6 +62,11 @@ class FutureSettings(Settings):
             yield f"future.{given[0]} is set, but future.target is not."
         if given and not self.horizon:
             yield "Set future.horizon to how far ahead the question looks, such as 28d."
+        for entry in {*self.per} - {f"{it.column}:{it.per}" for it in self.outcomes if it.per}:
+            yield (
+                f"future.per cannot be '{entry}'. It is AMOUNT:COLUMN or AMOUNT:row, once for each "
+                "AMOUNT whose sum or mean future.target asks for."
+            )
         if self.gap and any(outcome.target_kind == "wait" for outcome in self.outcomes):
             yield "A wait counts from the cutoff itself, so leave out future.gap."
         for key in SPANS:

@@ -13,14 +13,14 @@ from hiernn.data._blocks import (
     UNTYPED,
     Column,
     ReadLog,
-    descendants,
+    first_equal,
     stable_order,
     sum_within,
     to_numpy,
 )
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
-from hiernn.data._nesting import Nesting, singles
+from hiernn.data._nesting import Nesting, equality_codes, singles
 from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
@@ -34,6 +34,7 @@ from hiernn.data._targets.wait import ANY_EVENT
 from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
+EACH_ROW = "row"
 _FEWEST_ROWS, _LEAST_SHARE = 100, 0.25  # A smaller table, such as one of births, may end early.
 
 
@@ -154,6 +155,7 @@ class Outcome(Plain):
         function: its key in `_FUNCTIONS`.
         column: the one that the function reads, if any.
         where: by column, the patterns of which an event must match one.
+        per: the column that names an order, whose rows repeat one amount; or `EACH_ROW`.
         spellings: by column, how training read those of `where`.
         compares_tables: the source is training's and has several tables, so `read` notes their times.
         table_ends: the last time of each table that gives a large part of the labels.
@@ -164,6 +166,7 @@ class Outcome(Plain):
     function: str
     column: str = ""
     where: dict[str, list[str]] = {}
+    per: str = ""
     spellings: dict[str, _Spellings] = {}
     compares_tables: bool = False
     table_ends: dict[str, float] = {}
@@ -173,7 +176,7 @@ class Outcome(Plain):
     numbers: NumberFormat = NumberFormat()
 
     @classmethod
-    def parse(cls, target: str, where: Sequence[str]) -> Self:
+    def parse(cls, target: str, where: Sequence[str], per: Sequence[str] = ()) -> Self:
         name, colon, column = target.partition(":")
         function = name.lower() + colon
         if function not in _FUNCTIONS or (colon and not column):
@@ -188,7 +191,16 @@ class Outcome(Plain):
             tested, _, pattern = entry.partition(":")
             patterns.setdefault(tested, []).append(pattern)
         kind = next(iter(_FUNCTIONS[function].kinds))
-        return cls(function=function, column=column, where=patterns, target_kind=kind)
+        outcome = cls(function=function, column=column, where=patterns, target_kind=kind)
+        keys = [
+            it[len(column) + 1 :] for it in per if outcome.adds_up and it.startswith(f"{column}:")
+        ]
+        return outcome.updated(per=next(iter(keys), ""))
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether an amount that is repeated changes the target."""
+        return self.function in ("sum:", "mean:")
 
     @property
     def name(self) -> str:
@@ -220,7 +232,8 @@ class Outcome(Plain):
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [self.column, *self.where, TABLE if self.compares_tables else ""]))
+        others = "" if self.per == EACH_ROW else self.per, TABLE if self.compares_tables else ""
+        return list(filter(None, [self.column, *self.where, *others]))
 
     def among(self, columns: Collection[str]) -> Self:
         """A condition's column may have colons, so it is the longest of `columns` that begins it."""
@@ -284,13 +297,13 @@ class Outcome(Plain):
         ranks = Column.of(nesting.block, ROW_RANK, nesting.log).leaves()
         rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, len(ranks.values))
         columns, (of_times, of_values) = {}, self.stored_columns
-        if self.column and not self.reads_names:
+        if self.column and not (self.reads_names or self.per):
             does_count = nesting.counted_once(self.column, does_count)
         if self.column:
             column = self._rows(nesting, self.column)
             column = (nesting.lists(column) if self.column in nesting.cells else column).leaves()
             # A row that holds a list is an event for each of the list's values.
-            rows = rows.repeat(descendants((np.ones_like(rows), *column.lengths[ranks.depth :])))
+            rows = column.owners(ranks.depth)
             does_count, dictionary = (
                 does_count[rows],
                 others if self.target_kind == "number" else classes,
@@ -302,9 +315,11 @@ class Outcome(Plain):
         elif self.target_kind == "wait":
             classes.encode([ANY_EVENT])
         columns[of_times] = times = nesting.event_times(ranks.depth)[rows]
-        owners = np.arange(len(nesting.block)).repeat(descendants(ranks.lengths))[rows]
+        owners = ranks.owners()[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
         kept = kept[stable_order(owners[kept], times[kept], to_numpy(ranks.values)[rows[kept]])]
+        if self.per not in ("", EACH_ROW):
+            kept = kept[self._are_first_lines(nesting, rows[kept], owners[kept], values[kept])]
         if self.compares_tables:
             self._note_tables(nesting, rows[kept], times[kept])
         parts = {name: Part(self.extent, values[kept]) for name, values in columns.items()}
@@ -348,6 +363,23 @@ class Outcome(Plain):
             most = MOST_CATALOGUE if self.target_kind == "set" else MOST_CLASSES
             column.refuse(codes >= most, f"passes the limit of {most:,} classes")
         return codes
+
+    def _are_first_lines(
+        self, nesting: Nesting, rows: np.ndarray, owners: np.ndarray, amounts: np.ndarray
+    ) -> np.ndarray:
+        """Of some rows in order of time, whether each is the first of its order."""
+        orders = singles(self._rows(nesting, self.per))
+        codes = equality_codes(orders, nesting.rows)[rows]
+        firsts = first_equal(owners, pa.array(codes))
+        for row in rows[codes < 0][:1]:
+            orders.fail(
+                row, "is missing, but future.per counts an amount once for each of its values"
+            )
+        for row in rows[amounts != amounts[firsts]][:1]:
+            orders.fail(
+                row, f"names an order whose rows differ in '{self.column}'. Check future.per"
+            )
+        return firsts == np.arange(len(rows))
 
     def _matches(self, nesting: Nesting, rows: int) -> np.ndarray:
         matches = np.ones(rows, bool)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import FieldArrays
-from hiernn.data._blocks import descendants, stable_order
+from hiernn.data._blocks import stable_order
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._fields.field import Field, Moments, Originals
 from hiernn.data._fields.number import ScaledField
@@ -48,10 +48,9 @@ class Time(ScaledField):
         column, seconds = nesting.values(self.name, self.depth), nesting.seconds.get(self.name)
         if seconds is None or len(seconds) != len(column.array):
             seconds = self.format.parse(column)
-        owners = np.arange(len(nesting.block))
+        owners = column.owners()
         gaps = seconds  # A sample's lone time has nothing before it, and counts from 1970.
         if self.depth:
-            owners = owners.repeat(descendants(column.lengths))
             event_times = nesting.event_times(self.depth) if nesting.is_history else None
             gaps = self._gaps(seconds, owners, event_times, nesting.clocks)
         parts = {"numbers": _on_log_scale(gaps), TIMES: seconds}

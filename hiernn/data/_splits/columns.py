@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import EVENT_TIME, Column, descendants, to_numpy
+from hiernn.data._blocks import EVENT_TIME, Column, to_numpy
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import NameFormat, hash_names
@@ -95,10 +95,8 @@ def look_like_dates(rising: np.ndarray) -> bool:
 def _latest(name: str, writing: NumberFormat, nesting: Nesting) -> np.ndarray:
     """Each sample's largest value, or minus infinity if it has none."""
     column = Column.of(nesting.block, name, nesting.log).leaves()
-    samples = np.arange(len(nesting.block))
-    latest = np.full(len(samples), -np.inf)
-    owners = samples.repeat(descendants(column.lengths)) if column.depth else samples
-    np.fmax.at(latest, owners, writing.parse(column))
+    latest = np.full(len(nesting.block), -np.inf)
+    np.fmax.at(latest, column.owners(), writing.parse(column))
     return latest
 
 
@@ -149,9 +147,8 @@ class GroupTimes:
         else:
             column = nesting.values(self.name, self.depth)
             seconds = self.format.parse(column)
-        groups = np.arange(column.lengths[0].sum())
-        owners = groups.repeat(descendants((np.ones_like(groups), *column.lengths[1:])))
-        starts, ends = np.full((2, len(groups)), np.nan)
+        owners = column.owners(1)
+        starts, ends = np.full((2, column.lengths[0].sum()), np.nan)
         np.fmin.at(starts, owners, seconds)
         np.fmax.at(ends, owners, seconds)
         return {GROUP_STARTS: Part("1", starts), GROUP_ENDS: Part("1", ends)}

@@ -152,7 +152,8 @@ class TableLayout(Plain):
         has_whole_days: the events are dated only by their day.
         pinned: the columns whose earliest value stands for a history's, even if they change.
         filled: the columns that only a group's first row has, such as an order's status.
-        moves_late_rows: in a forecast's inputs, a row joins the group during which it happened.
+        moves_late_rows: rows move where groups overlap. They stay if their order restarts in each group.
+        keeps_time_order: they move with their targets, and not only as a forecast's inputs.
     """
 
     levels: tuple[str, ...] = ()
@@ -168,6 +169,7 @@ class TableLayout(Plain):
     pinned: tuple[str, ...] = ()
     filled: tuple[str, ...] = ()
     moves_late_rows: bool = True
+    keeps_time_order: bool = False
 
     @property
     def holds_lookups(self) -> bool:

@@ -241,8 +241,8 @@ class TableReader:
                 f"With data.events, each table has its times in one column, so join "
                 f"'{grouping.order[0]}' and '{grouping.order[1]}' into one."
             )
-        if has_cutoffs and grouping.order and not self.layout.events:
-            chosen = times.event_time(grouping.order, cutoff, rows)
+        if grouping.order and not self.layout.events:
+            chosen = times.event_time(grouping.order, cutoff, rows, has_cutoffs=has_cutoffs)
             self.layout = self.layout.updated(event_time=chosen)
         if cutoff:
             times.align([self.grouping.event_columns[0], cutoff])

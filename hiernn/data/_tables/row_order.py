@@ -1,4 +1,4 @@
-"""What the times of a long table's rows show: groups that overlap, rows that tie, and one order's lines."""
+"""What the times of a long table's rows show: rows that tie, and one order's lines."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -7,67 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import EVENT_TIME, ORIGIN, Block, Column, ReadLog, nest, to_numpy
-from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._nesting import Nesting, Rows, equality_codes
-from hiernn.data._schema import Schema
 from hiernn.errors import HiernnError
-from hiernn.ragged import offsets_of, owners_of
+from hiernn.ragged import offsets_of
 
 _FEWEST = 20  # So many rows or groups show a habit, and not chance.
-
-
-def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
-    """For a forecast, whose groups may overlap in time, as sessions on two devices do.
-
-    If a group goes on after the next has begun, its late rows are from the forecast's future. As
-    inputs, they therefore join the group during which they happened. The targets stay as given.
-    """
-    block, log = nesting.block, nesting.log
-    times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
-    if times is None or not len(times.values):
-        return nesting
-    seconds, (groups, sizes, *deeper) = to_numpy(times.values), times.lengths
-    bounds = offsets_of(sizes)
-    for lengths in deeper:
-        bounds = offsets_of(lengths)[bounds]
-    own, samples = owners_of(bounds), owners_of(offsets_of(groups))
-    starts = paired(samples, np.minimum.reduceat(seconds, bounds[:-1]))
-    homes = np.maximum(own, np.searchsorted(starts, paired(samples[own], seconds)) - 1)
-    late = int(np.count_nonzero(homes != own))
-    if not late:
-        return nesting
-
-    fields = [
-        field for field in schema.fields if field.depth > 1 and field.name in nesting.rows.fields
-    ]
-    if not fields:
-        return nesting
-    if obstacle := _obstacle(schema, nesting.rows):
-        raise HiernnError(
-            f"{times.locate(int((homes != own).argmax()))}: groups overlap, since this row is later than "
-            f"the start of the next group, so a forecast would see the future. {obstacle}, so the rows "
-            "cannot move. Make the groups time buckets, as in data.levels=KEY,TIME:1h."
-        )
-    what = "rows overlap a later group, and are read as inputs of that one, so no forecast sees"
-    log.note(f"{what} the future", late)
-    order = np.lexsort((seconds, homes))
-    regrouped = groups, np.bincount(homes, minlength=len(sizes))
-    columns = dict(zip(block.schema.names, block.columns, strict=True))
-    for name in {name for field in fields for name in field.columns}:
-        column = Column.of(block, name, log)
-        # The origins move too, so that an error still names the right line.
-        for key, lists in ((name, column.values), (ORIGIN + name, column.origins)):
-            columns[key] = nest(lists.flatten().flatten().take(order), regrouped)
-    return replace(nesting, block=pa.record_batch(columns), as_given=block)
-
-
-def _obstacle(schema: Schema, rows: Rows) -> str:
-    """Why rows cannot move to another group, if they cannot."""
-    if rows.depth > 2:
-        return "They lie in subgroups"
-    if any(known.depth > 1 and not known.field.is_time for known in schema.known_inputs):
-        return "data.known reads all the rows of the next group"
-    return ""
 
 
 def refuse_misleading_ties(
@@ -81,7 +25,7 @@ def refuse_misleading_ties(
         times, origins = (Column.of(block, name, log).leaves() for name in (EVENT_TIME, ORIGIN))
         if not len(times.values):
             continue
-        are_kin = np.diff(owners_of(offsets_of(times.lengths[0]))) == 0
+        are_kin = np.diff(times.owners()) == 0
         is_tie = np.diff(to_numpy(times.values))[are_kin] == 0
         steps = np.diff(to_numpy(origins.values))[are_kin][~is_tie]
         ties, forwards = ties + is_tie.sum(), forwards + (steps > 0).sum()
@@ -123,6 +67,31 @@ def is_on_first_lines(blocks: Iterable[Block], name: str, rows: Rows, log: ReadL
             return False
         groups += len(np.unique(firsts[is_later & is_given[firsts]]))
     return groups >= _FEWEST
+
+
+def refuse_repeated_total(blocks: Iterable[Block], name: str, rows: Rows, log: ReadLog) -> None:
+    """For an amount that is to be added up. The lines of one order share a group or a time."""
+    pairs = np.zeros((rows.depth, 4), np.int64)  # by what an order may be; as in a forecast's ties
+    for block in blocks:
+        column, times = (Column.of(block, it, log).leaves() for it in (name, EVENT_TIME))
+        if column.depth != rows.depth or not len(column.values):
+            continue
+        codes = equality_codes(column, rows)
+        given = np.flatnonzero(codes >= 0)
+        levels = list(map(column.owners, range(rows.depth)))
+        are_kin, is_same = np.diff(levels[0][given]) == 0, np.diff(codes[given]) == 0
+        for counts, order in zip(pairs, [to_numpy(times.values), *levels[1:]], strict=True):
+            is_tie = order[given][1:] == order[given][:-1]
+            counts += np.bincount((2 * is_tie + is_same)[are_kin], minlength=4)
+    for differing, same, tied_differing, tied_same in pairs.tolist():
+        by_chance = (tied_differing + tied_same) * differing / max(1, differing + same)
+        # Two orders may share a day, so a few of those rows may differ.
+        if by_chance >= _FEWEST and tied_differing < by_chance / 4:
+            raise HiernnError(
+                f"Rows of one time or group nearly always have the same '{name}', so it may be an "
+                f"order's total, repeated on each line. To count it once, set future.per={name}:COLUMN, "
+                f"where COLUMN names the order. If each row has its own, set future.per={name}:row."
+            )
 
 
 def filled_down(nesting: Nesting, names: Sequence[str]) -> Nesting:

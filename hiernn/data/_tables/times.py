@@ -66,19 +66,19 @@ class TimeColumns:
         )
 
     def event_time(
-        self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block]
+        self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block], *, has_cutoffs: bool
     ) -> EventTime:
         """The first column of the cutoffs' nature. With no label table, that is dates if there are any."""
         natures = [self.format(name).nature for name in order]
         wanted = self.format(cutoff).nature if cutoff else "dates"
-        place = natures.index(wanted) if wanted in natures else 0
+        place = natures.index(wanted) if has_cutoffs and wanted in natures else 0
         has_clock = (
             natures[place : place + 2] == ["dates", "durations"]
             and not any((days % DAY).any() for days in self._readings(order[place], rows))
             and all((hours <= DAY).all() for hours in self._readings(order[place + 1], rows))
         )
         chosen = EventTime(place=place, has_clock=has_clock)
-        if len(order) > 1:
+        if has_cutoffs and len(order) > 1:
             columns = " and ".join(f"'{name}'" for name in chosen.columns(order))
             self._log.note(f"time among data.order_by, in {columns}, that cutoffs are set against")
         return chosen

@@ -108,10 +108,8 @@ class WaitTarget(Target):
             column.refuse(waits < 0, "is {}, but a wait cannot be negative")
             return {"seconds": waits, "codes": codes}
         rows = Column.of(nesting.block, self.clock, nesting.log).leaves()
-        groups = np.arange(rows.lengths[0].sum())
-        landmarks = np.full(len(groups), np.nan)
-        owners = groups.repeat(descendants((np.ones_like(groups), *rows.lengths[1:])))
-        np.fmax.at(landmarks, owners, (self.clock_format or self.format).parse(rows))
+        landmarks = np.full(rows.lengths[0].sum(), np.nan)
+        np.fmax.at(landmarks, rows.owners(1), (self.clock_format or self.format).parse(rows))
         waits = waits.repeat(rows.lengths[0]) - landmarks
         late = f"groups at or after their sample's '{self.name}', which are not asked"
         nesting.log.note(late, int((waits <= 0).sum()))
@@ -132,8 +130,8 @@ class WaitTarget(Target):
         if column.depth < depth:
             codes = codes.repeat(descendants(nesting.lengths[column.depth : depth]))
         elif column.depth > depth:
-            owners, each = np.arange(count).repeat(descendants(column.lengths[depth:])), codes
-            np.maximum.at(codes := np.full(count, -2), owners, each)
+            each, codes = codes, np.full(count, -2)
+            np.maximum.at(codes, column.owners(depth), each)
         return codes.clip(min=-1), codes > -2
 
     def fitted(self, train: Stored, fields: Sequence[Field]) -> Self:

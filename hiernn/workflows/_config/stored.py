@@ -54,7 +54,7 @@ _OF_COLUMNS = _keys("data", "text categorical numeric time sets sequences lists 
 _LABELS = _keys("data", "labels labels_key cutoff cutoff_inclusive")
 _QUESTION = (
     *_keys("data", "target target_shift known sequence_length stride"),
-    *_keys("future", "target horizon gap where active every"),
+    *_keys("future", "target horizon gap where per active every"),
     "task.",
     "model.",
 )
