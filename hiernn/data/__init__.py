@@ -31,7 +31,7 @@ from hiernn.data._summaries.fit import SummariesChoice, fit_summaries
 from hiernn.data._tables.events import event_sources
 from hiernn.data._tables.layout import LevelKey
 from hiernn.data._tables.meds import meds_paths
-from hiernn.data._targets import TARGETS, TargetKind
+from hiernn.data._targets import TARGETS, TASK_KINDS
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text import for_records, text_field
 from hiernn.data._updates import Record, Update, Updates, plain

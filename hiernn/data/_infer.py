@@ -426,7 +426,7 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
 
 
 def _check_target(target: Target, schema: Schema, source: str) -> None:
-    if target.shift and target.kind == "wait":
+    if target.shift and target.may_be_censored:
         raise HiernnError("A wait looks ahead already, so leave out data.target_shift.")
     if target.shift and target.has_column and target.model_depth != 1:
         advice = "For the set of them, set task=multilabel; for a number, give their total"

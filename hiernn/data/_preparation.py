@@ -33,7 +33,7 @@ from hiernn.data._splits.splits import Split, make_splits
 from hiernn.data._splits.state import DataState
 from hiernn.data._store import Store
 from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summaries
-from hiernn.data._targets import TargetKind
+from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Question
 from hiernn.errors import HiernnError, suggest
 
@@ -71,7 +71,7 @@ class Preparation:
         pretrains: bool = False,
         has_own_labels: bool = False,
         predicts_next: bool = False,
-        target_kind: TargetKind | Mapping[str, TargetKind] = "class",
+        target_kind: str | Mapping[str, str] = "class",
         ends: bool = False,
         timed: bool = False,
         quantiles: Sequence[float | str] = (),
@@ -101,6 +101,8 @@ class Preparation:
             raise HiernnError(
                 f"target_kind names '{name}', which is no target. {suggest(name, names)}"
             )
+        for kind in {asked, *own.values()} - TARGETS.keys():
+            raise HiernnError(f"target_kind cannot be '{kind}'. {suggest(kind, TARGETS)}")
         if pretrains and (given.target or given.cutoff or self._future.target):
             raise HiernnError(
                 "Pretraining reads whole samples, and has no target. Leave out data.target, "
@@ -111,7 +113,7 @@ class Preparation:
         )
         outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
         outcomes = tuple(one.updated(compares_tables=bool(given.events)) for one in outcomes)
-        if given.event and "wait" not in (asked, *own.values()):
+        if given.event and not any(TARGETS[it].may_be_censored for it in (asked, *own.values())):
             raise HiernnError("data.event says how each wait ended, so it needs task=survival.")
         is_causal = bool(outcomes) if causal is None else causal
         self._purpose = Purpose(

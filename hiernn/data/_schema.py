@@ -180,7 +180,7 @@ class Schema(Plain):
     @property
     def has_landmarks(self) -> bool:
         """Whether each group is asked how much longer, which the groups after it would give away."""
-        return any(one.kind == "wait" and one.model_depth for one in self.targets.values())
+        return any(one.may_be_censored and one.model_depth for one in self.targets.values())
 
     @property
     def predicts_next(self) -> bool:

@@ -56,8 +56,9 @@ class SampleSource:
         else:
             layout, inputs = None, input_columns(settings)
         asked = [column for outcome in schema.outcomes for column in outcome.columns]
-        if settings.target and _has_wait(schema, settings):
-            asked += filter(None, [settings.event, *settings.order_by[: not settings.cutoff]])
+        kinds = schema.targets if isinstance(schema, Schema) else schema.kinds(settings)
+        for kind in kinds.values() if settings.target else ():
+            asked += kind.other_columns(settings)
         names = list(filter(None, [*inputs, *settings.targets, settings.split_by, *asked]))
         self.reader = reader = TableReader(source, settings, names, layout, self.log, scratch)
         sparse, depth = set(settings.targets) - set(inputs), len(reader.layout.levels)
@@ -171,12 +172,6 @@ class SampleSource:
             moves_late_rows=not has_steps,
             keeps_time_order=schema.predicts_next,
         )
-
-
-def _has_wait(schema: Schema | Purpose, settings: ReadingSettings) -> bool:
-    if isinstance(schema, Schema):
-        return any(target.kind == "wait" for target in schema.targets.values())
-    return "wait" in map(schema.kind_of, settings.targets)
 
 
 def parsed_field(schema: Schema, grouping: Grouping) -> Field | None:

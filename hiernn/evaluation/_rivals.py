@@ -14,7 +14,7 @@ from filelock import FileLock
 from threadpoolctl import threadpool_limits
 
 from hiernn._files import replacing
-from hiernn.data import DataModule, Dataset, Target, WaitTarget
+from hiernn.data import DataModule, Dataset, Target
 from hiernn.errors import HiernnError
 from hiernn.evaluation._calibration import class_shares
 from hiernn.evaluation._estimator import Rival
@@ -125,8 +125,7 @@ def _constant(task: Task, table: Predictions, counts: np.ndarray) -> Predictions
     """The training mean, or the classes' shares in training, for every target."""
     target = task.target
     if target.kind not in ("next_set", "next_item", "next_token"):
-        values = class_shares(task) if target.classes else target.centers
-        values = target.bins.usual if isinstance(target, WaitTarget) else values
+        values = class_shares(task) if target.classes else target.usual_outputs
         return task.with_values(table, np.tile(values, (len(table), 1)))
     # These have too many classes for a table of probabilities.
     ranks = 1 if table.baseline is None else table.baseline.shape[1]

@@ -16,7 +16,6 @@ from hiernn.data import (
 )
 from hiernn.errors import HiernnError
 from hiernn.inference._model import Query
-from hiernn.inference._top import heights
 from hiernn.inference._trained import TrainedModel
 
 if TYPE_CHECKING:
@@ -61,7 +60,7 @@ def _add_predictions(profiler: Profiler, model: TrainedModel, batches: Iterable[
     for arrays in batches if model.schema.has_labels else ():
         assert arrays.places
         for name, outputs in model.outputs(arrays, top_k=1).items():
-            what, values = heights(model.schema.targets[name], outputs, Choices())
+            what, values = model.schema.targets[name].heights(outputs, Choices())
             profiler.keep(Series(what, values, len(set(arrays.places.keys.tolist()))))
 
 

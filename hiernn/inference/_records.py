@@ -225,7 +225,7 @@ def _choices_for(target: Target, schema: Schema, choices: Choices) -> Choices:
     """Of several targets, `top_k` and `threshold` are for those that have classes."""
     if len(schema.targets) > 1 and choices.explain_label is not None:
         raise HiernnError("This model has several targets, so explain takes no label.")
-    if choices.within and not any(one.kind == "wait" for one in schema.targets.values()):
+    if choices.within and not any(one.may_be_censored for one in schema.targets.values()):
         raise HiernnError("within is for a model of a wait: future.target=wait, or task=survival.")
     if target.classes or not any(one.classes for one in schema.targets.values()):
         return choices

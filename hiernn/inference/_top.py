@@ -16,19 +16,6 @@ from hiernn.inference._records import wanted_rows, with_progress
 _MOST_WAITING = 64
 
 
-def heights(target: Target, outputs: Outputs, choices: Choices) -> tuple[str, np.ndarray]:
-    """One number for each prediction, and what those are."""
-    name, values = f"'{target.name}'", outputs.values
-    if target.kind == "wait":
-        chances: Any = target.results(outputs, choices)["probabilities"]
-        return f"chances of {name}", np.array([[*by_span.values()][-1] for by_span in chances])
-    if not target.classes:
-        return f"predictions of {name}", values[:, 0]
-    if target.kind == "class" and target.outputs == 2:
-        return f"probabilities that {name} is {target.classes[1]!r}", values[:, 1]
-    return f"highest probabilities of {name}", values.max(1)
-
-
 def highest(
     model: Model,
     batches: Iterable[KeyedBatch],
@@ -76,8 +63,9 @@ def highest(
 
 def _heights(target: Target, outputs: Outputs, choices: Choices) -> np.ndarray:
     """Where the reasons are for one label, so is the order."""
-    if choices.explain_label is None or target.kind == "wait" or outputs.classes is not None:
-        return heights(target, outputs, choices)[1]
+    has_one_height = target.leading_output is not None or outputs.classes is not None
+    if choices.explain_label is None or has_one_height:
+        return target.heights(outputs, choices)[1]
     from hiernn.inference._explain.reasons import output_named  # noqa: PLC0415
 
     return outputs.values[:, output_named(choices.explain_label, target)]

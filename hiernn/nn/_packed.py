@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from hiernn.errors import HiernnError
@@ -45,6 +46,11 @@ class Rows(NamedTuple):
         if self.terms is None:
             return self.values if self.order is None else self.values.index_select(0, self.order)
         index, scales = self.terms
+        if not torch.is_grad_enabled() and scales.dtype == self.values.dtype and index.is_cpu:
+            # One pass, with no array for each term. Its backward pass would be the slower.
+            return functional.embedding_bag(
+                index, self.values, mode="sum", per_sample_weights=scales
+            )
         terms = zip(index.unbind(1), scales.split(1, 1), strict=True)
         return reduce(
             torch.add, (self.values.index_select(0, places) * scale for places, scale in terms)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hiernn.tasks._numbers import NumberTask
     from hiernn.tasks._predictions import MANY_WEIGHTINGS, Predictions, Weights, members_of
     from hiernn.tasks._ranking import RANKING_METRICS
-    from hiernn.tasks._registry import TASKS, name_for, own_metrics, tasks_for, weighted_loss
+    from hiernn.tasks._registry import TASKS, own_metrics, tasks_for, weighted_loss
     from hiernn.tasks._scorer import Scorer
     from hiernn.tasks._spans import are_span_tags, legal_steps, span_marks
     from hiernn.tasks._survival_metrics import kaplan_meier

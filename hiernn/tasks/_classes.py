@@ -5,7 +5,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,7 +33,7 @@ class Classification(Task):
         ranks: how many classes `Predictions.ranked` has for each target.
     """
 
-    can_calibrate: ClassVar[bool] = True
+    can_calibrate = True
 
     def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:
         super().__init__(target, settings, schema)
@@ -142,7 +141,6 @@ class ClassTask(Classification):
     A label that training never saw counts as a mistake, and its infinite loss is left out.
     """
 
-    target_kind = "class"
     monitorable = ("loss", "accuracy", "f1_macro", "f1_weighted", "auroc", "auprc", "span_f1")
 
     def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:

@@ -30,7 +30,6 @@ class NextItemTask(RankedTask, ClassTask):
     each by the inverse of its chance of being drawn, so the softmax's sum is estimated with no bias.
     """
 
-    target_kind = "next_item"
     monitorable = ("loss", "accuracy", "log_likelihood")  # type: ignore[assignment]
     target: NextItemTarget
     _most_rows = 8_192

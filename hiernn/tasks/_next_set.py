@@ -41,8 +41,6 @@ class NextSetTask(RankedTask, SetTask):
     sample, and weighs each by the inverse of its chance of being drawn.
     """
 
-    target_kind = "next_set"
-
     def __init__(self, target: NextSetTarget, settings: TaskSettings, schema: Schema) -> None:
         super().__init__(target, settings, schema)
         self._is_small = target.outputs <= MOST_CLASSES

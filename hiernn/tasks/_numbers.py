@@ -33,7 +33,6 @@ class NumberTask(Task):
     zero finite, and are sorted as they are decoded.
     """
 
-    target_kind = "number"
     monitorable = ("loss", "mae", "rmse", "r2", "pinball")
     target: NumberTarget
     # Most losses aim at the mean, which is what the squared error rewards.

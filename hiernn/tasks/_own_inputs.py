@@ -23,7 +23,6 @@ _TOKENS_KEPT = 5
 class NextTokenTask(ClassTask):
     """A softmax over the vocabulary, which is too large to keep a probability for each token."""
 
-    target_kind = "next_token"
     monitorable = ("loss", "accuracy")  # type: ignore[assignment]
     can_calibrate = False
 
@@ -45,7 +44,6 @@ class NextTokenTask(ClassTask):
 class ContentsTask(Task):
     """Pretraining. Its network gives its own mean loss in place of logits, and each group is a target."""
 
-    target_kind = "contents"
     monitorable = ("loss",)
 
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ class OwnLoss:
     """It stands in for `Task.loss`. The user's function sees only the labelled targets."""
 
     def __init__(self, plugin: Plugin, target: Target) -> None:
-        if target.is_sampled or target.kind in ("wait", "contents"):
+        if target.is_sampled or target.may_be_censored or target.kind == "contents":
             raise HiernnError(
                 "The next set, the next item, a wait and task=pretrain take no task.loss of your own."
             )

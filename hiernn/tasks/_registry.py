@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 
-from hiernn.data import Schema
+from hiernn.data import TASK_KINDS, Schema
 from hiernn.errors import HiernnError
 from hiernn.tasks._classes import ClassTask
 from hiernn.tasks._next_item import NextItemTask
@@ -16,22 +16,17 @@ from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import Task
 from hiernn.tasks._waits import WaitTask
 
-# A new kind of target is a file, and a line here.
+# The keys are the kinds of target.
 TASKS: dict[str, type[Task]] = {
-    "multiclass": ClassTask,
-    "multilabel": SetTask,
+    "class": ClassTask,
+    "set": SetTask,
     "next_set": NextSetTask,
-    "regression": NumberTask,
-    "survival": WaitTask,
+    "number": NumberTask,
+    "wait": WaitTask,
     "next_item": NextItemTask,
     "next_token": NextTokenTask,
-    "pretrain": ContentsTask,
+    "contents": ContentsTask,
 }
-
-
-def name_for(target_kind: str) -> str:
-    """The task that predicts a kind of target."""
-    return next(name for name, task in TASKS.items() if task.target_kind == target_kind)
 
 
 def tasks_for(schema: Schema, settings: TaskSettings) -> dict[str, Task]:
@@ -39,17 +34,17 @@ def tasks_for(schema: Schema, settings: TaskSettings) -> dict[str, Task]:
     targets, weights = schema.targets, settings.own_weights
     usual: dict[str, str] = dict.fromkeys(targets.keys(), settings.name)
     if len(targets) > 1:
-        usual = {name: name_for(target.stored_kind) for name, target in targets.items()}
+        usual = {name: target.task for name, target in targets.items()}
         if schema.outcomes:  # The data may have overruled `task.of`, as fractions do for `first:`.
             settings = settings.model_copy(update={"of": []})
     tasks = {}
     for name, own in settings.for_targets(usual).items():
-        target, asked_kind = targets[name], TASKS[own.name].target_kind
+        target, asked_kind = targets[name], TASK_KINDS[own.name]
         if target.has_column and not schema.outcomes and target.stored_kind != asked_kind:
             raise HiernnError(
                 f"task={own.name} needs a DataModule with target_kind='{asked_kind}'."
             )
-        tasks[name] = TASKS[name_for(target.kind)](target, own, schema)
+        tasks[name] = TASKS[target.kind](target, own, schema)
         tasks[name].weight = weights.get(name, 1)
     return tasks
 

@@ -14,7 +14,7 @@ from pydantic import (
 
 from hiernn._plugins import NamedPlugins, Plugin
 from hiernn._validation import Entries, Settings, Several, Share, is_positive, validated
-from hiernn.data import NumberLoss, Target
+from hiernn.data import TARGETS, TASK_KINDS, NumberLoss, Target
 from hiernn.errors import HiernnError, suggest
 
 _USUAL_KS = (1, 5, 10, 20)
@@ -28,7 +28,13 @@ _SERVED = {
     "class_weights": ("multiclass", "multilabel"),
     "label_smoothing": ("multiclass", "multilabel"),
 }
-_OF_SEVERAL = ("multiclass", "multilabel", "regression", "survival")
+_OF_SEVERAL = tuple(dict.fromkeys(target.task for target in TARGETS.values() if target.has_column))
+
+
+def _as_task(name: str) -> str:
+    if name not in TASK_KINDS:
+        raise ValueError(f"task.name cannot be '{name}'. {suggest(name, sorted(TASK_KINDS))}")
+    return name
 
 
 def _as_share(value: object) -> str:
@@ -53,9 +59,7 @@ def _by_target(entries: list[str], key: str, example: str) -> dict[str, str]:
 
 
 class TaskSettings(Settings):
-    name: Literal[
-        "multiclass", "multilabel", "regression", "survival", "next_item", "next_token", "pretrain"
-    ] = "multiclass"
+    name: Annotated[str, AfterValidator(_as_task)] = "multiclass"
     monitor: _Monitor = "val/loss"
     class_weights: Entries = []
     label_smoothing: Share = 0

@@ -50,9 +50,8 @@ class Task(nn.Module, ABC):
         has_log_logits: a logit is the logarithm of a multiple of the target's mean.
     """
 
-    target_kind: ClassVar[str]
     monitorable: ClassVar[tuple[str, ...]]
-    can_calibrate: ClassVar[bool] = False
+    can_calibrate = False
 
     weights: Tensor | None
     headlines: Sequence[str] = ("loss",)

@@ -41,8 +41,8 @@ class Hazards:
 
     def chances(self, outputs: Tensor) -> Tensor:
         """Those of `WaitBins`."""
-        hazards, lasting = self._logs(outputs)
-        return (hazards[:, :-1] + lasting[:, None, :-1]).exp().cumsum(2).flatten(1)
+        logits, totals = self._logits(outputs)
+        return (logits - totals.cumsum(1)[:, None]).exp().cumsum(2).flatten(1)
 
     def outputs_of(self, chances: Tensor) -> Tensor:
         logits = self._logits_of(chances.double().cpu()) - self.usual
@@ -50,12 +50,15 @@ class Hazards:
 
     def losses(self, outputs: Tensor, waits: Tensor, kinds: Tensor) -> Tensor:
         """Minus the logarithm of the chance of each event's bin, or of lasting as long as a censored wait."""
-        (hazards, lasting), (places, along) = self._logs(outputs), self._places(waits, outputs)
-        bins, rows = hazards.shape[2], torch.arange(len(waits), device=waits.device)
-        own = hazards[rows, :, places.clamp(max=bins - 1)]
-        censored = (1 - along).log().logaddexp(along.log() + own[:, -1])
-        in_bin = torch.where(kinds < 0, censored, own[rows, kinds.long()])
-        return -lasting[rows, places] - in_bin.masked_fill(places == bins, 0)
+        (logits, totals), (places, along) = self._logits(outputs), self._places(waits, outputs)
+        bins = logits.shape[2]
+        inside = places.clamp(max=bins - 1)[:, None]
+        is_reached = torch.arange(bins, device=waits.device) <= inside
+        # Each bin that is reached counts as outlasted. The last term mends that for the wait's own bin.
+        own = logits.flatten(1).gather(1, kinds.clamp(min=0).long()[:, None] * bins + inside)[:, 0]
+        censored = ((1 - along).log() + totals.gather(1, inside)[:, 0]).logaddexp(along.log())
+        mended = torch.where(kinds < 0, censored, own).masked_fill(places == bins, 0)
+        return (totals * is_reached).sum(1) - mended
 
     def log_widths(self, waits: Tensor, kinds: Tensor) -> Tensor:
         """What turns `losses` into those of densities. Past the last edge, that falls as 1 / wait²."""
@@ -73,16 +76,16 @@ class Hazards:
         inside = places.clamp(max=len(edges) - 2)
         return places, ((waits - edges[inside]) / edges.diff()[inside]).clamp(0, 1)
 
-    def _logs(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Logarithms: each kind's hazard and then the chance of none; and that of reaching each edge."""
+    def _logits(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Those of the hazards; and for each bin, minus the logarithm of the chance of outlasting it."""
         outputs = widened(outputs)
         usual, mixing = (
             send(part.to(outputs.dtype), outputs.device) for part in (self.usual, self.mixing)
         )
         with torch.autocast(outputs.device.type, enabled=False):
             logits = usual + outputs.unflatten(1, usual.shape) @ mixing
-        hazards = functional.pad(logits, (0, 0, 0, 1)).log_softmax(1)
-        return hazards, functional.pad(hazards[:, -1].cumsum(1), (1, 0))
+        of_any = logits.logsumexp(1) if len(usual) > 1 else logits[:, 0]
+        return logits, functional.softplus(of_any)
 
     def _logits_of(self, chances: Tensor) -> Tensor:
         curves = chances.unflatten(1, (-1, len(self._edges) - 1))
@@ -92,7 +95,6 @@ class Hazards:
 
 
 class WaitTask(Task):
-    target_kind = "wait"
     monitorable = ("loss", "log_likelihood", "c_index", "brier")
     headlines = ("c_index",)
     target: WaitTarget
@@ -100,6 +102,8 @@ class WaitTask(Task):
     def __init__(self, target: WaitTarget, settings: TaskSettings, schema: Schema) -> None:
         super().__init__(target, settings, schema)
         self.hazards = Hazards(target.bins)
+        # A later period may have another level. A random split's few events would only add noise.
+        self.can_calibrate = bool(schema.cutoffs) or settings.calibrate is True
 
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
         labels = batch.labels(self.name).values
@@ -109,13 +113,14 @@ class WaitTask(Task):
         ).sum(), is_known.sum()
 
     def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
-        return Outputs(to_numpy(self.hazards.chances(logits)))
+        return Outputs(to_numpy(self.hazards.chances(self._calibrated(logits))))
 
     def logits_of(self, values: Tensor) -> Tensor:
         return self.hazards.outputs_of(values)
 
     def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
-        return self.hazards.losses(logits[rows], *batch.labels(self.name).values[rows].T)
+        labels = batch.labels(self.name).values[rows]
+        return self.hazards.losses(self._calibrated(logits[rows]), *labels.T)
 
     def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
         truth = torch.from_numpy(table.truth).T

@@ -313,7 +313,12 @@ def training_loss(
         drawn = torch.randperm(len(batch), device=nets.bias.device)[:_MOST_CUTOFFS]
         scored = task.with_labels(batch, batch.labels(task.name).values[drawn])
     members = nets(batch, drawn)
-    summary_loss = torch.stack([task.loss(one, scored, head.crf)[0] for one in members]).mean()
+    if head.crf:
+        summary_loss = torch.stack([task.loss(one, scored, head.crf)[0] for one in members]).mean()
+    else:  # The targets are independent, so one call scores all members.
+        repeated = torch.cat([scored.labels(task.name).values] * len(members))
+        total, _ = task.loss(members.flatten(0, 1), task.with_labels(scored, repeated), None)
+        summary_loss = total / len(members)
     with torch.no_grad():
         theirs = rnn_logits if rnn_logits is None or drawn is None else rnn_logits[drawn]
         blend_loss, scored_count = task.loss(nets.blend(members, theirs), scored, head.crf)

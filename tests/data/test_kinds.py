@@ -85,7 +85,7 @@ def test_nothing_fitted_is_left_in_the_key_of_a_store():
 
 
 def test_each_kind_of_target_has_a_task_and_an_onnx_form():
-    assert TARGETS.keys() == {task.target_kind for task in TASKS.values()}
+    assert TARGETS.keys() == TASKS.keys()
     # A model that predicts only its own inputs is not exported.
     assert OUTPUTS.keys() == {
         kind for kind, target in TARGETS.items() if target.has_column or target.is_sampled

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hiernn.data import TARGETS, Places, Schema
+from hiernn.data import TARGETS, TASK_KINDS, Places, Schema
 from hiernn.data._fields.tokens import Category
 from hiernn.evaluation import Scored
 from hiernn.tasks import TASKS, Predictions, TaskSettings
@@ -20,9 +20,9 @@ def task_of(name, outputs, classes=None, facts=None, **keys):
         classes = classes or [chr(ord("a") + place) for place in range(outputs)]
         own = {"classes": classes, "class_counts": range(1, outputs + 1), "labelled": 10}
     own = {"name": "y", "depth": 0, "format": {}, "outputs": outputs} | own | (facts or {})
-    target = TARGETS[TASKS[name].target_kind](**own)
+    target = TARGETS[TASK_KINDS[name]](**own)
     schema = Schema(fields=(Category(name="x", depth=1, format={}),)).with_targets([target])
-    return TASKS[name](schema.targets["y"], TaskSettings(name=name, **keys), schema)
+    return TASKS[target.kind](schema.targets["y"], TaskSettings(name=name, **keys), schema)
 
 
 def table_of(task, truth, values, keys=None):

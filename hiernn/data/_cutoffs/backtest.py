@@ -90,7 +90,7 @@ def plan_backtest(
         )
         schedule = _Planner(blank, future, coverages, layout.clock).for_training(
             settings.allow_leakage,
-            can_censor=all(outcome.target_kind == "wait" for outcome in layout.outcomes),
+            can_censor=all(outcome.may_be_censored for outcome in layout.outcomes),
         )
     elif "train" not in stores:
         if (

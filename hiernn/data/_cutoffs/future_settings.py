@@ -67,7 +67,7 @@ class FutureSettings(Settings):
                 f"future.per cannot be '{entry}'. It is AMOUNT:COLUMN or AMOUNT:row, once for each "
                 "AMOUNT whose sum or mean future.target asks for."
             )
-        if self.gap and any(outcome.target_kind == "wait" for outcome in self.outcomes):
+        if self.gap and any(outcome.may_be_censored for outcome in self.outcomes):
             yield "A wait counts from the cutoff itself, so leave out future.gap."
         for key in SPANS:
             self.duration(key)

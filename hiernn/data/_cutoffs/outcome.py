@@ -226,6 +226,10 @@ class Outcome(Plain):
         return self.updated(target_kind=target_kind) if target_kind in self.target_kinds else self
 
     @property
+    def may_be_censored(self) -> bool:
+        return TARGETS[self.target_kind].may_be_censored
+
+    @property
     def reads_names(self) -> bool:
         """Whether its column has names, and not numbers."""
         return self.target_kind != "number" or _FUNCTIONS[self.function].reads_names

@@ -188,8 +188,7 @@ class NameField(TokenField):
 
     def ids_of(self, dictionary: Sequence[str]) -> np.ndarray:
         """`NO_MATCH` is -1, so it becomes the unknown token."""
-        places = self._matcher.places(dictionary)
-        return np.array([*(place + 1 for place in places), self._id_of_missing], np.int64)
+        return 1 + np.array([*self._matcher.places(dictionary), self._place_of_missing], np.int64)
 
     @property
     def categories(self) -> int:
@@ -201,8 +200,8 @@ class NameField(TokenField):
         return [self._unknown(stored, counts), respelled]
 
     @cached_property
-    def _id_of_missing(self) -> int:
-        return 1 + self._matcher.places([""])[0]
+    def _place_of_missing(self) -> int:
+        return self._matcher.places([""])[0]
 
     @cached_property
     def _matcher(self) -> Matcher:

@@ -1,12 +1,13 @@
-"""What a reader is asked for, and how the names that a user typed find a file's own."""
+"""What a reader is asked for: how a user's names find a file's fields, and which rows lack a key."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from hiernn.data._blocks import Block, ReadLog
+from hiernn.data._blocks import UNTYPED, Block, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings, loosely
+from hiernn.data._parse.format import USUAL, Spellings, without_missing
 from hiernn.errors import HiernnError, suggest
 
 _Row = TypeVar("_Row")
@@ -51,6 +52,34 @@ def require(name: str, available: Collection[str], where: object) -> str:
     if found is None:
         raise HiernnError(f"{where} has no field '{name}'. {suggest(name, available)}")
     return found
+
+
+def without_empty_keys(
+    block: Block, keys: Iterable[str], request: Request, refused: Spellings = ()
+) -> Block:
+    """`data.missing_keys`: a row with an empty key is refused, or left out and counted.
+
+    Were NA taken as a name, all of the rows without a key would become one huge sample. So it is
+    left out too, or is among the spellings that are `refused`, unless `data.missing` names others.
+    """
+    missing = tuple(request.settings.missing)
+    for key in keys:
+        column = Column.of(block, key, request.log)
+        usual = USUAL if column.value_type == UNTYPED else ()
+        if request.settings.missing_keys == "skip":
+            is_given = without_missing(column.array, missing or usual).is_valid()
+            request.log.note(f"rows with no '{key}', left out", is_given.false_count)
+            block = block.filter(is_given) if is_given.false_count else block
+            continue
+        empty = tuple(it for it in refused if it in (missing or usual))
+        if (given := without_missing(column.array, empty)).null_count:
+            advice = "but it is a key. To leave out such rows, set data.missing_keys=skip"
+            column.refuse(without_missing(column.array, ()).is_null(), f"is empty, {advice}")
+            column.refuse(
+                given.is_null(),
+                f"is {{}}, which marks a gap, {advice}. If it is a name, list the real gaps in data.missing",
+            )
+    return block
 
 
 def in_blocks(rows: Iterable[_Row], size_of: Callable[[_Row], int]) -> Iterator[list[_Row]]:

@@ -20,7 +20,8 @@ from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._read import Records, Request, find, require
 from hiernn.data._read.files import uncompressed_name
 from hiernn.data._read.finding import DUCKDB_SUFFIXES
-from hiernn.data._tables.joins import open_side_table, without_empty_keys
+from hiernn.data._read.request import without_empty_keys
+from hiernn.data._tables.joins import open_side_table
 from hiernn.data._tables.layout import (
     TABLE_GROUP,
     EventTable,

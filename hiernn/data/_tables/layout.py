@@ -34,7 +34,7 @@ from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
 from hiernn.data._read import find
-from hiernn.data._tables.joins import Lookup
+from hiernn.data._tables.lookups import Lookup
 from hiernn.errors import HiernnError
 
 Joins = list[tuple[Lookup, list[str]]]  # each lookup, with the fields that it is to add

@@ -35,8 +35,8 @@ def restarts_in_groups(blocks: Iterable[Block], log: ReadLog) -> bool:
         if len(times.values):
             starts = to_numpy(times.values)[offsets_of(descendants(times.lengths[1:]))[:-1]]
             are_kin = np.diff(owners_of(offsets_of(times.lengths[0]))) == 0
-            alike += np.count_nonzero(np.diff(starts)[are_kin] == 0)
-            neighbours += np.count_nonzero(are_kin)
+            alike += int((np.diff(starts)[are_kin] == 0).sum())
+            neighbours += int(are_kin.sum())
     return 2 * alike > neighbours
 
 

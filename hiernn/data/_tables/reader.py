@@ -25,8 +25,9 @@ from hiernn.data._parse.clock import Coverage
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
+from hiernn.data._read.request import without_empty_keys
 from hiernn.data._tables.events import EventTables
-from hiernn.data._tables.joins import LabelTable, Roles, read_lookups, without_empty_keys
+from hiernn.data._tables.labels import LabelTable
 from hiernn.data._tables.layout import (
     Grouping,
     LevelKey,
@@ -35,6 +36,7 @@ from hiernn.data._tables.layout import (
     ordering_columns,
     single_column,
 )
+from hiernn.data._tables.lookups import Roles, read_lookups
 from hiernn.data._tables.meds import MedsRecords
 from hiernn.data._tables.sorting import SortedRows, Spool, for_each, in_runs, thread_map
 from hiernn.data._tables.times import TimeColumns

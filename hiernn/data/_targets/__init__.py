@@ -1,7 +1,5 @@
 """Kinds of target. Each is one class with all that is particular to its data, and a line here."""
 
-from typing import Literal
-
 from hiernn.data._targets.classes import ClassTarget
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.data._targets.number import NumberTarget
@@ -9,8 +7,6 @@ from hiernn.data._targets.self_supervised import ContentsTarget, NextTokenTarget
 from hiernn.data._targets.sets import NextSetTarget, SetTarget
 from hiernn.data._targets.target import Target
 from hiernn.data._targets.wait import WaitTarget
-
-TargetKind = Literal["class", "set", "number", "next_item", "wait"]
 
 TARGETS: dict[str, type[Target]] = {
     "class": ClassTarget,
@@ -22,3 +18,6 @@ TARGETS: dict[str, type[Target]] = {
     "next_token": NextTokenTarget,
     "contents": ContentsTarget,
 }
+
+# By the name of each task, the kind that it reads its labels as. The first of two has the name.
+TASK_KINDS = {target.task: kind for kind, target in reversed(TARGETS.items())}

@@ -74,6 +74,11 @@ class CategoricalTarget(Target, ABC):
             lookalikes=Matcher(classes).lookalikes(train.dictionary),
         )
 
+    def heights(self, outputs: Outputs, choices: Choices) -> tuple[str, np.ndarray]:
+        if self.kind == "class" and self.outputs == 2:
+            return f"probabilities that '{self.name}' is {self.classes[1]!r}", outputs.values[:, 1]
+        return f"highest probabilities of '{self.name}'", outputs.values.max(1)
+
     def class_named(self, name: str) -> int | None:
         if name in self.classes:
             return self.classes.index(name)
@@ -207,6 +212,7 @@ class ClassTarget(CategoricalTarget):
 
     learned: ClassVar[tuple[str, ...]] = (*CategoricalTarget.learned, "pair_counts")
     label_part = "codes"
+    task = "multiclass"
 
     kind: str = "class"
     skips_ignored: bool = False

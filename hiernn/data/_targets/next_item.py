@@ -27,6 +27,7 @@ from hiernn.errors import HiernnError
 from hiernn.ragged import GROUP_CLASSES, NO_CLASS, UNLABELLED, CarriedHistory, ItemRepeats, Labels
 
 END, _UNKNOWN = "(end)", "(unknown)"
+
 _MOST_BINS = 64
 
 
@@ -46,6 +47,7 @@ class NextItemTarget(RankedTarget):
     learned: ClassVar[tuple[str, ...]] = (*RankedTarget.learned, "trained", "clock", "bins", "unit")
     has_column = False
     most_listed = 100
+    task = "next_item"
 
     kind: str = "next_item"
     ends: bool = False

@@ -48,6 +48,7 @@ class NumberTarget(Target):
 
     learned: ClassVar[tuple[str, ...]] = (*Target.learned, "quantiles")
     label_part = "numbers"
+    task = "regression"
 
     kind: str = "number"
     format: NumberFormat

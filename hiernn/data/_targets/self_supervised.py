@@ -19,6 +19,7 @@ class NextTokenTarget(Target):
     """The first input's next token, at each item. A batch has its id, or -100 if there is none."""
 
     has_column = False
+    task = "next_token"
 
     kind: str = "next_token"
     name: str = "next_token"
@@ -52,6 +53,7 @@ class ContentsTarget(Target):
     """What pretraining predicts: each group's own contents. A batch has no labels for it."""
 
     has_column = False
+    task = "pretrain"
 
     kind: str = "contents"
     name: str = "contents"

@@ -41,6 +41,7 @@ class SetTarget(CategoricalTarget):
     """
 
     label_part = "known"
+    task = "multilabel"
 
     kind: str = "set"
 

@@ -70,9 +70,11 @@ class Target(Owner):
     """What a model predicts.
 
     Attributes:
+        task: the name under which a user asks for this kind, as in `task=regression`.
         label_part: the stored part that `is_labelled` reads.
         has_column: its labels come from a column or from the future, and not from the inputs.
         is_sampled: its classes may be so many that no array has a cell for each.
+        may_be_censored: its label is what happens after its place, which may be seen only in part.
         model_depth: where it leaves the model. Its schema sets this.
         owner: the name that its columns in a store begin with.
         width: the size of its vectors in the source, or zero if its values are single.
@@ -94,9 +96,11 @@ class Target(Owner):
         "usual_loss",
     )
 
+    task: ClassVar[str]
     label_part: ClassVar[str]
     has_column: ClassVar[bool] = True
     is_sampled: ClassVar[bool] = False
+    may_be_censored: ClassVar[bool] = False
 
     depth: int = 0
     model_depth: int = pydantic.Field(default=0, exclude=True)
@@ -125,6 +129,11 @@ class Target(Owner):
     def cells(cls, name: str, survey: Survey, *, beside_lists: bool) -> ListFormat | None:
         """How its column has lists in its cells, if it does. `beside_lists`: so does some input."""
         return guess_lists(survey.stats(name).some_texts) if beside_lists else None
+
+    @classmethod
+    def other_columns(cls, settings: ReadingSettings) -> list[str]:
+        """Those that its labels are read from, beside its own."""
+        return []
 
     @classmethod
     def needs_amounts(cls, name: str, settings: ReadingSettings) -> dict[str, bool]:
@@ -174,6 +183,15 @@ class Target(Owner):
     def leading_output(self) -> int | None:
         """The one that reasons explain, if it is the same for every prediction."""
         return None
+
+    @property
+    def usual_outputs(self) -> Sequence[float]:
+        """If it has no classes, those of a model that knows only the training labels."""
+        return self.centers
+
+    def heights(self, outputs: Outputs, choices: Choices) -> tuple[str, np.ndarray]:
+        """One number for each prediction, to rank them or to watch them drift; and what those are."""
+        return f"predictions of '{self.name}'", outputs.values[:, 0]
 
     def class_named(self, name: str) -> int | None:
         """The place of the class that a setting means by `name`, which may be spelled another way."""

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn.data._blocks import Column, descendants, to_numpy
+from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import MONTHS, Duration
@@ -28,6 +29,7 @@ from hiernn.errors import HiernnError, abridge
 
 ANY_EVENT = "event"  # the one kind, if no column names the kinds
 _CENSORED = ("0", "false", "no", "censored")
+
 _MOST_BINS, _MOST_KINDS, _MOST_FITTED = 32, 50, 2_000_000
 
 
@@ -46,6 +48,8 @@ class WaitTarget(Target):
 
     learned: ClassVar[tuple[str, ...]] = (*Target.learned, "kinds", "bins", "spans")
     label_part = "seconds"
+    may_be_censored = True
+    task = "survival"
 
     kind: str = "wait"
     format: NumberFormat = NumberFormat()
@@ -60,6 +64,10 @@ class WaitTarget(Target):
     kinds: list[str] = []
     bins: WaitBins = WaitBins(edges=[], usual=[])
     spans: list[str] = []
+
+    @classmethod
+    def other_columns(cls, settings: ReadingSettings) -> list[str]:
+        return list(filter(None, [settings.event, *settings.order_by[: not settings.cutoff]]))
 
     @classmethod
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
@@ -241,6 +249,10 @@ class WaitTarget(Target):
             ]
         return [("prediction", medians), *columns]
 
+    def heights(self, outputs: Outputs, choices: Choices) -> tuple[str, np.ndarray]:
+        *_, by_last_span = self._answers(outputs, choices)[1].values()
+        return f"chances of '{self.name}'", by_last_span.sum(1)
+
     def _answers(
         self, outputs: Outputs, choices: Choices
     ) -> tuple[pa.Array, dict[str, np.ndarray]]:
@@ -252,6 +264,10 @@ class WaitTarget(Target):
         medians = pa.array(self.bins.quantiles(outputs.values, 0.5), from_pandas=True)
         spans = choices.within or self.spans
         return medians, {span: self.bins.by(outputs.values, self.length_of(span)) for span in spans}
+
+    @property
+    def usual_outputs(self) -> Sequence[float]:
+        return self.bins.usual
 
     @property
     def scored_span(self) -> float:

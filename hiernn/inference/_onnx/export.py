@@ -98,11 +98,8 @@ def _of_number(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str,
 
 def _of_wait(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
     assert isinstance(task, WaitTask)
-    return {
-        "outputs": _Output(
-            wait_chances(graph, task.hazards, logits), np.float32, (task.target.outputs,)
-        )
-    }
+    chances = wait_chances(graph, task.hazards, _calibrated(graph, logits, task))
+    return {"outputs": _Output(chances, np.float32, (task.target.outputs,))}
 
 
 def _calibrated(graph: Graph, logits: Value, task: Task) -> Value:

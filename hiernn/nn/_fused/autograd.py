@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from hiernn.nn._backends import obstacle
 from hiernn.nn._fused import passes
+from hiernn.nn._fused.memory import tensors
 from hiernn.nn._fused.passes import Arguments, Call
 from hiernn.nn._fused.stock import backward_in_torch
 
@@ -27,10 +27,6 @@ class Context(Protocol):
     def set_materialize_grads(self, value: bool) -> None: ...
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None: ...
-
-
-def tensors(results: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(torch.from_numpy(own) if isinstance(own, np.ndarray) else own for own in results)
 
 
 def remember(ctx: Context, call: Call, arguments: Arguments, recorded: Sequence[Tensor]) -> None:

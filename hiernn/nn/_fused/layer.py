@@ -8,7 +8,8 @@ from torch import Tensor
 
 from hiernn import kernels
 from hiernn.nn._fused import passes
-from hiernn.nn._fused.autograd import FusedLayer, tensors
+from hiernn.nn._fused.autograd import FusedLayer
+from hiernn.nn._fused.memory import tensors
 from hiernn.nn._fused.passes import CELLS, NO_INDEX, NO_STACK, WITHOUT_TERMS, Arguments, Call
 from hiernn.nn._packed import Lists, Outputs, Rows, Wanted, check_shapes
 

@@ -3,8 +3,11 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _ALIGNMENT = 64  # bytes in a cache line
@@ -17,6 +20,10 @@ _idle: deque[memoryview] = deque(maxlen=_MOST_IDLE)
 def array(tensor: Tensor) -> np.ndarray:
     """The tensor's own memory, unless it has to be copied to be contiguous."""
     return tensor.contiguous().numpy(force=True)
+
+
+def tensors(results: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(torch.from_numpy(own) if isinstance(own, np.ndarray) else own for own in results)
 
 
 def filled(shape: tuple[int, ...], source: Tensor | None) -> np.ndarray:

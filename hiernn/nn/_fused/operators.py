@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from hiernn.nn._fused import passes
-from hiernn.nn._fused.autograd import Context, differentiate, remember, tensors
+from hiernn.nn._fused.autograd import Context, differentiate, remember
+from hiernn.nn._fused.memory import tensors
 from hiernn.nn._fused.passes import Arguments, Call
 
 # The fields of `Arguments` and `Call`.

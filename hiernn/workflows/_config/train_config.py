@@ -14,7 +14,16 @@ from hiernn._files import is_url
 from hiernn._plugins import NamedPlugins
 from hiernn._secrets import HIDDEN, without_secrets
 from hiernn._validation import Settings, as_list, flattened, types_of, validated, with_values
-from hiernn.data import IN_MEMORY, DataSettings, FutureSettings, event_sources, is_paths, meds_paths
+from hiernn.data import (
+    IN_MEMORY,
+    TARGETS,
+    TASK_KINDS,
+    DataSettings,
+    FutureSettings,
+    event_sources,
+    is_paths,
+    meds_paths,
+)
 from hiernn.errors import HiernnError, suggest
 from hiernn.tasks import TaskSettings
 from hiernn.training import EarlyStoppingSettings, ModelSettings, OptimizerSettings, TrainerSettings
@@ -152,9 +161,14 @@ class TrainConfig(Settings):
     def _monitorable(self, task: TaskSettings) -> list[str]:
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
         is_coming = self.data.target_shift or is_coming_set or task.name == "next_item"
-        is_ranked = is_coming and task.name not in ("regression", "survival")
+        is_ranked = is_coming and task.name in (
+            "multiclass",
+            "multilabel",
+            "next_item",
+            "next_token",
+        )
         ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
-        usual = hiernn.tasks.TASKS[task.name].monitorable
+        usual = hiernn.tasks.TASKS[TASK_KINDS[task.name]].monitorable
         return [*usual, *(ranks if is_ranked else ()), *task.metrics]
 
     @property
@@ -228,7 +242,7 @@ def _tasks_of_questions(
 ) -> dict[str, str]:
     """Each takes its `own` task, or the `usual` one if that suits it, or else the first that does."""
     suited = {
-        one.name: list(map(hiernn.tasks.name_for, one.target_kinds)) for one in future.outcomes
+        one.name: [TARGETS[kind].task for kind in one.target_kinds] for one in future.outcomes
     }
     if usual and usual not in (every := dict.fromkeys(chain(*suited.values()))):
         raise ValueError(

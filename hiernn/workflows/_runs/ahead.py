@@ -8,8 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hiernn.data import Preparation, Prepared, is_paths
-from hiernn.tasks import TASKS
+from hiernn.data import TASK_KINDS, Preparation, Prepared, is_paths
 from hiernn.workflows._config.compose import ConfigFiles, config_from
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
@@ -24,7 +23,7 @@ _started: list[Later[_Ahead | None]] = []
 
 def data_arguments(config: TrainConfig) -> dict[str, Any]:
     """What a `DataModule` must know of the task and the model."""
-    kinds = {name: TASKS[task.name].target_kind for name, task in config.tasks.items()}
+    kinds = {name: TASK_KINDS[task.name] for name, task in config.tasks.items()}
     return {
         "seed": config.seed,
         "pretrains": config.task.name == "pretrain",

@@ -80,7 +80,7 @@ class Scoring:
         can_calibrate = any(task.can_calibrate for task in self.module.tasks.values())
         if not (can_calibrate or self.config.task.quantiles):
             raise HiernnError(
-                "task.calibrate=true is for the probabilities of classes. It does not apply to "
+                "task.calibrate=true is for the probabilities of classes and waits. It does not apply to "
                 "regression, the next token or the next set."
             )
         if not self.has("val"):
