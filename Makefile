@@ -15,7 +15,7 @@ train: $(READY)
 # Idle threads must sleep, or the two workers would spin on each other's cores.
 # Many tests start a process, which is quicker with cached bytecode.
 test: $(READY)
-	OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -17,9 +17,9 @@ from typing import NamedTuple
 import torch
 
 # This is imported before any fork, so that no attempt has to wait for it.
-import hiernn.workflows
 from hiernn.errors import Interrupted
 from hiernn.training._checkpoints import BEST, LAST
+from hiernn.workflows import train  # Each attempt is a fork, so it need not import this again.
 
 # Everything that makes an epoch's order hard to reproduce, and a save before every step.
 _DEFAULTS = (
@@ -44,7 +44,7 @@ class Kill(NamedTuple):
 def _train(arguments: list[str]) -> None:
     logging.getLogger("hiernn").setLevel(logging.ERROR)
     try:
-        hiernn.workflows.train(arguments)
+        train(arguments)
     except Interrupted as stop:
         os._exit(128 + stop.signal_number)
 

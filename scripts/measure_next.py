@@ -1,12 +1,13 @@
 """The protocols of docs/results.md for what comes next, where a recipe alone does not give the figure.
 
-python scripts/measure_next.py ROOT WORK sepsis|suffixes|remaining|past|new|baskets [KEY=VALUE ...]
+python scripts/measure_next.py ROOT WORK sepsis|suffixes|remaining|past|new|baskets|peer [KEY=VALUE ...]
 
 Runs that are in WORK already are used again.
 """
 
 import argparse
 import gzip
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ import hiernn
 Train = Callable[..., Path]
 
 _CASE, _ACTIVITY, _TIME = "case:concept:name", "concept:name", "time:timestamp"
+_PEERS_EPOCHS = 16
 _OWN_SPLIT = ["data.folds=null"]
 
 
@@ -177,6 +179,29 @@ def baskets(root: Path, train: Train) -> None:
         )
 
 
+def peer(root: Path, train: Train) -> None:
+    """RecTools' SASRec on beauty: its validation recall@10 and its seconds of training, by epoch."""
+    from rectools.dataset import Dataset  # noqa: PLC0415
+    from rectools.models import SASRecModel  # noqa: PLC0415
+
+    rows = pd.read_csv(
+        root / "beauty/reviews.csv.gz", header=0, names=["user_id", "step", "item_id"]
+    )
+    rows = rows.assign(weight=1.0, datetime=pd.to_datetime(rows.step, unit="D"))
+    later = rows.groupby("user_id").cumcount(ascending=False)
+    data, wanted = Dataset.construct(rows[later > 1]), rows[later == 1][::4]
+    # Its cost follows the padded length, and nine in ten users have no more items than this.
+    sizes = {"n_factors": 64, "n_heads": 2, "session_max_len": 12}
+    model, seconds = SASRecModel(**sizes, dropout_rate=0.3, lr=0.005), 0.0
+    for _ in range(_PEERS_EPOCHS):
+        start = time.process_time()
+        model.fit_partial(data, min_epochs=1, max_epochs=1)
+        seconds += time.process_time() - start
+        found = model.recommend(wanted.user_id, data, k=10, filter_viewed=False)
+        recall = len(found.merge(wanted, on=["user_id", "item_id"])) / len(wanted)
+        print(f"after {seconds:.0f} CPU seconds: recall@10 {recall:.4f}", flush=True)
+
+
 def run_protocol(protocols: Sequence[Callable[[Path, Train], None]], about: str | None) -> None:
     by_name = {protocol.__name__: protocol for protocol in protocols}
     parser = argparse.ArgumentParser(
@@ -204,4 +229,4 @@ def run_protocol(protocols: Sequence[Callable[[Path, Train], None]], about: str 
 
 
 if __name__ == "__main__":
-    run_protocol([sepsis, suffixes, remaining, past, new, baskets], __doc__)
+    run_protocol([sepsis, suffixes, remaining, past, new, baskets, peer], __doc__)

@@ -1,8 +1,5 @@
 """Training, scoring and predicting a question about the future."""
 
-import subprocess
-import sys
-
 import pandas as pd
 import pytest
 import torch
@@ -14,7 +11,7 @@ from hiernn.cli import main
 from tests.data.helpers import write_text
 from tests.future.events import JOB, QUESTION, assert_same, by_key, make_events, naive_labels
 from tests.future.test_single_pass import label_rows
-from tests.workflows.test_distributed import TRAIN_SCRIPT, assert_same_run
+from tests.workflows.test_distributed import assert_same_run
 from tests.workflows.test_resume import assert_resumes_exactly
 from tests.workflows.test_train import weights
 
@@ -187,7 +184,7 @@ def test_an_interrupted_run_ends_bit_identical(labels, monkeypatch):
 def test_two_ranks_equal_one_process(labels):
     arguments = [*JOB, *labels, "model.dropout=0", "model.token_dropout=0"]
     two = ["data.batch_size=2", "trainer.devices=2", "hydra.run.dir=two"]
-    subprocess.run([sys.executable, TRAIN_SCRIPT, *arguments, *two], check=True, timeout=240)
+    hiernn.train([*arguments, *two])
     assert_same_run("two", hiernn.train([*arguments, "data.batch_size=4"]))
 
 

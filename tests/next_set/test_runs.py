@@ -1,8 +1,6 @@
 """A next set through every command."""
 
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -20,7 +18,7 @@ from tests.conftest import TINY
 from tests.data.helpers import write_jsonl
 from tests.inference.cases import numbers, patients, trained
 from tests.next_set.shops import NEXT_BASKET, NEXT_DAYS, means, ranking_oracle, rows_of, shoppers
-from tests.workflows.test_distributed import TRAIN_SCRIPT, assert_same_run
+from tests.workflows.test_distributed import assert_same_run
 from tests.workflows.test_resume import assert_resumes_exactly
 
 NEW = [*shoppers(9, 1), [["p1", "novel"], ["novel", "p2"], ["p1", "novel"]]]
@@ -175,5 +173,5 @@ def test_two_ranks_equal_one_process():
     keys += ["model.dropout=0", "model.token_dropout=0", "trainer.max_epochs=1"]
     keys += ["trainer.accelerator=cpu"]
     ranks = ["data.batch_size=2", "trainer.devices=2", "hydra.run.dir=two"]
-    subprocess.run([sys.executable, TRAIN_SCRIPT, *keys, *ranks], check=True, timeout=180)
+    hiernn.train([*keys, *ranks])
     assert_same_run("two", hiernn.train([*keys, "data.batch_size=4"]))

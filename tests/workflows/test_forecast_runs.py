@@ -1,15 +1,12 @@
 """A forecast of an amount, with known inputs and a split by time, resumes and trains on two ranks."""
 
-import subprocess
-import sys
-
 import pandas as pd
 import pytest
 
 import hiernn
 from tests.conftest import TINY
 from tests.data.test_forecast_splits import events
-from tests.workflows.test_distributed import TRAIN_SCRIPT, assert_same_run
+from tests.workflows.test_distributed import assert_same_run
 from tests.workflows.test_resume import assert_resumes_exactly
 
 
@@ -31,5 +28,5 @@ def test_it_resumes_exactly(forecast, monkeypatch):
 def test_two_ranks_equal_one_process(forecast):
     forecast += ["model.dropout=0", "model.token_dropout=0"]
     ranks = ["data.batch_size=2", "trainer.devices=2", "hydra.run.dir=two"]
-    subprocess.run([sys.executable, TRAIN_SCRIPT, *forecast, *ranks], check=True, timeout=180)
+    hiernn.train([*forecast, *ranks])
     assert_same_run("two", hiernn.train([*forecast, "data.batch_size=4"]))
