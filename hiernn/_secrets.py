@@ -6,11 +6,13 @@ from typing import Any
 
 HIDDEN = "***"
 
+_NAMES = "token|sig|key|secret|pass|pwd|credential|auth|jwt|code|session|ticket"
+_VALUE = r"[^\s&:'\",\]]"  # A colon may end a URL, as in `data.events`.
 _SECRETS = (
-    r"(://[^\s/:@]*:)[^\s/]+(?=@)",  # scheme://user:PASSWORD@host
-    r"(\bhttps?://)[^\s/:@]+(?=@)",  # https://TOKEN@host
-    r"((?:\?|&)[\w.-]*(?:token|sig|signature|key|secret|password|pwd|credential|auth)[\w.-]*=)"
-    r"[^\s&:'\",\]]+",  # ?access_token=TOKEN
+    r"(\bhttps?://)[^\s/]+(?=@)",  # https://TOKEN@host, where either half may be the token
+    r"(://[^\s/:]*:)(?!\d+/)[^\s,]+(?=@)",  # scheme://user:PASSWORD@host
+    rf"((?:\?|&)[\w.-]*(?:{_NAMES})[\w.-]*=){_VALUE}+(?::{_VALUE}{{24,}})?",  # ?access_token=TOKEN
+    rf"((?:\?|&)[\w.-]+=){_VALUE}{{24,}}",  # A value as long as a token, under any name.
 )
 # A user's own keys, or the arguments of a logger, may have these names.
 _SECRET_KEYS = ("api_key", "api_token", "access_token", "password", "secret")

@@ -22,7 +22,7 @@ import hiernn
 Train = Callable[..., Path]
 
 _CASE, _ACTIVITY, _TIME = "case:concept:name", "concept:name", "time:timestamp"
-_PEERS_EPOCHS = 16
+_PEERS_EPOCHS = 14
 _OWN_SPLIT = ["data.folds=null"]
 
 

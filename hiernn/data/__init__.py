@@ -15,7 +15,7 @@ from hiernn.data._drift import FEWEST_COMPARED, DriftLog, Move, Profile
 from hiernn.data._inheritance import same_targets
 from hiernn.data._keyed import KeyedBatch
 from hiernn.data._limits import MOST_CLASSES
-from hiernn.data._parse.clock import as_texts
+from hiernn.data._parse.clock import as_texts, spans_as_texts
 from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, list_files, locate
@@ -64,7 +64,7 @@ if TYPE_CHECKING:
     from hiernn.data._splits.splits import hold_out
     from hiernn.data._splits.state import DataState, Members, Membership
     from hiernn.data._store import Store
-    from hiernn.data._targets.next_item import NextItemTarget
+    from hiernn.data._targets.next_item import END, NextItemTarget
     from hiernn.data._targets.number import NumberTarget
     from hiernn.data._targets.ranked import RankedTarget
     from hiernn.data._targets.sets import NextSetTarget

@@ -29,6 +29,7 @@ ORIGIN = f"{RESERVED}origin"  # with a field's name appended, if it came from an
 SAMPLE_ID = f"{RESERVED}id"
 SAMPLE_NUMBER = f"{RESERVED}sample"  # It rises in the order of the samples' first rows.
 EVENT_TIME = f"{RESERVED}time"
+TIE_BREAK = f"{RESERVED}tie"  # the last column of the order, if it is not the time
 ROW_RANK = f"{RESERVED}rank"  # a row's place in the order of time, before it was grouped
 CUTOFF = f"{RESERVED}cutoff"  # Only the events before this time are seen.
 CUTOFF_ROWS = f"{RESERVED}cutoffs"  # a history's samples: its label rows, each with a cutoff

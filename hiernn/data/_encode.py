@@ -29,7 +29,7 @@ from hiernn.data._samples import (
     part_column,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._tables.row_order import filled_down
+from hiernn.data._tables.row_order import with_lines_filled
 from hiernn.ragged import folded, offsets_of
 
 ROW_TIMES = f"rows.{TIMES}"  # when each group of a long table begins, for people to read
@@ -109,9 +109,12 @@ class Encoder:
         extent = str(schema.levels if depth == schema.unfolded_levels else depth)
         columns.parts[EVENT_TIMES] = Part(extent, nesting.event_times(depth))
         for outcome in schema.outcomes:
-            filled = filled_down(nesting, schema.table.filled)
+            filled = with_lines_filled(nesting, schema.table.filled)
             dictionaries = self.dictionaries[outcome.owner], self._counted_values
-            events, columns.counts[outcome.extent] = outcome.read(filled, *dictionaries)
+            has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
+            events, columns.counts[outcome.extent] = outcome.read(
+                filled, *dictionaries, has_dates=has_dates
+            )
             columns.parts |= events
 
 

@@ -10,7 +10,7 @@ from hiernn.data._fields.embedded import Embedded
 from hiernn.data._fields.field import Field, Owner
 from hiernn.data._fields.number import Number
 from hiernn.data._fields.spelling import Spelling
-from hiernn.data._fields.time import Calendar, Elapsed, Time
+from hiernn.data._fields.time import Calendar, Elapsed, Time, Weekday
 from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 from hiernn.data._guess import KindGuess, guess_kind
 from hiernn.data._inheritance import handed_on, inherited_fields
@@ -59,6 +59,10 @@ class Purpose(Plain):
     def unfitted(self) -> Self:
         return self.updated(quantiles=(), earlier=self.earlier and handed_on(self.earlier))
 
+    @property
+    def predicts_next(self) -> bool:
+        return self.target_kind in ("next_token", "next_item")
+
     def kind_of(self, target: str) -> str:
         return self.own_kinds.get(target, self.target_kind)
 
@@ -87,6 +91,15 @@ def infer_schema(
         )
     else:
         fields = _with_rows_kept(_inferred_fields(survey, purpose), survey)
+        if purpose.predicts_next and isinstance(first := fields[0], Category):
+            fields = [
+                _as_set(it)
+                if isinstance(it, Category)
+                and it.depth > first.depth
+                and survey.fields[it.name].in_lists
+                else it
+                for it in fields
+            ]
         leader = max(fields, key=lambda field: (field.depth, field.priority))
         fields = [field if field is leader else _beside(field, leader, survey) for field in fields]
     schema = Schema(
@@ -208,6 +221,8 @@ def _with_cutoffs(schema: Schema, cutoffs: Cutoffs, source: str) -> Schema:
         fields = tuple(field.for_single_pass() for field in fields)
     if cutoffs.is_single_pass or cutoffs.outcomes:
         fields = (*fields, Elapsed())
+    if cutoffs.has_dates and any(outcome.may_be_censored for outcome in cutoffs.outcomes):
+        fields = (*fields, Weekday(times=cutoffs.format))
     return schema.updated(fields=fields, cutoffs=cutoffs)
 
 
@@ -380,7 +395,11 @@ def _beside(field: Field, leader: Field, survey: Survey) -> Field:
         )
     if alignment.is_parallel:
         return field
-    return CategorySet(name=name, depth=field.depth - 1, format=field.format)
+    return _as_set(field)
+
+
+def _as_set(field: Category) -> Field:
+    return CategorySet(name=field.name, depth=field.depth - 1, format=field.format)
 
 
 def _with_rows_kept(fields: list[Field], survey: Survey) -> list[Field]:
@@ -428,6 +447,11 @@ def _check_levels(schema: Schema, settings: ReadingSettings, purpose: Purpose, s
 def _check_target(target: Target, schema: Schema, source: str) -> None:
     if target.shift and target.may_be_censored:
         raise HiernnError("A wait looks ahead already, so leave out data.target_shift.")
+    if target.may_be_censored and target.model_depth > 1:
+        raise HiernnError(
+            f"'{target.name}' has a wait for each item, which would see the later items of its group. "
+            "Give data.levels only the sample's key, or give one end for each sample."
+        )
     if target.shift and target.has_column and target.model_depth != 1:
         advice = "For the set of them, set task=multilabel; for a number, give their total"
         found = f"several in a group. {advice}" if target.model_depth else "one per sample"

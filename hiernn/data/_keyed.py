@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,9 @@ from hiernn.data._source import SampleSource, with_overrides
 from hiernn.data._tables.layout import LevelKey
 from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of, ranges
+
+if TYPE_CHECKING:
+    from hiernn.data._shortlist import Shortlist
 
 _log = logging.getLogger(__name__)
 
@@ -247,6 +251,11 @@ class KeyedBatch:
         assert self.arrays.places
         units = np.unique(self.arrays.places.units)
         return self._dataset.select(self._dataset.units.searchsorted(units))
+
+    def restrict(self, shortlist: "Shortlist", schema: Schema) -> None:
+        """Its rankings then obey the shortlist, and so do those of its `dataset`."""
+        shortlist.apply(self.arrays, schema)
+        self._dataset.batcher.shortlist = shortlist
 
     def keys_at(self, deepest: int) -> Keys:
         """For each node at a depth, the sample's keys and those of the levels down to it.

@@ -13,15 +13,12 @@ from hiernn.data._blocks import (
     CUTOFF,
     CUTOFF_ROWS,
     EVENT_TIME,
-    ORIGIN,
-    ROW_RANK,
     Block,
     Column,
     ReadLog,
     codes_of,
     cutoff_rows,
     descendants,
-    first_equal,
     is_encoded,
     is_text,
     nest,
@@ -114,18 +111,6 @@ class Nesting:
         """Spare the field `name` from parsing the times that ordered the rows."""
         seconds = self.event_times(depth)
         self.seconds = {name: np.where(np.isinf(seconds), np.nan, seconds)}
-
-    def counted_once(self, name: str, does_count: np.ndarray) -> np.ndarray:
-        """Of the rows that count and that look `name` up in one order's header, only the earliest."""
-        if name not in self.rows.headers or not self.has(ORIGIN + name):
-            return does_count
-        origins = Column.of(self.block, ORIGIN + name, self.log).leaves()
-        owners = origins.owners()
-        ranks = to_numpy(Column.of(self.block, ROW_RANK, self.log).leaves().values)
-        rows = np.flatnonzero(does_count)
-        rows = rows[np.argsort(ranks[rows])]
-        is_first = first_equal(owners[rows], origins.values.take(rows)) == np.arange(len(rows))
-        return np.isin(np.arange(len(does_count)), rows[is_first])
 
     def nodes(self, name: str, depth: int) -> Column:
         """What a field has at `depth`, which may be lists."""

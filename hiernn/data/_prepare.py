@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import CUTOFF_ROWS, IS_ORPHAN, SAMPLE_ID, descendants, lengths_of, to_numpy
+from hiernn.data._cutoffs.counted import refuse_repeats
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._encode import Encoder
 from hiernn.data._infer import Purpose
@@ -78,6 +79,7 @@ def write_store(
         if group_times:
             columns |= group_times.read(nesting)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
+    refuse_repeats(samples.log, is_training=isinstance(schema, Purpose))
     stored = samples.schema
     if isinstance(schema, Purpose) and stored.cutoffs:
         outcomes = (outcome.fitted(samples.log) for outcome in stored.outcomes)

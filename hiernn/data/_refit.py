@@ -68,9 +68,11 @@ class RefitDataModule(DataModule):
         times = schedule.cutoffs["train"]
         _, whole = _scheduled(planned)
         times = times + [at for at in whole.cutoffs["train"] if at > times[-1]]
-        schedule = schedule.updated(censored_at=whole.censored_at)
-        self.until = float(schedule.windows(np.array(times[-1:]), layout.clock)[1][0])
-        schedule = schedule.updated(cutoffs={"train": times, "val": times[-1:]})
+        ends = schedule.updated(censored_at=None).windows(np.array(times), layout.clock)[1]
+        end = ends[-1] if whole.censored_at is None else whole.censored_at
+        self.until, last_whole = float(end), times[np.flatnonzero(ends <= end)[-1]]
+        cutoffs = {"train": times, "val": [last_whole]}
+        schedule = schedule.updated(cutoffs=cutoffs, censored_at=whole.censored_at)
         return schema.updated(cutoffs=layout.updated(schedule=schedule))
 
 

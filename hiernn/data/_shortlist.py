@@ -54,6 +54,8 @@ class Shortlist:
             self._labels = _by_key(candidates, target.source or target.name, key or "id")
             given = list(dict.fromkeys(label for own in self._labels.values() for label in own))
             unknown = [given[at] for at in np.flatnonzero(_classes(target, given) < 0)]
+            if not given:
+                raise HiernnError("candidates has no labels.")
             if len(unknown) == len(given):
                 raise HiernnError(f"The model knows none of the candidates: {abridge(unknown)}.")
             if unknown:

@@ -22,14 +22,15 @@ from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import Grouping, TableLayout
-from hiernn.data._tables.overlaps import in_order_of_time, restarts_in_groups, without_overlaps
+from hiernn.data._tables.lookups import Lookup
+from hiernn.data._tables.overlaps import in_order_of_time, shared_order, without_overlaps
 from hiernn.data._tables.reader import TableReader
 from hiernn.data._tables.row_order import (
-    is_on_first_lines,
+    line_with_value,
     refuse_misleading_ties,
-    refuse_repeated_total,
 )
 from hiernn.data._tables.sorting import Spool, for_each
+from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError, abridge
 
 
@@ -64,7 +65,11 @@ class SampleSource:
         sparse, depth = set(settings.targets) - set(inputs), len(reader.layout.levels)
         self._rows = Rows(reader.row_fields, depth, tuple(settings.missing), sparse)
         self._is_history = _is_read_as_histories(schema, settings, reader)
-        self._blocks: Iterable[Block] = self._some(reader.samples(as_histories=self._is_history))
+        is_next = isinstance(schema, Purpose) and schema.predicts_next
+        blocks = reader.samples(
+            as_histories=self._is_history, is_forecast=is_next or bool(settings.target_shift)
+        )
+        self._blocks: Iterable[Block] = self._some(blocks)
         self.coverage = reader.coverage if self._is_history else None
         if isinstance(schema, Purpose):
             self.survey = self._surveyed(names)
@@ -78,13 +83,13 @@ class SampleSource:
         schema = self.schema
         headers = {name for it in schema.table.lookups if it.is_header for name in it.names}
         rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
-        may_overlap = schema.table.moves_late_rows and not self._is_history and rows.depth > 1
+        may_overlap = schema.table.may_move_rows and not self._is_history and rows.depth > 1
         leader = schema.fields[schema.leader].name
         time = parsed_field(schema, self.reader.grouping) if rows.depth else None
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
             if may_overlap and schema.table.keeps_time_order:
-                nesting = in_order_of_time(nesting)
+                nesting = in_order_of_time(nesting, schema)
             elif may_overlap and self._settings.target_shift:
                 nesting = without_overlaps(nesting, schema)
             if time and nesting.block is block:
@@ -121,6 +126,8 @@ class SampleSource:
             schema = schema.updated(fields=tuple(_in_zone(it, events.zone) for it in schema.fields))
         if not purpose.earlier:
             schema = with_ties(schema, survey, self.reader.grouping)
+        if isinstance(target := schema.ranked, NextItemTarget) and target.is_timed:
+            schema = schema.with_targets([target.timed_by(self.reader.grouping.event_columns)])
         return schema.updated(table=self._layout(schema))
 
     def _check_lookups(self, purpose: Purpose) -> None:
@@ -142,35 +149,35 @@ class SampleSource:
         """What the schema keeps of the reader's, with what only the nested rows show."""
         settings, layout, rows = self._settings, self.reader.layout, self._rows
         order = self.reader.grouping.order
-        if settings.target_shift and rows.depth == 1 and len(order) == 1 and not settings.cutoff:
+        is_forecast = settings.target_shift or schema.predicts_next
+        if is_forecast and rows.depth == 1 and len(order) == 1 and not settings.cutoff:
             refuse_misleading_ties(self._blocks, settings.targets, order[0], rows, self.log)
-        headers = {name for it in layout.lookups if it.is_header for name in it.names}
-        for name in {it.column for it in schema.outcomes if it.adds_up and not it.per} - headers:
-            if name in rows.fields:
-                refuse_repeated_total(self._blocks, name, rows, self.log)
-        has_steps = (
-            (settings.target_shift or schema.predicts_next)
-            and rows.depth > 1
-            and order
-            and self.reader.grouping.event_format.nature != "dates"
-            and restarts_in_groups(self._blocks, self.log)
-        )
-        tested = {name for outcome in schema.outcomes for name in outcome.where if rows.depth > 1}
-        filled = [
-            it
-            for it in sorted(tested & {*rows.fields})
-            if is_on_first_lines(self._blocks, it, rows, self.log)
-        ]
+        keeps_time_order, shared = schema.predicts_next or schema.has_landmarks, layout.shared_order
+        if (is_forecast or keeps_time_order) and rows.depth > 1:
+            shared = shared_order(self._blocks, self.reader.grouping, self.log)
+        tested = sorted({name for it in schema.outcomes for name in it.where} & {*rows.fields})
+        steps = {name: line_with_value(self._blocks, name, rows, self.log) for name in tested}
+        filled = {name: step for name, step in steps.items() if step}
         for name in filled:
             self.log.note(
-                f"column, '{name}', whose value in a group's first row holds for all of its rows"
+                f"column, '{name}', whose value in one line of an order holds for all of its lines"
             )
         return layout.updated(
-            lookups=tuple(it.updated(content="") if it.is_private else it for it in layout.lookups),
+            lookups=tuple(self._kept(lookup, schema) for lookup in layout.lookups),
             pinned=tuple(settings.fixed_depths),
-            filled=tuple(filled),
-            moves_late_rows=not has_steps,
-            keeps_time_order=schema.predicts_next,
+            filled=filled,
+            keeps_time_order=keeps_time_order,
+            shared_order=shared,
+        )
+
+    def _kept(self, lookup: Lookup, schema: Schema) -> Lookup:
+        """A table of whole samples' fields, with about a row for each, may be of their owners."""
+        depths = [field.depth for field in schema.fields if {*field.columns} & {lookup.key, *lookup.names}]
+        is_of_owners = depths and not any(depths) and 4 * len(lookup.rows) >= self.survey.samples
+        return (
+            lookup.updated(content="", is_private=True)
+            if lookup.is_private or is_of_owners
+            else lookup
         )
 
 

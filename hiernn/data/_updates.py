@@ -36,6 +36,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._source import parsed_field, with_overrides
 from hiernn.data._tables.events import TABLE, merged_rows
 from hiernn.data._tables.layout import PARSED, EventTable, Grouping, joined, single_column
+from hiernn.data._tables.overlaps import in_order_of_time
 from hiernn.errors import HiernnError, abridge, suggest
 
 Record = dict[str, object]
@@ -109,6 +110,8 @@ class Updates:
         nested, depth = self._nested(rows, names, log)
         layout = Rows(names, depth, tuple(self._settings.missing))
         nesting = Nesting(pa.record_batch(own | nested), log, self._leader, layout, update.clocks)
+        if depth > 2 and self._schema.table.keeps_time_order and self._schema.table.may_move_rows:
+            nesting = in_order_of_time(nesting, self._schema)
         is_nested = len(rows) > 0 and depth == len(self._grouping.levels)
         if self._time and is_nested and nesting.has(EVENT_TIME):
             nesting.reuse_event_times(self._time.name, self._time.depth)
@@ -275,7 +278,7 @@ class Updates:
         if EVENT_TIME not in rows.column_names or not len(rows):
             return {}
         seconds, name = to_numpy(rows[EVENT_TIME]), " ".join(self._grouping.event_columns)
-        if seconds.min() < clocks.get(name, -np.inf):
+        if seconds.min() < clocks.get(name, -np.inf) and self._schema.table.shared_order != "none":
             raise HiernnError(f"The group's '{name}' is before the last group's.")
         if not np.isfinite(latest := float(seconds.max())):  # Static rows have no time.
             return {}

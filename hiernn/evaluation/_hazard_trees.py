@@ -51,7 +51,9 @@ class HazardTrees(Trees):
         ends = np.array(self._target.bins.edges)[
             np.searchsorted(self._periods, range(count), "right") - 1
         ]
-        last = np.where(kinds >= 0, ends.searchsorted(waits), ends.searchsorted(waits, "right") - 1)
+        # As in a life table, a wait that is censored within a period counts if it lasted half of it.
+        middles = ends - np.diff(ends, prepend=0) / 2
+        last = np.where(kinds >= 0, ends.searchsorted(waits), middles.searchsorted(waits) - 1)
         rows, periods = np.nonzero(np.arange(count) <= last[:, None])
         return np.column_stack([table[rows], periods]), (kinds[rows] + 1) * (periods == last[rows])
 

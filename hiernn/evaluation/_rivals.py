@@ -24,7 +24,7 @@ from hiernn.tasks import FEW_CLASSES, Predictions, Task, is_minimized
 
 _log = logging.getLogger(__name__)
 
-_VERSION = 4  # Raise this when a rival's answers change, so that those in the cache are not used.
+_VERSION = 5  # Raise this when a rival's answers change, so that those in the cache are not used.
 _MOST_OUTPUTS = 1_000  # Trees and linear models fit a model for each.
 
 _Tables = dict[str, Predictions]  # by split

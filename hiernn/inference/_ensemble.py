@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.data import Arrays, KeyedBatch, Outputs, Schema, Target
+from hiernn.data import END, Arrays, KeyedBatch, NextItemTarget, Outputs, Schema, Target
 from hiernn.errors import HiernnError
 from hiernn.inference._members import check_agreement
 from hiernn.inference._model import Model, Query, Rows, finite
@@ -148,6 +148,9 @@ def _joint_target(tasks: Sequence[Task]) -> Target:
     if len(counts) > len(classes):
         are_integers = all(re.fullmatch(r"-?[0-9]+", name) for name in counts)
         classes = sorted(counts, key=int) if are_integers else sorted(counts)
+    if isinstance(first, NextItemTarget) and classes is not first.classes:
+        classes.sort(key=lambda name: name == END)  # The end is the last class of training.
+        first = first.updated(trained=len(classes))
     return first.updated(
         classes=classes,
         outputs=len(classes),
@@ -291,23 +294,27 @@ class _MeanScores(SetScores):
         for start in range(0, len(self), BLOCK_TARGETS):
             rows = slice(start, start + BLOCK_TARGETS)
             own = self if len(self) <= BLOCK_TARGETS else self[rows]
-            # The members have left out any classes that the ranking must.
-            is_barred = (own._mean == 0) & bool(self.history.barred)
-            yield rows, 0, own._logits.masked_fill(is_barred, -torch.inf)
+            yield rows, 0, own._logits.masked_fill(~own._totals[1], -torch.inf)
 
     @cached_property
     def _logits(self) -> Tensor:
-        return self.task.logits_of(self._mean)
+        return self.task.logits_of(self._totals[0] / len(self.members))
 
     @cached_property
-    def _mean(self) -> Tensor:
+    def _totals(self) -> tuple[Tensor, Tensor]:
+        """The members' probabilities, added up; and whether the ranking may have each class."""
         total = self.queries.new_zeros(len(self), self.outputs)
+        is_allowed = torch.zeros_like(total, dtype=torch.bool)
         for pieces, columns in self.members:
             start = 0
             for piece in pieces:
                 (places,) = ((self.rows >= start) & (self.rows < start + len(piece))).nonzero().T
-                for own, first, logits in piece[self.rows[places] - start].blocks():
-                    cells = places[own, None], columns[first : first + logits.shape[1]]
-                    total[tuple(map(self.sent, cells))] += piece.head.probabilities(logits.float())
-                start += len(piece)
-        return total / len(self.members)
+                scores, start = piece[self.rows[places] - start], start + len(piece)
+                for own, first, logits in scores._blocks():
+                    cells = (
+                        self.sent(places[own, None]),
+                        self.sent(columns[first:][: logits.shape[1]]),
+                    )
+                    total[cells] += piece.head.probabilities(logits.float())
+                    is_allowed[cells] |= ~scores.shortlisted(own, first, logits).isneginf()
+        return total, is_allowed

@@ -147,7 +147,7 @@ class Model(ABC):
         self, batches: Iterator[KeyedBatch], shortlist: "Shortlist"
     ) -> Iterator[KeyedBatch]:
         for batch in batches:
-            shortlist.apply(batch.arrays, self.schema)
+            batch.restrict(shortlist, self.schema)
             yield batch
 
     def _check_cutoffs(self, query: Query, *, has_times: bool, has_labels: bool) -> None:

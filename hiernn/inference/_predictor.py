@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hiernn._validation import validated
-from hiernn.data import Choices, Source
+from hiernn.data import Choices, Source, spans_as_texts
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference._model import Model, Query
 from hiernn.inference._output import as_data_frame
@@ -163,7 +163,7 @@ class Predictor:
             "explain": explain,
             "surprise": surprise,
             "attention": attention,
-            "within": [] if within is None else within,
+            "within": spans_as_texts(within),
         }
         shortlist = self._model.shortlist(exclude, candidates)
         query = Query(records, _sources(labels, events, join), at, attention, shortlist=shortlist)
@@ -191,8 +191,8 @@ class Predictor:
 
         Args:
             count: the most reasons to give for one prediction.
-            label: the class whose probability is explained, or the place of a vector's number. By
-                default it is the second of two classes, and of more the predicted one.
+            label: the class whose probability is explained, a wait's kind of event, or the place of a
+                vector's number. By default it is the second of two classes, and of more the predicted one.
         """
         given = {"explain": count, "explain_label": None if label is None else str(label)}
         choices = validated(Choices, given | {"top": top, "top_k": top_k, "groups": groups})
@@ -263,11 +263,13 @@ class Predictor:
         self,
         records: Source,
         *,
+        labels: Source = None,
+        events: Source = None,
+        join: Source = None,
         draws: int = 1,
         groups: int | None = None,
         length: int = 200,
         temperature: float = 1.0,
-        top: int | None = None,
         top_k: int | None = None,
         seed: int = 0,
     ) -> list[dict[str, Any]]:
@@ -287,7 +289,8 @@ class Predictor:
 
         given = {"draws": draws, "groups": groups, "length": length, "temperature": temperature}
         drawing = validated(Drawing, given | {"top_k": top_k, "seed": seed})
-        return list(continuations(self._model.trained("generate"), Query(records), drawing))
+        query = Query(records, _sources(labels, events, join))
+        return list(continuations(self._model.trained("generate"), query, drawing))
 
     def drift(
         self,

@@ -192,6 +192,11 @@ def _answers(
             reasons = [by_row.get(row, []) for row in range(len(outputs.values))]
         elif own.explain:
             reasons = model.reasons(batch, name, own.explain, own.explain_label, rows[name])
+        if reasons is not None and outputs.classes is not None:  # A ranking may be empty.
+            reasons = [
+                its if best >= 0 else []
+                for its, best in zip(reasons, outputs.classes[:, 0], strict=True)
+            ]
         surprises = None
         if own.surprise and (targets[name].is_sampled or not schema.ranked):
             values = model.trained("surprise").surprise(batch.arrays, name)

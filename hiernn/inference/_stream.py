@@ -20,6 +20,7 @@ from hiernn.data import (
     as_batch,
     log_notes,
     plain,
+    spans_as_texts,
 )
 from hiernn.errors import HiernnError
 from hiernn.inference._model import finite
@@ -192,7 +193,11 @@ class Stream:
     ) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
         logits, batch, carried = advanced(model, arrays, carried)
-        choices = validated(Choices, {"within": within}) if within else _EVERY_LABEL
+        choices = (
+            validated(Choices, {"within": spans})
+            if (spans := spans_as_texts(within))
+            else _EVERY_LABEL
+        )
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
             outputs = finite(model.decoded(name, logits[name], batch), arrays)

@@ -63,12 +63,9 @@ def highest(
 
 def _heights(target: Target, outputs: Outputs, choices: Choices) -> np.ndarray:
     """Where the reasons are for one label, so is the order."""
-    has_one_height = target.leading_output is not None or outputs.classes is not None
-    if choices.explain_label is None or has_one_height:
+    if choices.explain_label is None or outputs.classes is not None:
         return target.heights(outputs, choices)[1]
-    from hiernn.inference._explain.reasons import output_named  # noqa: PLC0415
-
-    return outputs.values[:, output_named(choices.explain_label, target)]
+    return outputs.values[:, target.output_named(choices.explain_label)]
 
 
 def _only_target(schema: Schema, choices: Choices) -> Target:

@@ -7,5 +7,6 @@ def upgrade_schema(schema: dict[str, Any]) -> dict[str, Any]:
     """Format 2 kept the first target's outcome apart from the others."""
     if cutoffs := schema.get("cutoffs"):
         outcomes = [cutoffs.pop("outcome", None), *cutoffs.pop("other_outcomes", ())]
-        cutoffs["outcomes"] = list(filter(None, outcomes))
+        # An amount counted at every row.
+        cutoffs["outcomes"] = [outcome | {"per": "row"} for outcome in outcomes if outcome]
     return schema

@@ -116,7 +116,7 @@ _ADDED: dict[str, Any] = {
     },
     "future": {
         **_each(None, "target horizon gap active every start end"),
-        **_each([], "where val test"),
+        **_each([], "where per val test"),
     },
     "model": {
         **_each(0, "number_size locked_dropout weight_drop"),

@@ -86,10 +86,14 @@ class Scores(ABC, Generic[_Head]):
         A class that the ranking must leave out has minus infinity.
         """
         for rows, first, logits in self._blocks():
-            if barred := self.history.barred:
-                marks = barred(self.rows[rows].numpy(), range(first, first + logits.shape[1]))
-                logits.masked_fill_(self.sent(torch.from_numpy(marks)), -torch.inf)
-            yield rows, first, logits
+            yield rows, first, self.shortlisted(rows, first, logits)
+
+    def shortlisted(self, rows: slice, first: int, logits: Tensor) -> Tensor:
+        """One block's cells, changed in place."""
+        if barred := self.history.barred:
+            marks = barred(self.rows[rows].numpy(), range(first, first + logits.shape[1]))
+            logits.masked_fill_(self.sent(torch.from_numpy(marks)), -torch.inf)
+        return logits
 
     def whole(self) -> Tensor:
         """All the logits at once, which suits few targets or few classes."""

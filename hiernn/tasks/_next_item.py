@@ -20,7 +20,7 @@ from hiernn.tasks._predictions import Predictions
 from hiernn.tasks._ranked import RankedTask
 from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._task import MOST_KEPT_TARGETS, to_numpy
-from hiernn.tasks._waits import Hazards
+from hiernn.tasks._waits import OF_ITEMS, Hazards
 
 DRAWS = 2_048  # Up to so many classes, the softmax is exact.
 
@@ -42,7 +42,7 @@ class NextItemTask(RankedTask, ClassTask):
             raise HiernnError("task.timed needs a DataModule that is given timed too.")
         if settings.monitor == "val/log_likelihood" and not target.bins:
             raise HiernnError("task.monitor=val/log_likelihood needs task.timed=true.")
-        self.hazards = Hazards(target.bins) if target.bins else None
+        self.hazards = Hazards(target.bins, OF_ITEMS) if target.bins else None
         self.is_within = settings.score == "within" and target.model_depth > 1
 
     def loss(self, logits: ItemScores, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:

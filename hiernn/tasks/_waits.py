@@ -1,6 +1,7 @@
 """A wait: a hazard for each bin of time and each kind of event. Labels are as `WaitTarget` has them."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +17,21 @@ from hiernn.tasks._settings import TaskSettings
 from hiernn.tasks._survival_metrics import SurvivalMetrics
 from hiernn.tasks._task import Task, to_numpy, widened
 
-_OWN_SHARE = 0.25  # of a bin's logit. The rest comes from the outputs for the bins around it.
-_REACH = 1 / 4  # as a share of all bins
 _LEAST_CHANCE = 1e-12
+
+
+class Smoothing(NamedTuple):
+    """The shares of a bin's logit that come from its own output and from those within `reach`, which
+    is a share of all bins. The rest is common to all bins, as in proportional hazards.
+    """
+
+    own: float
+    near: float
+    reach: float
+
+
+# A history says most about how soon. With the next item's class, a wait's whole shape may change.
+OF_HISTORIES, OF_ITEMS = Smoothing(0.1, 0.2, 0.05), Smoothing(0.03, 0.97, 0.03)
 
 
 class Hazards:
@@ -31,11 +44,12 @@ class Hazards:
         mixing: (bins, bins) how much each output adds to each logit.
     """
 
-    def __init__(self, bins: WaitBins) -> None:
+    def __init__(self, bins: WaitBins, smoothing: Smoothing) -> None:
         self._edges, size = torch.tensor([0, *bins.edges], dtype=torch.float64), len(bins.edges)
-        near = np.exp(-np.abs(np.subtract.outer(*[np.arange(size)] * 2)) / (_REACH * size))
+        own, near, reach = smoothing
+        weights = np.exp(-np.abs(np.subtract.outer(*[np.arange(size)] * 2)) / (reach * size))
         self.mixing = torch.from_numpy(
-            _OWN_SHARE * np.eye(size) + (1 - _OWN_SHARE) * near / near.sum(0)
+            own * np.eye(size) + near * weights / weights.sum(0) + (1 - own - near) / size
         )
         self.usual = self._logits_of(torch.tensor([bins.usual], dtype=torch.float64))[0]
 
@@ -101,7 +115,7 @@ class WaitTask(Task):
 
     def __init__(self, target: WaitTarget, settings: TaskSettings, schema: Schema) -> None:
         super().__init__(target, settings, schema)
-        self.hazards = Hazards(target.bins)
+        self.hazards = Hazards(target.bins, OF_HISTORIES)
         # A later period may have another level. A random split's few events would only add noise.
         self.can_calibrate = bool(schema.cutoffs) or settings.calibrate is True
 

@@ -75,8 +75,7 @@ def check_causal_cells(network: HierarchicalRNN, settings: ModelSettings, schema
 
 
 def _must_be_causal(level: str, settings: ModelSettings, schema: Schema) -> bool:
-    is_of_items = schema.predicts_next or (schema.has_landmarks and schema.deepest_target > 1)
-    return is_of_items or (level == "outer" and is_causal(settings, schema))
+    return schema.predicts_next or (level == "outer" and is_causal(settings, schema))
 
 
 def build_network(schema: Schema, settings: ModelSettings) -> HierarchicalRNN:

@@ -172,12 +172,13 @@ def test_a_prediction_is_the_same_without_the_rows_of_its_future():
 
 
 @pytest.mark.parametrize("levels", [["id", "visit"], ["id", "visit", "tab"]])
-@pytest.mark.parametrize("order_by", [["time"], ["day", "clock"]])
+@pytest.mark.parametrize("order_by", [["time"], ["day", "clock"], ["day", "number"], []])
 def test_the_next_item_reads_overlapping_groups_in_order_of_time(levels, order_by):
     table = pd.DataFrame(events(1, longest=90))
     table["time"] = pd.to_datetime(table.time) + pd.to_timedelta(table.index, "s")
     table["tab"], table["day"] = table.index % 2, table.time.dt.strftime("%Y-%m-%d")
     table["clock"] = table.time.dt.strftime("%H:%M:%S")
+    table = table.sort_values("time").assign(number=range(len(table)))
     keys = {"inputs": "page", "target_kind": "next_item", "val_fraction": 0, "min_count": 1}
     found = decoded(load(table, levels=levels, order_by=order_by, **keys))
 
@@ -223,6 +224,27 @@ def test_steps_that_count_from_each_groups_start_are_no_overlap(task):
     for key, own in found.items():
         visits = table[table.id == key].groupby("visit", sort=False).page
         assert own["page"] == [pages.tolist() for _, pages in visits]
+
+
+@pytest.mark.parametrize(
+    ("order_by", "cause"), [("gappy", "count from the start"), (["number", "time"], "'time' first")]
+)
+def test_an_order_that_would_show_the_next_item_its_future_is_refused(order_by, cause):
+    table = pd.DataFrame(events(1, longest=90))
+    table["number"] = table.groupby("visit", sort=False).ngroup()
+    table["gappy"] = table.groupby("visit").cumcount() + (table.number % 7 == 0)
+    with pytest.raises(HiernnError, match=cause):
+        load(
+            table, levels=["id", "visit"], order_by=order_by, inputs="page", target_kind="next_item"
+        )
+
+
+def test_the_wait_for_the_next_item_is_on_the_clock_that_orders_the_rows():
+    days = pd.DataFrame({"id": 0, "page": list("ab") * 30, "day": range(60)})
+    days["time"], days["due"] = (START + pd.to_timedelta(days.day * step, "D") for step in (2, 50))
+    keys = {"inputs": ["page", "due", "time"], "target_kind": "next_item", "timed": True}
+    data = load(days, levels="id", order_by="time", **keys)
+    assert data.schema.target.bins.edges[-1] == pytest.approx(2)
 
 
 def test_overlaps_that_cannot_be_mended_are_refused():

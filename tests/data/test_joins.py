@@ -61,30 +61,6 @@ def test_an_orders_total_is_summed_once_and_its_status_holds_for_all_lines():
     assert spend(lines, {"where": "status:paid"}) == expected
 
 
-@pytest.mark.parametrize("levels", [["who"], ["who", "order"], ["who", "time:1w"]])
-def test_a_total_that_each_line_repeats_is_not_summed_until_a_key_says_how(levels):
-    whole = orders().assign(total=np.random.default_rng(0).integers(1, 99, 120) * 3.0)
-    lines = whole.merge(pd.DataFrame({"item": list("abc")}), how="cross")
-    expected = spend(whole.assign(item=list("abc") * 40), levels=levels)
-    with pytest.raises(HiernnError, match=r"future\.per=total:COLUMN"):
-        spend(lines, levels=levels)
-    assert spend(lines, {"per": "total:order"}, levels=levels) == expected
-    assert spend(lines, {"per": "total:order", "where": "item:c"}, levels=levels) == expected
-    assert (
-        spend(lines.assign(total=lines.total / 3), {"per": "total:row"}, levels=levels) == expected
-    )
-
-
-def test_a_total_is_counted_once_only_for_an_order_that_is_named_and_has_one():
-    lines = orders().merge(pd.DataFrame({"item": list("abc")}), how="cross")
-    with pytest.raises(HiernnError, match="rows differ in 'total'"):
-        spend(lines.assign(total=range(360)), {"per": "total:order"})
-    with pytest.raises(HiernnError, match=r"'bill' is missing, but future\.per"):
-        spend(lines.assign(bill=lines.order.where(lines.index != 7)), {"per": "total:bill"})
-    with pytest.raises(HiernnError, match=r"future\.per cannot be 'price:order'"):
-        spend(lines, {"per": "price:order"})
-
-
 def test_padding_is_no_part_of_a_key():
     rows = [
         {"who": who, "visit": visit, "x": x} for who, visit, x in ("a1p", ("a ", " 1", "q"), "a2p")
@@ -108,7 +84,7 @@ def test_ties_that_would_show_a_forecast_its_future_are_refused():
     load(rows, **keys)
     with pytest.raises(HiernnError, match="newest rows first"):
         load(rows[::-1], **keys)
-    with pytest.raises(HiernnError, match="same 'time' always have the same 'y'"):
+    with pytest.raises(HiernnError, match="same 'time' nearly always have the same 'y'"):
         load(rows.assign(y=rows.y.to_numpy()[rows.time]), **keys)
 
 

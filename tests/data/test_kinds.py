@@ -24,7 +24,7 @@ def every_kind(**settings):
 
 def with_cutoffs():
     rows = [{"who": day % 3, "day": f"2024-01-{day:02}"} for day in range(1, 29)]
-    future = {"target": "count", "horizon": "3d"}
+    future = {"target": "wait", "horizon": "3d"}
     return load(rows, levels="who", order_by="day", inputs="day", future=future, val_fraction=0.1)
 
 

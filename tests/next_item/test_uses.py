@@ -223,3 +223,36 @@ def test_reasons_name_the_past(model):
 def test_a_wrong_shortlist_is_refused(model, options, message):
     with pytest.raises(HiernnError, match=message):
         model.predict(NEW, **options)
+
+
+def test_a_shortlist_leaves_an_ensembles_loss_alone_and_decides_what_is_explained(
+    run, model, ensemble
+):
+    members = [run, run.path / "twin.ckpt"]
+    whole, short = (hiernn.evaluate(keys, checkpoint=members) for keys in ([], ["exclude=seen"]))
+    assert short["test/loss"] == pytest.approx(whole["test/loss"])
+    assert short["test/mrr@10"] != whole["test/mrr@10"]
+    for record in model.predict(NEW, candidates=["p0"], explain=1, **LAST):
+        assert {reason["label"] for reason in record["reasons"]} == {"p0"}
+
+
+def test_an_ensemble_whose_members_know_other_classes_scores_the_end():
+    table = clicks(30)
+    keys = [*NESTED, "task.ends=true", "trainer.max_epochs=3", "optimizer.lr=0.02"]
+    runs = [hiernn.train(keys, data=table[table.page != page]) for page in ("p1", "p2")]
+    test = NEW[~NEW.page.isin(["p1", "p2"])]
+    model, following = hiernn.load(runs), test.groupby("user").page.shift(-1).fillna("(end)")
+    own = chances(model, test)[np.arange(len(test)), list(map(model.labels.index, following))]
+    found = hiernn.evaluate(checkpoint=runs, test=test)
+    assert found["test/loss"] == pytest.approx(-np.log(own).mean(), rel=1e-4)
+
+
+def test_a_stream_orders_subgroups_that_overlap_as_a_file_does():
+    table = clicks(20).assign(
+        tab=lambda rows: rows.index % 2, tags=lambda rows: [["x", "y"]] * len(rows)
+    )
+    keys = [*NESTED, "data.levels=user,session,tab", "data.inputs=tags", "trainer.max_epochs=1"]
+    model, own = hiernn.load(hiernn.train(keys, data=table)), table[table.user == "u0"]
+    stream = model.stream()
+    found = flat([stream.update(rows)["probabilities"] for _, rows in own.groupby("session")])
+    np.testing.assert_allclose(pd.DataFrame(found)[model.labels], chances(model, own), atol=1e-5)

@@ -11,6 +11,7 @@ from hiernn.data import WaitBins
 from hiernn.tasks import Hazards, Predictions, Weights, kaplan_meier
 from hiernn.tasks._survival_metrics import SurvivalMetrics
 from hiernn.tasks._task import unknown_places
+from hiernn.tasks._waits import OF_HISTORIES, OF_ITEMS
 
 
 def drawn(count, decimals=6):
@@ -25,7 +26,7 @@ def test_with_no_inputs_the_chances_are_near_aalen_johansens():
     waits, kinds = drawn(20_000)
     bins = WaitBins.of(waits, kinds, 32)
     times, expected = cumulative_incidence_competing_risks(kinds + 1, waits)
-    found = Hazards(bins).chances(torch.zeros(1, len(bins.usual))).numpy()
+    found = Hazards(bins, OF_HISTORIES).chances(torch.zeros(1, len(bins.usual))).numpy()
     for span in (2, 4, 9):
         assert bins.by(found, span)[0] == pytest.approx(
             expected[1:, times.searchsorted(span)], abs=0.01
@@ -34,7 +35,7 @@ def test_with_no_inputs_the_chances_are_near_aalen_johansens():
 
 def test_the_likelihood_follows_from_the_chances():
     waits, kinds = drawn(300)
-    hazards = Hazards(bins := WaitBins.of(waits, kinds, 8))
+    hazards = Hazards(bins := WaitBins.of(waits, kinds, 8), OF_HISTORIES)
     outputs = torch.randn(len(waits), len(bins.usual), dtype=torch.float64)
     chances, label = hazards.chances(outputs), (torch.from_numpy(waits), torch.from_numpy(kinds))
     torch.testing.assert_close(hazards.outputs_of(chances), outputs, atol=1e-5, rtol=0)
@@ -51,7 +52,7 @@ def test_the_likelihood_follows_from_the_chances():
 
 
 def test_the_density_adds_up_to_one_beyond_the_last_edge_too():
-    hazards = Hazards(WaitBins(edges=[1, 3], usual=[0.2, 0.5]))
+    hazards = Hazards(WaitBins(edges=[1, 3], usual=[0.2, 0.5]), OF_ITEMS)
     waits = torch.logspace(-5, 6, 20_000, dtype=torch.float64)
     label = waits, torch.zeros_like(waits)
     densities = (
@@ -86,3 +87,12 @@ def test_the_metrics_equal_scikit_survivals(decimals):
     np.testing.assert_allclose(
         kaplan_meier(waits, kinds >= 0), kaplan_meier_estimator(kinds >= 0, waits)
     )
+
+
+@pytest.mark.parametrize("values", [(7,), (12, 24, 36), (0, 10)])
+def test_a_wait_that_is_always_one_of_a_few_values_is_predicted_as_one(values):
+    waits = np.repeat(values, 200).astype(np.float32)
+    bins = WaitBins.of(waits, np.zeros(len(waits), np.int64), 16)
+    shares = (np.arange(len(values)) + 0.5) / len(values)
+    found = bins.quantiles(np.tile(bins.usual, (len(values), 1)), shares)
+    assert found == pytest.approx(values, rel=0.01, abs=0.1)

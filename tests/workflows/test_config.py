@@ -7,6 +7,7 @@ import yaml
 
 import hiernn.conf
 from hiernn import HiernnError
+from hiernn._secrets import without_secrets
 from hiernn._validation import flattened
 from hiernn.cli import main
 from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, config_from
@@ -181,3 +182,18 @@ def test_a_password_is_used_but_not_stored(url, monkeypatch):
 @pytest.mark.parametrize("url", ["abfs://box@account/a.csv", "http://host:80/a@b?.csv?v=1"])
 def test_a_url_with_no_password_is_stored_as_it_is(url):
     assert config(f"data.train={url}").stored()["data"]["train"] == [url]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://SECRET:x-oauth-basic@host/a.csv",
+        "https://ann@example.com:SECRET@host/a.csv",
+        "postgresql://ann:a/SECRET@host/shop/sales",
+        "https://host/a.csv?jwt=SECRET",
+        "https://host/a.csv?format=csv&x=SECRET0123456789abcdefghij",
+    ],
+)
+def test_no_form_of_a_secret_in_a_url_is_kept(url):
+    assert "SECRET" not in without_secrets(url)
+    assert without_secrets(plain := "https://host:8080/a@b.csv?format=csv:time") == plain

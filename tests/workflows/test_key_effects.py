@@ -339,6 +339,7 @@ SHOWN_ELSEWHERE = {
         [key for key in TRAIN_TYPES if key.startswith("future.")] + ["data.cutoff_inclusive"],
         "future/test_labels.py::test_labels_equal_those_of_the_table_cut",
     ),
+    "future.per": "future/test_amounts.py::test_a_total_that_each_line_repeats_is_summed",
     **dict.fromkeys(
         ["future.start", "future.end"],
         "future/test_period.py::test_the_period_can_be_given_and_does_not_bind_newer_data",

@@ -118,6 +118,10 @@ class _Planner:
         quarter = horizon.updated(count=horizon.count / 4)
         if horizon.unit in MONTHS:
             quarter = Duration(count=round(horizon.seconds / 4 / DAY), unit="d")
+        if can_censor and self.clock.has_dates and not quarter.seconds % (7 * DAY):
+            quarter = Duration(
+                count=quarter.seconds / DAY - 1, unit="d"
+            )  # A wait differs by weekday.
         if not len(self._training({}, horizon)):
             raise self._too_long()
         held_out = self._held_out()

@@ -1,6 +1,7 @@
 """Inputs that were worked out from the whole of each history, and so give away its future."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -12,6 +13,10 @@ from hiernn.errors import HiernnError
 _ITEMS_SAMPLED = 500_000
 # Chance does not give so many different values, equal in such a share of the histories.
 _FEWEST_VALUES, _FEWEST_HISTORIES, _LEAST_SHARE = 3, 10, 0.8
+_WIDE = 5  # Totals with this standard deviation are still telling when rounded to whole numbers.
+
+# Its words, its value for each history, and how far from that a rounded copy may be.
+_Total = tuple[str, np.ndarray, np.ndarray | float]
 
 
 def refuse_hindsight(train: Dataset, end: float) -> None:
@@ -26,20 +31,17 @@ def refuse_hindsight(train: Dataset, end: float) -> None:
         return
     some = train.samples.select(slice(None, None, 1 + items.sum() // _ITEMS_SAMPLED))
     histories = some.beside(train.shown).load()
-    # A last order may be given as its day.
-    slack = DAY if schema.cutoffs and schema.cutoffs.has_dates else 0
+    has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
     for owner, field in facts.items():
         if field.is_time:
             values = histories.parts(owner)[TIMES]
-            values, totals = (
-                np.where(values <= end, values, np.nan),
-                _last_times(train, histories, slack),
-            )
+            values = np.where(values <= end, values, np.nan)
+            totals = _last_times(train, histories, _step_of(values) if has_dates else 0)
         else:
-            values, totals = _numbers(histories, owner), _totals(train, histories)
-        for words, total in totals:
+            values = _numbers(histories, owner)
+            totals = chain(_totals(train, histories), _spans(train, histories, values, has_dates))
+        for words, total, allowed in totals:
             is_telling = np.isfinite(values) & np.isfinite(total)
-            allowed = slack if field.is_time else 0.005 + 1e-4 * np.abs(total)
             equal = values[is_telling & (np.abs(values - total) <= allowed)]
             is_most = len(equal) >= max(_FEWEST_HISTORIES, _LEAST_SHARE * is_telling.sum())
             if is_most and len(np.unique(equal)) >= _FEWEST_VALUES:
@@ -50,26 +52,50 @@ def refuse_hindsight(train: Dataset, end: float) -> None:
                 )
 
 
-def _last_times(
-    train: Dataset, histories: Samples, slack: float
-) -> Iterator[tuple[str, np.ndarray]]:
-    """NaN where the last event is also about the first, and so is known from the start."""
+def _step_of(times: np.ndarray) -> float:
+    """A last order may be given as its day, or as its month."""
+    days = (times[np.isfinite(times)] // DAY).astype("datetime64[D]")
+    return 31 * DAY if (days == days.astype("datetime64[M]")).all() else DAY
+
+
+def _firsts_and_lasts(train: Dataset, histories: Samples) -> Iterator[tuple[np.ndarray, ...]]:
+    """The times of all events, and then of those that count for each target."""
     for column in (EVENT_TIMES, *(outcome.stored_columns[0] for outcome in train.schema.outcomes)):
         times = histories.columns[column]
         times = np.where(np.isfinite(times), times, np.nan)
-        first, last = (_reduced(how, histories, column, times) for how in (np.fmin, np.fmax))
-        yield (
-            "the time of the last of their events",
-            np.where(last - first > 2 * slack, last, np.nan),
-        )
+        yield tuple(_reduced(how, histories, column, times) for how in (np.fmin, np.fmax))
 
 
-def _totals(train: Dataset, histories: Samples) -> Iterator[tuple[str, np.ndarray]]:
+def _last_times(train: Dataset, histories: Samples, step: float) -> Iterator[_Total]:
+    """NaN where the last event is also about the first, and so is known from the start."""
+    for first, last in _firsts_and_lasts(train, histories):
+        late = np.where(last - first > 2 * step, last, np.nan)
+        yield "the time of the last of their events", late, step
+
+
+def _spans(
+    train: Dataset, histories: Samples, values: np.ndarray, has_dates: bool
+) -> Iterator[_Total]:
+    """In days, if the times are dates. A recency counts to a time that only its `values` show."""
+    unit = DAY if has_dates else 1
+    for first, last in _firsts_and_lasts(train, histories):
+        last, length = np.where(last - first > 2 * unit, [last, last - first], np.nan) / unit
+        is_known = np.isfinite(values + last)
+        if is_known.any() and last[is_known].std() > _WIDE:
+            yield "the time since their last event", np.median((values + last)[is_known]) - last, 1
+        if is_known.any() and length[is_known].std() > _WIDE:
+            yield "the time from their first event to their last", length, 1
+
+
+def _totals(train: Dataset, histories: Samples) -> Iterator[_Total]:
     """NaN where a history has only one of what is counted."""
-    schema = train.schema
+    schema, times = train.schema, histories.columns[EVENT_TIMES]
     extents = [*map(str, range(1, schema.levels + 1)), *(one.extent for one in schema.outcomes)]
-    for counts in (histories.spans[extent].counts for extent in extents):
-        yield "the count of all their events", np.where(counts > 1, counts, np.nan)
+    is_new = np.append(False, times[1:] != times[:-1])
+    is_new[histories.spans[histories.extents[EVENT_TIMES]].starts.clip(max=len(times) - 1)] = True
+    moments = _reduced(np.add, histories, EVENT_TIMES, is_new.astype(float))
+    for counts in (moments, *(histories.spans[extent].counts for extent in extents)):
+        yield "the count of all their events", np.where(counts > 1, counts, np.nan), 0
     columns = {one.stored_columns[1]: one.column for one in schema.outcomes if not one.reads_names}
     for index, field in enumerate(schema.fields):
         if schema.depth_of(field) and not field.is_time:
@@ -81,8 +107,10 @@ def _totals(train: Dataset, histories: Samples) -> Iterator[tuple[str, np.ndarra
         counts = _reduced(np.add, histories, column, np.isfinite(numbers).astype(float))
         sums = _reduced(np.add, histories, column, np.nan_to_num(numbers))
         sums[~(low < high)] = np.nan
-        yield f"the sum of '{columns[column]}' over all their events", sums
-        yield f"the mean of '{columns[column]}' over all their events", sums / counts
+        for word, total in (("sum", sums), ("mean", sums / counts)):
+            is_wide = np.isfinite(total).any() and np.nanstd(total) > _WIDE
+            rounding = (0.5 if is_wide else 0.005) + 1e-4 * np.abs(total)
+            yield f"the {word} of '{columns[column]}' over all their events", total, rounding
 
 
 def _reduced(how: np.ufunc, histories: Samples, column: str, values: np.ndarray) -> np.ndarray:

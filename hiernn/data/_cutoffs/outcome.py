@@ -13,14 +13,14 @@ from hiernn.data._blocks import (
     UNTYPED,
     Column,
     ReadLog,
-    first_equal,
     stable_order,
     sum_within,
     to_numpy,
 )
+from hiernn.data._cutoffs.counted import Counted, TableEnd, first_lines, note_tables, table_ends
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
-from hiernn.data._nesting import Nesting, equality_codes, singles
+from hiernn.data._nesting import Nesting, singles
 from hiernn.data._parse.matching import NO_MATCH, Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
@@ -35,7 +35,7 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
 EACH_ROW = "row"
-_FEWEST_ROWS, _LEAST_SHARE = 100, 0.25  # A smaller table, such as one of births, may end early.
+_MOMENT = 300  # seconds. A till may stamp each line of an order as it is scanned.
 
 
 class _Windows(NamedTuple):
@@ -158,7 +158,7 @@ class Outcome(Plain):
         per: the column that names an order, whose rows repeat one amount; or `EACH_ROW`.
         spellings: by column, how training read those of `where`.
         compares_tables: the source is training's and has several tables, so `read` notes their times.
-        table_ends: the last time of each table that gives a large part of the labels.
+        table_ends: those of the tables or files that give a large part of the labels.
         target_kind: one of those that the function can give.
         owner: that of the target that it gives.
     """
@@ -169,7 +169,7 @@ class Outcome(Plain):
     per: str = ""
     spellings: dict[str, _Spellings] = {}
     compares_tables: bool = False
-    table_ends: dict[str, float] = {}
+    table_ends: dict[str, TableEnd] = {}
     target_kind: str
     owner: str = TARGET
     names: NameFormat = NameFormat()
@@ -284,13 +284,11 @@ class Outcome(Plain):
                 matched |= found
             lookalikes = Matcher(sorted(matched)).lookalikes(values)
             spellings[name] = own.updated(matched=sorted(matched), lookalikes=lookalikes)
-        tables = log.formats.get((TABLE, self.owner), {})
-        least = max(_FEWEST_ROWS, _LEAST_SHARE * sum(count for count, _ in tables.values()))
-        ends = {name: end for name, (count, end) in tables.items() if count >= least}
+        ends = table_ends(log, self.owner, are_files=not self.compares_tables)
         return self.updated(spellings=spellings, compares_tables=False, table_ends=ends)
 
     def read(
-        self, nesting: Nesting, classes: Dictionary, others: Dictionary
+        self, nesting: Nesting, classes: Dictionary, others: Dictionary, *, has_dates: bool
     ) -> tuple[dict[str, Part], np.ndarray]:
         """The events that count, and how many each history has. Those with no value do not count.
 
@@ -301,8 +299,6 @@ class Outcome(Plain):
         ranks = Column.of(nesting.block, ROW_RANK, nesting.log).leaves()
         rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, len(ranks.values))
         columns, (of_times, of_values) = {}, self.stored_columns
-        if self.column and not (self.reads_names or self.per):
-            does_count = nesting.counted_once(self.column, does_count)
         if self.column:
             column = self._rows(nesting, self.column)
             column = (nesting.lists(column) if self.column in nesting.cells else column).leaves()
@@ -322,10 +318,14 @@ class Outcome(Plain):
         owners = ranks.owners()[rows]
         kept = np.flatnonzero(does_count & np.isfinite(times))
         kept = kept[stable_order(owners[kept], times[kept], to_numpy(ranks.values)[rows[kept]])]
-        if self.per not in ("", EACH_ROW):
-            kept = kept[self._are_first_lines(nesting, rows[kept], owners[kept], values[kept])]
-        if self.compares_tables:
-            self._note_tables(nesting, rows[kept], times[kept])
+        amounts = values[kept] if self.adds_up else np.ones(len(kept))
+        events = Counted(rows[kept], owners[kept], times[kept], amounts)
+        if len(kept):
+            tables = self._rows(nesting, TABLE).values if self.compares_tables else None
+            note_tables(events, tables, nesting, self.owner)
+        if len(kept) and self.adds_up and self.per != EACH_ROW and column.depth == ranks.depth:
+            orders = self._rows(nesting, self.per) if self.per else None
+            kept = kept[first_lines(events, self.column, orders, nesting, _MOMENT * has_dates)]
         parts = {name: Part(self.extent, values[kept]) for name, values in columns.items()}
         return parts, np.bincount(owners[kept], minlength=len(nesting.block))
 
@@ -368,23 +368,6 @@ class Outcome(Plain):
             column.refuse(codes >= most, f"passes the limit of {most:,} classes")
         return codes
 
-    def _are_first_lines(
-        self, nesting: Nesting, rows: np.ndarray, owners: np.ndarray, amounts: np.ndarray
-    ) -> np.ndarray:
-        """Of some rows in order of time, whether each is the first of its order."""
-        orders = singles(self._rows(nesting, self.per))
-        codes = equality_codes(orders, nesting.rows)[rows]
-        firsts = first_equal(owners, pa.array(codes))
-        for row in rows[codes < 0][:1]:
-            orders.fail(
-                row, "is missing, but future.per counts an amount once for each of its values"
-            )
-        for row in rows[amounts != amounts[firsts]][:1]:
-            orders.fail(
-                row, f"names an order whose rows differ in '{self.column}'. Check future.per"
-            )
-        return firsts == np.arange(len(rows))
-
     def _matches(self, nesting: Nesting, rows: int) -> np.ndarray:
         matches = np.ones(rows, bool)
         for name, patterns in self.where.items():
@@ -399,17 +382,6 @@ class Outcome(Plain):
             ]
             matches &= np.array([*found, False])[to_numpy(cells.indices.fill_null(-1))]
         return matches
-
-    def _note_tables(self, nesting: Nesting, rows: np.ndarray, times: np.ndarray) -> None:
-        """By table, how many events have counted so far, and the time of the last."""
-        noted = nesting.log.formats.setdefault((TABLE, self.owner), {})
-        tables = self._rows(nesting, TABLE).values.take(rows).dictionary_encode()
-        for code, name in enumerate(tables.dictionary.to_pylist()):
-            own, (count, end) = (
-                times[to_numpy(tables.indices) == code],
-                noted.get(name, (0, -np.inf)),
-            )
-            noted[name] = count + len(own), float(own.max(initial=end))
 
     def _rows(self, nesting: Nesting, name: str) -> Column:
         if name not in nesting.rows.fields:

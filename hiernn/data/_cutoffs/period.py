@@ -48,8 +48,10 @@ def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> N
     """A table that ends before the others was exported earlier or was retired. Its rows cannot say."""
     horizon, spell = future.duration("horizon"), layout.clock.spell
     assert horizon
-    for name, end in (entry for one in layout.outcomes for entry in one.table_ends.items()):
-        if not future.end and period.last - end > horizon.seconds / 2:
+    for name, (end, silence) in (
+        entry for one in layout.outcomes for entry in one.table_ends.items()
+    ):
+        if not future.end and period.last - end > _telling(silence, horizon.seconds / 2):
             raise HiernnError(
                 f"The table '{name}' gives labels, but it ends at {spell(end)}, and the others go on "
                 f"to {spell(period.last)}. Set future.end to the time up to which all are complete, "
@@ -57,8 +59,13 @@ def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> N
             )
 
 
+def _telling(longest_silence: float, most: float) -> float:
+    """How long some events must be silent to have stopped."""
+    return min(most, max(2 * longest_silence, most / 5))
+
+
 def bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
-    """The coverage without any sparse stretch at either end that is longer than `slack`.
+    """The coverage without a sparse stretch at either end. One that is longer than `slack` is no pause.
 
     Stray rows, birth dates, and the time after one table's export all leave such a stretch. Each
     event counts 1 for a period and each moment a little against it, and the best period wins.
@@ -70,9 +77,10 @@ def bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
     gains = np.arange(len(times)) - _SPARSE * usual_rate * (times - times[low])
     first, last = times[gains[: low + 1].argmin()], times[high + gains[high:].argmax()]
     is_late = first - coverage.first > max(slack, _SLOW_START / usual_rate)
+    silence = _telling(np.diff(times[low : high + 1]).max(initial=0), slack)
     return coverage._replace(
         first=float(first) if is_late else coverage.first,
-        last=float(last) if coverage.last - last > slack else coverage.last,
+        last=float(last) if coverage.last - last > silence else coverage.last,
     )
 
 

@@ -5,7 +5,7 @@ from hiernn.data._fields.embedded import Embedded
 from hiernn.data._fields.field import Field
 from hiernn.data._fields.number import Number
 from hiernn.data._fields.spelling import Spelling
-from hiernn.data._fields.time import Calendar, Elapsed, Time
+from hiernn.data._fields.time import Calendar, Elapsed, Time, Weekday
 from hiernn.data._fields.tokens import Category, CategorySet, Measurement, Text
 
 FIELDS: tuple[type[Field], ...] = (
@@ -19,6 +19,7 @@ FIELDS: tuple[type[Field], ...] = (
     Calendar,
     Spelling,
     Elapsed,
+    Weekday,
 )
 
 

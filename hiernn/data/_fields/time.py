@@ -225,6 +225,38 @@ class Elapsed(ScaledField):
         return "added by hiernn"
 
 
+class Weekday(Field):
+    """That of the cutoff. It says on which day of a wait a weekly habit falls."""
+
+    kind: str = "weekday"
+    name: str = "weekday of the cutoff"
+    depth: int = 0
+    times: TimeFormat
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ()
+
+    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
+        return {} if nesting.cutoffs is None else self.as_of({}, Moments(nesting.cutoffs))
+
+    def as_of(self, parts: Parts, moments: Moments) -> Parts:
+        days = self.times.wall_clock(np.nan_to_num(moments.cutoffs, posinf=0)) // DAY
+        return {"numbers": np.eye(7, dtype=np.float32)[(days.astype(np.int64) + _THURSDAY) % 7]}
+
+    def spec(self, depth: int) -> FieldSpec:
+        return FieldSpec(self.title, "vector", 7, depth)
+
+    def arrays(self, parts: Parts) -> FieldArrays:
+        return parts["numbers"]
+
+    def readable(self, arrays: FieldArrays) -> list[str]:
+        return [calendar.day_abbr[day] for day in np.argmax(arrays, 1).tolist()]
+
+    def describe(self) -> str:
+        return "added by hiernn"
+
+
 def _on_log_scale(spans: np.ndarray) -> np.ndarray:
     return (np.sign(spans) * np.log1p(np.abs(spans)))[:, None]
 

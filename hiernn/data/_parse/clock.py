@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -271,5 +271,6 @@ def span_as_text(span: object) -> object:
 
 
 def spans_as_texts(spans: object) -> list[str]:
-    given = spans if isinstance(spans, list | tuple) else as_list(span_as_text(spans))
+    is_several = isinstance(spans, Iterable) and not isinstance(spans, str)
+    given: Any = spans if is_several else as_list(span_as_text(spans))
     return [text.strip() for span in given for text in str(span_as_text(span)).split(",")]

@@ -22,7 +22,8 @@ from hiernn.data._parse.format import (
 DecimalMark = Literal["point", "comma"]
 
 _GROUPING = "[ '\xa0\u202f\u2019]"
-_CURRENCY = r"[$€£¥]"
+_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN"
+_CURRENCY = rf"(?:(?:R|US|[ACS])?\$|\p{{Sc}}|%$|^(?:{_CODES}) | (?:{_CODES})$)"
 _WIDE_DIGIT = r"[\x{ff10}-\x{ff19}]"  # East Asian keyboards type these.
 _DEBIT_OR_CREDIT = r"(?i)^(.*\d |.*[.,]\d\d)(?:(D)|C)R\.?$"
 _LARGEST = np.finfo(np.float32).max
@@ -86,6 +87,10 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
     if mark != "comma":
         with suppress(pa.ArrowInvalid):
             return to_numpy(cells.cast(pa.float64()))
+    signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)
+    if (usual := signs.drop_null()[:1]) and len(signs.unique().drop_null()) > 1:
+        reason = f"is {{}} beside amounts in {usual[0].as_py().strip()}. Convert them to one unit"
+        column.refuse(pc.not_equal(signs, usual[0]), reason)
     is_marked, cells = pc.match_substring_regex(cells, _DEBIT_OR_CREDIT), undecorated(cells)
     if is_marked.true_count:  # Some statements mark only the credits, and some only the debits.
         is_bare = pc.and_not(pc.match_substring_regex(cells, "[1-9]"), is_marked)
@@ -117,13 +122,13 @@ def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
 
 
 def undecorated(cells: pa.Array) -> pa.Array:
-    """Without currency signs. Wide digits, and other ways to write a minus such as DR, are made plain."""
+    """Without signs of currency or percent, and with plain digits and minus signs for such as DR."""
     written = text_bytes(cells)
     if any(mark in written for mark in (b"DR", b"CR", b"Dr", b"Cr")):
         signed = pc.replace_substring_regex(cells, _DEBIT_OR_CREDIT, r"\2\1")
         signed = pc.replace_substring_regex(pc.utf8_rtrim(signed, " "), "^[Dd]", "-")
         cells = pc.if_else(pc.match_substring_regex(cells, _DEBIT_OR_CREDIT), signed, cells)
-    is_bare = written.isascii() and b"$" not in written and b"(" not in written
+    is_bare = written.isascii() and not any(mark in written for mark in (b"$", b"(", b"%", b" "))
     if is_bare and not pc.ends_with(cells, "-").true_count:
         return cells
     if (is_wide := pc.match_substring_regex(cells, _WIDE_DIGIT)).true_count:

@@ -150,7 +150,9 @@ def identify_server_table(url: str) -> object:
 def open_duckdb(path: Path, request: Request) -> Reader:
     local = LocalFile(path)
     with Table("duckdb", str(local.path), "", str(path)).cursor() as cursor:
-        name = choose_table(path, request.table, _names(cursor), "table")
+        name = choose_table(
+            path, request.table and request.table.removeprefix("main."), _names(cursor), "table"
+        )
         table = Table("duckdb", str(local.path), name, str(request.name_of(path)))
         fields = cursor.execute(f"SELECT * FROM {table.sql} LIMIT 0").fetch_arrow_table().schema
     return _reader(table, {name: quoted(name) for name in fields.names}, request.log, local)

@@ -13,7 +13,10 @@ ROWS_PEEKED = 50
 # Besides ASCII's spaces, these are NUL and the no-break, narrow, ideographic and zero-width spaces.
 PADDING = " \t\n\r\0\xa0\u202f\u3000\u200b"
 
-_TOTAL = re.compile(r"(?i)\W*(grand )?totals?\W*")
+_TOTAL = re.compile(
+    r"(?i)\W*((grand )?total[se]?( g[eé]n[eé]ral)?"
+    r"|sum(me)?|gesamt(summe)?|totaal|итого|合计|合計)( \(.*\))?\W*"
+)
 _FIGURE = re.compile(r"[^\w]*\d[\d\W]*")
 
 

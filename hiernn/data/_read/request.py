@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from hiernn.data._blocks import UNTYPED, Block, Column, ReadLog
+import pyarrow.compute as pc
+
+from hiernn.data._blocks import UNTYPED, Block, Column, ReadLog, is_encoded, text_bytes
 from hiernn.data._data_settings import ReadingSettings, loosely
 from hiernn.data._parse.format import USUAL, Spellings, without_missing
 from hiernn.errors import HiernnError, suggest
@@ -13,6 +15,9 @@ from hiernn.errors import HiernnError, suggest
 _Row = TypeVar("_Row")
 
 BLOCK_BYTES = 4 << 20
+KEY_GAPS = (*USUAL, "None")
+# A typed string may be Namibia's "NA". These are what turning a gap into a string gives.
+_TYPED_GAPS = ("<NA>", "NaN", "nan", "NaT", "NULL", "null", "None")
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,9 @@ def without_empty_keys(
     missing = tuple(request.settings.missing)
     for key in keys:
         column = Column.of(block, key, request.log)
-        usual = USUAL if column.value_type == UNTYPED else ()
+        usual = KEY_GAPS if column.value_type == UNTYPED else _TYPED_GAPS
+        if refused and usual is KEY_GAPS:
+            _refuse_rounded(column)
         if request.settings.missing_keys == "skip":
             is_given = without_missing(column.array, missing or usual).is_valid()
             request.log.note(f"rows with no '{key}', left out", is_given.false_count)
@@ -80,6 +87,16 @@ def without_empty_keys(
                 f"is {{}}, which marks a gap, {advice}. If it is a name, list the real gaps in data.missing",
             )
     return block
+
+
+def _refuse_rounded(keys: Column) -> None:
+    values = keys.array.dictionary if is_encoded(keys.array) else keys.array
+    if b"E+" in text_bytes(values):
+        keys.refuse(
+            pc.match_substring_regex(keys.values, r"^\d[.,]\d{1,7}E\+[1-9]\d$"),
+            "is {}, a long key that a spreadsheet has rounded, so different keys would become one. "
+            "Export the column as text",
+        )
 
 
 def in_blocks(rows: Iterable[_Row], size_of: Callable[[_Row], int]) -> Iterator[list[_Row]]:

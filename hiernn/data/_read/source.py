@@ -45,9 +45,10 @@ from hiernn.data._read.typed_cells import SqliteReader, WorkbookReader
 from hiernn.data._read.xes import open_xes
 from hiernn.errors import HiernnError, abridge
 
-# A file, a shard or a folder that is named after a split, as in test-00000-of-00001.parquet.
+# A word in the name of a file, a shard or a folder, as in test-00000.parquet or TrainData.csv.
 _SPLIT_NAME = re.compile(
-    r"(?:.*[-=])?(train|validation|val|dev|test)(?:-\d{5}-of-\d{5}.*|\.[\w.]+)?", re.IGNORECASE
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:(train|test)(?:ing)?|(validation|valid|val|dev|eval|holdout))(?![a-z])"
 )
 _Opener = Callable[[Path, Request], Reader]
 
@@ -216,7 +217,7 @@ class Records:
             return
         for pattern in () if settings.split_by or len(self._patterns) > 1 else self._patterns:
             names = {part for path in self.paths for part in path.parts} - {*as_path(pattern).parts}
-            splits = {found[1].lower() for found in map(_SPLIT_NAME.fullmatch, names) if found}
+            splits = {(it[1] or it[2]).lower() for it in map(_SPLIT_NAME.search, names) if it}
             if "train" in splits and len(splits) > 1:
                 raise HiernnError(
                     f"{self.name} holds the splits {abridge(sorted(splits))}. Give each its own "

@@ -130,7 +130,9 @@ class GroupTimes:
         if not schema.is_forecast or settings.cutoff:
             return None
         has_rows = schema.table.levels and schema.fields[schema.leader].depth
-        ordering = ordering_columns(settings)[:1] if has_rows else []
+        ordering = (
+            schema.table.event_time.columns(ordering_columns(settings))[:1] if has_rows else []
+        )
         found = [cls(name, schema.table.time_format(name)) for name in ordering]
         found += [
             cls(field.name, field.format, field.depth)

@@ -98,8 +98,9 @@ def hold_out_groups(
         raise HiernnError(f"Groups overlap so much that no time divides them. {_INSTEAD}")
     if spanning := int((targets - trained - scored).sum()):
         _log.info(f"train: {spanning:,} targets span the start of val, and are in no split")
+    unit = "targets" if store.manifest.inferred.deepest_target == 1 else "groups of targets"
     origin = (
-        f"the groups {where}: {scored.sum():,} targets, each with its whole past. "
+        f"the groups {where}: {scored.sum():,} {unit}, each with its whole past. "
         f"The {trained.sum():,} before them train"
     )
     return {

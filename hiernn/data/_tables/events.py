@@ -149,6 +149,10 @@ class EventTables:
         times.align(filled)
         if filled:
             times.formats[self._time] = times.format(filled[0])
+        if self._settings.cutoff and filled and times.format(filled[0]).nature == "dates":
+            each = zip(tables, spools, strict=True)
+            has_days = any(own and times.are_days(it.time, own, it.time_key) for it, own in each)
+            layout = layout.updated(has_whole_days=has_days)
         tables = self._with_numbers(tables, spools)
         layout = layout.updated(events=tuple(tables), times=dict(times.formats))
         return self._merged(spools, names, layout), layout

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from hiernn.data._blocks import (
     RESERVED,
     ROW_RANK,
     SAMPLE_NUMBER,
+    TIE_BREAK,
     Block,
     Column,
     ReadLog,
@@ -28,15 +29,16 @@ from hiernn.data._blocks import (
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import MONTHS, SECONDS, UNITS
 from hiernn.data._parse.dates import DAY, local_to_utc
-from hiernn.data._parse.format import USUAL, Spellings
+from hiernn.data._parse.format import Spellings
 from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._plain import Plain
-from hiernn.data._read import find
+from hiernn.data._read.request import KEY_GAPS, find
 from hiernn.data._tables.lookups import Lookup
 from hiernn.errors import HiernnError
 
+SharedOrder = Literal["all", "time", "none"]
 Joins = list[tuple[Lookup, list[str]]]  # each lookup, with the fields that it is to add
 
 _LAST_MINUTE = DAY - 60  # A cutoff at 23:59 is a way to write the end of a day.
@@ -149,11 +151,13 @@ class TableLayout(Plain):
         lookups: the used columns of the `data.join` tables.
         id_field: what names the samples, if hiernn chose that.
         refused_keys: the spellings of a gap that no key may have.
-        has_whole_days: the events are dated only by their day.
+        has_whole_days: the events, or those of one table, are dated only by their day.
         pinned: the columns whose earliest value stands for a history's, even if they change.
-        filled: the columns that only a group's first row has, such as an order's status.
-        moves_late_rows: rows move where groups overlap. They stay if their order restarts in each group.
+        filled: the columns that only one line of an order has, such as its status: 1 the first, -1 the last.
+        moves_late_rows: where groups overlap in time, rows move so that no forecast sees its future.
         keeps_time_order: they move with their targets, and not only as a forecast's inputs.
+        shared_order: how much of `data.order_by` compares the rows of different groups. The rest
+            restarts in each group, as steps 1, 2, 3 do.
     """
 
     levels: tuple[str, ...] = ()
@@ -164,17 +168,22 @@ class TableLayout(Plain):
     other_times: TimeFormat = TimeFormat()
     lookups: tuple[Lookup, ...] = ()
     id_field: str | None = None
-    refused_keys: Spellings = USUAL
+    refused_keys: Spellings = KEY_GAPS
     has_whole_days: bool = False
     pinned: tuple[str, ...] = ()
-    filled: tuple[str, ...] = ()
+    filled: dict[str, int] = {}
     moves_late_rows: bool = True
     keeps_time_order: bool = False
+    shared_order: SharedOrder = "time"
 
     @property
     def holds_lookups(self) -> bool:
         """Whether it has lookup tables, and needs none of their files."""
         return bool(self.lookups) and all(lookup.content for lookup in self.lookups)
+
+    @property
+    def may_move_rows(self) -> bool:
+        return self.moves_late_rows and self.shared_order != "none"
 
     def time_format(self, name: str) -> TimeFormat:
         return self.times.get(name, self.other_times)
@@ -242,6 +251,8 @@ class Grouping:
             rows, seconds[name] = rows.append_column(PARSED + name, pa.array(times)), times
         if not self.order or not seconds.keys() >= set(self.event_columns):
             return rows
+        if len(self.levels) > 1 and self.order[-1] in seconds.keys() - {*self.event_columns}:
+            rows = rows.append_column(TIE_BREAK, rows[PARSED + self.order[-1]])
         times, *clock = (seconds[name] for name in self.event_columns)
         if clock:  # The sum is taken on the wall clock, because not every day is 24 hours long.
             writing = self.event_format
@@ -260,9 +271,10 @@ class Grouping:
         column.refuse(np.isnan(seconds), "is missing, but it is the cutoff")
         if self.layout.has_whole_days:
             times_of_day, time = self.event_format.wall_clock(seconds) % DAY, self.event_columns[0]
+            dated = "one of the event tables" if self.layout.events else f"'{time}'"
             column.refuse(
                 (times_of_day > 0) & (times_of_day < _LAST_MINUTE),
-                f"is {{}}, but '{time}' holds whole days, so it would see that day's later events. "
+                f"is {{}}, but {dated} holds whole days, so it would see that day's later events. "
                 "Give the cutoffs as dates or, if a column has the time of day, put it after "
                 f"'{time}' in data.order_by",
             )
@@ -297,7 +309,7 @@ class Grouping:
             starts.append(run_bounds(groups))
         offsets = [inner.searchsorted(outer) for outer, inner in pairwise(starts)] + starts[-1:]
 
-        wanted = {ORIGIN, EVENT_TIME, *names}
+        wanted = {ORIGIN, EVENT_TIME, TIE_BREAK, *names}
         kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
         if ((order := by_time[ranks])[1:] < order[:-1]).any():
             kept = pc.take(kept, order, boundscheck=False)
@@ -322,14 +334,14 @@ class Grouping:
         return trimmed(as_keys(single_column(rows, name, log)))
 
     def _check_order(self, rows: Block, samples: np.ndarray, log: ReadLog) -> None:
-        """What a cutoff sees must be the start of a history, so sorted rows may not go back in time."""
+        """A cutoff or a forecast sees the start of a history, so rows may not go back in time."""
         goes_back = (np.diff(to_numpy(rows[EVENT_TIME])) < 0) & (np.diff(samples) == 0)
         for row in np.flatnonzero(goes_back)[:1]:
             first, second = map(log.describe, rows[ORIGIN][row : row + 2].to_pylist())
             time = self.event_columns[0]
             raise HiernnError(
                 f"{second} comes after {first} by '{self.order[0]}', but its '{time}' is earlier. "
-                f"With cutoffs, rows go in time order, so put '{time}' first in data.order_by."
+                f"A model of the future reads rows in time order, so put '{time}' first in data.order_by."
             )
 
 

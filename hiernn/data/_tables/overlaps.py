@@ -11,10 +11,11 @@ from hiernn.data._blocks import (
     EVENT_TIME,
     ORIGIN,
     RESERVED,
+    ROW_RANK,
+    TIE_BREAK,
     Block,
     Column,
     ReadLog,
-    descendants,
     nest,
     run_bounds,
     stable_order,
@@ -23,31 +24,71 @@ from hiernn.data._blocks import (
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._nesting import Nesting, Rows
 from hiernn.data._schema import Schema
+from hiernn.data._tables.layout import Grouping, SharedOrder
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, owners_of
 
+_FEWEST, _NEARLY_ALL = 20, 0.8
 
-def restarts_in_groups(blocks: Iterable[Block], log: ReadLog) -> bool:
-    """Whether most groups begin at the same number as the one before, as steps 1, 2, 3 do."""
-    alike = neighbours = 0
+
+def shared_order(blocks: Iterable[Block], grouping: Grouping, log: ReadLog) -> SharedOrder:
+    """A last column restarts if the groups that overlap by it mostly begin at one value."""
+    if (
+        not grouping.order
+        or grouping.layout.time_format(last := grouping.order[-1]).nature == "dates"
+    ):
+        return "all"
+    counts = np.zeros(5, np.int64)
     for block in blocks:
-        times = Column.of(block, EVENT_TIME, log).leaves()
-        if len(times.values):
-            starts = to_numpy(times.values)[offsets_of(descendants(times.lengths[1:]))[:-1]]
-            are_kin = np.diff(owners_of(offsets_of(times.lengths[0]))) == 0
-            alike += int((np.diff(starts)[are_kin] == 0).sum())
-            neighbours += int(are_kin.sum())
-    return 2 * alike > neighbours
+        if not len((times := Column.of(block, EVENT_TIME, log).leaves()).array):
+            continue
+        moments, bounds = _moments(block, log, "all"), offsets_of(times.lengths[-1])[:-1]
+        starts, ends = (how.reduceat(moments, bounds) for how in (np.minimum, np.maximum))
+        samples = times.owners()[bounds]
+        firsts, are_kin = samples.searchsorted(samples), np.diff(samples) == 0
+        overlaps, is_far = are_kin & (starts[1:] < ends[:-1]), np.arange(len(bounds)) > firsts + 1
+        are_alike = are_kin & (starts[1:] == starts[:-1])
+        marks = (
+            overlaps,
+            overlaps & are_alike,
+            are_kin & ~are_alike,
+            is_far,
+            is_far & (starts < ends[firsts]),
+        )
+        counts += [np.count_nonzero(own) for own in marks]
+    overlapping, alike, unlike, far, within_first = counts.tolist()
+    restarts = 2 * alike > overlapping
+    if last not in grouping.event_columns:
+        return "time" if restarts else "all"
+    if unlike and (restarts or within_first >= max(_FEWEST, _NEARLY_ALL * far)):
+        raise HiernnError(
+            f"'{last}' seems to count from the start of each group, so it cannot put the groups in "
+            "order. Put a column that does before it in data.order_by."
+        )
+    return "none" if restarts else "all"
 
 
-def in_order_of_time(nesting: Nesting) -> Nesting:
-    """For the next item: a group that another interrupts ends there, and goes on as a new group."""
+def _moments(block: Block, log: ReadLog, shared: SharedOrder) -> np.ndarray:
+    """For each row, a number that rises with its place in time. Rows that tie have the same."""
+    times = to_numpy(Column.of(block, EVENT_TIME, log).leaves().values)
+    if shared != "all" or TIE_BREAK not in block.column_names:
+        return times
+    pairs = paired(times, to_numpy(Column.of(block, TIE_BREAK, log).leaves().values))
+    return np.unique(pairs, return_inverse=True)[1].astype(np.float64)
+
+
+def in_order_of_time(nesting: Nesting, schema: Schema) -> Nesting:
+    """For the next item, and landmarks: a group that another interrupts goes on as a new group."""
     block, log, depth = nesting.block, nesting.log, nesting.rows.depth
-    times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
-    if times is None or not len(times.values):
+    ranks = Column.of(block, ROW_RANK, log).leaves() if nesting.has(ROW_RANK) else None
+    if ranks is None or not len(ranks.values):
         return nesting
-    owners = list(map(times.owners, range(depth)))
-    order = stable_order(owners[0], to_numpy(times.values))
+    owners, shared = list(map(ranks.owners, range(depth))), schema.table.shared_order
+    # Rows that tie are in the file's order, unless that means nothing, as among a basket's lines.
+    is_by_rank = not nesting.has(EVENT_TIME) or (shared == "all" and not schema.has_unordered_items)
+    order = stable_order(
+        owners[0], to_numpy(ranks.values) if is_by_rank else _moments(block, log, shared)
+    )
     if (order[1:] > order[:-1]).all():
         return nesting
 
@@ -58,10 +99,11 @@ def in_order_of_time(nesting: Nesting) -> Nesting:
     what = (
         "times that a group goes on after another has interrupted it, and so is read as a new one"
     )
-    log.note(what, len(lengths[-1]) - len(times.lengths[-1]))
+    log.note(what, len(lengths[-1]) - len(ranks.lengths[-1]))
     columns = dict(zip(block.schema.names, block.columns, strict=True))
+    of_samples = {it.name for it in schema.fields if not it.depth} - {*nesting.rows.fields}
     for name, lists in columns.items():
-        if not pa.types.is_list(lists.type):  # It has one value for each sample.
+        if name in of_samples or not pa.types.is_list(lists.type):
             continue
         if not (name in nesting.rows.fields or name.startswith(RESERVED)):
             raise HiernnError(
@@ -84,7 +126,10 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
     times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
     if times is None or not len(times.values):
         return nesting
-    seconds, (groups, sizes, *deeper) = to_numpy(times.values), times.lengths
+    seconds, (groups, sizes, *deeper) = (
+        _moments(block, log, schema.table.shared_order),
+        times.lengths,
+    )
     bounds = offsets_of(sizes)
     for lengths in deeper:
         bounds = offsets_of(lengths)[bounds]

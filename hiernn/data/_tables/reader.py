@@ -21,7 +21,7 @@ from hiernn.data._blocks import (
     to_numpy,
 )
 from hiernn.data._data_settings import ReadingSettings, Source
-from hiernn.data._parse.clock import Coverage
+from hiernn.data._parse.clock import CALENDAR_UNITS, Coverage
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import as_keys
 from hiernn.data._read import Records, Request, file_fields, find, is_table_file, require
@@ -149,7 +149,7 @@ class TableReader:
             self._grouping = Grouping(self.layout, self._settings)
         return self._grouping
 
-    def samples(self, *, as_histories: bool) -> Iterator[Block]:
+    def samples(self, *, as_histories: bool, is_forecast: bool = False) -> Iterator[Block]:
         """Blocks with a row per sample. A long table is read and sorted before this returns.
 
         `as_histories`: each key's events are kept once, and not once for each of its cutoffs.
@@ -158,7 +158,8 @@ class TableReader:
         if self.layout.levels:
             has_cutoffs = as_histories or bool(settings.cutoff)
             if self._times:
-                rows = self._surveyed(rows, self._times, has_cutoffs=has_cutoffs)
+                may_overlap = is_forecast and len(self.layout.levels) > 1
+                rows = self._surveyed(rows, self._times, needs_dates=has_cutoffs or may_overlap)
             blocks = self._nested(self._sorted(rows, has_cutoffs=has_cutoffs))
         else:
             blocks = self._named(rows)
@@ -167,7 +168,9 @@ class TableReader:
         if settings.cutoff:
             if self._times and self.grouping.event_format.nature == "dates":
                 has_days = self.coverage.resolution >= DAY and self.coverage.last > -np.inf
-                self.layout = self.layout.updated(has_whole_days=has_days)
+                self.layout = self.layout.updated(
+                    has_whole_days=has_days or self.layout.has_whole_days
+                )
             cutoffs = self.grouping.cutoffs(
                 single_column(self.labels.rows, settings.cutoff, self._log)
             )
@@ -216,7 +219,7 @@ class TableReader:
         return in_runs(joined(block, joins, self._log) for block in merged)
 
     def _surveyed(
-        self, rows: Iterable[Block], times: TimeColumns, *, has_cutoffs: bool
+        self, rows: Iterable[Block], times: TimeColumns, *, needs_dates: bool
     ) -> Iterable[Block]:
         """The same rows, once the layout has the formats of their times and of the cutoffs."""
         grouping, cutoff = self.grouping, None
@@ -235,6 +238,8 @@ class TableReader:
         for key in grouping.levels:
             if key.unit and times.format(key.column).unit == "plain":
                 self._log.note(f"column of plain numbers, '{key.column}', read as seconds")
+            if key.unit in CALENDAR_UNITS and not self._settings.timezone:
+                times.refuse_summer_time(key.column)
         if self.labels and self._settings.cutoff:
             cutoff = grouping.cutoff_key(self._settings.cutoff)
             times.survey(single_column(self.labels.rows, self._settings.cutoff, self._log), cutoff)
@@ -244,7 +249,7 @@ class TableReader:
                 f"'{grouping.order[0]}' and '{grouping.order[1]}' into one."
             )
         if grouping.order and not self.layout.events:
-            chosen = times.event_time(grouping.order, cutoff, rows, has_cutoffs=has_cutoffs)
+            chosen = times.event_time(grouping.order, cutoff, rows, needs_dates=needs_dates)
             self.layout = self.layout.updated(event_time=chosen)
         if cutoff:
             times.align([self.grouping.event_columns[0], cutoff])

@@ -1,15 +1,23 @@
 """What the times of a long table's rows show: rows that tie, and one order's lines."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import EVENT_TIME, ORIGIN, Block, Column, ReadLog, nest, to_numpy
+from hiernn.data._blocks import (
+    EVENT_TIME,
+    ORIGIN,
+    Block,
+    Column,
+    ReadLog,
+    file_numbers,
+    nest,
+    to_numpy,
+)
 from hiernn.data._nesting import Nesting, Rows, equality_codes
 from hiernn.errors import HiernnError
-from hiernn.ragged import offsets_of
 
 _FEWEST = 20  # So many rows or groups show a habit, and not chance.
 
@@ -27,7 +35,8 @@ def refuse_misleading_ties(
             continue
         are_kin = np.diff(times.owners()) == 0
         is_tie = np.diff(to_numpy(times.values))[are_kin] == 0
-        steps = np.diff(to_numpy(origins.values))[are_kin][~is_tie]
+        is_one_file = np.diff(file_numbers(places := to_numpy(origins.values)))[are_kin] == 0
+        steps = np.diff(places)[are_kin][is_one_file & ~is_tie]
         ties, forwards = ties + is_tie.sum(), forwards + (steps > 0).sum()
         backwards += (steps < 0).sum()
         for name in pairs:
@@ -38,7 +47,7 @@ def refuse_misleading_ties(
         f"Add a column that orders them to data.order_by, or make them one group by adding '{time}' "
         "to data.levels."
     )
-    if ties and backwards >= _FEWEST and not forwards:
+    if ties and backwards >= max(_FEWEST, 10 * forwards):
         raise HiernnError(
             f"The file has its newest rows first, so those with the same '{time}' may be in reverse "
             f"too, and a forecast would see its future. {advice}"
@@ -47,64 +56,55 @@ def refuse_misleading_ties(
         differing, same, tied_differing, tied_same = map(int, counts)
         # So many ties would all agree by chance less than once in a million.
         is_telling = tied_same >= _FEWEST and (same / max(1, same + differing)) ** tied_same < 1e-6
-        if is_telling and not tied_differing:
+        by_chance = (tied_same + tied_differing) * differing / max(1, same + differing)
+        if is_telling and tied_differing <= by_chance / _FEWEST:
             raise HiernnError(
-                f"Rows with the same '{time}' always have the same '{name}', so they are one event, "
+                f"Rows with the same '{time}' nearly always have the same '{name}', so they are one event, "
                 f"and a forecast of one from another is no forecast. {advice}"
             )
 
 
-def is_on_first_lines(blocks: Iterable[Block], name: str, rows: Rows, log: ReadLog) -> bool:
-    """Whether only the first of each group's rows has a value, where all of them have one time."""
-    groups = 0
+def line_with_value(blocks: Iterable[Block], name: str, rows: Rows, log: ReadLog) -> int:
+    """1 if as a rule only the first of an order's lines has a value, -1 if only the last; or else 0."""
+    counts = np.zeros((2, 3), np.int64)
     for block in blocks:
-        column, times = (Column.of(block, it, log).leaves() for it in (name, EVENT_TIME))
-        if column.depth != rows.depth:
-            return False
-        firsts, is_given = _first_rows(column), equality_codes(column, rows) >= 0
-        is_later, seconds = firsts != np.arange(len(firsts)), to_numpy(times.values)
-        if (is_later & (is_given | (seconds != seconds[firsts]))).any():
-            return False
-        groups += len(np.unique(firsts[is_later & is_given[firsts]]))
-    return groups >= _FEWEST
-
-
-def refuse_repeated_total(blocks: Iterable[Block], name: str, rows: Rows, log: ReadLog) -> None:
-    """For an amount that is to be added up. The lines of one order share a group or a time."""
-    pairs = np.zeros((rows.depth, 4), np.int64)  # by what an order may be; as in a forecast's ties
-    for block in blocks:
-        column, times = (Column.of(block, it, log).leaves() for it in (name, EVENT_TIME))
-        if column.depth != rows.depth or not len(column.values):
+        column = Column.of(block, name, log).leaves()
+        if column.depth != rows.depth or not len(column.array):
             continue
-        codes = equality_codes(column, rows)
-        given = np.flatnonzero(codes >= 0)
-        levels = list(map(column.owners, range(rows.depth)))
-        are_kin, is_same = np.diff(levels[0][given]) == 0, np.diff(codes[given]) == 0
-        for counts, order in zip(pairs, [to_numpy(times.values), *levels[1:]], strict=True):
-            is_tie = order[given][1:] == order[given][:-1]
-            counts += np.bincount((2 * is_tie + is_same)[are_kin], minlength=4)
-    for differing, same, tied_differing, tied_same in pairs.tolist():
-        by_chance = (tied_differing + tied_same) * differing / max(1, differing + same)
-        # Two orders may share a day, so a few of those rows may differ.
-        if by_chance >= _FEWEST and tied_differing < by_chance / 4:
-            raise HiernnError(
-                f"Rows of one time or group nearly always have the same '{name}', so it may be an "
-                f"order's total, repeated on each line. To count it once, set future.per={name}:COLUMN, "
-                f"where COLUMN names the order. If each row has its own, set future.per={name}:row."
-            )
+        is_given, orders = equality_codes(column, rows) >= 0, _orders(block, log)
+        is_blank = ~is_given & (np.bincount(orders, is_given) > 0)[orders]
+        for own, step in zip(counts, (1, -1), strict=True):
+            is_filled = is_blank & (_sources(is_given, orders, step) != np.arange(len(orders)))
+            own += len(np.unique(orders[is_filled])), is_filled.sum(), is_blank.sum()
+    found = (counts[:, 0] >= _FEWEST) & (counts[:, 1] >= (1 - 1 / _FEWEST) * counts[:, 2])
+    return int(found[0]) or -int(found[1])
 
 
-def filled_down(nesting: Nesting, names: Sequence[str]) -> Nesting:
-    """Each row that has no value in these columns gets that of its group's first row."""
-    block = nesting.block
-    for name in names:
-        if nesting.has(name) and (column := Column.of(block, name, nesting.log).leaves()).depth:
-            own = np.arange(len(column.values))
-            sources = np.where(equality_codes(column, nesting.rows) < 0, _first_rows(column), own)
+def with_lines_filled(nesting: Nesting, steps: Mapping[str, int]) -> Nesting:
+    """A line with no value in these columns gets that of its order's line before it, or after it."""
+    block, log = nesting.block, nesting.log
+    for name, step in steps.items():
+        if nesting.has(name) and (column := Column.of(block, name, log).leaves()).depth:
+            sources = _sources(equality_codes(column, nesting.rows) >= 0, _orders(block, log), step)
             filled = nest(column.values.take(sources), column.lengths)
             block = block.set_column(block.schema.get_field_index(name), name, filled)
     return nesting if block is nesting.block else replace(nesting, block=block)
 
 
-def _first_rows(column: Column) -> np.ndarray:
-    return offsets_of(column.lengths[-1])[:-1].repeat(column.lengths[-1])
+def _orders(block: Block, log: ReadLog) -> np.ndarray:
+    """For each row, a number that it shares with its neighbours of one group, time and file."""
+    times, origins = (Column.of(block, name, log).leaves() for name in (EVENT_TIME, ORIGIN))
+    keys = (
+        times.owners(times.depth - 1),
+        to_numpy(times.values),
+        file_numbers(to_numpy(origins.values)),
+    )
+    return np.append(0, np.any([key[1:] != key[:-1] for key in keys], 0).cumsum())[: len(keys[0])]
+
+
+def _sources(is_given: np.ndarray, orders: np.ndarray, step: int) -> np.ndarray:
+    """For each row, the nearest in its order that has a value, looking against `step`; or itself."""
+    own = np.arange(len(orders))
+    latest = np.maximum.accumulate(np.where(is_given[::step], own, 0))
+    nearest = own[::step][latest][::step]
+    return np.where(is_given[nearest] & (orders[nearest] == orders), nearest, own)

@@ -10,7 +10,8 @@ import numpy as np
 
 from hiernn.data._blocks import Block, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
-from hiernn.data._parse.dates import DAY, UTC
+from hiernn.data._parse.clock import SECONDS
+from hiernn.data._parse.dates import DAY, UTC, local_to_utc
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._tables.layout import EventTime, single_column
@@ -59,6 +60,16 @@ class TimeColumns:
                 "they are compared with. Set data.timezone to be sure."
             )
 
+    def refuse_summer_time(self, key: str) -> None:
+        """Two offsets an hour apart are those of one place, whose days do not begin at UTC's midnight."""
+        zones = sorted(self._zones(key))
+        midnights = [local_to_utc(np.zeros(1), zone)[0] for zone in zones]
+        if len(zones) == 2 and abs(midnights[0] - midnights[1]) == SECONDS["h"]:
+            raise HiernnError(
+                f"'{key}' has the offsets {zones[0]} and {zones[1]}, which do not say when its days "
+                "begin. Set data.timezone to a name such as Europe/Paris, or to UTC."
+            )
+
     def _zones(self, key: str) -> Iterable[str]:
         """The merged times of several tables are not surveyed again."""
         return (
@@ -66,24 +77,28 @@ class TimeColumns:
         )
 
     def event_time(
-        self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block], *, has_cutoffs: bool
+        self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block], *, needs_dates: bool
     ) -> EventTime:
         """The first column of the cutoffs' nature. With no label table, that is dates if there are any."""
         natures = [self.format(name).nature for name in order]
         wanted = self.format(cutoff).nature if cutoff else "dates"
-        place = natures.index(wanted) if has_cutoffs and wanted in natures else 0
+        place = natures.index(wanted) if needs_dates and wanted in natures else 0
         has_clock = (
             natures[place : place + 2] == ["dates", "durations"]
-            and not any((days % DAY).any() for days in self._readings(order[place], rows))
+            and self.are_days(order[place], rows)
             and all((hours <= DAY).all() for hours in self._readings(order[place + 1], rows))
         )
         chosen = EventTime(place=place, has_clock=has_clock)
-        if has_cutoffs and len(order) > 1:
+        if needs_dates and len(order) > 1:
             columns = " and ".join(f"'{name}'" for name in chosen.columns(order))
-            self._log.note(f"time among data.order_by, in {columns}, that cutoffs are set against")
+            self._log.note(f"time among data.order_by, in {columns}, that says when each event was")
         return chosen
 
-    def _readings(self, name: str, rows: Iterable[Block]) -> Iterator[np.ndarray]:
+    def are_days(self, name: str, rows: Iterable[Block], key: str = "") -> bool:
+        return not any((days % DAY).any() for days in self._readings(name, rows, key))
+
+    def _readings(self, name: str, rows: Iterable[Block], key: str = "") -> Iterator[np.ndarray]:
+        writing = self.format(key or name)
         for block in rows:
-            seconds = self.format(name).parse(single_column(block, name, self._log))
-            yield self.format(name).wall_clock(seconds[np.isfinite(seconds)])
+            seconds = writing.parse(single_column(block, name, self._log))
+            yield writing.wall_clock(seconds[np.isfinite(seconds)])

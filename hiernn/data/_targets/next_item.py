@@ -23,12 +23,12 @@ from hiernn.data._targets.ranked import RankedTarget
 from hiernn.data._targets.self_supervised import NextTokenTarget
 from hiernn.data._targets.target import Choices, Outputs, Target, shifted
 from hiernn.data._targets.wait_bins import WaitBins
-from hiernn.errors import HiernnError
+from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import GROUP_CLASSES, NO_CLASS, UNLABELLED, CarriedHistory, ItemRepeats, Labels
 
 END, _UNKNOWN = "(end)", "(unknown)"
 
-_MOST_BINS = 64
+_MOST_BINS = 128
 
 
 class NextItemTarget(RankedTarget):
@@ -40,6 +40,7 @@ class NextItemTarget(RankedTarget):
         ends: each sample is complete, so `END` follows its last item.
         attributes: the inputs that describe a class, from its row in a table of `data.join`.
         is_timed: the wait for the next item is predicted too.
+        time: then, the column that orders a table's rows, which is on the waits' clock.
         clock, bins, unit: then, the place of the input of times, and the waits' bins and seconds.
         trained: how many of the classes training has.
     """
@@ -53,6 +54,7 @@ class NextItemTarget(RankedTarget):
     ends: bool = False
     attributes: tuple[str, ...] = ()
     is_timed: bool = False
+    time: str = ""
     trained: int = 0
     clock: int = 0
     bins: WaitBins | None = None
@@ -92,15 +94,23 @@ class NextItemTarget(RankedTarget):
             lookalikes=getattr(field, "lookalikes", []),
         )
 
+    def timed_by(self, columns: Sequence[str]) -> Self:
+        """`columns` give the events' time. Nested records have none."""
+        if len(columns) > 1:
+            raise HiernnError(f"task.timed needs one column of times, so join {abridge(columns)}.")
+        return self.updated(time="".join(columns))
+
     def _timed(self, train: Stored, fields: Sequence[Field]) -> Self:
         clocks = [
             (at, it)
             for at, it in enumerate(fields)
-            if isinstance(it, Time) and it.depth == self.depth
+            if isinstance(it, Time) and it.depth == self.depth and self.time in ("", it.name)
         ]
-        if not clocks:
+        if len(clocks) != 1:
+            wanted = f"'{self.time}'" if self.time else "one time, and no other,"
             raise HiernnError(
-                "task.timed needs each item's time among data.inputs. Name it in data.time."
+                f"task.timed needs each item's time, so {wanted} must be among data.inputs with a "
+                "value for each item. Name it in data.time."
             )
         place, clock = clocks[0]
         unit = 1 if clock.format.unit == "plain" else DAY

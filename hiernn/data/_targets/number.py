@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
+from hiernn.data._blocks import Column
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Drift
 from hiernn.data._fields.field import Field
@@ -35,6 +36,8 @@ _LEAST_SKEW, _LEAST_VARIATION = 0.5, 0.5
 _MOST_DISPERSION = 10
 # Spend is still an amount if it is zero this often, and refunds take back no more than this of it.
 _LEAST_ZEROS, _MOST_REFUNDED = 0.2, 0.05
+
+_FEW_VALUES = 10  # Among so few, one may be the sum of the others by chance.
 
 _SHAPES: dict[NumberLoss, str] = {
     "clipped": "never negative",
@@ -90,8 +93,17 @@ class NumberTarget(Target):
         return cls(name=name, format=NumberFormat())
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
-        numbers = self.format.parse(nesting.values(self.name, self.depth, self.width))
+        numbers = self.format.parse(column := nesting.values(self.name, self.depth, self.width))
+        if not (self.depth or self.width):
+            self._refuse_total(column, numbers)
         return {"numbers": numbers.reshape(-1, self.width or 1)}
+
+    def _refuse_total(self, column: Column, numbers: np.ndarray) -> None:
+        """A sheet's row of totals, at either end, is no sample."""
+        is_total = np.isclose(2 * numbers, np.nansum(numbers), rtol=1e-6)
+        is_total[1:-1] = False
+        if len(np.unique(numbers[np.isfinite(numbers)])) > _FEW_VALUES and not (numbers < 0).any():
+            column.refuse(is_total, "is {}, the sum of all the others. Remove the row of totals")
 
     def base_rate(self, stored: Stored, labelled: int) -> str:
         mean, zeros = (

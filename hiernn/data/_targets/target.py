@@ -18,7 +18,7 @@ from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._samples import TARGET, Parts, Stored
 from hiernn.data._splits.strata import Strata
 from hiernn.data._survey import FieldSurvey, Survey
-from hiernn.errors import HiernnError
+from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import UNLABELLED, Labels
 
 LabelValue = str | int | float | bool
@@ -196,6 +196,19 @@ class Target(Owner):
     def class_named(self, name: str) -> int | None:
         """The place of the class that a setting means by `name`, which may be spelled another way."""
         return None
+
+    def output_named(self, label: str) -> int:
+        """The place of the class, or of a vector's number, that a user wants explained."""
+        names = list(map(str, self.labels or range(self.outputs)))
+        place = names.index(label) if label in names else self.class_named(label)
+        if place is None:
+            what = "label" if self.classes else "number at the place"
+            raise HiernnError(f"There is no {what} '{label}' to explain. {suggest(label, names)}")
+        return place
+
+    def label_of(self, output: int) -> LabelValue | None:
+        """What a reason calls an output, if there are several to tell apart."""
+        return self.labels[output] if self.classes else output if self.width > 1 else None
 
     def unseen_labels(self, dictionary: Sequence[str]) -> tuple[str, ...]:
         """The labels of a source that training never saw. Their ids follow those of the classes."""

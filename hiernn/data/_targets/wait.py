@@ -14,7 +14,8 @@ from hiernn.data._blocks import Column, descendants, to_numpy
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._fields.field import Field
 from hiernn.data._nesting import Nesting
-from hiernn.data._parse.clock import MONTHS, Duration
+from hiernn.data._parse.clock import CALENDAR_UNITS, MONTHS, SECONDS, Duration
+from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.matching import Matcher
 from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
@@ -23,26 +24,28 @@ from hiernn.data._parse.times import TimeFormat
 from hiernn.data._samples import Parts, Stored
 from hiernn.data._splits.strata import Strata, class_strata
 from hiernn.data._survey import Survey
-from hiernn.data._targets.target import Choices, Outputs, Question, Target
+from hiernn.data._targets.target import Choices, LabelValue, Outputs, Question, Target
 from hiernn.data._targets.wait_bins import WaitBins
-from hiernn.errors import HiernnError, abridge
+from hiernn.errors import HiernnError, abridge, suggest
 
 ANY_EVENT = "event"  # the one kind, if no column names the kinds
 _CENSORED = ("0", "false", "no", "censored")
 
-_MOST_BINS, _MOST_KINDS, _MOST_FITTED = 32, 50, 2_000_000
+_MOST_BINS, _MOST_KINDS, _MOST_FITTED = 16, 50, 2_000_000
+_FEW_BLANK = 0.05
 
 
 class WaitTarget(Target):
     """Its outputs are those of `WaitBins`.
 
     Attributes:
-        format, dates: that of its column, which has numbers or else dates.
+        format, dates: that of its column, which has numbers, or else dates or durations.
         event, names: the column of the kinds, and its format.
         clock, clock_format: if its column has each sample's end, that of the rows' times. Each
             group is then a landmark, whose wait runs from its last row to the end.
         unit: that of the waits. It has no name if they are plain numbers.
         lag: an event that is dated a day has come only by the end of that day.
+        slack: how much shorter than the horizon a whole window may be, as February is.
         spans: those that a prediction has by default, as they would be typed. The last is scored.
     """
 
@@ -60,6 +63,7 @@ class WaitTarget(Target):
     clock_format: TimeFormat | None = None
     unit: Duration = Duration(count=1)
     lag: float = 0
+    slack: float = 0
     horizon: float | None = None
     kinds: list[str] = []
     bins: WaitBins = WaitBins(edges=[], usual=[])
@@ -78,14 +82,14 @@ class WaitTarget(Target):
             target = target.updated(names=survey.stats(settings.event).name_format())
         has_rows = settings.levels and leader.depth and not settings.cutoff
         may_have_landmarks = has_rows and not depth and name not in settings.fixed_depths
+        nature = found.stats.time_format().nature if found.stats.is_time else None
         for clock in settings.order_by[:1] if may_have_landmarks else ():
-            stats = survey.stats(clock)
-            if stats.is_time == found.stats.is_time and (stats.is_time or stats.is_numeric):
-                target = target.updated(depth=1, clock=clock)
-                target = target.updated(clock_format=stats.time_format() if stats.is_time else None)
+            times = stats.time_format() if (stats := survey.stats(clock)).is_time else None
+            if (times.nature == nature) if times else (not nature and stats.is_numeric):
+                target = target.updated(depth=1, clock=clock, clock_format=times)
         if not found.stats.is_time:
             return target.updated(format=found.stats.number_format())
-        if not target.clock:
+        if nature == "dates" and not target.clock:
             raise HiernnError(
                 f"'{name}' holds dates, so it needs a long table with dates in data.order_by, and one "
                 "end for each sample. Or give the wait as a number."
@@ -101,7 +105,11 @@ class WaitTarget(Target):
             return self
         unit = Duration(count=1, unit="d" if horizon.unit in MONTHS else horizon.unit)
         length = horizon.seconds / unit.seconds
-        return self.updated(unit=unit, horizon=length, lag=question.lag, spans=[str(horizon)])
+        slack = (
+            3 * DAY if horizon.unit in MONTHS else SECONDS["h"] * (horizon.unit in CALENDAR_UNITS)
+        )
+        own = {"unit": unit, "horizon": length, "lag": question.lag, "slack": slack / unit.seconds}
+        return self.updated(**own, spans=[str(horizon)])
 
     def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
         depth = 0 if self.clock else self.depth
@@ -112,6 +120,7 @@ class WaitTarget(Target):
             waits[~is_given] = np.nan
         else:
             codes = dictionary.encode([ANY_EVENT]).repeat(len(waits))
+        codes[np.isnan(waits)] = -1
         if not self.clock:
             column.refuse(waits < 0, "is {}, but a wait cannot be negative")
             return {"seconds": waits, "codes": codes}
@@ -161,11 +170,18 @@ class WaitTarget(Target):
                 f"'{self.event}' has {abridge(target.kinds)}, and none of those means censored. "
                 "Write that as 0 or false."
             )
-        bins = WaitBins.of(waits, kinds.astype(np.int64), _MOST_BINS, self.horizon)
+        blank = np.count_nonzero(np.isnan(parts["seconds"]) & (parts["codes"] < 0))
+        if len(ended) == len(waits) and blank > _FEW_BLANK * len(waits):
+            raise HiernnError(
+                f"No wait of '{self.name}' is censored, but {blank:,} are blank. If those have not ended, "
+                "give each the time when it was last seen, and 0 in data.event. Or else remove them."
+            )
+        step = self.lag / self.unit.seconds * (self.lag >= DAY or not self.unit.unit)
+        bins = WaitBins.of(waits, kinds.astype(np.int64), _MOST_BINS, self.horizon, step)
         quartiles = (
             float(f"{one:.2g}") for one in np.quantile(ended[ended > 0], [0.25, 0.5, 0.75])
         )
-        spans = [f"{min(span, bins.edges[-1]):g}{self.unit.unit}" for span in quartiles]
+        spans = [f"{min(span, bins.edges[-1]):.7g}{self.unit.unit}" for span in quartiles]
         spans = self.spans if self.horizon else list(dict.fromkeys(spans))
         return target.updated(bins=bins, outputs=len(bins.usual), spans=spans)
 
@@ -183,8 +199,17 @@ class WaitTarget(Target):
         return ~np.isnan(parts["seconds"])
 
     def array(self, parts: Parts, classes: int) -> np.ndarray:
-        waits = (parts["seconds"] + self.lag * (parts["codes"] >= 0)) / self.unit.seconds
-        labels = np.stack([waits.clip(max=self.horizon or np.inf), parts["codes"]], 1)
+        seconds, has_ended = parts["seconds"], parts["codes"] >= 0
+        if (
+            0 < self.lag <= DAY
+        ):  # A cutoff within a day has seen all of it. Clocks may move by an hour.
+            seconds = np.floor(seconds / self.lag + 1 / 23) * self.lag
+        waits, horizon = (
+            (seconds + self.lag * has_ended) / self.unit.seconds,
+            self.horizon or np.inf,
+        )
+        is_whole = waits >= horizon - self.slack * ~has_ended
+        labels = np.stack([np.where(is_whole, horizon, waits), parts["codes"]], 1)
         return np.where(np.isnan(waits)[:, None], np.nan, labels).astype(np.float32)
 
     def strata(self, stored: Stored) -> Strata:
@@ -276,6 +301,15 @@ class WaitTarget(Target):
     @property
     def leading_output(self) -> int:
         """The chance of the first kind of event, by about the span that is scored."""
-        return min(
-            int(np.searchsorted(self.bins.edges, self.scored_span)), len(self.bins.edges) - 1
-        )
+        place = int(np.searchsorted(self.bins.edges, self.scored_span))
+        return min(place, len(self.bins.edges) - 1)
+
+    def output_named(self, label: str) -> int:
+        if label not in self.kinds:
+            raise HiernnError(
+                f"There is no kind of event '{label}' to explain. {suggest(label, self.kinds)}"
+            )
+        return self.kinds.index(label) * len(self.bins.edges) + self.leading_output
+
+    def label_of(self, output: int) -> LabelValue | None:
+        return self.kinds[output // len(self.bins.edges)] if len(self.kinds) > 1 else None

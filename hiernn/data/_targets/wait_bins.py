@@ -10,6 +10,7 @@ import numpy as np
 from hiernn.data._plain import Plain
 
 _EVENTS_IN_A_BIN, _FEWEST_BINS = 40, 4
+_NARROW = 0.01  # the width of a common value's bin, as a share of that value
 _TAIL = (0.99, 0.997, 0.999)  # Where the longest waits are spread thinly, bins must be finer.
 
 
@@ -25,16 +26,29 @@ class WaitBins(Plain):
 
     @classmethod
     def of(
-        cls, waits: np.ndarray, kinds: np.ndarray, most: int, horizon: float | None = None
+        cls,
+        waits: np.ndarray,
+        kinds: np.ndarray,
+        most: int,
+        horizon: float | None = None,
+        step: float = 0,
     ) -> Self:
-        """Each bin has about as many of the events. A wait of a negative kind is censored."""
+        """Each bin has about as many of the events. A wait of a negative kind is censored.
+
+        A value that fills a bin has one to itself, which is a `step` of the clock wide, or else narrow.
+        """
         ended = waits[(kinds >= 0) & (waits > 0)]
         count = int(np.clip(len(ended) // _EVENTS_IN_A_BIN, _FEWEST_BINS, most))
         tail = [share for share in _TAIL if (1 - share) * len(ended) >= _EVENTS_IN_A_BIN / 4]
         shares = [*np.arange(1, count) / count, *([] if horizon else tail)]
         last = horizon or waits.max() or 1
         inner = np.quantile(ended, shares, method="inverted_cdf") if len(ended) else ended
-        edges = np.unique(np.array([*inner, last], np.float32))
+        values, repeats = np.unique(waits[kinds >= 0], return_counts=True)
+        common = values[repeats >= max(_EVENTS_IN_A_BIN / 4, repeats.sum() / count)]
+        below = common - (step or _NARROW * common)
+        after_zero = [_NARROW * ended.min(initial=last)] if 0 in common else []
+        edges = np.array([*inner, *common, *below, *after_zero, last], np.float32)
+        edges = np.unique(edges[edges > 0])
 
         places, size = np.searchsorted(edges, waits).clip(max=len(edges) - 1), len(edges)
         events = np.bincount(

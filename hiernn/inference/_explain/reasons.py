@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from hiernn.data import Dataset, EditableSamples, ReadableSample, Target, cut_into_pieces
-from hiernn.errors import HiernnError, suggest
 from hiernn.inference._explain.search import Question, Search
 from hiernn.inference._explain.wording import Reason, as_reason
 from hiernn.ragged import offsets_of, ranges
@@ -33,7 +32,7 @@ def reasons_for(
 ) -> list[list[Reason]]:
     """At most `count` reasons for each of a batch's targets, or for those in some `rows`."""
     samples = EditableSamples.load(dataset, target, model.settings)
-    output = None if label is None else output_named(label, model.schema.targets[target])
+    output = None if label is None else model.schema.targets[target].output_named(label)
     bounds = offsets_of(samples.samples.counts(samples.target_depth))
     rows, owners, places = np.arange(bounds[-1]) if rows is None else rows, [], []
     for index, own in enumerate(np.split(rows, np.searchsorted(rows, bounds[1:-1]))):
@@ -67,10 +66,7 @@ class Explanation(NamedTuple):
         search, target, found = self.search, self.target, []
         for place, output in enumerate(self.outputs.tolist()):
             own = [as_reason(self.readable, search, at, place) for at in search.chosen[place]]
-            if target.classes or target.width > 1:
-                label = target.labels[output] if target.classes else output
-                own = [reason._replace(label=label) for reason in own]
-            found.append(own)
+            found.append([reason._replace(label=target.label_of(output)) for reason in own])
         return found
 
 
@@ -172,7 +168,7 @@ class _Effects:
         arrays = self._samples.as_dataset().batch()
         outputs = self._model.outputs(arrays, 1, {target.name: rows})[target.name]
         if outputs.classes is not None:
-            return outputs.classes[:, 0]
+            return outputs.classes[:, 0].clip(min=0)  # A ranking may be left with no class.
         if target.scales:
             return np.abs((outputs.values - target.centers) / target.scales).argmax(1)
         return outputs.values.argmax(1) if outputs.path is None else outputs.path
@@ -197,13 +193,3 @@ def _changed(
         for owner in {owner for own in blanked for owner in own}
     }
     return copies.blanking(depth, marks) if depth else copies.made_typical(marks)
-
-
-def output_named(label: str, target: Target) -> int:
-    """The place of the class, or of a vector's number, that a user asks about."""
-    names = list(map(str, target.labels or range(target.outputs)))
-    place = names.index(label) if label in names else target.class_named(label)
-    if place is None:
-        what = "label" if target.classes else "number at the place"
-        raise HiernnError(f"There is no {what} '{label}' to explain. {suggest(label, names)}")
-    return place

@@ -160,8 +160,9 @@ def _is_a_table(output: str) -> bool:
 
 
 def typed_candidates(entries: list[str]) -> object:
-    """One entry that names a file or a folder is a table of them. Any others are labels."""
-    return entries[0] if len(entries) == 1 and as_path(entries[0]).exists() else entries or None
+    """One entry that is a path, with a dot or a slash, is a table of them. Any others are labels."""
+    is_path = len(entries) == 1 and {*entries[0]} & {*"./"} and as_path(entries[0]).exists()
+    return entries[0] if is_path else entries or None
 
 
 def serve(overrides: Sequence[str]) -> None:
@@ -201,27 +202,31 @@ def generate(overrides: Sequence[str]) -> Iterator[str]:
     """The prompt, and then each token as it is drawn; or for samples, each line of JSON."""
     # A prompt is taken exactly as typed, quotes and all, so it bypasses Hydra's grammar.
     prompts = [override for override in overrides if override.startswith("prompt=")]
-    values = values_of([one for one in overrides if one not in prompts], types_of(_GenerateKeys))
-    values |= dict(prompt.split("=", 1) for prompt in prompts)
-    keys = _checked(_GenerateKeys, values, "checkpoint=RUN")
+    others = [one for one in overrides if one not in prompts]
+    keys, reading = _with_reading(_GenerateKeys, others, "checkpoint=RUN")
+    keys = keys.model_copy(update=dict(prompt.split("=", 1) for prompt in prompts))
     checkpoint = read_single(keys.checkpoint, "generate")
     with console():
         if keys.input:
-            yield from _continuations(keys, checkpoint.refit or checkpoint)
+            yield from _continuations(keys, reading, checkpoint.refit or checkpoint)
             return
-        if for_samples := keys.model_fields_set & {"output", "draws", "groups"}:
+        if for_samples := keys.model_fields_set & {"output", "draws", "groups"} | {
+            f"data.{key}" for key in reading
+        }:
             raise HiernnError(f"{min(for_samples)} is for continuing samples, so give input too.")
         network = inference.load_network(checkpoint, keys.trust_code)
         drawing = keys.model_dump(include={"prompt", "length", "temperature", "top_k", "seed"})
         yield from inference.continue_text(network, checkpoint.schema, **drawing)
 
 
-def _continuations(keys: _GenerateKeys, checkpoint: "Checkpoint") -> Iterator[str]:
+def _continuations(
+    keys: _GenerateKeys, reading: dict[str, object], checkpoint: "Checkpoint"
+) -> Iterator[str]:
     if keys.prompt:
         raise HiernnError("prompt is for plain text, and input for samples. Leave out one of them.")
     drawing = inference.Drawing(**keys.model_dump(include=set(inference.Drawing.model_fields)))
     model = inference.TrainedModel(checkpoint, keys.trust_code)
-    records = inference.continuations(model, Query(keys.input), drawing)
+    records = inference.continuations(model, Query(keys.input, reading), drawing)
     lines = (json.dumps(record, ensure_ascii=False) for record in records)
     if not keys.output:
         yield from ("\n" * bool(place) + line for place, line in enumerate(lines))

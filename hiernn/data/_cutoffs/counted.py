@@ -1,0 +1,151 @@
+"""What the events that count for a target show of their source: repeated amounts, and stale tables.
+
+Each block adds to tallies in the source's log, which are judged once all of it has been read.
+"""
+
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from hiernn.data._blocks import ORIGIN, Column, ReadLog, file_numbers, first_equal, to_numpy
+from hiernn.data._nesting import Nesting, equality_codes, singles
+from hiernn.errors import HiernnError
+
+_FEWEST = 20  # So many rows show a habit, and not chance.
+_FILES_APART = 16  # Any further files share one tally.
+_MOST_SPREAD = 0.1  # the share of an order's later lines that may lie apart from its first
+# A table with fewer events or keys, or a smaller part of the labels, may end early, as births do.
+_FEWEST_EVENTS, _FEWEST_KEYS, _LEAST_SHARE = 100, 10, 0.25
+_TIMES_KEPT = 2_000  # of each table in each block
+
+
+class Counted(NamedTuple):
+    """A block's events that count, by history and then by time. `rows` are their places in it."""
+
+    rows: np.ndarray
+    owners: np.ndarray
+    times: np.ndarray
+    amounts: np.ndarray
+
+
+class TableEnd(NamedTuple):
+    time: float
+    longest_silence: float  # between two of its events
+
+
+def first_lines(
+    events: Counted, name: str, orders: Column | None, nesting: Nesting, moment: float
+) -> np.ndarray:
+    """Whether each event's amount is to be added, and is no repeat of an order's total.
+
+    Args:
+        orders: the column that names them, if the user gave one. A looked-up row may be one too.
+        moment: the longest time between two lines of one order.
+    """
+    origins = Column.of(nesting.block, ORIGIN, nesting.log).leaves()
+    groups = [origins.owners(depth)[events.rows] for depth in range(1, origins.depth)]
+    codes, places = np.full(len(events.rows), -1), np.arange(len(events.rows))
+    if orders:
+        codes = equality_codes(singles(orders), nesting.rows)[events.rows]
+    elif name in nesting.rows.headers and nesting.has(ORIGIN + name):
+        codes = to_numpy(Column.of(nesting.block, ORIGIN + name, nesting.log).leaves().values)
+        codes = codes[events.rows]
+    firsts = np.where(codes < 0, places, first_equal(events.owners, pa.array(codes)))
+    tally = nesting.log.formats.setdefault(_Repeats, {}).setdefault(name, _Repeats(len(groups)))
+    if orders:
+        for row in events.rows[events.amounts != events.amounts[firsts]][:1]:
+            orders.fail(row, f"names an order whose rows differ in '{name}'. Check future.per")
+    else:
+        is_apart = events.times - events.times[firsts] > moment
+        tally.later += int((firsts != places).sum())
+        tally.apart += int(np.all([is_apart, *(own != own[firsts] for own in groups)], 0).sum())
+
+    loose = np.flatnonzero((codes < 0) & (events.amounts != 0))
+    files = file_numbers(to_numpy(origins.values)[events.rows[loose]]).clip(max=_FILES_APART - 1)
+    are_kin = (np.diff(events.owners[loose]) == 0) & (np.diff(files) == 0)
+    cells = 4 * files[1:] + (np.diff(events.amounts[loose]) == 0)
+    ties = [np.diff(events.times[loose]) <= moment, *(np.diff(own[loose]) == 0 for own in groups)]
+    for pairs, is_tie in zip(tally.pairs, ties, strict=True):
+        pairs += np.bincount((cells + 2 * is_tie)[are_kin], minlength=pairs.size).reshape(-1, 4)
+    return firsts == places
+
+
+class _Repeats:
+    """
+    Attributes:
+        later, apart: the lines after a looked-up row's first, and those at other times and groups.
+        pairs: (times or each level, files, 4) neighbours that tie or not, and are equal or not.
+    """
+
+    def __init__(self, levels: int) -> None:
+        self.later = self.apart = 0
+        self.pairs = np.zeros((1 + levels, _FILES_APART, 4), np.int64)
+
+    def doubt(self, name: str) -> str:
+        if self.apart > _MOST_SPREAD * self.later:
+            return (
+                f"Events at different times look up one '{name}', so it may be a price or a total"
+            )
+        counts = np.concatenate([self.pairs.reshape(-1, 4), self.pairs.sum(1)])
+        for differing, same, tied_differing, tied_same in counts.tolist():
+            ties, usual = tied_differing + tied_same, same / max(1, differing + same)
+            is_rule = differing and tied_differing < ties * (1 - usual) / 4 >= _FEWEST / 4
+            # Where times are only days, many ties are two orders. Other amounts then seldom agree.
+            is_habit = tied_same >= max(_FEWEST, ties * max(0.3, 20 * (same + 1) / (differing + 1)))
+            if is_rule or is_habit:
+                return f"Rows of one time or group repeat their '{name}', so it may be an order's total"
+        return ""
+
+
+def refuse_repeats(log: ReadLog, *, is_training: bool) -> None:
+    for name, tally in log.formats.get(_Repeats, {}).items():
+        if doubt := tally.doubt(name):
+            advice = "Training's did not, so give each total only once. Or train with: " * (
+                not is_training
+            )
+            raise HiernnError(
+                f"{doubt}. {advice}future.per={name}:COLUMN counts it once for each order, which "
+                f"COLUMN names, and future.per={name}:row counts it at every row."
+            )
+
+
+def note_tables(events: Counted, tables: pa.Array | None, nesting: Nesting, owner: str) -> None:
+    """`tables` names each row's. Without it, a source's few files are compared."""
+    log = nesting.log
+    if tables is not None:
+        encoded = tables.take(events.rows).dictionary_encode()
+        names, codes = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
+    elif 1 < len(log.files) <= _FILES_APART:
+        origins = Column.of(nesting.block, ORIGIN, log).leaves().values
+        # A whole path may be a URL with a password in it.
+        names = [re.sub(r".*[/\\]|\?.*", "", name) for name, _ in log.files]
+        codes = file_numbers(to_numpy(origins)[events.rows])
+    else:
+        return
+    noted = log.formats.setdefault((TableEnd, owner), defaultdict(lambda: [np.zeros(3), []]))
+    for code in np.unique(codes).tolist():
+        _, owners, times, amounts = (column[codes == code] for column in events)
+        noted[names[code]][0] += len(times), len(np.unique(owners)), np.abs(amounts).sum()
+        noted[names[code]][1] += [times[:: 1 + len(times) // _TIMES_KEPT], [times.max()]]
+
+
+def table_ends(log: ReadLog, owner: str, *, are_files: bool) -> dict[str, TableEnd]:
+    """Those of the tables that give a large part of the labels, by their events or their amounts."""
+    noted = log.formats.get((TableEnd, owner), {})
+    totals = np.sum([sizes for sizes, _ in noted.values()], 0)
+    times = {name: np.unique(np.concatenate(pieces)) for name, (_, pieces) in noted.items()}
+    ends = {}
+    for name, ((count, keys, amount), _) in noted.items():
+        own, is_large = times[name], max(count / totals[0], amount / totals[2]) >= _LEAST_SHARE
+        # One file for each year is no stale table: the next one begins where it ends.
+        is_beside = any(it[0] < np.median(own) and it[-1] > own[-1] for it in times.values())
+        if (
+            is_large
+            and count >= _FEWEST_EVENTS
+            and (not are_files or (is_beside and keys >= _FEWEST_KEYS))
+        ):
+            ends[name] = TableEnd(float(own[-1]), float(np.diff(own).max(initial=0)))
+    return ends
