@@ -79,7 +79,11 @@ def write_store(
         if group_times:
             columns |= group_times.read(nesting)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
-    refuse_repeats(samples.log, is_training=isinstance(schema, Purpose))
+    refuse_repeats(
+        samples.log,
+        is_training=isinstance(schema, Purpose),
+        may_repeat=not samples.schema.table.filled,
+    )
     stored = samples.schema
     if isinstance(schema, Purpose) and stored.cutoffs:
         outcomes = (outcome.fitted(samples.log) for outcome in stored.outcomes)

@@ -172,7 +172,9 @@ class SampleSource:
 
     def _kept(self, lookup: Lookup, schema: Schema) -> Lookup:
         """A table of whole samples' fields, with about a row for each, may be of their owners."""
-        depths = [field.depth for field in schema.fields if {*field.columns} & {lookup.key, *lookup.names}]
+        depths = [
+            field.depth for field in schema.fields if {*field.columns} & {lookup.key, *lookup.names}
+        ]
         is_of_owners = depths and not any(depths) and 4 * len(lookup.rows) >= self.survey.samples
         return (
             lookup.updated(content="", is_private=True)

@@ -4,6 +4,7 @@ A target's *own* fields are those at its depth or above. Deeper fields reach it 
 counts of their tokens or, if every sample has one shape, as they lie.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -21,6 +22,7 @@ Features = tuple[Any, ...]
 
 _FEWEST_KEYS = 10
 _MOST_HELD_OUT = 5_000
+_CROSS_FITTED = range(100, 1_000)  # examples. With fewer, no rival learns much.
 _SHIFT_SPREAD = 1.0
 _ITEMS_AT_ONCE = 50_000
 _COUNTED_MEMBERS = 32
@@ -94,18 +96,19 @@ class Estimator(Rival):
         release_freed_memory()  # The examples were gathered in many small pieces.
         is_window = bool(self.schema.cutoffs)
         is_suited = val and not why_unsuited(self._task, val.truth, is_window=is_window)
-        train, tuning = (train, val) if val and is_suited else _held_out(train)
-        scores = self._train(train, tuning)
-        self._calibration = None if self._is_numeric else self._calibrated(scores, tuning.truth)
+        pairs = [(train, val)] if val and is_suited else _held_out(train)
+        self._fits = [copy.copy(self) for _ in pairs]
+        scores = np.vstack([fit._train(*pair) for fit, pair in zip(self._fits, pairs, strict=True)])
+        truth = np.concatenate([tuning.truth for _, tuning in pairs])
+        self._calibration = None if self._is_numeric else self._calibrated(scores, truth)
         return part.share
 
     def answer(self, arrays: Arrays, rows: np.ndarray) -> dict[str, np.ndarray]:
         features = tuple(matrix[rows] for matrix in self._features(arrays))
-        found, quantiles = (
-            {"values": self._values(self._scores(features), self._calibration)},
-            self._quantiles(features),
-        )
-        return found if quantiles is None else found | {"quantiles": quantiles}
+        scores = np.mean([fit._scores(features) for fit in self._fits], 0)
+        quantiles = [own for fit in self._fits if (own := fit._quantiles(features)) is not None]
+        found = {"values": self._values(scores, self._calibration)}
+        return found | {"quantiles": np.mean(quantiles, 0)} if quantiles else found
 
     def _quantiles(self, features: Features) -> np.ndarray | None:
         """Those of `task.quantiles`, if it has any."""
@@ -224,12 +227,19 @@ def key_folds(keys: np.ndarray, folds: int) -> np.ndarray:
     return numbers * folds // len(distinct)
 
 
-def _held_out(examples: Examples) -> tuple[Examples, Examples]:
-    folds = max(5, len(examples.truth) // _MOST_HELD_OUT)
-    is_held = key_folds(examples.keys, folds) == folds - 1
-    if not is_held.any():
-        return examples, examples
-    return examples.where(np.flatnonzero(~is_held)), examples.where(np.flatnonzero(is_held))
+def _held_out(examples: Examples) -> list[tuple[Examples, Examples]]:
+    """Those to train on and to tune on. Where a fifth would tune by luck, each fifth takes a turn."""
+    count = max(5, len(examples.truth) // _MOST_HELD_OUT)
+    folds = key_folds(examples.keys, count)
+    turns = range(count) if len(examples.truth) in _CROSS_FITTED else [count - 1]
+    return [
+        (
+            examples.where(np.flatnonzero(folds != fold)),
+            examples.where(np.flatnonzero(folds == fold)),
+        )
+        for fold in turns
+        if fold in folds
+    ] or [(examples, examples)]
 
 
 def _stacked(matrices: tuple[Any, ...]) -> Any:

@@ -248,6 +248,8 @@ def test_the_wait_for_the_next_item_is_on_the_clock_that_orders_the_rows():
 
 
 def test_overlaps_that_cannot_be_mended_are_refused():
+    with pytest.raises(HiernnError, match=r"Set data\.order_by"):
+        load(events(0, longest=90), levels=["id", "visit"], inputs=["page", "time"], **FORECAST)
     with pytest.raises(HiernnError, match="groups overlap"):
         load(events(0, longest=90), **TABLE, target="visit", target_shift=1, known="page")
 

@@ -48,7 +48,9 @@ def test_a_formula_with_no_result_is_refused_only_if_it_is_read():
         read_columns("t.xlsx", ["x", "y"])
 
 
-@pytest.mark.parametrize("name", ["{}.csv", "{}/0.csv", "shop_{}.csv", "{}ing1.csv", "split={}/0.csv"])
+@pytest.mark.parametrize(
+    "name", ["{}.csv", "{}/0.csv", "shop_{}.csv", "{}ing1.csv", "split={}/0.csv"]
+)
 def test_a_folder_of_several_splits_is_refused_unless_they_are_listed(name):
     files = [write_text(f"data/{name.format(split)}", "x\n1\n") for split in ("train", "test")]
     with pytest.raises(HiernnError, match="holds the splits test, train"):

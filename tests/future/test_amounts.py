@@ -94,6 +94,8 @@ def test_a_status_on_one_line_holds_for_its_order(levels, step):
     given = lines.assign(status=lines.status.where(lines.line == 0))[::step]
     data = backtest(given, "sum:amount", {"where": "status:paid"}, levels=levels)
     assert_labels(data, lines[lines.status == "paid"], "amount")
+    data = backtest(given, future={"where": "status:paid"}, levels=levels)
+    assert_labels(data, lines[lines.status == "paid"])
 
 
 @pytest.mark.parametrize("are_files", [False, True])

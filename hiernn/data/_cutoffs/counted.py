@@ -84,13 +84,13 @@ class _Repeats:
         self.later = self.apart = 0
         self.pairs = np.zeros((1 + levels, _FILES_APART, 4), np.int64)
 
-    def doubt(self, name: str) -> str:
+    def doubt(self, name: str, may_repeat: bool) -> str:
         if self.apart > _MOST_SPREAD * self.later:
             return (
                 f"Events at different times look up one '{name}', so it may be a price or a total"
             )
         counts = np.concatenate([self.pairs.reshape(-1, 4), self.pairs.sum(1)])
-        for differing, same, tied_differing, tied_same in counts.tolist():
+        for differing, same, tied_differing, tied_same in counts.tolist() if may_repeat else ():
             ties, usual = tied_differing + tied_same, same / max(1, differing + same)
             is_rule = differing and tied_differing < ties * (1 - usual) / 4 >= _FEWEST / 4
             # Where times are only days, many ties are two orders. Other amounts then seldom agree.
@@ -100,9 +100,10 @@ class _Repeats:
         return ""
 
 
-def refuse_repeats(log: ReadLog, *, is_training: bool) -> None:
+def refuse_repeats(log: ReadLog, *, is_training: bool, may_repeat: bool) -> None:
+    """An export that leaves an order's status off its later lines does not repeat its total either."""
     for name, tally in log.formats.get(_Repeats, {}).items():
-        if doubt := tally.doubt(name):
+        if doubt := tally.doubt(name, may_repeat):
             advice = "Training's did not, so give each total only once. Or train with: " * (
                 not is_training
             )

@@ -23,6 +23,7 @@ from hiernn.data._blocks import (
 )
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._nesting import Nesting, Rows
+from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._tables.layout import Grouping, SharedOrder
 from hiernn.errors import HiernnError
@@ -124,6 +125,8 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
     """
     block, log = nesting.block, nesting.log
     times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
+    if times is None and schema.table.shared_order == "all":
+        _refuse_unordered(nesting, schema)
     if times is None or not len(times.values):
         return nesting
     seconds, (groups, sizes, *deeper) = (
@@ -162,6 +165,21 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
         for key, lists in ((name, column.values), (ORIGIN + name, column.origins)):
             columns[key] = nest(lists.flatten().flatten().take(order), regrouped)
     return replace(nesting, block=pa.record_batch(columns), as_given=block)
+
+
+def _refuse_unordered(nesting: Nesting, schema: Schema) -> None:
+    """With no `data.order_by`, an input of dates may still show that groups overlap."""
+    for field in schema.fields:
+        is_of_rows = field.depth == nesting.rows.depth and field.name in nesting.rows.fields
+        if is_of_rows and isinstance(field.format, TimeFormat) and field.format.nature == "dates":
+            column = Column.of(nesting.block, field.name, nesting.log).leaves()
+            goes_back = np.diff(field.format.parse(column), prepend=np.nan) < 0
+            samples, groups = (np.diff(column.owners(depth), prepend=-1) for depth in (0, 1))
+            column.refuse(
+                goes_back & (samples == 0) & (groups > 0),
+                "is {}, before the last row of the group before it, so a forecast may see its "
+                "future. Set data.order_by",
+            )
 
 
 def _obstacle(schema: Schema, rows: Rows) -> str:
