@@ -91,15 +91,7 @@ def infer_schema(
         )
     else:
         fields = _with_rows_kept(_inferred_fields(survey, purpose), survey)
-        if purpose.predicts_next and isinstance(first := fields[0], Category):
-            fields = [
-                _as_set(it)
-                if isinstance(it, Category)
-                and it.depth > first.depth
-                and survey.fields[it.name].in_lists
-                else it
-                for it in fields
-            ]
+        fields = _beside_next_item(fields, survey) if purpose.predicts_next else fields
         leader = max(fields, key=lambda field: (field.depth, field.priority))
         fields = [field if field is leader else _beside(field, leader, survey) for field in fields]
     schema = Schema(
@@ -396,6 +388,14 @@ def _beside(field: Field, leader: Field, survey: Survey) -> Field:
     if alignment.is_parallel:
         return field
     return _as_set(field)
+
+
+def _beside_next_item(fields: list[Field], survey: Survey) -> list[Field]:
+    """The first input has the items, so any deeper list of names is a set."""
+    if not isinstance(fields[0], Category):
+        return fields
+    deeper = [it for it in fields if it.depth > fields[0].depth and survey.fields[it.name].in_lists]
+    return [_as_set(it) if isinstance(it, Category) and it in deeper else it for it in fields]
 
 
 def _as_set(field: Category) -> Field:

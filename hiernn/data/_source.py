@@ -176,11 +176,9 @@ class SampleSource:
             field.depth for field in schema.fields if {*field.columns} & {lookup.key, *lookup.names}
         ]
         is_of_owners = depths and not any(depths) and 4 * len(lookup.rows) >= self.survey.samples
-        return (
-            lookup.updated(content="", is_private=True)
-            if lookup.is_private or is_of_owners
-            else lookup
-        )
+        if lookup.is_private or is_of_owners:
+            return lookup.updated(content="", is_private=True)
+        return lookup
 
 
 def parsed_field(schema: Schema, grouping: Grouping) -> Field | None:

@@ -5,6 +5,7 @@ Each block adds to tallies in the source's log, which are judged once all of it 
 
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from hiernn.errors import HiernnError
 
 _FEWEST = 20  # So many rows show a habit, and not chance.
 _FILES_APART = 16  # Any further files share one tally.
+_LEAST_AGREEING = 0.3  # of the ties. The lines of an order often have one price by chance.
 _MOST_SPREAD = 0.1  # the share of an order's later lines that may lie apart from its first
 # A table with fewer events or keys, or a smaller part of the labels, may end early, as births do.
 _FEWEST_EVENTS, _FEWEST_KEYS, _LEAST_SHARE = 100, 10, 0.25
@@ -90,25 +92,30 @@ class _Repeats:
                 f"Events at different times look up one '{name}', so it may be a price or a total"
             )
         counts = np.concatenate([self.pairs.reshape(-1, 4), self.pairs.sum(1)])
-        for differing, same, tied_differing, tied_same in counts.tolist() if may_repeat else ():
-            ties, usual = tied_differing + tied_same, same / max(1, differing + same)
-            is_rule = differing and tied_differing < ties * (1 - usual) / 4 >= _FEWEST / 4
-            # Where times are only days, many ties are two orders. Other amounts then seldom agree.
-            is_habit = tied_same >= max(_FEWEST, ties * max(0.3, 20 * (same + 1) / (differing + 1)))
-            if is_rule or is_habit:
-                return f"Rows of one time or group repeat their '{name}', so it may be an order's total"
+        if may_repeat and any(_ties_agree(*own) for own in counts.tolist()):
+            return f"Rows of one time or group repeat their '{name}', so it may be an order's total"
         return ""
+
+
+def _ties_agree(differing: int, same: int, tied_differing: int, tied_same: int) -> bool:
+    """Whether the neighbours that tie have one amount far more often than the other neighbours."""
+    ties, others = tied_differing + tied_same, differing + same
+    by_chance = ties * differing / max(1, others)
+    if by_chance >= _FEWEST and tied_differing < by_chance / 4:
+        return True
+    # Where times are only days, many ties are two orders. Then it is telling if others hardly agree.
+    share = max(_LEAST_AGREEING, _FEWEST * (same + 1) / (differing + 1))
+    return tied_same >= max(_FEWEST, share * ties)
 
 
 def refuse_repeats(log: ReadLog, *, is_training: bool, may_repeat: bool) -> None:
     """An export that leaves an order's status off its later lines does not repeat its total either."""
     for name, tally in log.formats.get(_Repeats, {}).items():
         if doubt := tally.doubt(name, may_repeat):
-            advice = "Training's did not, so give each total only once. Or train with: " * (
-                not is_training
-            )
+            if not is_training:
+                doubt += ". Training's did not, so give each total only once. Or train again"
             raise HiernnError(
-                f"{doubt}. {advice}future.per={name}:COLUMN counts it once for each order, which "
+                f"{doubt}. future.per={name}:COLUMN counts it once for each order, which "
                 f"COLUMN names, and future.per={name}:row counts it at every row."
             )
 
@@ -126,27 +133,40 @@ def note_tables(events: Counted, tables: pa.Array | None, nesting: Nesting, owne
         codes = file_numbers(to_numpy(origins)[events.rows])
     else:
         return
-    noted = log.formats.setdefault((TableEnd, owner), defaultdict(lambda: [np.zeros(3), []]))
+    noted = log.formats.setdefault((_Table, owner), defaultdict(_Table))
     for code in np.unique(codes).tolist():
         _, owners, times, amounts = (column[codes == code] for column in events)
-        noted[names[code]][0] += len(times), len(np.unique(owners)), np.abs(amounts).sum()
-        noted[names[code]][1] += [times[:: 1 + len(times) // _TIMES_KEPT], [times.max()]]
+        table = noted[names[code]]
+        table.events += len(times)
+        table.keys += len(np.unique(owners))
+        table.amount += float(np.abs(amounts).sum())
+        table.times += [*times[:: 1 + len(times) // _TIMES_KEPT].tolist(), float(times.max())]
+
+
+@dataclass
+class _Table:
+    events: int = 0
+    keys: int = 0
+    amount: float = 0
+    times: list[float] = field(default_factory=list)  # some of them, with the last
 
 
 def table_ends(log: ReadLog, owner: str, *, are_files: bool) -> dict[str, TableEnd]:
     """Those of the tables that give a large part of the labels, by their events or their amounts."""
-    noted = log.formats.get((TableEnd, owner), {})
-    totals = np.sum([sizes for sizes, _ in noted.values()], 0)
-    times = {name: np.unique(np.concatenate(pieces)) for name, (_, pieces) in noted.items()}
-    ends = {}
-    for name, ((count, keys, amount), _) in noted.items():
-        own, is_large = times[name], max(count / totals[0], amount / totals[2]) >= _LEAST_SHARE
+    tables: dict[str, _Table] = log.formats.get((_Table, owner), {})
+    events, amount = (
+        sum(it.events for it in tables.values()),
+        sum(it.amount for it in tables.values()),
+    )
+    spans, ends = [(min(it.times), max(it.times)) for it in tables.values()], {}
+    for name, table in tables.items():
+        times, share = (
+            np.unique(table.times),
+            max(table.events / events, table.amount / (amount or 1)),
+        )
         # One file for each year is no stale table: the next one begins where it ends.
-        is_beside = any(it[0] < np.median(own) and it[-1] > own[-1] for it in times.values())
-        if (
-            is_large
-            and count >= _FEWEST_EVENTS
-            and (not are_files or (is_beside and keys >= _FEWEST_KEYS))
-        ):
-            ends[name] = TableEnd(float(own[-1]), float(np.diff(own).max(initial=0)))
+        is_beside = any(first < np.median(times) and last > times[-1] for first, last in spans)
+        is_a_table = not are_files or (is_beside and table.keys >= _FEWEST_KEYS)
+        if is_a_table and share >= _LEAST_SHARE and table.events >= _FEWEST_EVENTS:
+            ends[name] = TableEnd(float(times[-1]), float(np.diff(times).max(initial=0)))
     return ends

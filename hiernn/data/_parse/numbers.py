@@ -87,10 +87,7 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
     if mark != "comma":
         with suppress(pa.ArrowInvalid):
             return to_numpy(cells.cast(pa.float64()))
-    signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)
-    if (usual := signs.drop_null()[:1]) and len(signs.unique().drop_null()) > 1:
-        reason = f"is {{}} beside amounts in {usual[0].as_py().strip()}. Convert them to one unit"
-        column.refuse(pc.not_equal(signs, usual[0]), reason)
+    _refuse_mixed_units(column, cells)
     is_marked, cells = pc.match_substring_regex(cells, _DEBIT_OR_CREDIT), undecorated(cells)
     if is_marked.true_count:  # Some statements mark only the credits, and some only the debits.
         is_bare = pc.and_not(pc.match_substring_regex(cells, "[1-9]"), is_marked)
@@ -110,6 +107,15 @@ def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarr
     return to_numpy(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
 
 
+def _refuse_mixed_units(column: Column, cells: pa.Array) -> None:
+    signs = pc.struct_field(pc.extract_regex(cells, f"(?P<sign>{_CURRENCY})"), 0)
+    for usual in signs.drop_null()[:1].to_pylist():
+        if usual == "%":  # Beside 50%, a bare 0.5 may be the same.
+            signs = pc.if_else(pc.match_substring_regex(cells, "[1-9]"), signs.fill_null(""), usual)
+        reason = f"is {{}} beside amounts in {usual.strip()}. Convert them to one unit"
+        column.refuse(pc.not_equal(signs, usual), reason)
+
+
 def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
     """Beside 253, and with nothing like 1.5, the number 1.085 may well be above a thousand."""
     is_doubtful = pc.match_substring_regex(cells, r"^-?[1-9]\d{0,2}\.\d{3}$")
@@ -122,7 +128,7 @@ def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
 
 
 def undecorated(cells: pa.Array) -> pa.Array:
-    """Without signs of currency or percent, and with plain digits and minus signs for such as DR."""
+    """Without signs of currency or percent. Wide digits, and minus signs such as DR, are made plain."""
     written = text_bytes(cells)
     if any(mark in written for mark in (b"DR", b"CR", b"Dr", b"Cr")):
         signed = pc.replace_substring_regex(cells, _DEBIT_OR_CREDIT, r"\2\1")

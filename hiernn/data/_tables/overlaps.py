@@ -1,5 +1,6 @@
 """Groups that overlap in time, as sessions on two devices do, must not show a model its future."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
@@ -34,39 +35,40 @@ _FEWEST, _NEARLY_ALL = 20, 0.8
 
 def shared_order(blocks: Iterable[Block], grouping: Grouping, log: ReadLog) -> SharedOrder:
     """A last column restarts if the groups that overlap by it mostly begin at one value."""
-    if (
-        not grouping.order
-        or grouping.layout.time_format(last := grouping.order[-1]).nature == "dates"
-    ):
+    last = grouping.order[-1] if grouping.order else None
+    if last is None or grouping.layout.time_format(last).nature == "dates":
         return "all"
-    counts = np.zeros(5, np.int64)
-    for block in blocks:
-        if not len((times := Column.of(block, EVENT_TIME, log).leaves()).array):
-            continue
-        moments, bounds = _moments(block, log, "all"), offsets_of(times.lengths[-1])[:-1]
-        starts, ends = (how.reduceat(moments, bounds) for how in (np.minimum, np.maximum))
-        samples = times.owners()[bounds]
-        firsts, are_kin = samples.searchsorted(samples), np.diff(samples) == 0
-        overlaps, is_far = are_kin & (starts[1:] < ends[:-1]), np.arange(len(bounds)) > firsts + 1
-        are_alike = are_kin & (starts[1:] == starts[:-1])
-        marks = (
-            overlaps,
-            overlaps & are_alike,
-            are_kin & ~are_alike,
-            is_far,
-            is_far & (starts < ends[firsts]),
-        )
-        counts += [np.count_nonzero(own) for own in marks]
-    overlapping, alike, unlike, far, within_first = counts.tolist()
-    restarts = 2 * alike > overlapping
+    counts = sum((_neighbours(block, log) for block in blocks), Counter[str]())
+    restarts = 2 * counts["overlap from one start"] > counts["overlap"]
     if last not in grouping.event_columns:
         return "time" if restarts else "all"
-    if unlike and (restarts or within_first >= max(_FEWEST, _NEARLY_ALL * far)):
+    all_overlap = counts["far, and overlap the first"] >= max(_FEWEST, _NEARLY_ALL * counts["far"])
+    if counts["start apart"] and (restarts or all_overlap):
         raise HiernnError(
             f"'{last}' seems to count from the start of each group, so it cannot put the groups in "
             "order. Put a column that does before it in data.order_by."
         )
     return "none" if restarts else "all"
+
+
+def _neighbours(block: Block, log: ReadLog) -> Counter[str]:
+    """How each innermost group lies to the one before it, and to its sample's first."""
+    times = Column.of(block, EVENT_TIME, log).leaves()
+    if not len(times.array):
+        return Counter()
+    moments, bounds = _moments(block, log, "all"), offsets_of(times.lengths[-1])[:-1]
+    starts, ends = (how.reduceat(moments, bounds) for how in (np.minimum, np.maximum))
+    samples = times.owners()[bounds]
+    firsts, are_kin = samples.searchsorted(samples), np.diff(samples) == 0
+    overlaps, is_far = are_kin & (starts[1:] < ends[:-1]), np.arange(len(bounds)) > firsts + 1
+    marks = {
+        "overlap": overlaps,
+        "overlap from one start": overlaps & (starts[1:] == starts[:-1]),
+        "start apart": are_kin & (starts[1:] != starts[:-1]),
+        "far": is_far,
+        "far, and overlap the first": is_far & (starts < ends[firsts]),
+    }
+    return Counter({name: int(own.sum()) for name, own in marks.items()})
 
 
 def _moments(block: Block, log: ReadLog, shared: SharedOrder) -> np.ndarray:

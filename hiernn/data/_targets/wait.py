@@ -30,9 +30,8 @@ from hiernn.errors import HiernnError, abridge, suggest
 
 ANY_EVENT = "event"  # the one kind, if no column names the kinds
 _CENSORED = ("0", "false", "no", "censored")
-
 _MOST_BINS, _MOST_KINDS, _MOST_FITTED = 16, 50, 2_000_000
-_FEW_BLANK = 0.05
+_FEW_BLANK = 0.05  # With no wait censored, a larger share of blanks stands for those that are.
 
 
 class WaitTarget(Target):
@@ -200,14 +199,11 @@ class WaitTarget(Target):
 
     def array(self, parts: Parts, classes: int) -> np.ndarray:
         seconds, has_ended = parts["seconds"], parts["codes"] >= 0
-        if (
-            0 < self.lag <= DAY
-        ):  # A cutoff within a day has seen all of it. Clocks may move by an hour.
+        # A cutoff within a day has seen all of it. A day has 23 hours when the clocks go forward.
+        if 0 < self.lag <= DAY:
             seconds = np.floor(seconds / self.lag + 1 / 23) * self.lag
-        waits, horizon = (
-            (seconds + self.lag * has_ended) / self.unit.seconds,
-            self.horizon or np.inf,
-        )
+        waits = (seconds + self.lag * has_ended) / self.unit.seconds
+        horizon = self.horizon or np.inf
         is_whole = waits >= horizon - self.slack * ~has_ended
         labels = np.stack([np.where(is_whole, horizon, waits), parts["codes"]], 1)
         return np.where(np.isnan(waits)[:, None], np.nan, labels).astype(np.float32)
