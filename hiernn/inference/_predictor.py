@@ -163,7 +163,7 @@ class Predictor:
             "explain": explain,
             "surprise": surprise,
             "attention": attention,
-            "within": spans_as_texts(within),
+            "within": [] if within is None else spans_as_texts(within),
         }
         shortlist = self._model.shortlist(exclude, candidates)
         query = Query(records, _sources(labels, events, join), at, attention, shortlist=shortlist)

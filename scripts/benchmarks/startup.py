@@ -35,6 +35,7 @@ TrainingModule.on_validation_end = end_at_the_goal
 main(arguments)
 sys.exit(f"The run never reached a {metric} of {goal}.")
 """
+_MISTYPED = "from hiernn.cli import main; assert main(['train', 'model.dropuot=0'])"
 _GOALS = {
     "physionet": ("val/auroc", 0.84, ["data.val_fraction=0.2"]),
     "online_retail": ("val/auroc", 0.73, []),
@@ -45,6 +46,8 @@ _GOALS = {
 def startup(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         commands = {
+            "import torch": ["-c", "import torch"],
+            "a mistyped key's refusal": ["-c", _MISTYPED],
             "import torch and Lightning": [
                 "-c",
                 "import os, torch, lightning.pytorch; os._exit(0)",
