@@ -149,7 +149,7 @@ def test_one_table_has_each_commands_keys():
         "predict": [*inference._PredictKeys.model_fields, *SOURCE_KEYS],
         "drift": [*inference._InputKeys.model_fields, *SOURCE_KEYS],
         "serve": inference._ServeKeys.model_fields,
-        "generate": inference._GenerateKeys.model_fields,
+        "generate": [*inference._GenerateKeys.model_fields, *SOURCE_KEYS],
         "export": inference._ExportKeys.model_fields,
     }
     for command, keys in commands.items():
