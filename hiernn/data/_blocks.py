@@ -8,6 +8,7 @@ A large table's text is dictionary-encoded, so that work on it is done once for 
 """
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -62,6 +63,11 @@ class ReadLog:
         """Add a file. Its line `n` has the origin `n` plus the result."""
         self.files.append((str(name), unit))
         return (len(self.files) - 1) << _LINE_BITS
+
+    @property
+    def files_to_store(self) -> tuple[tuple[str, str], ...]:
+        """The files by their last names, since a whole path may be a URL with a password in it."""
+        return tuple((re.sub(r".*[/\\]|\?.*", "", name), unit) for name, unit in self.files)
 
     def describe(self, origin: int) -> str:
         name, unit = self.files[origin >> _LINE_BITS]

@@ -3,7 +3,6 @@
 Each block adds to tallies in the source's log, which are judged once all of it has been read.
 """
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -128,8 +127,7 @@ def note_tables(events: Counted, tables: pa.Array | None, nesting: Nesting, owne
         names, codes = encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
     elif 1 < len(log.files) <= _FILES_APART:
         origins = Column.of(nesting.block, ORIGIN, log).leaves().values
-        # A whole path may be a URL with a password in it.
-        names = [re.sub(r".*[/\\]|\?.*", "", name) for name, _ in log.files]
+        names = [name for name, _ in log.files_to_store]
         codes = file_numbers(to_numpy(origins)[events.rows])
     else:
         return

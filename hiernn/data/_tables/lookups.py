@@ -68,9 +68,8 @@ class Lookup(Plain):
         rows = rows.select([*kept, ORIGIN, SAMPLE_ID])
         with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
             writer.write_batch(rows)
-        # A whole path may be a URL with a password in it.
-        files = tuple((re.sub(r".*[/\\]|\?.*", "", name), unit) for name, unit in log.files)
-        return self.updated(files=files, content=base64.b64encode(sink.getvalue()).decode())
+        content = base64.b64encode(sink.getvalue()).decode()
+        return self.updated(files=log.files_to_store, content=content)
 
     def add_to(self, block: Block, names: Sequence[str], log: ReadLog) -> Block:
         source = abridge((name for name, _ in self.files), 3)
