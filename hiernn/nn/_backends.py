@@ -5,8 +5,9 @@ torch's operators would not see that work, so then the work is left to torch's o
 The exception is torch.compile, to which the CPU kernels are operators too.
 """
 
+import logging
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Literal, cast
 
@@ -20,10 +21,12 @@ from hiernn.errors import HiernnError
 from hiernn.nn import _cudnn
 from hiernn.nn._packed import Outputs, State, state_parts
 
-Backend = Literal["auto", "fused", "triton", "torch"]
+Backend = Literal["auto", "fused", "triton", "cudnn", "torch"]
 Way = Literal["fused", "triton", "cudnn", "packed cudnn"]
 
-# Above this, one gate's float32 matrix is larger than the shared memory of any card.
+_log = logging.getLogger(__name__)
+
+# Above this, a layer's recurrent weights do not fit in the registers of one multiprocessor.
 _LARGEST_FOR_TRITON = 128
 
 
@@ -33,12 +36,17 @@ def way_for(rnn: nn.RNNBase, inputs: Tensor, state: State) -> Way | None:
     if backend == "triton":
         check_triton_covers(rnn)
         _refuse("triton", _obstacle(rnn, inputs, state, anywhere=True))
-        _refuse("triton", _obstacle_to_triton(inputs, state, _weights(rnn)))
+        _refuse("triton", _mismatch(inputs, state, _weights(rnn)))
+        if not find_spec("triton"):
+            raise HiernnError("The triton backend needs Triton: pip install 'hiernn[triton]'")
+        _refuse("triton", _obstacle_to_triton(inputs, _weights(rnn)[0].dtype))
         return "triton"
     if backend != "fused" and inputs.device.type in _cudnn.DEVICES:
         if _obstacle(rnn, inputs, state, anywhere=True) or _mismatch(inputs, state, _weights(rnn)):
             return None
-        return "cudnn" if backend == "auto" else "packed cudnn"
+        if backend == "torch":
+            return "packed cudnn"
+        return "triton" if backend == "auto" and _suits_triton(rnn, inputs) else "cudnn"
     if backend == "torch":
         return None
     found = _obstacle(rnn, inputs, state)
@@ -61,12 +69,40 @@ def layer_function(way: Way) -> Callable[..., Outputs]:
 
 
 def check_triton_covers(rnn: nn.RNNBase) -> None:
+    _refuse("triton", _beyond_triton(rnn))
+
+
+def _beyond_triton(rnn: nn.RNNBase) -> str | None:
     if rnn.mode not in ("LSTM", "GRU"):
-        _refuse("triton", "the plain RNN cell, only LSTM and GRU")
-    if rnn.proj_size:
-        _refuse("triton", "proj_size")
+        return "the plain RNN cell, only LSTM and GRU"
     if rnn.hidden_size > _LARGEST_FOR_TRITON:
-        _refuse("triton", f"a hidden_size of {rnn.hidden_size}, only up to {_LARGEST_FOR_TRITON}")
+        return f"a hidden_size of {rnn.hidden_size}, only up to {_LARGEST_FOR_TRITON}"
+    return "proj_size" if rnn.proj_size else None
+
+
+def _suits_triton(rnn: nn.RNNBase, inputs: Tensor) -> bool:
+    """Whether this is a call on which Triton's kernels beat cuDNN. docs/gpu.md has the times."""
+    dtype = _weights(rnn)[0].dtype
+    if _beyond_triton(rnn) or dtype == torch.float64 or not _triton_is_measured(inputs.device):
+        return False
+    return dtype != torch.float32 or torch.is_autocast_enabled("cuda") or _cudnn.allows_tf32()
+
+
+@cache
+def _triton_is_measured(device: torch.device) -> bool:
+    """Whether Triton runs here, on a card of the kind that its kernels were timed on."""
+    if device.type != "cuda" or torch.version.hip or not find_spec("triton"):
+        return False
+    if torch.cuda.get_device_capability(device) != (9, 0):
+        return False
+    try:
+        from triton.runtime import driver  # noqa: PLC0415
+
+        driver.active.get_current_target()
+    except Exception as error:  # It builds a module here, for which it needs a C compiler.
+        _log.warning("Triton cannot start, so RNNs run on cuDNN, which is slower: %s", error)
+        return False
+    return True
 
 
 def _refuse(backend: Backend, uncovered: str | None) -> None:
@@ -107,13 +143,9 @@ def _mismatch(inputs: Tensor, state: State, weights: list[Tensor]) -> str | None
     return None
 
 
-def _obstacle_to_triton(inputs: Tensor, state: State, weights: list[Tensor]) -> str | None:
-    if not find_spec("triton"):
-        raise HiernnError("The triton backend needs Triton: pip install 'hiernn[triton]'")
+def _obstacle_to_triton(inputs: Tensor, dtype: torch.dtype) -> str | None:
     from triton import knobs  # noqa: PLC0415
 
-    if found := _mismatch(inputs, state, weights):
-        return found
     types = [torch.float32, torch.float16]
     if inputs.is_cuda:
         if torch.version.hip or torch.cuda.get_device_capability(inputs.device) < (8, 0):
@@ -121,7 +153,7 @@ def _obstacle_to_triton(inputs: Tensor, state: State, weights: list[Tensor]) -> 
         types.append(torch.bfloat16)  # The interpreter gets it wrong, and says nothing.
     elif not (inputs.is_cpu and knobs.runtime.interpret):
         return f"tensors on {inputs.device}, only on CUDA, or on the CPU with TRITON_INTERPRET=1"
-    return None if weights[0].dtype in types else f"{weights[0].dtype} on {inputs.device}"
+    return None if dtype in types else f"{dtype} on {inputs.device}"
 
 
 def interceptor(allows_compile: bool = False) -> str | None:

@@ -69,6 +69,11 @@ def call_unnarrowed(rnn: Callable[..., Any], packed: PackedSequence, *state: Any
         return rnn(packed.float(), *map(_in_float32, state))
 
 
+def allows_tf32() -> bool:
+    # This is `torch.backends.cudnn.rnn.fp32_precision`, which a submodule hides in torch 2.11.
+    return torch._C._get_fp32_precision_getter("cuda", "rnn") == "tf32"
+
+
 def _in_float32(state: Tensor | tuple[Tensor, ...]) -> Tensor | tuple[Tensor, ...]:
     return state.float() if isinstance(state, Tensor) else tuple(part.float() for part in state)
 

@@ -96,7 +96,7 @@ class FusedRNNBase(nn.RNNBase):
         mkldnn = torch.backends.mkldnn
         has_onednn = self.mode == "LSTM" and mkldnn.is_available() and bool(mkldnn.enabled)
         is_large = sequences >= (2 if self.hidden_size >= _WIDE_STATE else _DENSE_BATCH)
-        is_free = self.backend == "auto" and dense.is_cpu
+        is_free = self.backend in ("auto", "cudnn") and dense.is_cpu
         return is_free and is_large and has_onednn
 
     def _forward_ragged(self, ragged: Ragged, state: State) -> tuple[Ragged, TorchState]:
@@ -210,9 +210,10 @@ def _check_step_sizes(step_sizes: Tensor, rows: int) -> None:
 class LSTM(FusedRNNBase, nn.LSTM):
     """`torch.nn.LSTM`, with the same arguments, `state_dict`, inputs and outputs.
 
-    The one extra keyword is `backend`. "auto" runs the fused kernels on CPU float32, cuDNN in its
-    best form on CUDA, and torch's own code otherwise. "fused" and "triton" run those kernels, and
-    raise where they cannot. "torch" is always torch's own code.
+    The one extra keyword is `backend`. "auto" runs the fused kernels on CPU float32, the faster of
+    the Triton kernels and cuDNN on CUDA, and torch's own code otherwise. "cudnn" is "auto" without
+    Triton. "fused" and "triton" run those kernels, and raise where they cannot. "torch" is always
+    torch's own code.
 
     It also takes a `Ragged` of vectors, and reads each of its innermost lists. That gives a `Ragged`.
 
@@ -245,6 +246,8 @@ def to_torch(model: _Model) -> _Model:
     model = copy.deepcopy(model)
     for module in model.modules():
         _become_torchs(module)
+        if isinstance(module, nn.RNNBase):
+            module.flatten_parameters()  # A copy's weights lie apart, and cuDNN wants them together.
     return model
 
 

@@ -1,6 +1,6 @@
 """Moving and pinning a batch's tensors, while its lengths stay on the host."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -114,13 +114,16 @@ def _map(function: Callable[[Tensor], Tensor], value: Any) -> Any:
 
 
 class _Slot(NamedTuple):
-    start: int
     dtype: torch.dtype
     shape: torch.Size
+    strides: tuple[int, ...]
+    start: int  # in elements
 
-    def of(self, buffer: Tensor) -> Tensor:
-        stop = self.start + self.shape.numel() * self.dtype.itemsize
-        return buffer[self.start : stop].view(self.dtype).view(self.shape)
+
+def _views(buffer: Tensor, slots: Sequence[_Slot]) -> list[Tensor]:
+    """One operator for each, since a GPU's step waits for the host."""
+    typed = {dtype: buffer.view(dtype) for dtype in {slot.dtype for slot in slots}}
+    return [typed[slot.dtype].as_strided(slot.shape, slot.strides, slot.start) for slot in slots]
 
 
 @dataclass(frozen=True)
@@ -142,15 +145,17 @@ class PinnedBatch:
 
         def take(tensor: Tensor) -> Tensor:
             nonlocal size
-            tensors.append(tensor)
-            slots.append(_Slot(size, tensor.dtype, tensor.shape))
+            tensors.append(tensor := tensor.contiguous())
+            slots.append(
+                _Slot(tensor.dtype, tensor.shape, tensor.stride(), size // tensor.itemsize)
+            )
             size += tensor.nbytes + -tensor.nbytes % _ALIGNMENT
             return blank
 
         outline = replace(batch, _plans=tuple(plan.laid_out() for plan in batch._plans))._map(take)
         buffer = torch.empty(size, dtype=torch.uint8)
-        for slot, tensor in zip(slots, tensors, strict=True):
-            slot.of(buffer).copy_(tensor)
+        for view, tensor in zip(_views(buffer, slots), tensors, strict=True):
+            view.copy_(tensor)
         return cls(outline, tuple(slots), buffer)
 
     def pin_memory(self) -> Self:
@@ -159,7 +164,7 @@ class PinnedBatch:
 
     def opened(self, copy: Tensor) -> "Batch":
         """The batch, as views of a `copy` of the buffer. `on_host` knows each of them."""
-        views = (_remember(slot.of(copy), slot.of(self.buffer)) for slot in self.slots)
+        views = map(_remember, _views(copy, self.slots), _views(self.buffer, self.slots))
         return self.outline._map(lambda _: next(views))
 
 

@@ -58,7 +58,7 @@ class ModelSettings(Settings):
     freeze_pretrained: bool = False
     encoders: NamedPlugins = {}  # by field
     causal: bool = False
-    backend: Literal["auto", "fused", "triton", "torch"] = "auto"
+    backend: Literal["auto", "fused", "triton", "cudnn", "torch"] = "auto"
     inner: InnerSettings = Field(default_factory=InnerSettings)
     middle: LevelSettings = Field(default_factory=LevelSettings)
     outer: LevelSettings = Field(default_factory=LevelSettings)

@@ -41,7 +41,7 @@ def failure(error: Exception) -> str:
 def checks(device: torch.device) -> dict[str, Callable[[], str | None]]:
     found: dict[str, Callable[[], str | None]] = {}
     variants = [(50, "exact"), (128, "exact"), (64, "tf32"), (128, "tf32"), (128, "bf16")]
-    backends: list[Backend] = ["auto", "triton"]
+    backends: list[Backend] = ["cudnn", "triton"]
     for backend, cell in product(backends, ("lstm", "gru")):
         for size, precision in variants if device.type == "cuda" else [(5, "exact")]:
             name = f"{backend}: {cell} of size {size} in {precision} equals torch in float64"

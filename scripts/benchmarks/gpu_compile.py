@@ -14,12 +14,11 @@ from unittest import mock
 
 import torch
 import triton
-from torch import Tensor
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import mangle_type
 
 from hiernn.nn._packed import Rows, Wanted, state_parts
-from hiernn.nn._triton import launch, layer
+from hiernn.nn._triton import layer
 from hiernn.ragged import Layout
 
 # The shared memory that one program may have, by compute capability.
@@ -55,22 +54,27 @@ def _compile_layer(variant: Variant) -> list[list[str]]:
     card, mode, size, precision, is_full = variant
     rows = []
 
-    def compile_instead(kernel: Any, layout: Layout, weights: Tensor, **given: object) -> None:
-        arguments = launch.arguments(layout, weights, _SHARED_BYTES[card], precision == "tf32")
-        binary = _compile(kernel, card, given | arguments)
+    def compile_instead(kernel: Any, grid: object, *given: object, **constants: object) -> None:
+        arguments = dict(zip(kernel.arg_names, given, strict=False)) | constants
+        binary = _compile(kernel, card, arguments)
         shared, most = binary.metadata.shared, _SHARED_BYTES[card]
         rows.append(
             [
                 f"sm_{card}",
-                f"{mode} {size} {precision} {kernel.__name__.removesuffix('_loop')}",
-                "on chip" if arguments["RESIDENT"] else "fetched",
-                f"{shared / 1024:.0f}" + " FAILED" * (shared > most),
+                f"{mode} {size} {precision} {kernel.__name__}",
+                "on chip" if arguments.get("RESIDENT") else "fetched",
+                f"{shared / 1024:.0f}{' FAILED' if shared > most else ''}",
                 str(most // 1024),
                 *_registers_and_spills(binary.asm["cubin"]),
             ]
         )
 
-    with torch.device("meta"), mock.patch.object(layer, "launch", compile_instead):
+    with (
+        torch.device("meta"),
+        mock.patch.object(layer, "launch", compile_instead),
+        mock.patch.object(layer, "card_of", return_value=(_SHARED_BYTES[card], 1)),
+        torch.backends.cudnn.flags(enabled=True, allow_tf32=precision == "tf32"),
+    ):
         dtype = _TYPES[precision]
         rnn = getattr(torch.nn, mode)(size, size, bidirectional=True, dtype=dtype)
         state = [torch.empty(2, 2, size, dtype=dtype, requires_grad=True)] * state_parts(mode)

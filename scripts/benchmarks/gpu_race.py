@@ -1,6 +1,7 @@
 """The ways to run ragged RNNs on a card, timed side by side. On a CPU the shapes are tiny."""
 
 import traceback
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import product
@@ -28,11 +29,11 @@ _TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float1
 # Each form's backend, and how many cells of padding its buckets may have to spare.
 _FORMS: dict[str, tuple[Backend, int]] = {
     "packed": ("torch", 0),
-    "tight buckets": ("auto", 0),
-    "buckets": ("auto", SPARE_CELLS),
-    "one bucket": ("auto", 2**62),
+    "tight buckets": ("cudnn", 0),
+    "buckets": ("cudnn", SPARE_CELLS),
+    "one bucket": ("cudnn", 2**62),
 }
-_STEP_WAYS: dict[str, Backend] = {"packed": "torch", "auto": "auto", "triton": "triton"}
+_STEP_WAYS: dict[str, Backend] = {"packed": "torch", "cudnn": "cudnn", "triton": "triton"}
 _STEPS = 4  # in one timing, so that a batch can be sent during the step before
 _VOCABULARY = 20_000
 
@@ -51,13 +52,16 @@ class Case(NamedTuple):
     def lengths(self) -> Tensor:
         if self.shape == "many":
             return draw_lengths("sentences").repeat(24)
+        if self.shape == "single":
+            return torch.tensor([200])
         return torch.full((256,), 64) if self.shape == "dense" else draw_lengths(self.shape)
 
 
 _CELLS: list[Cell] = ["lstm", "gru"]
 CASES = [
     *(Case(*own) for own in product(_CELLS, [*SHAPES, "dense", "many"], (64, 128))),
-    *(Case("lstm", shape, 128, trains=False) for shape in ("sentences", "long", "dense")),
+    *(Case(cell, "sentences", size) for cell, size in product(_CELLS, (16, 50))),
+    *(Case("lstm", shape, 128, trains=False) for shape in ("sentences", "long", "dense", "single")),
     *(Case("gru", shape, 128, bidirectional=False) for shape in ("sentences", "long", "dense")),
 ]
 
@@ -67,6 +71,8 @@ def layers(device: torch.device, rounds: int) -> Iterator[list[str]]:
 
     Against Triton in bf16, cuDNN may take whichever type is fastest.
     """
+    # torch never puts bfloat16 weights in cuDNN's layout, and says so at each call.
+    warnings.filterwarnings("ignore", "RNN module weights are not part of")
     yield ["layer, ms", "type", "Triton", "best cuDNN", "ratio", "bare cuDNN", "ratio"]
     for case in CASES if device.type == "cuda" else CASES[:1]:
         lengths = case.lengths() if device.type == "cuda" else torch.tensor([1, 3])

@@ -76,7 +76,7 @@ class StockModel(nn.Module):
         if not buckets:
             steps = stock.packed(rnn, values, lengths)
             owners = torch.repeat_interleave(lengths).to(device).unsqueeze(1).expand_as(steps)
-            return result.scatter_reduce(0, owners, steps, "amax", include_self=False)
+            return result.scatter_reduce(0, owners, steps.to(result), "amax", include_self=False)
         grids = [stock.grid_of(lengths, members) for members in order.chunk(buckets)]
         rows, halves = torch.cat([grid.flatten() for grid, _ in grids]), []
         for suffix, sources in (("", rows), ("_reverse", stock.mirror_of(lengths)[rows])):
@@ -96,4 +96,5 @@ def _stock_twin(ours: object) -> nn.LSTM:
     twin = nn.LSTM(ours.input_size, ours.hidden_size, bidirectional=True)
     for name, weight in ours.named_parameters():
         setattr(twin, name, weight)
+    twin.flatten_parameters()
     return twin

@@ -79,7 +79,7 @@ def test_a_run_from_a_gpu_evaluates_predicts_and_resumes_without_one(job):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("backend", ["auto", "triton"])
+@pytest.mark.parametrize("backend", ["cudnn", "triton"])
 def test_a_card_learns_and_predicts_what_the_cpu_does(job, backend):
     run = hiernn.train([*job, "trainer=gpu", f"model.backend={backend}", "trainer.max_epochs=20"])
     on_cpu, on_card = (

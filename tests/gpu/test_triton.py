@@ -1,6 +1,7 @@
 """The Triton kernels, against torch.nn. With no card they run in Triton's interpreter."""
 
 import copy
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from torch.testing import assert_close
 
 import hiernn.nn
 from hiernn import FieldSpec, HiernnError, Ragged
-from hiernn.nn import HierarchicalRNN, LevelSpec, _backends
+from hiernn.nn import HierarchicalRNN, LevelSpec, _backends, _cudnn
 from tests.nn.test_rnn import assert_agree, initial_state, packed, tensors, twins
 
 each_cell = pytest.mark.parametrize("name", ["LSTM", "GRU"])
@@ -49,13 +50,10 @@ def test_two_layers_of_the_largest_size_on_dense_input(triton_device, name):
 
 
 @each_cell
-@pytest.mark.parametrize(
-    ("card", "tolerance"), [((0, False), 2e-5), ((2**20, True), 3e-3)], ids=["fetched", "tf32"]
-)
-def test_blocks_with_weights_off_chip_or_in_tf32(triton_device, monkeypatch, name, card, tolerance):
-    from hiernn.nn._triton import launch  # noqa: PLC0415
-
-    monkeypatch.setattr(launch, "card_of", lambda _: card)
+@pytest.mark.parametrize("shared_bytes", [0, 2**20], ids=["fetched", "on chip"])
+def test_several_blocks_in_tf32(triton_device, monkeypatch, name, shared_bytes):
+    monkeypatch.setattr("hiernn.nn._triton.layer.card_of", lambda _: (shared_bytes, 1))
+    monkeypatch.setattr(_cudnn, "allows_tf32", lambda: True)
     pair = twins(name, 4, 19, backend="triton", bidirectional=True)
     inputs = packed([1] * 16 + [3, 2], 4, device=triton_device)
     state = on(triton_device, initial_state(pair[0], 18))
@@ -64,7 +62,33 @@ def test_blocks_with_weights_off_chip_or_in_tf32(triton_device, monkeypatch, nam
         for rnn in pair
     )
     for ours, theirs in zip(found, expected, strict=True):
-        assert (ours - theirs).abs().max() <= tolerance * theirs.abs().max()
+        assert (ours - theirs).abs().max() <= 3e-3 * theirs.abs().max()
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_gradients_in_tf32_have_the_range_of_float32(triton_device, monkeypatch, scale):
+    """The time loops multiply in float16, which has the same digits."""
+    monkeypatch.setattr(_cudnn, "allows_tf32", lambda: True)
+    inputs = torch.randn(3, 2, 4, device=triton_device, requires_grad=True)
+    found, expected = (
+        torch.autograd.grad(rnn.to(triton_device)(inputs)[1].sum() * scale, inputs)[0] / scale
+        for rnn in twins("GRU", 4, 5, backend="triton")
+    )
+    assert_close(found, expected, atol=2e-4, rtol=1e-2)
+
+
+@each_cell
+def test_ragged_input_is_read_and_written_where_it_lies(triton_device, name):
+    """Its features fill more than one tile of a product."""
+    pair = twins(name, 130, 5, num_layers=2, bidirectional=True, backend="triton")
+    values = torch.randn(6, 130, device=triton_device, requires_grad=True)
+    outputs = pair[0].to(triton_device)(Ragged(values, (torch.tensor([0, 1, 1, 4, 6]),)))[0].values
+    alone = torch.cat([pair[1].to(triton_device)(part)[0] for part in values.split([1, 3, 2])])
+    found, expected = (
+        [steps, *torch.autograd.grad(steps.sin().sum(), [values, *rnn.parameters()])]
+        for steps, rnn in zip((outputs, alone), pair, strict=True)
+    )
+    assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 def results(module, *inputs, sources=()):
@@ -109,9 +133,7 @@ def test_tokens_and_a_carried_state_with_an_empty_sample(triton_device):
 
 @pytest.mark.parametrize("allows_tf32", [False, True])
 def test_a_nan_shows_in_its_own_maximum_alone(triton_device, monkeypatch, allows_tf32):
-    from hiernn.nn._triton import launch  # noqa: PLC0415
-
-    monkeypatch.setattr(launch, "card_of", lambda _: (2**20, allows_tf32))
+    monkeypatch.setattr(_cudnn, "allows_tf32", lambda: allows_tf32)
     ours, _ = models(triton_device, 1, [LevelSpec(cell="gru", hidden_size=3, pool="max")])
     samples = Ragged.from_lists([[1.0, 2.0], [1.0, torch.nan], [3.0]]).to(triton_device)
     assert ours(samples).isnan().all(1).tolist() == [False, True, False]
@@ -119,9 +141,7 @@ def test_a_nan_shows_in_its_own_maximum_alone(triton_device, monkeypatch, allows
 
 def test_rounding_to_tf32_keeps_a_nan_whose_bits_are_all_set(triton_device, monkeypatch):
     """That is the NaN which a GPU's arithmetic gives."""
-    from hiernn.nn._triton import launch  # noqa: PLC0415
-
-    monkeypatch.setattr(launch, "card_of", lambda _: (2**20, True))
+    monkeypatch.setattr(_cudnn, "allows_tf32", lambda: True)
     rnn = hiernn.nn.LSTM(1, 1, backend="triton").to(triton_device)
     zero = torch.zeros(1, 1, 1, device=triton_device)
     nan = torch.full_like(zero, 2**31 - 1, dtype=torch.int32).view(torch.float32)
@@ -156,14 +176,13 @@ def test_memory_is_touched_within_bounds_and_without_a_race(triton_device, monke
         stores.append(pointers.data[mask.data.astype(bool)])
         return store(pointers, values, mask, *rest)
 
-    def watched_launch(kernel, layout, weights, **given):
+    def watched_launch(kernel, grid, *given, **constants):
         loads.clear(), stores.clear()
-        launch(kernel, layout, weights, **given)
+        launch(kernel, grid, *given, **constants)
         read, written = np.concatenate(loads), np.concatenate(stores)
         assert len(np.unique(written)) == len(written)
         assert not np.isin(read, written).any()
-        arrays = [layout.step_starts, layout.lengths, weights, *given.values()]
-        places = [addresses(array) for array in arrays if array is not None]
+        places = [addresses(array) for array in given if isinstance(array, torch.Tensor)]
         assert np.isin(np.concatenate([read, written]), np.concatenate(places)).all()
         # A buffer starts uninitialised, so it must be written whole.
         assert all(len(set(np.isin(own, written))) == 1 for own in places)
@@ -176,7 +195,7 @@ def test_memory_is_touched_within_bounds_and_without_a_race(triton_device, monke
     spec = LevelSpec(cell=name.lower(), hidden_size=5, bidirectional=True, pool=pools)
     lengths = torch.tensor([0, 2, 0, 3, *[1] * 15, 0])
     results(models("cpu", 2, [spec])[0], Ragged(torch.randn(20, 2), (lengths.cumsum(0),)))
-    assert len(launches) == 2
+    assert len(launches) == 4
 
 
 def addresses(tensor):
@@ -221,7 +240,33 @@ def test_a_call_that_is_not_covered_is_refused_by_name(triton_device, monkeypatc
         rnn(inputs)
 
 
-def test_auto_never_chooses_triton(triton_device):
-    rnn = hiernn.nn.GRU(2, 3).to(triton_device)
-    way = _backends.way_for(rnn, torch.ones(1, 2, device=triton_device), ())
-    assert way == {"cpu": "fused", "cuda": "cudnn"}[triton_device]
+@pytest.mark.parametrize(
+    ("name", "size", "options", "allows_tf32", "expected"),
+    [
+        ("GRU", 128, {}, True, "triton"),
+        ("LSTM", 3, {"dtype": torch.float16}, False, "triton"),
+        ("LSTM", 3, {}, False, "cudnn"),
+        ("LSTM", 3, {"dtype": torch.float64}, True, "cudnn"),
+        ("LSTM", 3, {"backend": "cudnn"}, True, "cudnn"),
+        ("GRU", 129, {}, True, "cudnn"),
+        ("RNN", 3, {}, True, "cudnn"),
+    ],
+)
+def test_auto_chooses_triton_where_it_is_the_faster(
+    triton_device, cudnn_calls, monkeypatch, name, size, options, allows_tf32, expected
+):
+    rnn = getattr(hiernn.nn, name)(2, size, **options)
+    inputs = torch.ones(1, 2, dtype=rnn.weight_ih_l0.dtype)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=allows_tf32):
+        assert _backends.way_for(rnn, inputs, ()) == "cudnn"
+        monkeypatch.setattr(_backends, "_triton_is_measured", lambda _: True)
+        assert _backends.way_for(rnn, inputs, ()) == expected
+
+
+def test_auto_does_without_a_triton_that_cannot_start(triton_device, monkeypatch, caplog):
+    """As on a machine with no C compiler."""
+    broken = Mock(**{"active.get_current_target.side_effect": RuntimeError("no C compiler")})
+    monkeypatch.setattr("triton.runtime.driver", broken)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (9, 0))
+    assert not _backends._triton_is_measured.__wrapped__(torch.device("cuda", 0))
+    assert "no C compiler" in caplog.text

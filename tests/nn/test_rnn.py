@@ -394,6 +394,6 @@ def test_weights_of_the_wrong_shape_are_refused():
 @pytest.mark.cuda
 @each_cell
 def test_cuda_matches_torch(name, options):
-    ours, stock = (rnn.cuda() for rnn in twins(name, 4, 9, backend="auto", **options))
+    ours, stock = (rnn.cuda() for rnn in twins(name, 4, 9, backend="cudnn", **options))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert_agree(ours, stock, packed([2, 5, 3], 4, device="cuda"))

@@ -4,26 +4,59 @@ Axes: rows, directions, sequences, gates, size (the hidden size).
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 from torch.autograd.function import once_differentiable
-from torch.nn import functional
 
+from hiernn.nn import _cudnn
 from hiernn.nn._packed import Outputs, Rows, State, Wanted, by_role, check_shapes
-from hiernn.nn._triton.backward import backward_loop
-from hiernn.nn._triton.forward import forward_loop
-from hiernn.nn._triton.launch import launch
-from hiernn.nn._triton.tiles import TAPED
+from hiernn.nn._triton.loops import BLOCK, TAPED, backward_loop, forward_loop
+from hiernn.nn._triton.products import TALL, WIDE, correlate, project
 from hiernn.ragged import Layout
+
+_SPARE_BYTES = 16 * 1024  # of shared memory, for the tiles
+_MOST_SLICES, _ROWS_PER_SLICE = 16, 512  # of the rows that a weight's gradient is summed over
+_PRODUCT_OPTIONS = {"num_warps": 8, "num_stages": 3}
+_NARROW = {torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+
+class _Sizes(NamedTuple):
+    """What the kernels are compiled for.
+
+    They take the weights flat: the recurrent matrices, the input matrices, then any input biases
+    and recurrent biases, each for one direction after the other.
+    """
+
+    gates: int
+    directions: int
+    size: int
+    features: int
+    has_biases: bool
+    precision: str  # See tiles.py.
+    shared_bytes: int  # that a program may have
+
+    @property
+    def outputs(self) -> int:
+        """Of a row's projection."""
+        return self.directions * self.gates * self.size
+
+    @property
+    def first_bias(self) -> int | None:
+        return self.outputs * (self.size + self.features) if self.has_biases else None
 
 
 class _Call(NamedTuple):
     """The arguments that have no gradient."""
 
-    is_lstm: bool
+    sizes: _Sizes
+    narrow: torch.dtype  # of the products' operands
     layout: Layout
+    share: int  # how many sequences a program takes
     order: Tensor | None
     wanted: Wanted
     wants_gradients: bool
@@ -46,131 +79,163 @@ def triton_layer(
     check_shapes(mode, inputs, weights, state, state_shape)
     directions, _, size = state_shape
     is_narrowed = inputs.is_cuda and torch.is_autocast_enabled("cuda")
-    dtype = weights[0].dtype
-    narrow = torch.get_autocast_dtype("cuda") if is_narrowed else dtype
+    narrow = torch.get_autocast_dtype("cuda") if is_narrowed else weights[0].dtype
+    shared_bytes, processors = card_of(inputs.device)
+    precision = _NARROW.get(narrow, "tf32" if _cudnn.allows_tf32() else "exact")
+    projecting, recurrent, *biases = by_role(weights, directions)
+    gates, features = recurrent[0].shape[0] // size, inputs.shape[1]
+    sizes = _Sizes(gates, directions, size, features, bool(biases), precision, shared_bytes)
     wants_gradients = torch.is_grad_enabled() and any(
         tensor.requires_grad for tensor in (inputs, *state, *weights)
     )
-    call = _Call(mode == "LSTM", layout, order, wanted, wants_gradients)
-
-    with torch.autocast("cuda", enabled=False):
-        projecting, recurrent, *biases = (
-            torch.stack(list(each)) for each in by_role(weights, directions)
-        )
-        bias, candidate_bias = _biases(call, biases, size)
-        projections = functional.linear(
-            inputs.to(narrow),
-            projecting.flatten(0, 1).to(narrow),
-            None if bias is None else bias.flatten().to(narrow),
-        )
-        recurrent = recurrent.unflatten(1, (-1, size)).to(narrow)
-        hidden, memory = (*state, None, None)[:2]
-        results = _TimeLoop.apply(call, projections, recurrent, candidate_bias, hidden, memory)
-    hidden, memory, steps, maxima, means = (_to(part, dtype) for part in results)
-    return Outputs(
-        hidden.new_empty(0, directions * size) if steps is None else steps,
-        [hidden, memory] if call.is_lstm else [hidden],
-        maxima,
-        means=means,
-    )
+    # A program with fewer sequences steps faster, so it takes only as many as keep the card full.
+    at_once = _parts(directions * inputs.shape[0], layout.step_sizes.shape[0] * processors)
+    share = min(max(at_once, 2), BLOCK.value)
+    call = _Call(sizes, narrow, layout, share, _dense(order), wanted, wants_gradients)
+    in_order = (weight for role in (recurrent, projecting, *biases) for weight in role)
+    hidden, memory = (*state, None, None)[:2]
+    with torch.cuda.device_of(inputs):
+        hidden, memory, steps, maxima, means = _Layer.apply(call, inputs, hidden, memory, *in_order)
+    if steps is None:
+        steps = weights[0].new_empty(0, directions * size)
+    return Outputs(steps, [hidden] if memory is None else [hidden, memory], maxima, means=means)
 
 
-def _biases(call: _Call, biases: list[Tensor], size: int) -> tuple[Tensor | None, Tensor | None]:
-    """What the projection adds, and what cannot join it because a GRU's reset gate scales it."""
-    if not biases:
-        return None, None
-    if call.is_lstm:
-        return biases[0] + biases[1], None
-    of_gates, of_candidate = biases[1].split(2 * size, 1)
-    return biases[0] + functional.pad(of_gates, (0, size)), of_candidate
+@cache
+def card_of(device: torch.device) -> tuple[int, int]:
+    """How many bytes of shared memory a program may have, and how many multiprocessors there are."""
+    if device.type != "cuda":  # This is the interpreter.
+        return 2**20, 1
+    card = torch.cuda.get_device_properties(device)
+    return card.shared_memory_per_block_optin, card.multi_processor_count
 
 
-def _to(tensor: Tensor | None, dtype: torch.dtype) -> Any:
-    return None if tensor is None else tensor.to(dtype)
+class _Layer(torch.autograd.Function):
+    """From (inputs, hidden, memory, *weights) to (hidden, memory, steps, maxima, means).
 
-
-def _dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
-
-
-class _TimeLoop(torch.autograd.Function):
-    """To (hidden, memory, steps, maxima, means). Whatever was not asked for is None."""
+    Whatever was not given or asked for is None.
+    """
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        call: _Call,
-        projections: Tensor,
-        weights: Tensor,
-        candidate_bias: Tensor | None,
-        hidden: Tensor | None,
-        memory: Tensor | None,
-    ) -> tuple[Tensor | None, ...]:
-        rows, sequences = len(projections), len(call.layout.lengths)
-        (directions, _, size, _), wanted = weights.shape, call.wanted
+    def forward(ctx: Any, call: _Call, inputs: Tensor, *rest: Any) -> tuple[Tensor | None, ...]:
+        (hidden, memory, *weights), sizes, wanted = rest, call.sizes, call.wanted
+        directions, size, records = sizes.directions, sizes.size, call.wants_gradients
+        rows, sequences = inputs.shape[0], call.layout.lengths.shape[0]
+        inputs, flat = inputs.contiguous(), _flatten_dense_tensors(weights)
+        projections = flat.new_empty(rows, sizes.outputs, dtype=call.narrow)
+        _project(sizes, inputs, flat, projections, is_transposed=True)
 
-        def buffer(is_needed: bool, *shape: int, dtype: torch.dtype = torch.float32) -> Any:
-            return weights.new_empty(shape, dtype=dtype) if is_needed else None
+        def buffer(is_needed: bool, *shape: int, dtype: torch.dtype | None = None) -> Any:
+            return flat.new_empty(shape, dtype=dtype) if is_needed else None
 
-        results = {
-            "last_hidden": buffer(True, directions, sequences, size),
-            "last_memory": buffer(call.is_lstm, directions, sequences, size),
-            "steps": buffer(wanted.steps, rows, directions * size),
-            "maxima": buffer(wanted.maxima, sequences, directions * size),
-            "means": buffer(wanted.means, sequences, directions * size),
-        }
-        records = {
-            "peak_steps": buffer(wanted.maxima, sequences, directions, size, dtype=torch.int32),
-            "tape": buffer(call.wants_gradients, rows, directions, TAPED.value, size),
-            "previous": buffer(call.wants_gradients, rows, directions, size, dtype=weights.dtype),
-        }
-        launch(
-            forward_loop,
-            call.layout,
-            weights,
-            projections=projections.contiguous(),
-            biases=_dense(candidate_bias),
-            first_hidden=_dense(hidden),
-            first_memory=_dense(memory),
-            order=_dense(call.order),
-            **results,
-            **records,
+        results = (
+            buffer(True, directions, sequences, size),
+            buffer(sizes.gates == 4, directions, sequences, size),
+            buffer(wanted.steps, rows, directions * size),
+            buffer(wanted.maxima, sequences, directions * size),
+            buffer(wanted.means, sequences, directions * size),
         )
+        recorded = (
+            buffer(wanted.maxima, sequences, directions, size, dtype=torch.int32),
+            buffer(records, rows, directions, TAPED.value, size, dtype=torch.float32),
+            buffer(records, rows, directions, size, dtype=call.narrow),
+        )
+        tensors = projections, _dense(hidden), _dense(memory), *results, *recorded
+        _loop(forward_loop, call, flat, *tensors, BIASES=sizes.first_bias)
         ctx.call = call
+        ctx.state_types = [part if part is None else part.dtype for part in (hidden, memory)]
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(weights, *records.values())
-        return tuple(results.values())
+        ctx.save_for_backward(inputs, flat, *recorded, *weights)
+        return results
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, (weights, peak_steps, tape, previous) = ctx.call, ctx.saved_tensors
-        directions, gates, size, _ = weights.shape
-        *_, needs_weights, needs_bias, needs_hidden, needs_memory = ctx.needs_input_grad
-        d_projections = weights.new_empty(len(tape), directions, gates * size)
-        d_products = d_projections if call.is_lstm else torch.empty_like(d_projections)
-        d_hidden, d_memory = (
-            tape.new_empty(directions, len(call.layout.lengths), size) if is_needed else None
-            for is_needed in (needs_hidden, needs_memory)
-        )
-        names = ("d_last_hidden", "d_last_memory", "d_steps", "d_maxima", "d_means")
-        launch(
-            backward_loop,
-            call.layout,
-            weights,
-            order=_dense(call.order),
-            peak_steps=peak_steps,
-            tape=tape,
-            **dict(zip(names, map(_dense, gradients), strict=True)),
-            d_projections=d_projections,
-            d_products=None if call.is_lstm else d_products,
-            d_first_hidden=d_hidden,
-            d_first_memory=d_memory,
-        )
-        d_weights = d_bias = None
-        if needs_weights:
-            pairs = zip(d_products.unbind(1), previous.unbind(1), strict=True)
-            d_weights = torch.stack([d.T @ states for d, states in pairs]).view_as(weights)
-        if needs_bias:
-            d_bias = d_products[..., -size:].sum(0, dtype=torch.float32)
-        return None, d_projections.flatten(1), d_weights, d_bias, d_hidden, d_memory
+        call, (inputs, flat, peak_steps, tape, previous, *weights) = ctx.call, ctx.saved_tensors
+        sizes, rows, (_, needs_inputs, *needed) = call.sizes, inputs.shape[0], ctx.needs_input_grad
+        d_projections = previous.new_empty(rows, sizes.outputs)
+        d_products = d_projections if sizes.gates == 4 else torch.empty_like(d_projections)
+        state_shape = sizes.directions, call.layout.lengths.shape[0], sizes.size
+        d_state = [
+            flat.new_empty(state_shape, dtype=dtype) if is_needed else None
+            for is_needed, dtype in zip(needed, ctx.state_types, strict=False)
+        ]
+        given = peak_steps, tape, *map(_dense, gradients)
+        _loop(backward_loop, call, flat, *given, d_projections, d_products, *d_state)
+
+        d_inputs, d_weights = None, [None] * len(weights)
+        if needs_inputs:
+            d_inputs = torch.empty_like(inputs)
+            _project(sizes, d_projections, flat, d_inputs, is_transposed=False)
+        if any(needed[2:]):
+            d_flat = _correlate(sizes, flat, d_products, previous, d_projections, inputs)
+            d_weights = _unflatten_dense_tensors(d_flat, weights)
+        return None, d_inputs, *d_state, *d_weights
+
+
+def launch(kernel: Any, grid: tuple[int, ...], *arguments: object, **constants: object) -> None:
+    kernel[grid](*arguments, **constants)
+
+
+def _loop(kernel: Any, call: _Call, flat: Tensor, *tensors: Tensor | None, **more: object) -> None:
+    """One program for each block of sequences in each direction."""
+    layout, sequences = call.layout, call.layout.lengths.shape[0]
+    launch(
+        kernel,
+        (_parts(sequences, call.share) * call.sizes.directions,),
+        *(flat, layout.step_starts, layout.lengths, call.order, *tensors, sequences, call.share),
+        **_loop_constants(call.sizes),
+        **more,
+    )
+
+
+@cache
+def _loop_constants(sizes: _Sizes) -> dict[str, object]:
+    width = max(16, triton.next_power_of_2(sizes.size))
+    # The matrices reach the registers through shared memory.
+    fits = sizes.gates * width**2 * 2 + _SPARE_BYTES <= sizes.shared_bytes
+    return {
+        "GATES": sizes.gates,
+        "DIRECTIONS": sizes.directions,
+        "SIZE": sizes.size,
+        "WIDTH": width,
+        # float16 has the digits of TF32 in half the room, which lets the weights fit in registers.
+        "PRECISION": "fp16" if sizes.precision == "tf32" else sizes.precision,
+        "RESIDENT": fits and sizes.precision != "exact",
+        "num_warps": width // 16,  # A tensor core takes 16 units.
+        "maxnreg": 255,  # Left alone, the assembler may settle for 32 and spill all else.
+    }
+
+
+def _project(
+    sizes: _Sizes, inputs: Tensor, flat: Tensor, results: Tensor, *, is_transposed: bool
+) -> None:
+    """Multiply by the input weights of both directions."""
+    (rows, terms), columns = inputs.shape, results.shape[1]
+    grid = (_parts(rows, TALL.value) * _parts(columns, WIDE.value),)
+    constants = sizes.outputs * sizes.size, terms, columns, is_transposed, sizes.precision
+    launch(project, grid, inputs, flat, results, rows, *constants, **_PRODUCT_OPTIONS)
+
+
+def _correlate(sizes: _Sizes, flat: Tensor, *factors: Tensor) -> Tensor:
+    """The gradient of the flat weights. Slices are summed afterwards, so that runs repeat exactly."""
+    rows, outputs, count = factors[0].shape[0], sizes.gates * sizes.size, flat.shape[0]
+    slices = min(_MOST_SLICES, _parts(rows, _ROWS_PER_SLICE))
+    parts = flat.new_empty(slices, count, dtype=torch.float32)
+    across, down = 1 + _parts(sizes.features, WIDE.value), _parts(outputs, TALL.value)
+    launch(
+        correlate,
+        (across, down * sizes.directions, slices),
+        *(*factors, parts, rows, sizes.outputs * sizes.size, sizes.first_bias, count),
+        *(sizes.directions, outputs, sizes.size, sizes.features, sizes.precision),
+        **_PRODUCT_OPTIONS,
+    )
+    return parts.sum(0).to(flat.dtype)
+
+
+def _parts(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()

@@ -1,8 +1,6 @@
-"""What the forward and backward kernels share.
+"""Reading, writing and multiplying the tiles of the Triton kernels.
 
-A *program* takes one direction of `BLOCK` sequences through all of their steps. A *tile* is its
-(BLOCK, WIDTH) float32 registers, where WIDTH is the hidden SIZE raised to a power of two. Whatever
-lies beyond SIZE, or beyond a sequence's end, is loaded as zero and never stored.
+PRECISION is what a product's operands are rounded to: "bf16", "fp16", "tf32", or "exact" float32.
 
 Only Triton's builtins are called. Its library functions, such as `tl.sigmoid`, fail in the
 interpreter if Triton was imported before TRITON_INTERPRET was set, and torch imports it.
@@ -11,14 +9,54 @@ interpreter if Triton was imported before TRITON_INTERPRET was set, and torch im
 import triton
 import triton.language as tl
 
-BLOCK = tl.constexpr(16)  # the fewest rows that a tensor core multiplies
-LSTM_GATES = tl.constexpr(4)  # A GRU has three.
-TAPED = tl.constexpr(5)  # how many tiles a step records for the backward pass
+_HAS_ASSEMBLY = tl.constexpr(not triton.knobs.runtime.interpret)
+# For numbers of 16, 32 and 64 bits. Each takes its operands, and then its mask.
+_IF = "{{ .reg .pred p; setp.ne.b32 p, ${}, 0; {}; }}"
+_READ = {n: _IF.format(2, f"mov.b{n} $0, 0; @p ld.global.b{n} $0, [$1]") for n in (16, 32, 64)}
+_WRITE = {n: _IF.format(3, f"@p st.global.b{n} [$1], $2") for n in (16, 32)}
+_READ_16, _READ_32, _READ_64 = map(tl.constexpr, _READ.values())
+_WRITE_16, _WRITE_32 = map(tl.constexpr, _WRITE.values())
+
+
+@triton.jit
+def read(pointers, mask, like):
+    """`tl.load`, straight into the threads that hold the tile `like`. What is masked is zero.
+
+    Triton's own loads and stores choose their threads, and pass each tile to those of a product
+    through shared memory, between two barriers. In a time loop, that takes longer than the step.
+    """
+    dtype: tl.constexpr = pointers.dtype.element_ty
+    if _HAS_ASSEMBLY:
+        given = [pointers.to(tl.int64), mask.to(tl.int32), like]
+        if dtype.primitive_bitwidth == 16:
+            bits = tl.inline_asm_elementwise(_READ_16, "=&h,l,r,r", given, tl.int16, True, 1)
+        elif dtype.primitive_bitwidth == 32:
+            bits = tl.inline_asm_elementwise(_READ_32, "=&r,l,r,r", given, tl.int32, True, 1)
+        else:
+            bits = tl.inline_asm_elementwise(_READ_64, "=&l,l,r,r", given, tl.int64, True, 1)
+        values = bits.to(dtype, bitcast=True)
+    else:
+        values = tl.load(tl.broadcast_to(pointers, like.shape), mask, other=0)
+    return values
+
+
+@triton.jit
+def write(pointers, values, mask):
+    """`tl.store`, straight from the threads that hold `values`."""
+    values = values.to(pointers.dtype.element_ty)
+    if not _HAS_ASSEMBLY:
+        tl.store(pointers, values, mask)
+    elif values.dtype.primitive_bitwidth == 16:
+        given = [pointers.to(tl.int64), values.to(tl.int16, bitcast=True), mask.to(tl.int32)]
+        tl.inline_asm_elementwise(_WRITE_16, "=r,l,h,r", given, tl.int32, False, 1)
+    else:
+        given = [pointers.to(tl.int64), values.to(tl.int32, bitcast=True), mask.to(tl.int32)]
+        tl.inline_asm_elementwise(_WRITE_32, "=r,l,r,r", given, tl.int32, False, 1)
 
 
 @triton.jit
 def tile_at(pointer, offsets, mask):
-    """Zeros if there is no `pointer`."""
+    """In float32. Zeros if there is no `pointer`."""
     if pointer is None:
         tile = tl.full(offsets.shape, 0.0, tl.float32)
     else:
@@ -27,52 +65,39 @@ def tile_at(pointer, offsets, mask):
 
 
 @triton.jit
-def locate(step_starts, order, step, ranks, lengths):
-    """Which sequences have a `step`, their packed rows, and their rows among the inputs.
-
-    The rows are int64, because the offsets that follow from them can pass 2**31.
-    """
-    is_live = step < lengths
-    rows = tl.load(step_starts + step) + ranks
-    places = rows if order is None else tl.load(order + rows, is_live, other=0)
-    return is_live, rows, places
-
-
-@triton.jit
-def operand(values, dtype: tl.constexpr, PRECISION: tl.constexpr):
+def operand(values, PRECISION: tl.constexpr):
     """`values` as a tensor core takes them."""
-    if PRECISION == "tf32":
+    if PRECISION == "bf16":
+        values = values.to(tl.bfloat16)
+    elif PRECISION == "fp16":
+        values = values.to(tl.float16)
+    elif PRECISION == "tf32":
         # Tensor cores cut off the last 13 bits, which would shrink every product. This rounds
         # instead, and spares a NaN, whose bits could carry over and leave a zero.
         rounded = (values.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
         values = tl.where(values == values, rounded.to(tl.float32, bitcast=True), values)
-    return values.to(dtype)
+    return values
 
 
 @triton.jit
-def matrix_at(pointer, offsets, mask, PRECISION: tl.constexpr):
-    matrix = tl.load(pointer + offsets, mask, other=0.0)
-    return operand(matrix, matrix.dtype, PRECISION)
+def product(left, right, total, PRECISION: tl.constexpr):
+    """`total + left @ right`, of two operands."""
+    # "tf32x3" is as exact as float32. "ieee" has no tensor cores, and overflows shared memory.
+    return tl.dot(left, right, total, input_precision="tf32x3" if PRECISION == "exact" else "tf32")
 
 
 @triton.jit
-def hold(pointer, offsets, mask, PRECISION: tl.constexpr, RESIDENT: tl.constexpr):
-    """A gate's recurrent matrix if it stays on chip, and else where each step will fetch it."""
-    return matrix_at(pointer, offsets, mask, PRECISION) if RESIDENT else pointer
+def tanh(values, PRECISION: tl.constexpr):
+    if _HAS_ASSEMBLY and PRECISION != "exact":
+        # The card's own is as precise as the operands of the products, and twice as fast.
+        values = tl.inline_asm_elementwise(
+            "tanh.approx.f32 $0, $1;", "=r,r", [values], tl.float32, True, 1
+        )
+    else:
+        values = 2 / (1 + tl.exp(-2 * values)) - 1
+    return values
 
 
 @triton.jit
-def product(tile, held, total, offsets, mask, PRECISION: tl.constexpr, RESIDENT: tl.constexpr):
-    """`total + tile @ matrix`, given what `hold` returned."""
-    matrix = held if RESIDENT else matrix_at(held, offsets, mask, PRECISION)
-    return tl.dot(operand(tile, matrix.dtype, PRECISION), matrix, total, input_precision=PRECISION)
-
-
-@triton.jit
-def sigmoid(values):
-    return 1 / (1 + tl.exp(-values))
-
-
-@triton.jit
-def tanh(values):
-    return 2 / (1 + tl.exp(-2 * values)) - 1
+def sigmoid(values, PRECISION: tl.constexpr):
+    return 0.5 * tanh(0.5 * values, PRECISION) + 0.5
