@@ -23,6 +23,7 @@ from hiernn.data._samples import (
     TIMES,
     Part,
     Parts,
+    Samples,
     field_owner,
     is_target,
     lengths_column,
@@ -62,9 +63,8 @@ class Encoder:
         nesting.cells = self._schema.cells
         for owner in dict.fromkeys([field_owner(self._schema.leader), *owners]):
             kind, found = owners[owner], {}
-            if not (
-                is_target(owner) and self._schema.outcomes
-            ):  # That label depends on the cutoff.
+            # An outcome's label depends on the cutoff.
+            if not (is_target(owner) and self._schema.outcomes):
                 source = nesting.of_target() if is_target(owner) else nesting
                 found = kind.read(source.having(kind.name), self.dictionaries[owner])
             parts[owner] = {name: np.asarray(found[name], _STORED_TYPES[name]) for name in found}
@@ -74,6 +74,10 @@ class Encoder:
         """The dictionary of each column of codes."""
         used = {owner: names for owner, names in self.dictionaries.items() if names.is_used}
         return {part_column(owner, "codes"): list(names) for owner, names in used.items()}
+
+    def samples(self, nesting: Nesting) -> Samples:
+        """Those of a block that stands alone."""
+        return Samples.of(*self.columns(nesting), self._schema.levels, self.entries())
 
     def columns(self, nesting: Nesting) -> tuple[dict[str, Part], dict[str, np.ndarray]]:
         """A block's share of each column of `Samples`, and how much of each extent each sample has."""
@@ -108,10 +112,10 @@ class Encoder:
         depth = min(nesting.rows.depth, schema.fields[schema.leader].depth)
         extent = str(schema.levels if depth == schema.unfolded_levels else depth)
         columns.parts[EVENT_TIMES] = Part(extent, nesting.event_times(depth))
+        filled = with_lines_filled(nesting, schema.table.filled if schema.outcomes else {})
+        has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
         for outcome in schema.outcomes:
-            filled = with_lines_filled(nesting, schema.table.filled)
             dictionaries = self.dictionaries[outcome.owner], self._counted_values
-            has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
             events, columns.counts[outcome.extent] = outcome.read(
                 filled, *dictionaries, has_dates=has_dates
             )

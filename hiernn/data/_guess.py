@@ -120,6 +120,8 @@ def guess_kind(
     names_groups = is_amount is False or name in settings.levels
     if stats.padded or (names_groups and not stats.has_fractions):
         return _CODES
+    if stats.suffix:
+        return _AMOUNTS
     if stats.strays and (guess := _beside_words(stats)):
         return guess
     return _of_fractions(stats) if stats.has_fractions else _of_whole_numbers(found)

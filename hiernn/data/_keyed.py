@@ -117,9 +117,8 @@ class KeyedReader:
         is_default = len(times) > 0 and not at
         drift, histories, asked, recent = DriftLog(profile=profile), 0, 0, 0
         for nesting in source:
-            encoder, given = Encoder(self._reading), nesting.of_target()
-            samples = Samples.of(*encoder.columns(nesting), self._reading.levels, encoder.entries())
-            shown = _group_keys(given, schema, levels)
+            samples = Encoder(self._reading).samples(nesting)
+            shown = _group_keys(nesting.of_target(), schema, levels)
             dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
             recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
@@ -127,7 +126,7 @@ class KeyedReader:
                 drift.watch(dataset)
                 drift.add(dataset.drifts() if settings.cutoff else _drifts(samples, schema))
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
-                yield KeyedBatch(arrays, keys, dataset, given, rows, levels)
+                yield KeyedBatch(arrays, keys, dataset, nesting, rows, levels)
         if is_default:
             self._check_tells_time(histories, recent, source.reader.coverage, spelled[0].as_py())
         if len(times):
@@ -252,6 +251,14 @@ class KeyedBatch:
         units = np.unique(self.arrays.places.units)
         return self._dataset.select(self._dataset.units.searchsorted(units))
 
+    def as_given(self) -> Arrays:
+        """With each row in its own group, where `arrays` may have it in the one that it overlaps."""
+        if (block := self._nesting.as_given) is None:
+            return self.arrays
+        own = replace(self._nesting, block=block.take(self._rows), lengths=(), as_given=None)
+        schema = self._dataset.schema
+        return Dataset.of(Encoder(schema.with_targets([])).samples(own), schema).batch()
+
     def restrict(self, shortlist: "Shortlist", schema: Schema) -> None:
         """Its rankings then obey the shortlist, and so do those of its `dataset`."""
         shortlist.apply(self.arrays, schema)
@@ -287,12 +294,11 @@ class KeyedBatch:
 
     def tokens(self, name: str) -> Keys:
         """A column's value at each item, as it was written; or if it is text, its words."""
-        schema, whole = self._dataset.schema, self._nesting
+        schema, whole = self._dataset.schema, self._nesting.of_target()
         field = next(field for field in schema.fields if field.name == name)
         own = replace(whole, block=whole.block.take(self._rows), lengths=(), cells=schema.cells)
-        own.nodes(
-            whole.leader, schema.fields[schema.leader].depth
-        )  # A null list takes its lengths.
+        # A null list takes the leader's lengths.
+        own.nodes(whole.leader, schema.fields[schema.leader].depth)
         values = own.values(name, field.depth).values
         if isinstance(field.format, TextFormat) and field.added_levels:
             values = pa.array(as_cased(field.format, values), pa.string())
@@ -304,7 +310,7 @@ class KeyedBatch:
 
     def _of_nodes(self, name: str, offsets: Sequence[np.ndarray]) -> pa.Array:
         """A column's value in each node's first row. A cutoff has only its history's first nodes."""
-        block = self._nesting.block.select(list({name, ORIGIN})).take(self._rows)
+        block = self._nesting.of_target().block.select(list({name, ORIGIN})).take(self._rows)
         rows, nodes = Column.of(block, name, self._nesting.log).leaves(), np.arange(len(block))
         if not offsets[-1][-1]:
             return rows.values[:0]

@@ -80,9 +80,7 @@ def write_store(
             columns |= group_times.read(nesting)
         writer.append(columns | {name: Part("0", values) for name, values in marks.items()}, counts)
     refuse_repeats(
-        samples.log,
-        is_training=isinstance(schema, Purpose),
-        may_repeat=not samples.schema.table.filled,
+        samples.log, samples.schema.table.filled, is_training=isinstance(schema, Purpose)
     )
     stored = samples.schema
     if isinstance(schema, Purpose) and stored.cutoffs:

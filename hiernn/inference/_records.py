@@ -199,7 +199,7 @@ def _answers(
             ]
         surprises = None
         if own.surprise and (targets[name].is_sampled or not schema.ranked):
-            values = model.trained("surprise").surprise(batch.arrays, name)
+            values = model.trained("surprise").surprise(batch, name)
             surprises = pa.array(
                 values if rows[name] is None else values[rows[name]], from_pandas=True
             )

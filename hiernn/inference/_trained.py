@@ -136,9 +136,9 @@ class TrainedModel(Model):
         return values[np.arange(len(rows)), outputs].astype(np.float64)
 
     @torch.no_grad()
-    def surprise(self, arrays: Arrays, target: str) -> np.ndarray:
-        logits, batch = self.logits(arrays)
-        return self.tasks[target].surprise(logits[target], batch)
+    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
+        logits, _ = self.logits(batch.arrays)
+        return self.tasks[target].surprise(logits[target], self._on_device(batch.as_given()))
 
     @torch.no_grad()
     def predictions(self, arrays: Arrays, target: str) -> Iterator[Predictions]:

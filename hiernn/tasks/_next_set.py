@@ -82,7 +82,7 @@ class NextSetTask(RankedTask, SetTask):
         if not (self.target.shift and self.target.source):
             return super().surprise(logits, batch)
         classes, bounds = map(to_numpy, batch.fields[GROUP_CLASSES])
-        groups = owners_of(bounds)
+        groups, classes = np.unique([owners_of(bounds), classes], axis=1)  # A repeat is no member.
         has_past = ~np.isin(groups, batch.offsets[0].numpy())
         is_known = has_past & (classes >= 0) & (classes < self.target.outputs)
         losses = np.full(len(classes), self._surprise_of_unknown)

@@ -94,8 +94,18 @@ def test_a_status_on_one_line_holds_for_its_order(levels, step):
     given = lines.assign(status=lines.status.where(lines.line == 0))[::step]
     data = backtest(given, "sum:amount", {"where": "status:paid"}, levels=levels)
     assert_labels(data, lines[lines.status == "paid"], "amount")
-    data = backtest(given, future={"where": "status:paid"}, levels=levels)
-    assert_labels(data, lines[lines.status == "paid"])
+    with pytest.raises(HiernnError, match=r"one line's 'status'.*future\.per=total:COLUMN"):
+        backtest(given, future={"where": "status:paid"}, levels=levels).describe()
+    data = backtest(given, future={"where": "status:paid", "per": "total:order"}, levels=levels)
+    assert_labels(data, lines.query("status == 'paid' and line == 0"))
+
+
+def test_one_fee_on_every_line_may_be_the_orders():
+    lines = shop().assign(total=4.95)
+    with pytest.raises(HiernnError, match=r"future\.per=total:COLUMN"):
+        backtest(lines).describe()
+    assert_labels(backtest(lines, future={"per": "total:order"}), lines[lines.line == 0])
+    assert_labels(backtest(lines[lines.line == 0]), lines[lines.line == 0])
 
 
 @pytest.mark.parametrize("are_files", [False, True])
@@ -139,6 +149,35 @@ def test_a_fact_that_was_worked_out_afterwards_is_refused(fact):
         backtest(
             lines.assign(fact=lines.who.map(facts[fact])), "sum:amount", inputs=["item", "fact"]
         ).describe()
+
+
+def test_the_month_of_the_last_order_is_refused_in_short_histories_but_not_that_of_the_first():
+    orders = shop(days=45, orders=6).query("line == 0")
+    orders.time += pd.to_timedelta(orders.order % 40 * 5, "D")
+    months = orders.time.dt.strftime("%Y-%m").groupby(orders.who)
+    keys = {"target": "sum:amount", "inputs": ["item", "fact"]}
+    assert (
+        "'fact': time" in backtest(orders.assign(fact=months.transform("min")), **keys).describe()
+    )
+    with pytest.raises(HiernnError, match="'fact' was worked out afterwards"):
+        backtest(orders.assign(fact=months.transform("max")), **keys).describe()
+
+
+@pytest.mark.parametrize("unit", ["kg", "°C", "mg/dL"])
+def test_a_unit_after_each_amount_is_dropped_but_another_is_refused(unit):
+    orders = shop().query("line == 0")
+    written = orders.assign(total=orders.total.map(f"{{}} {unit}".format))
+    assert_labels(data := backtest(written, inputs=["item", "total"]), orders)
+    assert "'total': number" in data.describe()
+    with pytest.raises(HiernnError, match="'3 lb', which is not a number"):
+        backtest(written, test=written.assign(total="3 lb")).describe()
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds():
+    orders = shop().query("line == 0")
+    days = (orders.time - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    with pytest.raises(HiernnError, match="spreadsheet's day numbers"):
+        backtest(orders.assign(time=days)).describe()
 
 
 def test_a_table_of_the_samples_owners_is_not_stored():

@@ -172,6 +172,18 @@ def test_other_precisions_train_and_predict(precision):
     assert chances(hiernn.load(run), rows).sum(1) == pytest.approx(1, abs=1e-4)
 
 
+def test_a_sets_surprise_is_of_its_own_members_once_each_though_its_rows_overlap_the_next():
+    keys = [*NESTED, *SHORT, "task=multilabel", "data.target_shift=1", "refit=false"]
+    model = hiernn.load(hiernn.train(keys, data=clicks(20)))
+    rows = clicks(1)[:7].assign(
+        session=[0, 1, 1, 1, 2, 1, 2], page=["p0", "p1", "p1", "p2", "p3", "p4", "p5"]
+    )
+    (record,) = model.predict(rows, surprise=True)
+    sets = zip(record["probabilities"], (["p1", "p2", "p4"], ["p3", "p5"]), strict=False)
+    expected = [-np.log([chances[page] for page in pages]).mean() for chances, pages in sets]
+    assert record["surprise"][1:] == pytest.approx(expected, abs=1e-4)
+
+
 def test_a_forecast_of_sets_draws_baskets_and_finds_the_odd_one():
     histories = shoppers(120, 0)
     keys = [*NEXT_BASKET, *QUICK, "trainer.max_epochs=3", "refit=false"]

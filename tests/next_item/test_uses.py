@@ -245,6 +245,11 @@ def test_an_ensemble_whose_members_know_other_classes_scores_the_end():
     own = chances(model, test)[np.arange(len(test)), list(map(model.labels.index, following))]
     found = hiernn.evaluate(checkpoint=runs, test=test)
     assert found["test/loss"] == pytest.approx(-np.log(own).mean(), rel=1e-4)
+    for page in ("p1", "p2"):  # Only one member knows each.
+        test = NEW[NEW.page != {"p1": "p2", "p2": "p1"}[page]]
+        following = test.groupby("user").page.shift(-1)
+        found = hiernn.evaluate(checkpoint=runs, test=test, candidates=[page])
+        assert found["test/recall@10"] == pytest.approx((following == page).mean())
 
 
 def test_a_stream_orders_subgroups_that_overlap_as_a_file_does():

@@ -118,10 +118,9 @@ class _Planner:
         quarter = horizon.updated(count=horizon.count / 4)
         if horizon.unit in MONTHS:
             quarter = Duration(count=round(horizon.seconds / 4 / DAY), unit="d")
+        # A wait differs by weekday, so the cutoffs must not all fall on one.
         if can_censor and self.clock.has_dates and not quarter.seconds % (7 * DAY):
-            quarter = Duration(
-                count=quarter.seconds / DAY - 1, unit="d"
-            )  # A wait differs by weekday.
+            quarter = Duration(count=quarter.seconds / DAY - 1, unit="d")
         if not len(self._training({}, horizon)):
             raise self._too_long()
         held_out = self._held_out()
@@ -233,9 +232,8 @@ class _Planner:
             moved_by(np.array([end]), schedule.horizon, clock, -1), schedule.gap, clock, -1
         )
         # A month before 30 December is 30 November, whose own month runs to the 31st.
-        while {schedule.horizon.unit, schedule.gap.unit} & {*MONTHS} and self._ends(cutoff)[
-            0
-        ] > end:
+        has_months = {schedule.horizon.unit, schedule.gap.unit} & {*MONTHS}
+        while has_months and self._ends(cutoff)[0] > end:
             cutoff = clock.moved(cutoff, ONE_DAY, -1)
         return cutoff
 
@@ -268,7 +266,12 @@ class _Planner:
         if longest := bisect.bisect(lengths, False, key=is_too_long):
             advice = f"The longest that fits is {step.updated(count=longest)}."
         advice += " If the events cover more than that, set future.start or future.end."
-        if self.future.val or self.future.test:
+        if horizon.unit and self.clock.format.unit == "plain":
+            advice = (
+                "The times are plain numbers, which count as seconds. If they are a spreadsheet's "
+                "day numbers, save them as dates. For any other unit, give spans as plain numbers."
+            )
+        elif self.future.val or self.future.test:
             advice += " Other cutoffs in future.val and future.test may leave room for more."
         return HiernnError(
             f"future.horizon={horizon} is too long for events that run {events}: no training "

@@ -4,6 +4,7 @@ Each block adds to tallies in the source's log, which are judged once all of it 
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -85,32 +86,36 @@ class _Repeats:
         self.later = self.apart = 0
         self.pairs = np.zeros((1 + levels, _FILES_APART, 4), np.int64)
 
-    def doubt(self, name: str, may_repeat: bool) -> str:
+    def doubt(self, name: str) -> str:
         if self.apart > _MOST_SPREAD * self.later:
             return (
                 f"Events at different times look up one '{name}', so it may be a price or a total"
             )
         counts = np.concatenate([self.pairs.reshape(-1, 4), self.pairs.sum(1)])
-        if may_repeat and any(_ties_agree(*own) for own in counts.tolist()):
+        if any(_ties_agree(*own) for own in counts.tolist()):
             return f"Rows of one time or group repeat their '{name}', so it may be an order's total"
         return ""
 
 
 def _ties_agree(differing: int, same: int, tied_differing: int, tied_same: int) -> bool:
-    """Whether the neighbours that tie have one amount far more often than the other neighbours."""
+    """Whether the neighbours that tie have one amount always, or far more often than the others."""
     ties, others = tied_differing + tied_same, differing + same
     by_chance = ties * differing / max(1, others)
     if by_chance >= _FEWEST and tied_differing < by_chance / 4:
+        return True
+    if tied_same >= _FEWEST and not tied_differing:  # One fee may be a line's or an order's.
         return True
     # Where times are only days, many ties are two orders. Then it is telling if others hardly agree.
     share = max(_LEAST_AGREEING, _FEWEST * (same + 1) / (differing + 1))
     return tied_same >= max(_FEWEST, share * ties)
 
 
-def refuse_repeats(log: ReadLog, *, is_training: bool, may_repeat: bool) -> None:
-    """An export that leaves an order's status off its later lines does not repeat its total either."""
+def refuse_repeats(log: ReadLog, filled: Iterable[str], *, is_training: bool) -> None:
+    """In the `filled` columns, one line's value holds for all of its order's lines."""
     for name, tally in log.formats.get(_Repeats, {}).items():
-        if doubt := tally.doubt(name, may_repeat):
+        if doubt := tally.doubt(name):
+            for column in filled:
+                doubt += f", and future.where takes one line's '{column}' for all of them"
             if not is_training:
                 doubt += ". Training's did not, so give each total only once. Or train again"
             raise HiernnError(

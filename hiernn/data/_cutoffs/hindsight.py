@@ -36,7 +36,7 @@ def refuse_hindsight(train: Dataset, end: float) -> None:
         if field.is_time:
             values = histories.parts(owner)[TIMES]
             values = np.where(values <= end, values, np.nan)
-            totals = _last_times(train, histories, _step_of(values) if has_dates else 0)
+            totals = _last_times(train, histories, values, has_dates)
         else:
             values = _numbers(histories, owner)
             totals = chain(_totals(train, histories), _spans(train, histories, values, has_dates))
@@ -52,10 +52,9 @@ def refuse_hindsight(train: Dataset, end: float) -> None:
                 )
 
 
-def _step_of(times: np.ndarray) -> float:
-    """A last order may be given as its day, or as its month."""
-    days = (times[np.isfinite(times)] // DAY).astype("datetime64[D]")
-    return 31 * DAY if (days == days.astype("datetime64[M]")).all() else DAY
+def _month_of(times: np.ndarray) -> np.ndarray:
+    days = (np.nan_to_num(times) // DAY).astype("datetime64[D]")
+    return days.astype("datetime64[M]").astype("datetime64[s]").astype(float) + 0 * times
 
 
 def _firsts_and_lasts(train: Dataset, histories: Samples) -> Iterator[tuple[np.ndarray, ...]]:
@@ -66,10 +65,18 @@ def _firsts_and_lasts(train: Dataset, histories: Samples) -> Iterator[tuple[np.n
         yield tuple(_reduced(how, histories, column, times) for how in (np.fmin, np.fmax))
 
 
-def _last_times(train: Dataset, histories: Samples, step: float) -> Iterator[_Total]:
-    """NaN where the last event is also about the first, and so is known from the start."""
+def _last_times(
+    train: Dataset, histories: Samples, values: np.ndarray, has_dates: bool
+) -> Iterator[_Total]:
+    """NaN where the last event is also about the first, and so is known from the start.
+
+    The `values` may give a last order as its day, or as its month.
+    """
+    step = DAY * has_dates
+    are_months = has_dates and not (values - _month_of(values) >= DAY).any()
     for first, last in _firsts_and_lasts(train, histories):
-        late = np.where(last - first > 2 * step, last, np.nan)
+        shown = _month_of(last) if are_months else last
+        late = np.where(shown - first > 2 * step, shown, np.nan)
         yield "the time of the last of their events", late, step
 
 

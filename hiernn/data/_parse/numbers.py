@@ -43,10 +43,12 @@ class NumberFormat(Format):
     Attributes:
         decimal: None if no value has shown the mark. A value such as 1,250 is then refused.
         marks: those that a source may show to be its own, if `decimal` cannot read it.
+        suffix: the unit that followed each number in training, as in "140 kg".
     """
 
     decimal: DecimalMark | None = None
     marks: tuple[DecimalMark, ...] = tuple(NUMBERS)
+    suffix: str = ""
     missing: Spellings = AMONG_NUMBERS
 
     def with_keys(self, settings: ReadingSettings) -> Self:
@@ -74,7 +76,7 @@ class NumberFormat(Format):
         return numbers
 
     def _from_text(self, column: Column) -> np.ndarray:
-        cells = without_missing(column.values, self.missing)
+        cells = without_suffix(without_missing(column.values, self.missing), self.suffix)
         read, written = partial(_read, column, cells), text_bytes(cells)
         if b"." not in written and b"," not in written:
             return read("point")  # Either mark would do.
@@ -125,6 +127,18 @@ def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
     ):
         reason = "is {}, where the point may mark decimals or thousands"
         column.refuse(is_doubtful, f"{reason}. Set data.decimal to comma or point")
+
+
+def shared_suffix(cells: pa.Array) -> str:
+    """The unit that follows nearly all of these numbers, if there is one."""
+    found = pc.extract_regex(cells, r"^[-+]?\d[\d.,]*[ \x{a0}](?P<unit>[\pL°][\pL/]{0,9}[²³]?)$")
+    units = pc.struct_field(found, 0).drop_null()
+    is_shared = len(units) > 0.9 * len(cells) and len(units.unique()) == 1
+    return units[0].as_py() if is_shared else ""
+
+
+def without_suffix(cells: pa.Array, suffix: str) -> pa.Array:
+    return pc.replace_substring_regex(cells, rf"[ \x{{a0}}]?{suffix}$", "") if suffix else cells
 
 
 def undecorated(cells: pa.Array) -> pa.Array:

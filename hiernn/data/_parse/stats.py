@@ -26,7 +26,14 @@ from hiernn.data._parse.dates import (
 )
 from hiernn.data._parse.format import AMONG_NUMBERS, USUAL, without_missing
 from hiernn.data._parse.names import TRUTHS, NameFormat
-from hiernn.data._parse.numbers import NUMBERS, DecimalMark, NumberFormat, undecorated
+from hiernn.data._parse.numbers import (
+    NUMBERS,
+    DecimalMark,
+    NumberFormat,
+    shared_suffix,
+    undecorated,
+    without_suffix,
+)
 from hiernn.data._parse.text import count_word_breaks
 from hiernn.data._parse.times import (
     EPOCH_UNITS,
@@ -59,6 +66,7 @@ class ColumnStats:
         texts, numbers, padded: the different texts of each block, and those of them that are
             numbers, and numbers such as 007.
         strays: some of the texts among numbers that are not numbers, with their counts.
+        suffix: the unit after its numbers, as in "140 kg".
         has_fractions: some number has a fraction, a currency sign or a thousands separator.
         are_floats: whole numbers are all written as 7.0, with no missing one to explain that.
         word_breaks, phrases: the gaps between words, and the values that have any.
@@ -77,6 +85,7 @@ class ColumnStats:
         self._are_whole, self._has_empty, self._has_na = True, False, False
 
         self.strays: Counter[str] = Counter()
+        self.suffix = ""
         self.has_fractions = self.has_fractional_float = False
         self.are_floats = True
         self._marks: Counter[DecimalMark] = Counter()  # of values that only one mark can read
@@ -163,7 +172,11 @@ class ColumnStats:
             return
         is_short = pc.less_equal(pc.binary_length(cells), _LONGEST_NUMBER_OR_TIME)
         short = pc.if_else(is_short, cells, "")
-        is_number = self._update_numbers(undecorated(short), counts, codes)
+        is_first, is_varied = self.texts == len(known), len(known) > _FEW_CLASSES
+        if is_first and (is_varied or self._name in self._settings.numeric):
+            self.suffix = shared_suffix(undecorated(known))
+        numbers = undecorated(without_suffix(short, self.suffix))
+        is_number = self._update_numbers(numbers, counts, codes)
         if len(others := short.filter(~is_number & _matches(short, TIME_OPENING))):
             self._update_times(read_dates(others, zone, self._patterns))
 
@@ -300,7 +313,8 @@ class ColumnStats:
         return self._has_empty
 
     def number_format(self) -> NumberFormat:
-        found = NumberFormat(decimal=_commonest(self._marks)).with_keys(self._settings)
+        found = NumberFormat(decimal=_commonest(self._marks), suffix=self.suffix)
+        found = found.with_keys(self._settings)
         other = self._log.formats.get(_WITH_COMMAS)
         if (
             not found.decimal

@@ -131,15 +131,9 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
         _refuse_unordered(nesting, schema)
     if times is None or not len(times.values):
         return nesting
-    seconds, (groups, sizes, *deeper) = (
-        _moments(block, log, schema.table.shared_order),
-        times.lengths,
-    )
-    bounds = offsets_of(sizes)
-    for lengths in deeper:
-        bounds = offsets_of(lengths)[bounds]
-    own, samples = owners_of(bounds), owners_of(offsets_of(groups))
-    starts = paired(samples, np.minimum.reduceat(seconds, bounds[:-1]))
+    seconds, (groups, sizes, *_) = _moments(block, log, schema.table.shared_order), times.lengths
+    own, samples = times.owners(1), owners_of(offsets_of(groups))
+    starts = paired(samples, np.minimum.reduceat(seconds, run_bounds(own)[:-1]))
     homes = np.maximum(own, np.searchsorted(starts, paired(samples[own], seconds)) - 1)
     late = int(np.count_nonzero(homes != own))
     if not late:

@@ -106,7 +106,7 @@ def card_of(device: torch.device) -> tuple[int, int]:
     """How many bytes of shared memory a program may have, and how many multiprocessors there are."""
     if device.type != "cuda":  # This is the interpreter.
         return 2**20, 1
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)
     return card.shared_memory_per_block_optin, card.multi_processor_count
 
 

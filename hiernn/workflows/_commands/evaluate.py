@@ -111,10 +111,7 @@ def evaluate(
         raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
     output = _checked_output(output_name, config) if output_name else None
     page = _checked_page(page_name, config) if page_name else None
-    shortlist = None
-    if exclude or candidates is not None:
-        shortlist = Shortlist(checkpoints[0].schema, exclude, candidates, config.data.id)
-    metrics = on_ranks(partial(_score, members, page, shortlist), config.trainer)
+    metrics = on_ranks(partial(_score, members, page, exclude, candidates), config.trainer)
     if output and global_rank() == 0:
         write_metrics(output, metrics)
     return metrics
@@ -177,12 +174,14 @@ def _scoring(members: Sequence[_Member]) -> Scoring:
 
 
 def _score(
-    members: Sequence[_Member], page: Path | None, shortlist: Shortlist | None
+    members: Sequence[_Member], page: Path | None, exclude: object, candidates: object
 ) -> dict[str, float]:
     scoring, (checkpoint, config) = _scoring(members), members[0]
     data, module = scoring.data, scoring.module
-    for dataset in module.datasets if isinstance(module, _Ensemble) else data.datasets.values():
-        dataset.batcher.shortlist = shortlist
+    if exclude or candidates is not None:
+        shortlist = Shortlist(data.schema, exclude, candidates, config.data.id)
+        for dataset in module.datasets if isinstance(module, _Ensemble) else data.datasets.values():
+            dataset.batcher.shortlist = shortlist
     if config.future.target:
         _log.info(data.describe())
     if scoring.has("test"):
