@@ -94,10 +94,8 @@ def simulated(root: Path, train: Train) -> None:
         for own, times in zip(values, waits, strict=True)
     ]
     keys = "task=survival", "data.inputs=x", "data.target=wait", "data.event=how", "model=small"
-    model, times = (
-        hiernn.load(train("simulated", *keys, data=records[2_000:])),
-        np.array([1, 2, 4, 8, 12]),
-    )
+    model = hiernn.load(train("simulated", *keys, data=records[2_000:]))
+    times = np.array([1, 2, 4, 8, 12])
     found = model.predict(records[:2_000], within=times.tolist())
     curves = np.array(
         [[list(own.values()) for own in record["kinds"].values()] for record in found]

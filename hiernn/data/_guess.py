@@ -184,10 +184,8 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
     Numbers in lists of their own, or in quotes, are more often tokens, so they need a clear sign.
     """
     stats = found.stats
-    numbers, (values, counts) = (
-        stats.some_numbers,
-        np.unique(stats.some_numbers, return_counts=True),
-    )
+    numbers = stats.some_numbers
+    values, counts = np.unique(stats.some_numbers, return_counts=True)
     repeats, negatives = len(numbers) >= 2 * len(values), values[values < -1]
     may_be_tokens = found.in_lists or (
         pa.string() in stats.types and (repeats or len(numbers) < _ENOUGH)

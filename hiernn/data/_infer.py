@@ -132,10 +132,8 @@ def _with_spellings(schema: Schema, survey: Survey, purpose: Purpose) -> Schema:
     tagged, settings = _tagged_tokens(schema, survey), survey.settings
     is_usual = settings.spelling == ["auto"] and not purpose.earlier
     names = [tagged] if tagged and is_usual else settings.spelled
-    fields, present = (
-        list(schema.fields),
-        {one.name for one in schema.fields if isinstance(one, Spelling)},
-    )
+    fields = list(schema.fields)
+    present = {one.name for one in schema.fields if isinstance(one, Spelling)}
     for name in (name for name in names if name not in present):
         at, field = next((at, field) for at, field in enumerate(fields) if name in field.columns)
         if purpose.earlier:

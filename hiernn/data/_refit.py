@@ -25,11 +25,9 @@ class RefitDataModule(DataModule):
     def __init__(self, backtest: DataModule) -> None:
         LightningDataModule.__init__(self)
         earlier, store = backtest.schema, backtest.splits["train"].store
-        self.settings, self._future, self._seed = (
-            backtest.settings,
-            backtest._future,
-            backtest._seed,
-        )
+        self.settings = backtest.settings
+        self._future = backtest._future
+        self._seed = backtest._seed
         self._purpose, self._is_resuming = backtest._purpose.updated(earlier=earlier), False
         self.until: float | None = None
         if earlier.outcomes:

@@ -220,9 +220,8 @@ def _shortened(dataset: Dataset, settings: DataSettings) -> Dataset:
         parts = np.maximum(1, -(-groups // window))
         owners, part = everyone.repeat(parts), ranges(np.zeros_like(parts), parts)
         starts, ends = (groups[owners] * edge // parts[owners] for edge in (part, part + 1))
-        if (
-            schema.is_forecast and schema.deepest_target == 1
-        ):  # A window's last target is in the group after it.
+        if schema.is_forecast and schema.deepest_target == 1:
+            # A window's last target is in the group after it.
             ends = np.minimum(ends + 1, groups[owners])
         _log.info(
             f"train: long samples are cut into windows of at most {window} groups, losing none "

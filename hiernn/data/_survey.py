@@ -104,10 +104,8 @@ class FieldSurvey:
         if len(self.widths) > _WIDTHS_COUNTED:  # They are too varied to be vectors.
             self.widths[0] += int(np.count_nonzero(lengths))
             return
-        starts, found = (
-            offsets_of(lengths),
-            np.unique(lengths, return_index=True, return_counts=True),
-        )
+        starts = offsets_of(lengths)
+        found = np.unique(lengths, return_index=True, return_counts=True)
         for width, first, count in zip(*(part.tolist() for part in found), strict=True):
             if width:
                 self.widths[width] += count

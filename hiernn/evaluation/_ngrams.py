@@ -33,10 +33,8 @@ class NGrams(Rival):
             tokens.append(self._labels(arrays)[rows])
         self._tables: list[_Table] = []
         seen, following = np.concatenate(contexts, axis=1), np.concatenate(tokens)
-        rows, self.class_counts = (
-            np.arange(len(following)),
-            np.bincount(following)[: self._target.outputs],
-        )
+        rows = np.arange(len(following))
+        self.class_counts = np.bincount(following)[: self._target.outputs]
         for of_order in seen[::-1]:
             # A lower order counts each distinct pair of the order above it once.
             table, firsts = _Table.of(of_order[rows], following[rows])

@@ -85,10 +85,8 @@ class RefittedModel(Model):
     def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
         if not isinstance(batch, _PairedBatch):
             return self.refit.embed(batch, depth)
-        early, late = (
-            self.backtest.embed(batch.backtests, depth),
-            self.refit.embed(batch.own, depth),
-        )
+        early = self.backtest.embed(batch.backtests, depth)
+        late = self.refit.embed(batch.own, depth)
         return _chosen(_are_early(batch, depth, None), early, late)
 
     def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:

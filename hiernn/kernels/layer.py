@@ -28,16 +28,14 @@ class Layer(NamedTuple):
     has_state: bool  # false: the initial state is zero and needs no gradient
     inputs: np.ndarray  # (rows, features)
     outputs: np.ndarray  # (rows, directions, hidden)
-    state: tuple[
-        np.ndarray, ...
-    ]  # for each part, (directions, sequences, hidden), updated in place
+    # for each part, (directions, sequences, hidden), updated in place
+    state: tuple[np.ndarray, ...]
     tape: np.ndarray  # (directions, visits, padded floats)
     # With `terms`, each row is a scaled sum of some of the `inputs`, which are projected only once.
     terms: np.ndarray  # (rows, terms)
     scales: np.ndarray  # (rows, terms)
-    projections: (
-        np.ndarray
-    )  # scratch: (directions, or in backward all shares, inputs, padded gates)
+    # scratch: (directions, or in backward all shares, inputs, padded gates)
+    projections: np.ndarray
 
 
 class Threads(NamedTuple):
@@ -71,10 +69,8 @@ def copy_states(
     """Between the layer's `state` of some `sequences`, and a thread's `states`."""
     for part, array in enumerate(state):
         for row, sequence in enumerate(sequences[: len(sequences) * min(len(array), 1)]):
-            own, shared = (
-                row_of(state_part(states, part), row),
-                address(array, (direction, sequence)),
-            )
+            own = row_of(state_part(states, part), row)
+            shared = address(array, (direction, sequence))
             copy_row(own if is_loading else shared, shared if is_loading else own, array.shape[2])
 
 

@@ -189,10 +189,8 @@ def _statistic(
             return row[faded + 1] * np.exp2(-since_last / half_lives[detail])
         case Statistic.RECENT_RATE:
             # A history counts as a little older than it is, or its first event would be a huge rate.
-            age, half_life = (
-                since_last + span + half_lives[len(half_lives) // 2],
-                half_lives[detail],
-            )
+            age = since_last + span + half_lives[len(half_lives) // 2]
+            half_life = half_lives[detail]
             faded_age = (1 - np.exp2(-age / half_life)) * half_life / math.log(2)
             return row[faded + 1] * np.exp2(-since_last / half_life) / faded_age
         case Statistic.SINCE_LAST:

@@ -75,11 +75,9 @@ class Format1State(DataState):
                 pool.column("key") if store.manifest.has_ids else content_hashes(pool, "content")
             )
         is_time = places.dtype.kind == "f"
-        places, is_left, held_out = (
-            places if is_time else mix(places, seed),
-            np.ones(len(pool), bool),
-            {},
-        )
+        places = places if is_time else mix(places, seed)
+        is_left = np.ones(len(pool), bool)
+        held_out = {}
         if settings.folds:
             is_left = np.unique(places, return_inverse=True)[1] % settings.folds != settings.fold
             held_out["test"] = Members.of(

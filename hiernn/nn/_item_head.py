@@ -103,10 +103,8 @@ class ItemHead(RankingHead):
         self.repeat_weights = nn.Linear(2 * width, REPEAT_FEATURES)
         nn.init.zeros_(self.repeat_weights.weight)
         if wait_size:
-            self.wait_hidden, self.wait_output = (
-                nn.Linear(2 * width, 2 * width),
-                nn.Linear(2 * width, wait_size),
-            )
+            self.wait_hidden = nn.Linear(2 * width, 2 * width)
+            self.wait_output = nn.Linear(2 * width, wait_size)
 
     def ignore_history(self) -> None:
         """A repeat is then scored as any other class."""
@@ -153,9 +151,8 @@ class ItemScores(Scores[ItemHead]):
         biases = head.prior[self.sent(torch.from_numpy(classes))] + self.sent(weights.log())
         wanted = self.sent(torch.from_numpy(columns[truth]))
         cells = cells._replace(classes=columns[cells.classes])
-        vectors = head.dropout(
-            head.vectors(classes)
-        )  # Rare classes are otherwise learned by heart.
+        # Rare classes are otherwise learned by heart.
+        vectors = head.dropout(head.vectors(classes))
         of_classes = softmax_loss(queries, vectors, biases, wanted, cells, added)
         return of_classes + functional.nll_loss(self.way_logits(), ways, reduction="sum")
 

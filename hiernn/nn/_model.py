@@ -189,9 +189,8 @@ class HierarchicalRNN(nn.Module):
         return not all(nets and nets.is_alone for nets in each)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if (
-            name == "head"
-        ):  # torch would register the module beside the real head, and never use it.
+        if name == "head":
+            # torch would register the module beside the real head, and never use it.
             (head,) = self.heads.values()
             head.output = value
         else:

@@ -165,9 +165,8 @@ def call_packed(
 ) -> Outputs:
     """A `PackedSequence` cannot hold the empty sequences, so they keep their state here."""
     directions = 1 + rnn.bidirectional
-    output_size = (
-        getattr(rnn, "proj_size", 0) or rnn.hidden_size
-    )  # A quantized RNN has no proj_size.
+    # A quantized RNN has no proj_size.
+    output_size = getattr(rnn, "proj_size", 0) or rnn.hidden_size
     sizes = [output_size, rnn.hidden_size][: state_parts(rnn.mode)]
     if not state:
         shape = (rnn.num_layers * directions, plan.sequences)

@@ -71,10 +71,8 @@ class Stack(ProjectingLevel):
 class FeedForward(Level):
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.hidden, self.output = (
-            nn.Linear(size, _WIDENING * size),
-            nn.Linear(_WIDENING * size, size),
-        )
+        self.hidden = nn.Linear(size, _WIDENING * size)
+        self.output = nn.Linear(_WIDENING * size, size)
 
     def forward(self, rows: Rows, plan: Plan, state: State, wanted: Wanted) -> Outputs:
         return Outputs(self.output(self.hidden(rows.values).relu()))
@@ -112,11 +110,9 @@ class SelfAttention(Level):
 
     def __init__(self, size: int, bidirectional: bool) -> None:
         super().__init__()
-        self.is_causal, self.heads, self.pairs = (
-            not bidirectional,
-            _HEADS,
-            math.ceil(size / _HEADS / 2),
-        )
+        self.is_causal = not bidirectional
+        self.heads = _HEADS
+        self.pairs = math.ceil(size / _HEADS / 2)
         width = self.heads * 2 * self.pairs
         self.inputs, self.output = nn.Linear(size, 3 * width), nn.Linear(width, size)
         self.rates = _LONGEST_WAVE ** -(np.arange(self.pairs) / self.pairs)

@@ -111,10 +111,8 @@ class _FrozenLevel(Level):
 
         super().__init__()
         self.general, rnn = level, level.rnn
-        directions, weights = (
-            1 + rnn.bidirectional,
-            [getattr(rnn, name) for name in rnn._flat_weights_names],
-        )
+        directions = 1 + rnn.bidirectional
+        weights = [getattr(rnn, name) for name in rnn._flat_weights_names]
         count = len(weights) // rnn.num_layers
         self._layers = []
         for index in range(rnn.num_layers):

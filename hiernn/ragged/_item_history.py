@@ -27,9 +27,8 @@ class Occurrences(NamedTuple):
     first_steps: np.ndarray
     first_places: np.ndarray
     counts: np.ndarray
-    faded: (
-        np.ndarray
-    )  # (occurrences, half-lives): counts in which each occurrence fades with its age
+    # (occurrences, half-lives): counts in which each occurrence fades with its age
+    faded: np.ndarray
 
     def at(self, index: np.ndarray) -> Self:
         return type(self)(*(column[index] for column in self))
@@ -260,11 +259,9 @@ class ItemRepeats(Repeats):
         found = self._occurrences
         is_known = found.classes[latest] < self._known
         targets, latest = targets[is_known], latest[is_known]
-        steps, places, length = (
-            found.steps[latest],
-            found.places[latest],
-            self._places[rows][targets],
-        )
+        steps = found.steps[latest]
+        places = found.places[latest]
+        length = self._places[rows][targets]
         ages, distances = self._steps[rows][targets] - 1 - steps, length - places
 
         # Where the current group's classes came the time before. What came with them may come again.

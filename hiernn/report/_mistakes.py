@@ -193,10 +193,8 @@ class _Timeline:
         middle = min(self._weightiest(self._levels, items, 1), default=0)
         start = max(items.start, min(middle - _MOST_WORDS // 2, items.stop - _MOST_WORDS))
         shown, gap = range(start, items.stop)[:_MOST_WORDS], Piece("\N{HORIZONTAL ELLIPSIS}")
-        before, after = (
-            [gap] if start > items.start else [],
-            [gap] if shown.stop < items.stop else [],
-        )
+        before = [gap] if start > items.start else []
+        after = [gap] if shown.stop < items.stop else []
         return [*before, *map(self._piece, shown), *after]
 
     def _piece(self, item: int) -> Piece:

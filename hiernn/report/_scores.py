@@ -45,10 +45,8 @@ def score_tables(metrics: Mapping[str, float], names: Sequence[str], explains: b
                 value, *ends = estimate_in(metrics, prefix + key) or [None] * 3
                 row.append(Cell(term.spell(value), term.spell_range(*ends)))
             rows.append(row)
-        title, note = (
-            f"{SPLIT_NAMES[split].title()} data",
-            f"{metrics[f'{split}/count']:,.0f} cases",
-        )
+        title = f"{SPLIT_NAMES[split].title()} data"
+        note = f"{metrics[f'{split}/count']:,.0f} cases"
         note += ", which also guided training." if split == "val" else "."
         tables.append(Table(title, note, ["Metric", *sides], rows))
     return tables

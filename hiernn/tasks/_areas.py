@@ -91,10 +91,8 @@ class Areas(Metric):
             self._scores, self._blocks, self._positives = [], [], []
             return
         is_known = classes < values.shape[1]
-        scores, kept = (
-            values[rows, classes * is_known] * is_known,
-            is_known | (table.truth.ndim == 1),
-        )
+        scores = values[rows, classes * is_known] * is_known
+        kept = is_known | (table.truth.ndim == 1)
         self._scores.append(values)
         self._blocks.append(weights.blocks)
         self._positives.append((classes[kept], scores[kept], weights.blocks[rows[kept]]))

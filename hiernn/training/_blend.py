@@ -28,9 +28,8 @@ class ShareChoice:
         self, heads: Mapping[str, Head], tasks: Mapping[str, Task], device: torch.device
     ) -> None:
         self._heads, self._tasks = heads, tasks
-        self._losses = torch.zeros(
-            len(heads), len(_SHARES) + 1, device=device
-        )  # last, a constant's
+        # last, a constant's
+        self._losses = torch.zeros(len(heads), len(_SHARES) + 1, device=device)
         self._held: list[tuple[str, Tensor, Tensor, Batch]] = []
         self._size = 0
 

@@ -164,9 +164,8 @@ def _item_head(
             "model.encoders, and model.pretrained serves all of them or none."
         )
     prior = (torch.tensor(target.class_counts) + _PRIOR_COUNT).log()
-    prior[target.trained :] = prior[
-        : target.trained
-    ].mean()  # A new product is taken for a usual one.
+    # A new product is taken for a usual one.
+    prior[target.trained :] = prior[: target.trained].mean()
     vectors = ClassVectors(tables, list(tokens.values()), target.end)
     head = ItemHead(
         size,

@@ -52,9 +52,8 @@ class History(Callback):
         _module(trainer)._loggers = self._loggers
 
     def on_before_optimizer_step(self, trainer: Trainer, *_: Any) -> None:
-        self._rate = float(
-            trainer.optimizers[0].param_groups[0]["lr"]
-        )  # A scheduler then moves on.
+        # A scheduler then moves on.
+        self._rate = float(trainer.optimizers[0].param_groups[0]["lr"])
 
     def on_train_start(self, *_: Any) -> None:
         self._counted_at = time.monotonic()

@@ -88,9 +88,8 @@ def _make_empty(cursor: Any, table: Table, schema: pa.Schema) -> None:
     columns = ", ".join(f"{quoted(field.name)} {_TYPES[field.type]}" for field in schema)
     mark = f"{_mark(schema.names)}-{_digest(columns)}"
     if (old := _old_mark(cursor, table)) and mark in old:
-        if (
-            table.engine == "postgresql"
-        ):  # Other writers wait, and readers go on seeing the old rows.
+        if table.engine == "postgresql":
+            # Other writers wait, and readers go on seeing the old rows.
             cursor.execute(f"LOCK TABLE {table.sql} IN EXCLUSIVE MODE")
         cursor.execute(f"DELETE FROM {table.sql}")
         return

@@ -93,9 +93,8 @@ def plan_backtest(
             can_censor=all(outcome.may_be_censored for outcome in layout.outcomes),
         )
     elif "train" not in stores:
-        if (
-            as_texts(future.end) == schedule.given_end
-        ):  # The run's own end is not that of newer data.
+        if as_texts(future.end) == schedule.given_end:
+            # The run's own end is not that of newer data.
             future = future.model_copy(update={"end": None})
         coverages = {"test": period_of(stores["test"], layout, future)}
         schedule = _Planner(schedule, future, coverages, layout.clock).for_newer_data()
@@ -127,9 +126,8 @@ class _Planner:
         if not len(train := self._training(held_out, every := future.duration("every") or quarter)):
             raise self._too_long()
         censored_at = float(self._ends(train[-1:])[0]) if can_censor else None
-        if (
-            censored_at is not None
-        ):  # The later cutoffs train too, on the first part of their windows.
+        if censored_at is not None:
+            # The later cutoffs train too, on the first part of their windows.
             steps = np.arange(1, math.ceil(horizon.seconds / every.seconds))
             later = self.clock.moved(train[-1:], every, steps)
             train = np.append(train, later[later < censored_at])

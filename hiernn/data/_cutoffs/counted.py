@@ -157,16 +157,12 @@ class _Table:
 def table_ends(log: ReadLog, owner: str, *, are_files: bool) -> dict[str, TableEnd]:
     """Those of the tables that give a large part of the labels, by their events or their amounts."""
     tables: dict[str, _Table] = log.formats.get((_Table, owner), {})
-    events, amount = (
-        sum(it.events for it in tables.values()),
-        sum(it.amount for it in tables.values()),
-    )
+    events = sum(it.events for it in tables.values())
+    amount = sum(it.amount for it in tables.values())
     spans, ends = [(min(it.times), max(it.times)) for it in tables.values()], {}
     for name, table in tables.items():
-        times, share = (
-            np.unique(table.times),
-            max(table.events / events, table.amount / (amount or 1)),
-        )
+        times = np.unique(table.times)
+        share = max(table.events / events, table.amount / (amount or 1))
         # One file for each year is no stale table: the next one begins where it ends.
         is_beside = any(first < np.median(times) and last > times[-1] for first, last in spans)
         is_a_table = not are_files or (is_beside and table.keys >= _FEWEST_KEYS)

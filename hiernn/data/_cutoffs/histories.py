@@ -254,10 +254,8 @@ class HistoryDataset(Dataset):
 
     def _ask(self, timeline: Timeline) -> _Asked:
         spans = self.spans[self.units]
-        owners, places = (
-            np.arange(len(self)).repeat(spans.counts),
-            ranges(spans.starts, spans.counts),
-        )
+        owners = np.arange(len(self)).repeat(spans.counts)
+        places = ranges(spans.starts, spans.counts)
         if self.active_from is not None:
             is_active = timeline.latest(owners, self.limits[places]) >= self.active_from[places]
             owners, places = owners[is_active], places[is_active]

@@ -270,11 +270,9 @@ class Outcome(Plain):
         """With what `read` noted of the training source, once all of that has been read."""
         spellings = {}
         for name, own in self.spellings.items():
-            values, patterns, matched = (
-                sorted(log.formats[_Spellings, name]),
-                self.where[name],
-                set(),
-            )
+            values = sorted(log.formats[_Spellings, name])
+            patterns = self.where[name]
+            matched = set()
             for pattern, regex in zip(patterns, own.regexes(patterns), strict=True):
                 if not (found := set(filter(regex.fullmatch, values))):
                     raise HiernnError(
@@ -304,10 +302,8 @@ class Outcome(Plain):
             column = (nesting.lists(column) if self.column in nesting.cells else column).leaves()
             # A row that holds a list is an event for each of the list's values.
             rows = column.owners(ranks.depth)
-            does_count, dictionary = (
-                does_count[rows],
-                others if self.target_kind == "number" else classes,
-            )
+            does_count = does_count[rows]
+            dictionary = others if self.target_kind == "number" else classes
             columns[of_values] = values = self._values(column, does_count, dictionary)
             does_count &= values >= 0 if self.reads_names else ~np.isnan(values)
         elif self.target_kind == "class":

@@ -162,10 +162,8 @@ def undecorated(cells: pa.Array) -> pa.Array:
 def as_written(numbers: np.ndarray) -> list[object]:
     """The shortest decimals that give these floats, so a stored 2.55 is not 2.549999952."""
     decimals = to_numpy(pa.array(numbers).cast(pa.string()).cast(pa.float64()))
-    values, is_whole = (
-        decimals.astype(object),
-        (decimals.round() == decimals) & (abs(decimals) < 2**53),
-    )
+    values = decimals.astype(object)
+    is_whole = (decimals.round() == decimals) & (abs(decimals) < 2**53)
     values[is_whole], values[np.isnan(decimals)] = decimals[is_whole].astype(np.int64), None
     return values.tolist()
 

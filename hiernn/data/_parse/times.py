@@ -215,10 +215,8 @@ class TimeFormat(NumberFormat):
     def _are_swapped(self, readings: Readings) -> np.ndarray:
         """Which cells are dates of one meaning up to the 12th, if all the others are text past it."""
         by_day, by_month = readings.seconds["dmy"], readings.seconds["mdy"]
-        is_fixed, is_late = (
-            by_day == readings.seconds["ymd"],
-            np.isnan(by_day) != np.isnan(by_month),
-        )
+        is_fixed = by_day == readings.seconds["ymd"]
+        is_late = np.isnan(by_day) != np.isnan(by_month)
         is_fixed &= by_day == by_month
         days = (self.wall_clock(by_day[is_fixed]) // DAY).astype("datetime64[D]")
         are_early = len(days) > 2 and (days - days.astype("datetime64[M]")).astype(int).max() < 12

@@ -90,9 +90,8 @@ class ArrayReader:
         if not is_arrays(self._source):
             return _Stream(stack.enter_context(open_bytes(self._source)), axes)
         array = self._source[member] if isinstance(self._source, Mapping) else self._source
-        if hasattr(
-            array, "is_floating_point"
-        ):  # It is a tensor, perhaps of a type that NumPy lacks.
+        if hasattr(array, "is_floating_point"):
+            # It is a tensor, perhaps of a type that NumPy lacks.
             is_short = array.is_floating_point() and array.element_size() < 4
             array = (array.float() if is_short else array).numpy(force=True)
         array = np.asanyarray(array)

@@ -167,9 +167,8 @@ def to_arrow(nodes: list[Any], place: Column) -> pa.Array:
         if len(lengths) > MOST_LEVELS:
             refuse(_is_list, f"is nested past the limit of {MOST_LEVELS} levels")
         if types - {list, _NULL}:
-            nodes = [
-                None if node != node else node for node in nodes
-            ]  # pandas writes NaN for no list.
+            # pandas writes NaN for no list.
+            nodes = [None if node != node else node for node in nodes]
             singles = sum(not isinstance(node, list | tuple | None) for node in nodes)
             if singles:
                 rarer = _is_list if 2 * singles > len(nodes) else _is_single

@@ -24,9 +24,8 @@ def marked_parts(store: Store, settings: DataSettings) -> Part | None:
     wanted = {"test": settings.test is None, "val": settings.val is None and settings.val_fraction}
     if GROUP_PARTS in samples.columns:
         marks, bounds = samples.column(GROUP_PARTS).copy(), offsets_of(samples.counts(1))
-        if (
-            wanted["val"] and not (marks == _VAL).any()
-        ):  # Each sample gives its last training group.
+        if wanted["val"] and not (marks == _VAL).any():
+            # Each sample gives its last training group.
             held_out = np.append(np.flatnonzero(marks), len(marks))
             stops = np.minimum(held_out[held_out.searchsorted(bounds[:-1])], bounds[1:])
             marks[stops[stops > bounds[:-1] + 1] - 1] = _VAL

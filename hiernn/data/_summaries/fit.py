@@ -43,9 +43,8 @@ def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
     fields = [schema.fields[place] for place in summarised(schema)]
     has_events = any(field.is_time or (field.categories and field.amount_count) for field in fields)
     is_table = schema.table.levels and not any(field.added_levels for field in fields)
-    are_sentences = schema.tokens and schema.levels > len(
-        schema.table.levels
-    )  # as CoNLL's rows are
+    # as CoNLL's rows are
+    are_sentences = schema.tokens and schema.levels > len(schema.table.levels)
     return bool(has_events or schema.cutoffs or (is_table and not are_sentences))
 
 

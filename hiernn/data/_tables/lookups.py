@@ -53,10 +53,8 @@ class Lookup(Plain):
 
     def holding(self, table: Records, log: ReadLog) -> "Lookup":
         """With the content of a table. `log` is that table's alone."""
-        own, names = (
-            require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name),
-            self.names,
-        )
+        own = require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name)
+        names = self.names
         rows, kept = None, list(dict.fromkeys(filter(None, [*names, self.words])))
         with suppress(HiernnError):  # A newer table, or a run's copy of one, may lack the words.
             rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)

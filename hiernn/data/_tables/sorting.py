@@ -61,10 +61,8 @@ class Spool:
         columns = dict(zip(block.column_names, block.columns, strict=True))
         coded = [name for name, values in columns.items() if is_encoded(values)]
         for name in coded:
-            self._dictionaries[name], columns[name] = (
-                columns[name].dictionary,
-                columns[name].indices,
-            )
+            self._dictionaries[name] = columns[name].dictionary
+            columns[name] = columns[name].indices
         entry = pa.record_batch(columns)
         self._room -= entry.nbytes
         if self._room < 0:

@@ -133,10 +133,8 @@ class NextItemTarget(RankedTarget):
         """The median wait, given the predicted class."""
         if not self.bins or outputs.details is None:
             return []
-        medians, best = (
-            self.bins.quantiles(outputs.details, 0.5),
-            ranked(outputs, Choices(top_k=1))[0][:, 0],
-        )
+        medians = self.bins.quantiles(outputs.details, 0.5)
+        best = ranked(outputs, Choices(top_k=1))[0][:, 0]
         return [
             ("wait", pa.array(medians, mask=np.isnan(medians) | (best < 0) | (best == self.end)))
         ]

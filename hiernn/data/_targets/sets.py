@@ -85,18 +85,14 @@ class SetTarget(CategoricalTarget):
         is_known = to_numpy(nodes.values.is_valid()) & ((given > 0) | (sizes == 0))
         if has_cells:
             depth, leaves = leaves.depth, leaves.leaves()
-            sizes, members = (
-                descendants((sizes, *leaves.lengths[depth:])),
-                self.format.parse(leaves.values),
-            )
+            sizes = descendants((sizes, *leaves.lengths[depth:]))
+            members = self.format.parse(leaves.values)
         if self.width:
             is_odd = is_known & (sum_within(to_numpy(members.is_valid()), sizes) != self.width)
             nodes.refuse(is_odd, f"is {{}}, where {self.width} values of 0 or 1 are expected")
             members = _marked_positions(leaves, members, sizes)
-        codes, sizes = (
-            dictionary.encode(members.drop_null()),
-            sum_within(to_numpy(members.is_valid()), sizes),
-        )
+        codes = dictionary.encode(members.drop_null())
+        sizes = sum_within(to_numpy(members.is_valid()), sizes)
         most = MOST_CATALOGUE if self.shift else MOST_CLASSES
         nodes.refuse(sum_within(codes >= most, sizes) > 0, f"passes the limit of {most:,} classes")
         return {"codes": codes, "sizes": sizes, "known": is_known}

@@ -158,10 +158,8 @@ def _of_repeats(readable: ReadableSample, depth: int, nodes: np.ndarray, name: s
 def _quotation(readable: ReadableSample, items: range, centre: int) -> str:
     start = max(items.start, min(centre - _QUOTED // 2, items.stop - _QUOTED))
     quoted = range(start, min(items.stop, start + _QUOTED))
-    before, after = (
-        "... " if start > items.start else "",
-        " ..." if quoted.stop < items.stop else "",
-    )
+    before = "... " if start > items.start else ""
+    after = " ..." if quoted.stop < items.stop else ""
     return f'"{before}{readable.passage(quoted)}{after}"'
 
 

@@ -58,10 +58,8 @@ def _repeat_logits(
     op, everything = graph.op, torch.arange(len(head.prior))
     targets, classes = (op("Gather", pairs, column, axis=1) for column in range(2))
     own = op("Gather", asked, targets)
-    taste, gate = (
-        graph.cut(own, 0, head.vector_size, axis=1),
-        graph.cut(own, head.taste_size, axis=1),
-    )
+    taste = graph.cut(own, 0, head.vector_size, axis=1)
+    gate = graph.cut(own, head.taste_size, axis=1)
     vectors, traits = (op("Gather", table, classes) for table in head.of_repeats(everything))
     liking = op("ReduceSum", op("Mul", taste, vectors), [1])
     hidden = op("Add", graph.linear(graph.join([features, traits, liking]), head.repeat_in), gate)

@@ -142,10 +142,8 @@ class _OnnxModel(Model):
             if history.barred:
                 is_barred = np.take_along_axis(history.barred(own, everything), classes, 1)
                 order = np.argsort(is_barred, 1, kind="stable")[:, :top_k]
-                values, classes = (
-                    np.where(is_barred, 0, values),
-                    np.where(is_barred, NO_CLASS, classes),
-                )
+                values = np.where(is_barred, 0, values)
+                classes = np.where(is_barred, NO_CLASS, classes)
                 values, classes = (np.take_along_axis(one, order, 1) for one in (values, classes))
             parts.append((values, classes, results.get("details", values[:, :0])))
         values, classes, waits = map(np.concatenate, zip(*parts, strict=True))

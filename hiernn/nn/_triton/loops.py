@@ -332,9 +332,8 @@ def backward_loop(
         _write_row(d_products + given, d, mask, SIZE)
 
         scale = 1.0
-        if (
-            PRECISION == "fp16"
-        ):  # Its range is narrow, so each sequence's gradients are scaled to 1.
+        if PRECISION == "fp16":
+            # Its range is narrow, so each sequence's gradients are scaled to 1.
             largest = tl.abs(d[0])
             for gate in tl.static_range(1, GATES):
                 largest = tl.maximum(largest, tl.abs(d[gate]))

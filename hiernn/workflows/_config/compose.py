@@ -153,9 +153,8 @@ def checked(
             del plain[group][name]
     given = with_values(plain, values or {})
     if dict(flattened(given)).get("task.name") == "next_token" and given["data"].get("inputs"):
-        given = with_values(
-            given, {"task.name": "next_item"}
-        )  # Only plain text needs its own task.
+        # Only plain text needs its own task.
+        given = with_values(given, {"task.name": "next_item"})
     if given.get("init"):
         from hiernn.workflows._config.stored import inheriting  # noqa: PLC0415  It loads torch.
 

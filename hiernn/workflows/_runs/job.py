@@ -153,9 +153,8 @@ def _fit_and_score(
         nn.compile_ahead()
     data = _data(config, folder, resumes)
     with (
-        torch.random.fork_rng(
-            devices=[]
-        ),  # The calling program's random numbers stay as they were.
+        # The calling program's random numbers stay as they were.
+        torch.random.fork_rng(devices=[]),
         open_loggers(config, folder) as loggers,
         Background(data.datasets["train"], _busy_cores(config)) as background,
     ):
