@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, get_args
 
@@ -37,9 +38,11 @@ class ArrayReader:
 
     def __init__(self, source: Any, request: Request) -> None:
         self._source, self._request, self._settings = source, request, request.settings
-        self._name = source if (is_file := not is_arrays(source)) else "the data in memory"
+        is_file = not is_arrays(source)
+        self._name = source if is_file else "the data in memory"
         self._archive = LocalFile(source) if is_file and source.suffix.lower() == ".npz" else None
 
+    @cached_property
     def fields(self) -> list[str]:
         if isinstance(self._source, Mapping):
             return list(self._source)
@@ -52,7 +55,7 @@ class ArrayReader:
             raise HiernnError(f"{self._name} is not a whole .npz file.") from None
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        fields, counts = self.fields(), self._settings.lengths
+        fields, counts = self.fields, self._settings.lengths
         for name in (name for name in counts if not find(name, fields)):
             raise HiernnError(
                 f"data.lengths names the array '{name}', which {self._name} lacks. Give the arrays "

@@ -70,12 +70,13 @@ class ArrowReader:
                 found[one.name] = json.loads(one.metadata[b"ARROW:extension:metadata"])["freq"]
         return found
 
+    @cached_property
     def fields(self) -> list[str]:
         return [".".join(path) for path in self._field_paths]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        known = dict(zip(self.fields(), self._field_paths, strict=True))
-        found = {name: require(name, self.fields(), self.name) for name in names}
+        known = dict(zip(self.fields, self._field_paths, strict=True))
+        found = {name: require(name, self.fields, self.name) for name in names}
         for own in found.values():
             if self.schema.field(known[own][0]).metadata == IS_NOT_KEPT:
                 raise HiernnError(
@@ -86,9 +87,7 @@ class ArrowReader:
         try:
             for batch in self.batches_of_columns(list({known[own][0] for own in found.values()})):
                 for rows in self._pieces(batch.to_struct_array(), first):
-                    columns = {
-                        name: self._plain(rows, known[own], own) for name, own in found.items()
-                    }
+                    columns = {name: self._plain(rows, known[it], it) for name, it in found.items()}
                     yield pa.record_batch({**columns, ORIGIN: base + first + np.arange(len(rows))})
                     first += len(rows)
         except ARROW_ERRORS as error:
@@ -112,9 +111,8 @@ class ArrowReader:
         if isinstance(kind, pa.BaseExtensionType):
             return self._plain(array.storage, path, name)
         if kind == pa.binary(_UUID_BYTES):
-            return pa.array(
-                [key and str(UUID(bytes=key)) for key in array.to_pylist()], pa.string()
-            )
+            spelled = [key and str(UUID(bytes=key)) for key in array.to_pylist()]
+            return pa.array(spelled, pa.string())
         if _is_list(kind):
             lengths = to_numpy(pc.list_value_length(array).fill_null(-1)).astype(np.int64)
             return nest(self._plain(array.flatten(), path, name), [lengths])

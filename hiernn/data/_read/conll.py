@@ -58,12 +58,13 @@ class ConllReader:
             middle = [f"column{number}" for number in range(2, len(first))]
             self._columns = _USUAL.get(len(first), ["token", *middle, "tag"])
 
+    @property
     def fields(self) -> list[str]:
         return self._columns if find(DOCUMENT, self._columns) else [*self._columns, DOCUMENT]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         try:
-            found = {name: require(name, self.fields(), self._file.path) for name in names}
+            found = {name: require(name, self.fields, self._file.path) for name in names}
         except HiernnError as error:
             raise HiernnError(f"{error} To name its columns, set data.columns.") from None
         base = self._log.open(self._file.path)
@@ -84,9 +85,8 @@ class ConllReader:
             missing = "_" if self._is_universal and place not in (1, 2) else None
             values = [None if cell == missing else cell for cell in cells[place::width]]
             columns[name] = nest(pa.array(values, pa.string()), [lengths])
-        return pa.record_batch(
-            {**columns, ORIGIN: [base + sentence.line for sentence in sentences]}
-        )
+        origins = [base + sentence.line for sentence in sentences]
+        return pa.record_batch({**columns, ORIGIN: origins})
 
     def _sentences(self) -> Iterator[_Sentence]:
         path, width = self._file.path, len(self._columns)
@@ -145,10 +145,8 @@ def has_sentences(file: TextFile, request: Request) -> bool:
 def _is_header(cells: list[str], request: Request) -> bool:
     if columns := request.settings.columns:
         return cells == columns
-    names = set(map(loosely, cells))
-    return len(names.intersection(map(loosely, request.mentioned))) >= min(
-        2, len(request.mentioned) or 1
-    )
+    matches = set(map(loosely, cells)).intersection(map(loosely, request.mentioned))
+    return len(matches) >= min(2, len(request.mentioned) or 1)
 
 
 def _cells(line: str) -> list[str]:

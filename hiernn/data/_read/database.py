@@ -50,9 +50,8 @@ class Table:
     def on_server(cls, url: str) -> Self:
         if not (parts := _URL.fullmatch(url)):
             raise HiernnError(f"{url} names no table. Write postgresql://HOST/DATABASE/TABLE.")
-        return cls(
-            "postgresql", parts[1] + (parts[3] or ""), unquote(parts[2]), without_secrets(url)
-        )
+        database, name, options = parts.groups("")
+        return cls("postgresql", database + options, unquote(name), without_secrets(url))
 
     @classmethod
     def in_file(cls, path: Path) -> Self:
@@ -78,15 +77,11 @@ class Table:
         driver = import_extra(f"adbc_driver_{self.engine}.dbapi", "database")
         try:
             if self.engine == "duckdb":
-                options = {
-                    "path": self.address,
-                    "access_mode": "read_write" if writes else "read_only",
-                }
+                mode = "read_write" if writes else "read_only"
+                options = {"path": self.address, "access_mode": mode} | _DUCKDB_LIMITS
                 library = import_extra("adbc_driver_duckdb", "database").driver_path()
                 connection = manager.connect(
-                    driver=library,
-                    entrypoint="duckdb_adbc_init",
-                    db_kwargs=options | _DUCKDB_LIMITS,
+                    driver=library, entrypoint="duckdb_adbc_init", db_kwargs=options
                 )
             else:
                 connection = driver.connect(self.address)
@@ -110,7 +105,7 @@ def open_server_table(url: str, log: ReadLog) -> Reader:
     with table.cursor() as cursor:
         _check_exists(cursor, table)
         declared = dict(cursor.execute(_TYPES, [table.sql]).fetchall())
-        fields = cursor.execute(f"SELECT * FROM {table.sql} LIMIT 0").fetch_arrow_table().schema
+        fields = _schema_of(cursor, f"SELECT * FROM {table.sql}")
     return _reader(table, {one.name: _readable(one, declared[one.name]) for one in fields}, log)
 
 
@@ -121,6 +116,10 @@ def _check_exists(cursor: Any, table: Table) -> None:
 
 def _names(cursor: Any) -> list[str]:
     return sorted(name for (name,) in cursor.execute(_TABLES).fetchall())
+
+
+def _schema_of(cursor: Any, query: str) -> pa.Schema:
+    return cursor.execute(f"{query} LIMIT 0").fetch_arrow_table().schema
 
 
 def _readable(field: pa.Field, declared: str) -> str:
@@ -142,19 +141,16 @@ def identify_server_table(url: str) -> object:
     with table.cursor() as cursor:
         _check_exists(cursor, table)
         query = f"SELECT sum(hash)::text FROM (SELECT {hashes} FROM {table.sql} AS own) AS hashes"
-        return cursor.execute(query).fetchall(), sorted(
-            cursor.execute(_TYPES, [table.sql]).fetchall()
-        )
+        content = cursor.execute(query).fetchall()
+        return content, sorted(cursor.execute(_TYPES, [table.sql]).fetchall())
 
 
 def open_duckdb(path: Path, request: Request) -> Reader:
-    local = LocalFile(path)
+    local, wanted = LocalFile(path), request.table and request.table.removeprefix("main.")
     with Table("duckdb", str(local.path), "", str(path)).cursor() as cursor:
-        name = choose_table(
-            path, request.table and request.table.removeprefix("main."), _names(cursor), "table"
-        )
+        name = choose_table(path, wanted, _names(cursor), "table")
         table = Table("duckdb", str(local.path), name, str(request.name_of(path)))
-        fields = cursor.execute(f"SELECT * FROM {table.sql} LIMIT 0").fetch_arrow_table().schema
+        fields = _schema_of(cursor, f"SELECT * FROM {table.sql}")
     return _reader(table, {name: quoted(name) for name in fields.names}, request.log, local)
 
 
@@ -170,5 +166,5 @@ def _reader(table: Table, columns: dict[str, str], log: ReadLog, file: object = 
             yield from cursor.execute(query(names)).fetch_record_batch()
 
     with table.cursor() as cursor:
-        schema = cursor.execute(f"{query(list(columns))} LIMIT 0").fetch_arrow_table().schema
+        schema = _schema_of(cursor, query(list(columns)))
     return ArrowReader(table.shown, schema, batches, log)

@@ -28,14 +28,12 @@ class DelimitedReader:
         csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CELLS))
         self._file, self._log = file, request.log
         self._header, self._delimiter = _layout(file.head[:ROWS_PEEKED], request)
+        self.fields = self._header.fields
         # These are regular expressions. Arrow would let a stray quote swallow the rows after it.
         self._mark = mark = _escaped(self._delimiter)
         self._cell = rf' *(?:{_QUOTED}"|[^" \n{mark}][^\n{mark}]*)?'
         quoting = request.settings.quoting
         self._has_quoting = self._detect_quoting() if quoting is None else quoting
-
-    def fields(self) -> list[str]:
-        return self._header.fields
 
     def is_prose(self) -> bool:
         """Whether no field was found in the file, and its first lines differ in their columns too."""
@@ -146,7 +144,7 @@ class DelimitedReader:
         for row in np.flatnonzero((lacking < 0) | ((widths < named) & ~_is(filled, "")))[:1]:
             raise HiernnError(
                 f"{self._file.path}, line {lines[row]} has {widths[row]} cells, but there are "
-                f"{named} columns ({abridge(self.fields(), 20)}) separated by {self._delimiter!r}."
+                f"{named} columns ({abridge(self.fields, 20)}) separated by {self._delimiter!r}."
             )
         rows = zip(filled.to_pylist(), lacking.tolist(), strict=True)
         return "".join(f"{text}{delimiter * count}\n" for text, count in rows)
@@ -174,12 +172,13 @@ class DelimitedReader:
             return "skip"
 
         names = list(map(str, range(len(self._header.names))))
+        has_quotes = self._has_quoting and '"' in text
         reading = pa.csv.ReadOptions(
             use_threads=False, block_size=len(content) + 1, column_names=names
         )
         dialect = pa.csv.ParseOptions(
             delimiter=delimiter,
-            quote_char=(has_quotes := self._has_quoting and '"' in text) and '"',
+            quote_char=has_quotes and '"',
             newlines_in_values=has_quotes,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,

@@ -187,9 +187,8 @@ class TextFile:
 
 def count_lines(text: str) -> int:
     """Its newlines. In a long text NumPy counts them three times as fast as Python does."""
-    return int(
-        np.count_nonzero(np.frombuffer(text.encode(errors="replace"), np.uint8) == ord("\n"))
-    )
+    content = np.frombuffer(text.encode(errors="replace"), np.uint8)
+    return int(np.count_nonzero(content == ord("\n")))
 
 
 def _lines_of(passage: str) -> list[str]:
@@ -240,13 +239,11 @@ def _may_be_wide(start: bytes) -> bool:
 class PlainTextReader:
     path: Path
     request: Request
-
-    def fields(self) -> list[str]:
-        return ["text"]
+    fields = ["text"]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         for name in names:
-            if not find(name, self.fields()):
+            if not find(name, self.fields):
                 raise HiernnError(
                     f"{self.path} has no field '{name}'. It looks like plain text, whose one field is "
                     "'text'. If it is a table with no header row, set data.columns."

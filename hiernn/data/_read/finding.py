@@ -1,7 +1,6 @@
 """The files that a path, a glob or a URL names, and what their paths say about them."""
 
 import glob
-import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from hiernn._files import as_path, is_on_server, is_url
-from hiernn.data._read.files import open_bytes, uncompressed_name, write_ahead_log
+from hiernn.data._read.files import uncompressed_name
 from hiernn.errors import HiernnError, abridge, suggest
 
 FILE_FIELDS = ("file", "folder")
@@ -153,32 +152,6 @@ def partitions(path: Path) -> dict[str, str | None]:
     """The columns that the folders above a file give it, with names like `day=2024-03-01`."""
     pairs = (part.split("=", 1) for part in path.absolute().parts[:-1] if "=" in part[1:])
     return {unquote(key): None if text == _NULL_PARTITION else unquote(text) for key, text in pairs}
-
-
-def identify(patterns: Sequence[str]) -> Iterator[object]:
-    """All that reading `patterns` depends on, as plain data: not where files are, or their dates."""
-    if len(patterns) == 1 and is_on_server(patterns[0]):
-        from hiernn.data._read.database import identify_server_table  # noqa: PLC0415
-
-        yield identify_server_table(patterns[0])
-        return
-    paths = list_tables(patterns)
-    # A table that is named alone has many samples, but each table of a folder is one sample.
-    yield paths == [as_path(patterns[0])]
-    for path in paths:
-        file, table = split_table(path)
-        yield identify_file(file), table, partitions(path)
-        # A database's latest changes, and the names of a data set's classes, are in other files.
-        if uncompressed_name(file).suffix.lower() in (*DATABASE_SUFFIXES, ".arrow"):
-            for other in (write_ahead_log(file), file.with_name(DATASET_INFO)):
-                if other.is_file() and other.stat().st_size:
-                    yield identify_file(other)
-
-
-def identify_file(path: Path) -> tuple[str, str, str]:
-    with open_bytes(path, decompress=False) as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    return path.absolute().parent.name, path.name, digest
 
 
 def _shards(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -60,11 +61,8 @@ class RecordReader:
     def of(cls, name: str, records: Iterable[Any], log: ReadLog) -> Self:
         return cls(name, "record", lambda: enumerate(records, 1), log)
 
-    def fields(self) -> list[str]:
-        return self._fields
-
     @cached_property
-    def _fields(self) -> list[str]:
+    def fields(self) -> list[str]:
         found: dict[str, None] = {}
         types: set[type] = set()  # These are known to be of single values.
         for _, record in islice(self._checked(), _RECORDS_PEEKED):
@@ -81,7 +79,7 @@ class RecordReader:
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         base = self.log.open(self.name, self.unit)
         records = self._checked()
-        fields = self.fields()
+        fields = self.fields  # Finding them also shows whether the records are short.
         paths = {name: find(name, fields, self.name) or name for name in names}
         count = _FIRST_SHORT_RECORDS if self._are_short else 1
         while numbered := list(self._within_a_block(islice(records, count))):
@@ -213,17 +211,14 @@ def _is_single(node: object) -> bool:
 
 
 def _scalars_to_arrow(values: list[Any], types: set[type]) -> pa.Array:
-    if types == {str, float} and all(
-        value != value for value in values if isinstance(value, float)
-    ):
+    floats = (value for value in values if isinstance(value, float))
+    if types == {str, float} and all(map(math.isnan, floats)):  # pandas writes NaN for no text.
         return pa.array(values, pa.string(), from_pandas=True)
     if types == {UUID}:
         return pa.array(map(_spelled, values), pa.string())
     if len(types) <= 1 or types == {int, float}:
-        try:
+        with suppress(OverflowError, pa.ArrowInvalid):  # An integer may be too long to hold.
             return pa.array(values)
-        except (OverflowError, pa.ArrowInvalid):  # An integer is too long to hold exactly.
-            pass
     # Mixed types, such as numbers with "NA" among them, are read as a CSV file's would be.
     return pa.array([_spelled(value) for value in values], UNTYPED)
 

@@ -35,6 +35,7 @@ class Request:
 class Reader(Protocol):
     """One file, or one table in memory."""
 
+    @property
     def fields(self) -> list[str]:
         """The names of its fields, as far as its beginning shows them."""
 
@@ -99,12 +100,14 @@ def _refuse_rounded(keys: Column) -> None:
         )
 
 
-def in_blocks(rows: Iterable[_Row], size_of: Callable[[_Row], int]) -> Iterator[list[_Row]]:
-    """Runs of rows that each hold about `BLOCK_BYTES`."""
+def in_blocks(
+    rows: Iterable[_Row], size_of: Callable[[_Row], int], full: int = BLOCK_BYTES
+) -> Iterator[list[_Row]]:
+    """Runs of rows, each of which ends with the row that takes its size past `full`."""
     block, size = [], 0
     for row in rows:
         block.append(row)
-        if (size := size + size_of(row)) > BLOCK_BYTES:
+        if (size := size + size_of(row)) > full:
             yield block
             block, size = [], 0
     if block:

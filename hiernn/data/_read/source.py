@@ -3,6 +3,7 @@
 Each file goes to the reader that its suffix names, or else to the one that its content suggests.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from hiernn.data._data_settings import ReadingSettings, is_paths
 from hiernn.data._read.arrays import ArrayReader, is_arrays
 from hiernn.data._read.arrow import open_feather, open_parquet
 from hiernn.data._read.conll import DOCUMENT, ConllReader, has_marks, has_sentences
+from hiernn.data._read.database import identify_server_table, open_duckdb, open_server_table
 from hiernn.data._read.delimited import DelimitedReader
 from hiernn.data._read.files import (
     ZIP_SIGNATURE,
@@ -25,9 +27,11 @@ from hiernn.data._read.files import (
     TextFile,
     open_bytes,
     uncompressed_name,
+    write_ahead_log,
 )
 from hiernn.data._read.finding import (
     DATABASE_SUFFIXES,
+    DATASET_INFO,
     FILE_FIELDS,
     PART,
     WORKBOOK_SUFFIXES,
@@ -52,13 +56,6 @@ _SPLIT_NAME = re.compile(
 )
 _Opener = Callable[[Path, Request], Reader]
 
-
-def _open_duckdb(path: Path, request: Request) -> Reader:
-    from hiernn.data._read.database import open_duckdb  # noqa: PLC0415  (few sources need it)
-
-    return open_duckdb(path, request)
-
-
 _BY_SUFFIX: dict[str, _Opener] = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], open_json),
     ".xes": open_xes,
@@ -67,7 +64,7 @@ _BY_SUFFIX: dict[str, _Opener] = {
     **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], open_feather),
 }
 _BY_START: dict[bytes, _Opener] = {
-    rb"(?s).{8}DUCK..\0\0": _open_duckdb,
+    rb"(?s).{8}DUCK..\0\0": open_duckdb,
     rb"PAR1": open_parquet,
     rb"ARROW1\0|\xff{4}": open_feather,
     rb"SQLite format 3\0": SqliteReader,
@@ -105,8 +102,6 @@ class Records:
         if self.paths:
             return self._open(self.paths[0])
         if self._is_on_server:
-            from hiernn.data._read.database import open_server_table  # noqa: PLC0415
-
             return open_server_table(self._patterns[0], self._request.log)
         if isinstance(self._source, list):
             return RecordReader.of("the list", self._source, self._request.log)
@@ -115,32 +110,28 @@ class Records:
         return open_table(self._source, self._request.log)
 
     @cached_property
-    def _stored_fields(self) -> list[str]:
-        return self._first.fields()
-
-    @cached_property
     def _partition_fields(self) -> list[str]:
         names = partitions(self.paths[0]) if self.paths else {}
-        return [name for name in names if not find(name, self._stored_fields)]
+        return [name for name in names if not find(name, self._first.fields)]
 
     @cached_property
     def _file_fields(self) -> list[str]:
-        taken = self._stored_fields + self._partition_fields
+        taken = self._first.fields + self._partition_fields
         return [name for name in FILE_FIELDS if self.paths and not find(name, taken)]
 
     @cached_property
     def own_fields(self) -> list[str]:
         """The table's columns: those in its files, and those of the partitions inside its folder."""
         if not self._partition_fields:
-            return self._stored_fields
+            return self._first.fields
         named = as_path(self._patterns[0]).absolute().parts
         inside = [name for name in self._partition_fields if not _is_fixed(name, named)]
-        return self._stored_fields + inside
+        return self._first.fields + inside
 
     @property
     def fields(self) -> list[str]:
         """Every field that can be read, which includes all that a file's path gives."""
-        return self._stored_fields + self._partition_fields + self._file_fields
+        return self._first.fields + self._partition_fields + self._file_fields
 
     def is_file_field(self, name: str) -> bool:
         return name in FILE_FIELDS and name in self._file_fields
@@ -258,7 +249,7 @@ def _open_file(path: Path, request: Request, *, is_alone: bool) -> Reader:
         return RecordReader(path, "record", lambda: enumerate(read(path), 1), request.log)
     suffix = uncompressed_name(path).suffix.lower()
     opener = _BY_SUFFIX.get(suffix) or _by_content(path, suffix, request.settings)
-    if request.table and opener not in (SqliteReader, WorkbookReader, _open_duckdb):
+    if request.table and opener not in (SqliteReader, WorkbookReader, open_duckdb):
         raise HiernnError(
             f"{path} is not a workbook or a database, so it has no '{request.table}'."
         )
@@ -284,15 +275,14 @@ def _open_text(path: Path, suffix: str, request: Request, is_alone: bool) -> Rea
     settings = request.settings
     # Given a delimiter or other levels, or a model that was trained so, a CoNLL file is a long table.
     is_table = settings.delimiter or request.was_by_file or settings.levels not in ([], [DOCUMENT])
-    may_be_conll = not is_table
-    if may_be_conll and suffix in _CONLL_SUFFIXES:
+    if not is_table and suffix in _CONLL_SUFFIXES:
         return ConllReader(path, request)
     file = TextFile(path, request)
     if suffix == ".csv":
         return DelimitedReader(file, request)
     # In a folder of tables, a label table or a table of words to spell out, empty lines mean nothing.
     may_have_sentences = is_alone and settings.inputs and not settings.tokenize
-    if may_be_conll and (has_marks(file) or (may_have_sentences and has_sentences(file, request))):
+    if not is_table and (has_marks(file) or (may_have_sentences and has_sentences(file, request))):
         return ConllReader(path, request)
     table = DelimitedReader(file, request)
     is_prose = suffix != ".tsv" and not _describes_a_table(settings) and table.is_prose()
@@ -315,3 +305,27 @@ def is_table_file(source: object) -> bool:
         return False
     path, _ = split_table(as_path(source[0]))
     return uncompressed_name(path).suffix.lower() not in _BY_SUFFIX and path.is_file()
+
+
+def identify(patterns: Sequence[str]) -> Iterator[object]:
+    """All that reading `patterns` depends on, as plain data: not where files are, or their dates."""
+    if len(patterns) == 1 and is_on_server(patterns[0]):
+        yield identify_server_table(patterns[0])
+        return
+    paths = list_tables(patterns)
+    # A table that is named alone has many samples, but each table of a folder is one sample.
+    yield paths == [as_path(patterns[0])]
+    for path in paths:
+        file, table = split_table(path)
+        yield identify_file(file), table, partitions(path)
+        # A database's latest changes, and the names of a data set's classes, are in other files.
+        if uncompressed_name(file).suffix.lower() in (*DATABASE_SUFFIXES, ".arrow"):
+            for other in (write_ahead_log(file), file.with_name(DATASET_INFO)):
+                if other.is_file() and other.stat().st_size:
+                    yield identify_file(other)
+
+
+def identify_file(path: Path) -> tuple[str, str, str]:
+    with open_bytes(path, decompress=False) as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    return path.absolute().parent.name, path.name, digest

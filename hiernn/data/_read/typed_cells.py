@@ -52,13 +52,9 @@ class WorkbookReader:
         self._rows_start = self._pickles.tell()
         self._header = Header(list(request.settings.columns))
         if not self._header.names:
-            filled = (_texts(row) for row in self._rows())
-            self._header, _ = find_header(
-                ([row] for row in islice(filled, ROWS_PEEKED)), request.mentioned
-            )
-
-    def fields(self) -> list[str]:
-        return self._header.fields
+            head = ([_texts(row)] for row in islice(self._rows(), ROWS_PEEKED))
+            self._header, _ = find_header(head, request.mentioned)
+        self.fields = self._header.fields
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         places = self._header.places(names, self._name, self._request.log)
@@ -95,9 +91,8 @@ class WorkbookReader:
 
     def _unmerged(self, rows: Iterator[tuple[int, list[Cell]]]) -> Iterator[tuple[int, list[Cell]]]:
         """A cell that is merged over several rows is stored in the first, but belongs to them all."""
-        waiting = sorted(
-            (span for span in self._merged if span[0] > self._header.row), reverse=True
-        )
+        below_header = (span for span in self._merged if span[0] > self._header.row)
+        waiting = sorted(below_header, reverse=True)
         spanning: dict[int, tuple[int, Cell]] = {}
         for number, row in rows:
             while waiting and waiting[-1][0] == number:
@@ -144,13 +139,10 @@ class SqliteReader:
             tables = [str(name) for (name,) in database.execute(_TABLES)]
             self._table = quoted(choose_table(path, request.table, tables, "table"))
             columns = database.execute(f"SELECT * FROM {self._table} LIMIT 0").description
-        self._fields = [name for name, *_ in columns]
-
-    def fields(self) -> list[str]:
-        return self._fields
+        self.fields = [name for name, *_ in columns]
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
-        columns = [require(name, self._fields, self._name) for name in names]
+        columns = [require(name, self.fields, self._name) for name in names]
         return _blocks_of(self._rows(columns), names, self._request)
 
     def _rows(self, columns: list[str]) -> Iterator[tuple[int, Sequence[Cell]]]:

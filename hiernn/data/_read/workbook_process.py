@@ -28,9 +28,7 @@ _UNCALCULATED = re.compile(
 def write_sheet(path: Path, wanted: str) -> None:
     with path.open("rb") as file:
         workbook = CalamineWorkbook.from_filelike(file)
-    names = [
-        about.name for about in workbook.sheets_metadata if about.typ == SheetTypeEnum.WorkSheet
-    ]
+    names = [it.name for it in workbook.sheets_metadata if it.typ == SheetTypeEnum.WorkSheet]
     if wanted in names:
         names = [wanted]
     elif len(names) > 1:
