@@ -27,6 +27,7 @@ from hiernn.data._tables.layout import (
     EventTable,
     LevelKey,
     TableLayout,
+    inner_keys,
     ordering_columns,
     single_column,
 )
@@ -113,9 +114,10 @@ class EventTables:
         if layout.events:
             others = _paired(others, layout.events[1:])
         levels = list(map(LevelKey.parse, self._settings.levels))
-        _check(levels, order := ordering_columns(self._settings), records)
+        order = ordering_columns(self._settings)
+        _check(levels, order, records)
         self._key, self._time = levels[0].column, order[0]
-        self._inner_keys = [key.column for key in levels[1:] if not key.count]
+        self._inner_keys = inner_keys(levels)
         first = EventSource(source, _name(source[0]) if is_paths(source) else "data", self._time)
         self._sources, self._records = [first, *others], [records]
         for other in others:
@@ -225,9 +227,8 @@ class EventTables:
                         groups = trimmed(as_keys(single_column(rows, key, self._log)))
                     else:  # The table's rows at one time then form a group.
                         groups = pa.array(seconds).cast(pa.string())
-                    columns[TABLE_GROUP + key] = pc.binary_join_element_wise(
-                        str(index), groups, ":"
-                    )
+                    within_table = pc.binary_join_element_wise(str(index), groups, ":")
+                    columns[TABLE_GROUP + key] = within_table
                 yield pa.record_batch(columns)
 
     def _with_numbers(self, tables: list[EventTable], spools: list[Spool]) -> list[EventTable]:

@@ -57,14 +57,10 @@ def without_repeats(
     repeats = np.flatnonzero(~is_first)
     for column in (Column.of(rows, name, log) for name in names):
         later, earlier = (column.values.take(at).to_pylist() for at in (repeats, firsts[repeats]))
-        for row, one, other in zip(
-            repeats.tolist(), map(repr, later), map(repr, earlier), strict=True
-        ):
-            if one != other:
-                place = column.locate(firsts[row])
-                column.fail(
-                    row, f"is {one} for the key '{rows[SAMPLE_ID][row]}', but {place} gives {other}"
-                )
+        for row, one, other in zip(repeats.tolist(), later, earlier, strict=True):
+            if repr(one) != repr(other):
+                key, place = rows[SAMPLE_ID][row], column.locate(firsts[row])
+                column.fail(row, f"is {one!r} for the key '{key}', but {place} gives {other!r}")
     log.note(f"repeated rows of {table}, used once", len(repeats))
     return rows.filter(is_first)
 

@@ -1,7 +1,7 @@
 """How a long table's rows become samples: what training decided, and how rows are nested by it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, Self
@@ -98,6 +98,11 @@ def ordering_columns(settings: ReadingSettings) -> list[str]:
     """`data.order_by`, or else the column of the innermost bucket."""
     buckets = [key.column for key in map(LevelKey.parse, settings.levels) if key.count]
     return settings.order_by or buckets[-1:]
+
+
+def inner_keys(levels: Sequence[LevelKey]) -> list[str]:
+    """The columns that name a sample's groups. A bucket is no key."""
+    return [key.column for key in levels[1:] if not key.count]
 
 
 class EventTime(Plain):
@@ -199,15 +204,14 @@ class TableLayout(Plain):
 
     def with_keys(self, settings: ReadingSettings) -> Self:
         """With the formats that keys such as `data.timezone` override."""
-        events = tuple(
-            table.updated(
-                numbers={name: it.with_keys(settings) for name, it in table.numbers.items()}
-            )
-            for table in self.events
-        )
-        times = {name: writing.with_keys(settings) for name, writing in self.times.items()}
+
+        def overridden(formats: Mapping[str, NumberFormat]) -> dict[str, NumberFormat]:
+            return {name: writing.with_keys(settings) for name, writing in formats.items()}
+
         return self.updated(
-            events=events, times=times, other_times=self.other_times.with_keys(settings)
+            events=tuple(table.updated(numbers=overridden(table.numbers)) for table in self.events),
+            times=overridden(self.times),
+            other_times=self.other_times.with_keys(settings),
         )
 
 
@@ -265,9 +269,8 @@ class Grouping:
 
     def cutoffs(self, column: Column) -> np.ndarray:
         """Their seconds. Cutoffs that training did not have are read as the events' times are."""
-        seconds = self.layout.times.get(self.cutoff_key(column.name), self.event_format).parse(
-            column
-        )
+        writing = self.layout.times.get(self.cutoff_key(column.name), self.event_format)
+        seconds = writing.parse(column)
         column.refuse(np.isnan(seconds), "is missing, but it is the cutoff")
         if self.layout.has_whole_days:
             times_of_day, time = self.event_format.wall_clock(seconds) % DAY, self.event_columns[0]

@@ -3,7 +3,6 @@
 import base64
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,14 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import (
-    ORIGIN,
-    SAMPLE_ID,
-    Block,
-    Column,
-    ReadLog,
-    to_numpy,
-)
+from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Block, Column, ReadLog, to_numpy
 from hiernn.data._parse.matching import Matcher
 from hiernn.data._parse.names import EXACT_KEY_FORMAT
 from hiernn.data._plain import Plain
@@ -54,16 +46,17 @@ class Lookup(Plain):
     def holding(self, table: Records, log: ReadLog) -> "Lookup":
         """With the content of a table. `log` is that table's alone."""
         own = require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name)
-        names = self.names
-        rows, kept = None, list(dict.fromkeys(filter(None, [*names, self.words])))
-        with suppress(HiernnError):  # A newer table, or a run's copy of one, may lack the words.
+
+        def read(kept: Sequence[str]) -> Block:
             rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)
-        if rows is None:
-            kept = list(names)
-            rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)
-        rows = without_repeats(rows, [SAMPLE_ID], names, table.name, log)
+            return rows.select([*kept, ORIGIN, SAMPLE_ID])
+
+        try:
+            rows = read(list(dict.fromkeys(filter(None, [*self.names, self.words]))))
+        except HiernnError:  # A newer table, or a run's copy of one, may lack the words.
+            rows = read(self.names)
+        rows = without_repeats(rows, [SAMPLE_ID], self.names, table.name, log)
         sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
-        rows = rows.select([*kept, ORIGIN, SAMPLE_ID])
         with pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
             writer.write_batch(rows)
         content = base64.b64encode(sink.getvalue()).decode()
@@ -178,10 +171,9 @@ def _join_keys(entry: str, path: str, fields: Sequence[str], request: Request) -
         # Either name may have colons of its own.
         ends = [found.start() for found in re.finditer(":|$", entry)]
         end = next((at for at in reversed(ends) if find(entry[:at], fields)), ends[0])
-        key, own = entry[:end], entry[end + 1 :]
-        return require(key, fields, "The data"), require(
-            own or key.rpartition(".")[2], table.own_fields, table.name
-        )
+        key = entry[:end]
+        own = entry[end + 1 :] or key.rpartition(".")[2]
+        return require(key, fields, "The data"), require(own, table.own_fields, table.name)
     shared = {
         own: it for own in table.own_fields if (it := find(own, fields) or _ending_in(own, fields))
     }

@@ -24,16 +24,9 @@ _SPLITS = "metadata/subject_splits.parquet"
 
 
 class _Split(NamedTuple):
-    root: Path
     name: str
-
-    @property
-    def shards(self) -> str:
-        return str(self.root / "data")
-
-    @property
-    def subjects(self) -> str:
-        return str(self.root / _SPLITS)
+    shards: str  # the folder that has those of every split
+    subjects: str  # the file that lists each split's
 
 
 def _listed_split(source: Source) -> _Split | None:
@@ -43,7 +36,9 @@ def _listed_split(source: Source) -> _Split | None:
     path = as_path(source[0]).absolute()
     is_split = path.parent.name == "data" and not path.is_file() and "*" not in path.name
     root = path.parent.parent
-    return _Split(root, path.name) if is_split and (root / _SPLITS).is_file() else None
+    if not (is_split and (root / _SPLITS).is_file()):
+        return None
+    return _Split(path.name, str(root / "data"), str(root / _SPLITS))
 
 
 def meds_paths(source: list[str]) -> list[str]:
@@ -63,9 +58,8 @@ class MedsRecords(Records):
         if split:
             self.name = f"{split.shards}/{split.name}"
             # The standard's shards are exactly the Parquet files.
-            self.paths = [
-                it for it in self.paths if it.suffix == ".parquet" and self._has_subjects(it)
-            ]
+            shards = (path for path in self.paths if path.suffix == ".parquet")
+            self.paths = list(filter(self._has_subjects, shards))
             if not self.paths:
                 raise HiernnError(
                     f"No subject of the split '{split.name}' has rows in {split.shards}."
@@ -82,9 +76,7 @@ class MedsRecords(Records):
             shard = Records(source, self._request)
             own = [name for name in wanted if name != _OPTIONAL or find(name, shard.fields)]
             for block in map(self._of_subjects, shard.read(own)):
-                given = {
-                    name: block[name] if name in own else pa.nulls(len(block)) for name in wanted
-                }
+                given = {it: block[it] if it in own else pa.nulls(len(block)) for it in wanted}
                 yield pa.record_batch(given | {ORIGIN: block[ORIGIN]})
 
     def _has_subjects(self, shard: Path) -> bool:

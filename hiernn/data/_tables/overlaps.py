@@ -89,9 +89,8 @@ def in_order_of_time(nesting: Nesting, schema: Schema) -> Nesting:
     owners, shared = list(map(ranks.owners, range(depth))), schema.table.shared_order
     # Rows that tie are in the file's order, unless that means nothing, as among a basket's lines.
     is_by_rank = not nesting.has(EVENT_TIME) or (shared == "all" and not schema.has_unordered_items)
-    order = stable_order(
-        owners[0], to_numpy(ranks.values) if is_by_rank else _moments(block, log, shared)
-    )
+    moments = to_numpy(ranks.values) if is_by_rank else _moments(block, log, shared)
+    order = stable_order(owners[0], moments)
     if (order[1:] > order[:-1]).all():
         return nesting
 
@@ -99,10 +98,8 @@ def in_order_of_time(nesting: Nesting, schema: Schema) -> Nesting:
     starts += [run_bounds(own[order]) for own in owners[1:]]
     lengths = [np.diff(inner.searchsorted(outer)) for outer, inner in pairwise(starts)]
     lengths.append(np.diff(starts[-1]))
-    what = (
-        "times that a group goes on after another has interrupted it, and so is read as a new one"
-    )
-    log.note(what, len(lengths[-1]) - len(ranks.lengths[-1]))
+    what = "times that a group goes on after another has interrupted it"
+    log.note(f"{what}, and so is read as a new one", len(lengths[-1]) - len(ranks.lengths[-1]))
     columns = dict(zip(block.schema.names, block.columns, strict=True))
     of_samples = {it.name for it in schema.fields if not it.depth} - {*nesting.rows.fields}
     for name, lists in columns.items():
@@ -139,9 +136,7 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
     if not late:
         return nesting
 
-    fields = [
-        field for field in schema.fields if field.depth > 1 and field.name in nesting.rows.fields
-    ]
+    fields = [it for it in schema.fields if it.depth > 1 and it.name in nesting.rows.fields]
     if not fields:
         return nesting
     if obstacle := _obstacle(schema, nesting.rows):

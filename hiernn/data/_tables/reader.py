@@ -32,6 +32,7 @@ from hiernn.data._tables.layout import (
     Grouping,
     LevelKey,
     TableLayout,
+    inner_keys,
     joined,
     ordering_columns,
     single_column,
@@ -93,9 +94,8 @@ class TableReader:
         self.layout = layout if levels == layout.levels else layout.updated(levels=levels)
         # The clips of one video, or anything else that one array holds, must stay in one split.
         fewest = 2 if any(map(records.is_file_field, settings.targets)) else _MANY_FILES
-        is_named = (
-            trained or keys or settings.id or settings.split_by or settings.labels is not None
-        )
+        has_labels = settings.labels is not None
+        is_named = trained or keys or settings.id or settings.split_by or has_labels
         if not is_named and len(records.paths) >= fewest and records.is_arrays:
             self.layout = self.layout.updated(id_field="file")
         chosen = self.layout.id_field if records.paths else None
@@ -105,7 +105,7 @@ class TableReader:
         self._check()
 
         self.labels = None
-        if settings.labels is not None:
+        if has_labels:
             self.labels = LabelTable(fields, self.id_field, request)
             for name in set(self.labels.names) & set(fields) - set(settings.targets):
                 if find(name, self._table.own_fields):
@@ -168,12 +168,10 @@ class TableReader:
         if settings.cutoff:
             if self._times and self.grouping.event_format.nature == "dates":
                 has_days = self.coverage.resolution >= DAY and self.coverage.last > -np.inf
-                self.layout = self.layout.updated(
-                    has_whole_days=has_days or self.layout.has_whole_days
-                )
-            cutoffs = self.grouping.cutoffs(
-                single_column(self.labels.rows, settings.cutoff, self._log)
-            )
+                has_days = has_days or self.layout.has_whole_days
+                self.layout = self.layout.updated(has_whole_days=has_days)
+            column = single_column(self.labels.rows, settings.cutoff, self._log)
+            cutoffs = self.grouping.cutoffs(column)
         blank = pa.record_batch(dict.fromkeys([*self._fields, EVENT_TIME], pa.nulls(0)))
         # A sample with no events is known only by its label, unless each sample has a file or a record.
         keeps_orphans = bool(self.layout.levels) and not self._by_file and not settings.meds
@@ -193,30 +191,26 @@ class TableReader:
         joins, inputs = self.layout.joins(wanted, table.fields)
         if self.labels or self.layout.lookups:
             others = [name for lookup in self.layout.lookups for name in lookup.names]
-            everywhere = _distinct(
-                *table.fields, *others, *(self.labels.own_fields if self.labels else ())
-            )
+            others += self.labels.own_fields if self.labels else []
+            everywhere = _distinct(*table.fields, *others)
             for name in inputs:
                 if not find(name.partition(".")[0], table.fields) and not find(name, table.fields):
                     require(name, everywhere, f"{self.name}, with the tables joined to it,")
 
         if not isinstance(table, EventTables):
-            # A bucket is no key, and neither is a time that static rows leave empty.
-            inner = [key.column for key in grouping.levels[1:] if not key.count]
-            keys = _distinct(
-                self.id_field, *(key for key in inner if key not in grouping.fallbacks)
-            )
-            blocks: Iterable[Block] = (
-                joined(block, joins, self._log) for block in table.read(inputs)
-            )
-            blocks = in_runs(blocks) if grouping.levels else blocks
-            refused = self.layout.refused_keys
-            return filter(len, (without_empty_keys(it, keys, request, refused) for it in blocks))
-        if self._times:
-            merged, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
+            blocks = table.read(inputs)
+        elif self._times:
+            blocks, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
         else:
-            merged = table.read(inputs, self.layout)
-        return in_runs(joined(block, joins, self._log) for block in merged)
+            blocks = table.read(inputs, self.layout)
+        blocks = (joined(block, joins, self._log) for block in blocks)
+        if isinstance(table, EventTables):  # It has checked each table's keys.
+            return in_runs(blocks)
+        blocks = in_runs(blocks) if grouping.levels else blocks
+        # A time that static rows leave empty is no key.
+        inner = [key for key in inner_keys(grouping.levels) if key not in grouping.fallbacks]
+        keys, refused = _distinct(self.id_field, *inner), self.layout.refused_keys
+        return filter(len, (without_empty_keys(it, keys, request, refused) for it in blocks))
 
     def _surveyed(
         self, rows: Iterable[Block], times: TimeColumns, *, needs_dates: bool
@@ -258,14 +252,13 @@ class TableReader:
 
     def _sorted(self, rows: Iterable[Block], *, has_cutoffs: bool) -> SortedRows:
         grouping, log = self.grouping, self._log
-        inner = [key.column for key in grouping.levels[1:] if not key.count]
-        unused = {grouping.levels[0].column, *grouping.timed} - {*self._fields, *inner}
+        used = {*self._fields, *inner_keys(grouping.levels)}
+        unused = {grouping.levels[0].column, *grouping.timed} - used
 
         def parsed(block: Block) -> Block:
             if self._by_file:
-                numbers, owners = np.unique(
-                    file_numbers(to_numpy(block[ORIGIN])), return_inverse=True
-                )
+                origins = to_numpy(block[ORIGIN])
+                numbers, owners = np.unique(file_numbers(origins), return_inverse=True)
                 ids = pa.array([log.files[number][0] for number in numbers]).take(owners)
             else:
                 ids = as_keys(single_column(block, grouping.levels[0].column, log))

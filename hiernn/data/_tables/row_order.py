@@ -94,12 +94,9 @@ def with_lines_filled(nesting: Nesting, steps: Mapping[str, int]) -> Nesting:
 def _orders(block: Block, log: ReadLog) -> np.ndarray:
     """For each row, a number that it shares with its neighbours of one group, time and file."""
     times, origins = (Column.of(block, name, log).leaves() for name in (EVENT_TIME, ORIGIN))
-    keys = (
-        times.owners(times.depth - 1),
-        to_numpy(times.values),
-        file_numbers(to_numpy(origins.values)),
-    )
-    return np.append(0, np.any([key[1:] != key[:-1] for key in keys], 0).cumsum())[: len(keys[0])]
+    groups, files = times.owners(times.depth - 1), file_numbers(to_numpy(origins.values))
+    is_new = np.any([key[1:] != key[:-1] for key in (groups, to_numpy(times.values), files)], 0)
+    return np.append(0, is_new.cumsum())[: len(groups)]
 
 
 def _sources(is_given: np.ndarray, orders: np.ndarray, step: int) -> np.ndarray:

@@ -27,6 +27,7 @@ from hiernn.data._blocks import (
     trimmed,
     with_dictionary,
 )
+from hiernn.data._read.request import in_blocks
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -96,16 +97,6 @@ def in_runs(blocks: Iterable[Block]) -> Iterator[Block]:
     """The same rows in large blocks, whose text is encoded for as long as a column has few values."""
     dictionaries: dict[str, pa.Array | None] = {}
 
-    def gathered() -> Iterator[list[Block]]:
-        run, size = [], 0
-        for block in blocks:
-            run.append(block)
-            if (size := size + block.get_total_buffer_size()) > _RUN_BYTES:
-                yield run
-                run, size = [], 0
-        if run:
-            yield run
-
     def column(name: str, chunks: list[pa.Array]) -> pa.Array:
         known = dictionaries.setdefault(name, chunks[0][:0] if is_text(chunks[0]) else None)
         if known is None or known.type != chunks[0].type:
@@ -126,7 +117,8 @@ def in_runs(blocks: Iterable[Block]) -> Iterator[Block]:
         names = run[0].column_names
         return pa.record_batch({name: column(name, [it[name] for it in run]) for name in names})
 
-    return thread_map(joined, gathered(), threads=1)
+    runs = in_blocks(blocks, Block.get_total_buffer_size, _RUN_BYTES)
+    return thread_map(joined, runs, threads=1)
 
 
 def thread_map(

@@ -72,9 +72,9 @@ class TimeColumns:
 
     def _zones(self, key: str) -> Iterable[str]:
         """The merged times of several tables are not surveyed again."""
-        return (
-            self._stats[key].zones if key in self._stats else filter(None, [self.formats[key].zone])
-        )
+        if key in self._stats:
+            return self._stats[key].zones
+        return filter(None, [self.formats[key].zone])
 
     def event_time(
         self, order: Sequence[str], cutoff: str | None, rows: Iterable[Block], *, needs_dates: bool
