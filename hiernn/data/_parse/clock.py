@@ -22,7 +22,6 @@ from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)
 
-EARLIEST = np.finfo(float).min  # It is before every event, and after the facts that have no time.
 SECONDS = {"": 1, "s": 1, "min": 60, "h": 3_600, "d": DAY, "w": 7 * DAY}
 MONTHS = {"mo": 1, "y": 12}
 CALENDAR_UNITS = {"d", "w", *MONTHS}
@@ -43,6 +42,7 @@ _NAMES = {
 _EPOCH = datetime.datetime(1970, 1, 1)
 _ROUND_STEPS = (DAY, 3_600, 60, 1)
 _MONTHLY = 31 * DAY  # As a resolution, it says that all times are the starts of months.
+_CALENDAR_STEPS: dict[float, str] = {DAY: "d", _MONTHLY: "mo"}
 _LONGEST_READING = 400 * DAY  # Times that all lie closer to zero are readings, such as 47:30.
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
 _SPANS = ((2 * DAY, DAY, "days"), (7_200, 3_600, "hours"), (120, 60, "minutes"))
@@ -178,11 +178,8 @@ class Clock:
 
     def end_of(self, coverage: Coverage) -> float:
         """The end of the last event's month, day or other step, if all events lie on such steps."""
-        calendar: dict[float, Duration] = {
-            DAY: Duration(count=1, unit="d"),
-            _MONTHLY: Duration(count=1, unit="mo"),
-        }
-        step = calendar.get(coverage.resolution, Duration(count=coverage.resolution))
+        unit = _CALENDAR_STEPS.get(coverage.resolution)
+        step = Duration(count=1, unit=unit) if unit else Duration(count=coverage.resolution)
         return float(self.moved(np.array([coverage.last]), step)[0])
 
     def moved(self, times: np.ndarray, span: Duration, repeats: np.ndarray | int = 1) -> np.ndarray:
@@ -254,9 +251,8 @@ def spelled_time(time: float, writing: TimeFormat) -> str | float | None:
         text = str(Clock(writing, has_dates=True).spell(time))
     else:
         minutes, seconds = divmod(round(abs(time), 6), 60)
-        text = (
-            f"{'-' if time < 0 else ''}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
-        )
+        sign = "-" if time < 0 else ""
+        text = f"{sign}{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
         text = text.rstrip("0").removesuffix(".")
     return re.sub(r"(\d:\d\d):00(?![.\d])", r"\1", text.replace("T", " "), count=1)
 
@@ -265,9 +261,9 @@ def span_as_text(span: object) -> object:
     """A `timedelta` as it would be typed, in the largest unit that divides it."""
     if not isinstance(span, datetime.timedelta):
         return span
-    seconds, sizes = span.total_seconds(), {"d": 86_400, "h": 3_600, "s": 1}
-    unit = next((unit for unit, size in sizes.items() if not seconds % size), "s")
-    return f"{seconds / sizes[unit]:.15g}{unit}"
+    seconds = span.total_seconds()
+    unit = next((unit for unit in ("d", "h") if not seconds % SECONDS[unit]), "s")
+    return f"{seconds / SECONDS[unit]:.15g}{unit}"
 
 
 def spans_as_texts(spans: object) -> list[str]:

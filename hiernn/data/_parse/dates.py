@@ -97,16 +97,14 @@ _PATTERNS = {
 # What each of strptime's directives matches, in a pattern that `data.time_format` gives.
 _DIRECTIVES = {
     **{letter: _SHORTHANDS[f"%{letter}"] for letter in "Ymbp"},
-    **{
-        letter: rf"(?P<{part}>\d\d?)"
-        for letter, part in zip(
-            "dHIMS", ("day", "hours", "hours", "minutes", "seconds"), strict=True
-        )
-    },
+    **dict.fromkeys("HI", r"(?P<hours>\d\d?)"),
     **dict.fromkeys("aA", r"\pL+"),
     **dict.fromkeys("zZ", r"(?P<zone>\S+)"),
     "B": _SHORTHANDS["%b"],
     "y": r"(?P<year>\d\d)",
+    "d": r"(?P<day>\d\d?)",
+    "M": r"(?P<minutes>\d\d?)",
+    "S": r"(?P<seconds>\d\d?)",
     "f": r"(?P<fraction>\d+)",
     "%": "%",
 }
@@ -336,12 +334,8 @@ def clock_seconds(hours: np.ndarray, minutes: np.ndarray, seconds: np.ndarray) -
 
 
 def _durations(parts: _Parts) -> np.ndarray:
-    clock = (
-        3600 * _hours(parts)
-        + 60 * parts.number("minutes")
-        + parts.number("seconds")
-        + _fraction(parts)
-    )
+    whole = 3600 * _hours(parts) + 60 * parts.number("minutes") + parts.number("seconds")
+    clock = whole + _fraction(parts)
     is_negative = to_numpy(pc.equal(parts["sign"], "-"))
     return DAY * parts.number("days") + np.where(is_negative, -clock, clock)
 

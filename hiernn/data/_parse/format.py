@@ -63,9 +63,8 @@ def read_one_way(
         are_alike = all(np.array_equal(values, found, equal_nan=True) for _, found in others)
         if contradicts_earlier_blocks or not are_alike:
             advice = f" If the whole column is written so, set data.{key}={' or '.join(readings)}."
-            raise HiernnError(
-                str(error) + ("" if f"data.{key}" in str(error) else advice)
-            ) from None
+            names_key = f"data.{key}" in str(error)
+            raise HiernnError(str(error) if names_key else f"{error}{advice}") from None
         if stored:
             column.log.warn(
                 f"'{column.name}' cannot be read with data.{key}={stored} as in training, so it is "

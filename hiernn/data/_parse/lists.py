@@ -70,10 +70,10 @@ class ListFormat(Format):
         cells = without_missing(column.values, (*usual, *self.missing)).dictionary_encode()
         nodes = [self._members(cell) for cell in cells.dictionary.to_pylist()]
         is_broken = pa.array([node is None for node in nodes], pa.bool_())
-        advice = (
-            f". If these are not lists, set data.lists={column.name}:none" if self.separator else ""
-        )
-        column.refuse(is_broken.take(cells.indices), "is {} where a list is expected" + advice)
+        reason = "is {} where a list is expected"
+        if self.separator:
+            reason += f". If these are not lists, set data.lists={column.name}:none"
+        column.refuse(is_broken.take(cells.indices), reason)
         if (lists := _as_arrow(nodes)) is None:
             depths = np.array(list(map(_depth, nodes)))
             is_odd = pa.array(depths != mode(depths)).take(cells.indices).fill_null(False)

@@ -70,9 +70,8 @@ class NumberFormat(Format):
             numbers = to_numpy(values).astype(np.float64, copy=False)
         for marker in missing_numbers(self.missing):
             numbers = np.where(numbers == marker, np.nan, numbers)
-        column.refuse(
-            np.abs(numbers) > _LARGEST, "is {}, which is infinite or too large for float32"
-        )
+        is_huge = np.abs(numbers) > _LARGEST
+        column.refuse(is_huge, "is {}, which is infinite or too large for float32")
         return numbers
 
     def _from_text(self, column: Column) -> np.ndarray:

@@ -153,9 +153,8 @@ class ColumnStats:
         self.present += int(name_counts.sum())
         self.texts += len(cells) - cells.null_count
         if len(self.distinct) < _MOST_DISTINCT:
-            self.text_counts.update(
-                dict(zip(names[:_MOST_DISTINCT].to_pylist(), name_counts.tolist(), strict=False))
-            )
+            first_names = names[:_MOST_DISTINCT].to_pylist()
+            self.text_counts.update(dict(zip(first_names, name_counts.tolist(), strict=False)))
             self.distinct.update(self.text_counts)
         breaks = count_word_breaks(names)
         self.word_breaks += int(breaks @ name_counts)
@@ -245,11 +244,8 @@ class ColumnStats:
         Codes can look like periods such as 2024-03, so those count only if all values are times.
         """
         is_typed = any(map(pa.types.is_temporal, self.types))
-        return (
-            is_typed
-            or 2 * (self._times - self._periods) > self.texts
-            or 0 < self.texts == self._times
-        )
+        are_most = 2 * (self._times - self._periods) > self.texts
+        return is_typed or are_most or 0 < self.texts == self._times
 
     @property
     def is_numeric(self) -> bool:
@@ -316,11 +312,8 @@ class ColumnStats:
         found = NumberFormat(decimal=_commonest(self._marks), suffix=self.suffix)
         found = found.with_keys(self._settings)
         other = self._log.formats.get(_WITH_COMMAS)
-        if (
-            not found.decimal
-            and other
-            and (dotted := [text for text in self.some_texts if "." in text])
-        ):
+        is_in_doubt = other and not found.decimal
+        if is_in_doubt and (dotted := [text for text in self.some_texts if "." in text]):
             raise HiernnError(
                 f"'{self._name}' has numbers such as {dotted[0]}, but '{other}' has decimal commas, "
                 "so the point may mark thousands. If it does, set data.decimal=comma."

@@ -125,10 +125,8 @@ class TextFormat(Format):
 
     def _normalized(self, text: str) -> str:
         """A model of characters sees the invisible ones too, since each may have a label."""
-        shows_all = self.rewrites or (
-            self.steps[-1:] == ("characters",) and "words" not in self.steps
-        )
-        if not (shows_all or (text.isascii() and text.isprintable())):
+        is_of_characters = self.steps[-1:] == ("characters",) and "words" not in self.steps
+        if not (self.rewrites or is_of_characters or (text.isascii() and text.isprintable())):
             text = _INVISIBLE.sub("", text)
         return unicodedata.normalize("NFC", text)
 

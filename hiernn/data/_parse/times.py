@@ -106,9 +106,8 @@ class TimeFormat(NumberFormat):
             return self._from_temporal(column)
         own = own_pattern(self.own_patterns, column.name)
         if is_text(values) or (own and pa.types.is_integer(values.type)):
-            cells = without_missing(
-                values if is_text(values) else values.cast(pa.string()), self.missing
-            )
+            texts = values if is_text(values) else values.cast(pa.string())
+            cells = without_missing(texts, self.missing)
             if own or not _begins_with_a_number(cells):
                 return self._from_cells(column, cells, own)
         return self._from_numbers(column, super()._parse(column))
