@@ -58,7 +58,7 @@ def test_an_orders_total_is_summed_once_and_its_status_holds_for_all_lines():
     assert spend(lines[["order", "item"]], join="orders.csv") == expected
     assert spend(lines[["order", "item"]], {"where": "item:c"}, join="orders.csv") == expected
     lines = lines.assign(total=lines.total / 3, status=np.where(lines.item == "a", "paid", None))
-    assert spend(lines, {"where": "status:paid"}) == expected
+    assert spend(lines, {"where": "status:paid", "per": "total:row"}) == expected
 
 
 def test_padding_is_no_part_of_a_key():
