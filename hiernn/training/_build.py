@@ -1,6 +1,6 @@
 """The network that a schema and the model's settings describe, and the parts that keys name."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -47,9 +47,8 @@ def level_specs(settings: ModelSettings, schema: Schema) -> list[LevelSpec]:
         must_not_look_ahead = _must_be_causal(name, settings, schema)
         if must_not_look_ahead and level.bidirectional:
             raise HiernnError(f"model.{name}.bidirectional=true would see what it is to predict.")
-        design = level.model_dump() | {
-            "pool": tuple((settings.head if is_outer else settings.bridge).pool)
-        }
+        pool = (settings.head if is_outer else settings.bridge).pool
+        design = level.model_dump() | {"pool": tuple(pool)}
         if level.bidirectional is None:
             design["bidirectional"] = level.is_ordered and not must_not_look_ahead
         if ":" in level.cell:
@@ -63,11 +62,9 @@ def check_causal_cells(network: HierarchicalRNN, settings: ModelSettings, schema
     specs, names = level_specs(settings, schema), level_names(schema.levels)
     for level, spec, name in zip(network.levels, specs, names, strict=True):
         is_checked = _must_be_causal(name, settings, schema) or schema.is_pretraining
-        if (
-            is_checked
-            and not spec.bidirectional
-            and any(isinstance(one, UsersLevel) and one.looks_ahead() for one in level.modules())
-        ):
+        if not is_checked or spec.bidirectional:
+            continue
+        if any(isinstance(one, UsersLevel) and one.looks_ahead() for one in level.modules()):
             raise HiernnError(
                 f"model.{name}.cell={getattr(settings, name).cell} looks ahead: its output at a step "
                 "changes with later steps, and this model must be causal."
@@ -167,14 +164,8 @@ def _item_head(
     # A new product is taken for a usual one.
     prior[target.trained :] = prior[: target.trained].mean()
     vectors = ClassVectors(tables, list(tokens.values()), target.end)
-    head = ItemHead(
-        size,
-        vectors,
-        prior - prior.mean(),
-        schema.levels,
-        settings.dropout,
-        len(target.bins.edges) if target.bins else 0,
-    )
+    bins = len(target.bins.edges) if target.bins else 0
+    head = ItemHead(size, vectors, prior - prior.mean(), schema.levels, settings.dropout, bins)
     if settings.head.next_set == "rnn":
         head.ignore_history()
     return head
@@ -220,12 +211,11 @@ def _field_specs(schema: Schema, settings: ModelSettings) -> list[FieldSpec]:
     specs, size = [], settings.number_size
     for spec, field in zip(schema.field_specs, fields, strict=True):
         knots = getattr(field, "knots", ()) if spec.name not in settings.encoders else ()
-        is_embedded = size and knots
-        if field.kind == "spelling":
+        if size and knots:
+            spec = replace(spec, kind="number", embedding_size=size, knots=knots)
+        elif field.kind == "spelling":
             spec = replace(spec, kind="spelling")
-        specs.append(
-            replace(spec, kind="number", embedding_size=size, knots=knots) if is_embedded else spec
-        )
+        specs.append(spec)
     return specs
 
 
@@ -272,36 +262,3 @@ def describe_network(network: HierarchicalRNN, settings: ModelSettings, schema: 
     has_summaries = any(head.summary_nets for head in network.heads.values())
     beside = ", beside summaries" if has_summaries else ""
     return f"model: {', '.join(reversed(levels))}{beside}; {weights:,} weights; causal={causal}"
-
-
-def weights_by_part(network: HierarchicalRNN) -> dict[str, list[nn.Parameter]]:
-    """What serves only the head is part of it: the outer pool, and a sample's own fields."""
-    parts = {"inputs": [weight for one in network.encoders[1:] for weight in one.parameters()]}
-    for depth, name in enumerate(level_names(len(network.levels))):
-        bridge = network.bridges[depth].parameters() if depth else ()
-        parts.setdefault(name, []).extend([*network.levels[depth].parameters(), *bridge])
-    taken = {weight for weights in parts.values() for weight in weights}
-    return parts | {"head": [weight for weight in network.parameters() if weight not in taken]}
-
-
-def freeze(network: HierarchicalRNN, parts: Iterable[str]) -> None:
-    by_part = weights_by_part(network)
-    for part in parts:
-        for weight in by_part.get(part, ()):
-            weight.requires_grad_(False)
-    if not any(weight.requires_grad for weight in network.parameters()):
-        raise HiernnError("optimizer.freeze names every part, so nothing is left to train.")
-
-
-def by_share(weights: Iterable[Tensor], shares: Mapping[Tensor, float]) -> list[dict[str, object]]:
-    """An optimiser's groups. The first has the full rate, and is there even if it is empty."""
-    groups: dict[float, list[Tensor]] = {1: []}
-    for weight in weights:
-        groups.setdefault(shares.get(weight, 1), []).append(weight)
-    return [{"params": members, "share": share} for share, members in groups.items()]
-
-
-def rate_shares(network: HierarchicalRNN, by_part: Mapping[str, float]) -> dict[Tensor, float]:
-    """Each weight that has a rate of its own, and that rate as a share of `optimizer.lr`."""
-    weights = weights_by_part(network) if by_part else {}
-    return {weight: share for part, share in by_part.items() for weight in weights.get(part, ())}

@@ -224,10 +224,9 @@ class EpochProgress(ProgressBar):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         module = _module(trainer)
-        own = (
-            one.prefix + metric for one in module.tasks.values() for metric in ("accuracy", "mae")
-        )
-        shown = ("val/loss", *(f"val/{key}" for key in own), module._monitor)
+        prefixes = [f"val/{task.prefix}" for task in module.tasks.values()]
+        own = (prefix + metric for prefix in prefixes for metric in ("accuracy", "mae"))
+        shown = ("val/loss", *own, module._monitor)
         scores = {"train/loss": module._epoch_losses()["loss"]}
         scores |= {key: module.scores[key] for key in shown if key in module.scores}
         figures = "  ".join(f"{key} {value:.4f}" for key, value in scores.items())

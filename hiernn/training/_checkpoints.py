@@ -5,7 +5,8 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -147,28 +148,12 @@ def own_entry(config: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 
 def _stored_model(schema: Schema, calibrations: Mapping[str, Calibration]) -> dict[str, Any]:
-    stored = schema.model_dump(mode="json")
-    own = {name: one.model_dump() for name, one in calibrations.items()}
+    stored, own = schema.model_dump(mode="json"), _dumped(calibrations)
     return {"schema": stored, "schema_entries": count_entries(stored), "calibrations": own}
 
 
-def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
-    content, weights = _unpickled(path), {name: one.cpu() for name, one in refit.weights.items()}
-    stored = _stored_model(refit.schema, refit.calibrations)
-    content["hiernn"]["refit"] = stored | {"state_dict": weights, "until": until}
-    save_content(content, path)
-
-
-def add_profile(path: Path, profile: Profile) -> None:
-    content = _unpickled(path)
-    content["hiernn"]["profile"] = {what: one.model_dump() for what, one in profile.items()}
-    save_content(content, path)
-
-
-def remove_refit(path: Path) -> None:
-    content = _unpickled(path)
-    del content["hiernn"]["refit"]
-    save_content(content, path)
+def _dumped(models: Mapping[str, BaseModel]) -> dict[str, Any]:
+    return {name: one.model_dump() for name, one in models.items()}
 
 
 def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
@@ -176,11 +161,34 @@ def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
     return {name: Calibration.model_validate(one) for name, one in stored.items()}
 
 
-def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> None:
+@contextmanager
+def _editing(path: Path) -> Iterator[dict[str, Any]]:
+    """The entry "hiernn" as the file has it. The file is saved when the block ends."""
     content = _unpickled(path)
-    stored = {name: one.model_dump() for name, one in calibrations.items()}
-    content["hiernn"].setdefault("calibrations", {}).update(stored)
+    yield content["hiernn"]
     save_content(content, path)
+
+
+def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> None:
+    with _editing(path) as own:
+        own.setdefault("calibrations", {}).update(_dumped(calibrations))
+
+
+def add_profile(path: Path, profile: Profile) -> None:
+    with _editing(path) as own:
+        own["profile"] = _dumped(profile)
+
+
+def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
+    weights = {name: one.cpu() for name, one in refit.weights.items()}
+    stored = _stored_model(refit.schema, refit.calibrations)
+    with _editing(path) as own:
+        own["refit"] = stored | {"state_dict": weights, "until": until}
+
+
+def remove_refit(path: Path) -> None:
+    with _editing(path) as own:
+        del own["refit"]
 
 
 def checked_entry(shape: type[_Shape], entry: object, path: Path, name: str = "") -> _Shape:

@@ -51,9 +51,8 @@ class StopIdleRNN(Callback):
         module = cast(TrainingModule, pl_module)
         if self.is_stopped or trainer.state.fn != "fit" or trainer.sanity_checking:
             return
-        self.checked_at = (
-            trainer.current_epoch + batches_done(trainer) / trainer.num_training_batches
-        )
+        of_epoch = batches_done(trainer) / trainer.num_training_batches
+        self.checked_at = trainer.current_epoch + of_epoch
         if not module._is_rnn_idle or module.network.needs_rnn:
             self.useful_at = self.checked_at
 

@@ -36,6 +36,10 @@ class PoolSettings(Settings):
     # A maximum gives every step a short path to the loss, so it learns faster than the last step.
     pool: Several[_Pool] = Field(default=["max"], min_length=1)
 
+    @property
+    def needs_order(self) -> bool:
+        return "first" in self.pool or "last" in self.pool
+
 
 class HeadSettings(PoolSettings):
     crf: Literal["auto"] | bool = "auto"
@@ -72,9 +76,7 @@ class ModelSettings(Settings):
 
     def for_data(self, schema: Schema) -> Self:
         """With a cell in place of each "auto": a GRU, or "set" for items that have no order."""
-        asks_for_order = self.inner.bidirectional is not None or {"first", "last"} & {
-            *self.bridge.pool
-        }
+        asks_for_order = self.inner.bidirectional is not None or self.bridge.needs_order
         pools = schema.has_unordered_items and schema.deepest_target < schema.levels
         cells = {"inner": "set" if pools and not asks_for_order else "gru"}
         levels = {
@@ -97,12 +99,10 @@ class ModelSettings(Settings):
             yield (
                 "model.outer.bidirectional=true would see later groups, which model.causal forbids."
             )
-        for level, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
-            cell = getattr(self, level).cell
-            if not getattr(self, level).is_ordered and {"first", "last"} & {
-                *getattr(self, part).pool
-            }:
+        for name, part in (("inner", "bridge"), ("middle", "bridge"), ("outer", "head")):
+            level = getattr(self, name)
+            if not level.is_ordered and getattr(self, part).needs_order:
                 yield (
-                    f"With model.{level}.cell={cell}, a first or last step knows nothing of the others. "
-                    f"Set model.{part}.pool to mean, max or attention."
+                    f"With model.{name}.cell={level.cell}, a first or last step knows nothing of the "
+                    f"others. Set model.{part}.pool to mean, max or attention."
                 )

@@ -19,19 +19,14 @@ from hiernn.nn import CRF, Head, HierarchicalRNN
 from hiernn.ragged import Batch, send
 from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_loss
 from hiernn.training._blend import ShareChoice
-from hiernn.training._build import (
-    build_network,
-    check_causal_cells,
-    freeze,
-    takes_crf,
-    use_pretrained,
-)
+from hiernn.training._build import build_network, check_causal_cells, takes_crf, use_pretrained
 from hiernn.training._checkpoints import stored_calibrations
 from hiernn.training._model_settings import ModelSettings
 from hiernn.training._optimizer import (
     AFTER_VALIDATION,
     build_optimizer,
     clip_gradients,
+    freeze,
     frozen_copy,
     large_tables,
     scheduler_config,
@@ -86,9 +81,8 @@ class TrainingModule(ScoringModule):
             if len(self.tasks) == 1 or takes_crf(one.target):
                 one.settings.check_head(model_settings.head)
         self.network = build_network(schema, model_settings)
-        if model_settings.pretrained and not any(
-            spec.embedding_size for spec in schema.field_specs
-        ):
+        has_pretrained = any(spec.embedding_size for spec in schema.field_specs)
+        if model_settings.pretrained and not has_pretrained:
             raise HiernnError("model.pretrained needs a DataModule that is given pretrained too.")
         use_pretrained(self.network, vectors or {}, is_frozen=model_settings.freeze_pretrained)
         freeze(self.network, self._optimizer.freeze)
@@ -142,11 +136,10 @@ class TrainingModule(ScoringModule):
         logits = {} if self._is_rnn_stopped else self.network.logits(batch, blend=False)
         losses, tallies, draws = [], [], self._schema.is_single_pass
         for name, head in self.network.heads.items():
-            loss, shown, count = training_loss(
-                head, self.tasks[name], batch, logits.get(name), draws
-            )
+            task = self.tasks[name]
+            loss, shown, count = training_loss(head, task, batch, logits.get(name), draws)
             self._guard.watch(loss, batch.ids, "The loss")
-            losses.append(self.tasks[name].weight * loss)
+            losses.append(task.weight * loss)
             tallies.append(torch.stack([shown.float(), count.float()]))
         totals = torch.stack(tallies)
         if self.trainer.world_size > 1:
@@ -220,11 +213,9 @@ class TrainingModule(ScoringModule):
 
     def _mean_losses(self, totals: Tensor) -> dict[str, float]:
         """The mean `loss`, and that of each of several targets."""
-        means = (totals[:, 0] / totals[:, 1]).tolist()
-        own = {
-            f"{one.prefix}loss": mean for one, mean in zip(self.tasks.values(), means, strict=True)
-        }
-        return {"loss": weighted_loss(self.tasks.values(), own)} | own
+        tasks, means = self.tasks.values(), (totals[:, 0] / totals[:, 1]).tolist()
+        own = {f"{task.prefix}loss": mean for task, mean in zip(tasks, means, strict=True)}
+        return {"loss": weighted_loss(tasks, own)} | own
 
     def on_validation_epoch_start(self) -> None:
         super().on_validation_epoch_start()

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,10 @@ from torch.optim.adamw import adamw
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from hiernn._plugins import Plugin, built, load_plugin
+from hiernn.errors import HiernnError
 from hiernn.nn import Bags, ClassTable, HierarchicalRNN, RankingHead, Tokens
 from hiernn.tasks import is_minimized
-from hiernn.training._build import by_share, rate_shares
+from hiernn.training._build import level_names
 from hiernn.training._settings import OptimizerSettings
 
 _SMALLEST_TABLE = 2_000  # Most steps use most rows of a table with fewer than this.
@@ -41,8 +42,8 @@ _adamw = partial(adamw, beta1=0.9, beta2=0.999, eps=1e-8, amsgrad=False, maximiz
 
 def build_optimizer(network: HierarchicalRNN, settings: OptimizerSettings) -> torch.optim.Optimizer:
     lr, decay, name = settings.lr, settings.weight_decay, settings.name
-    shares = rate_shares(network, settings.shares)
-    groups = by_share(network.parameters(), shares)
+    shares = _rate_shares(network, settings.shares)
+    groups = _by_share(network.parameters(), shares)
     if isinstance(name, Plugin):
         given = {} if decay is None else {"weight_decay": decay}
         filled = [group for group in groups if group["params"]]
@@ -55,6 +56,39 @@ def build_optimizer(network: HierarchicalRNN, settings: OptimizerSettings) -> to
     for group in optimizer.param_groups:
         group["lr"] = lr * group.get("share", 1)
     return optimizer
+
+
+def _weights_by_part(network: HierarchicalRNN) -> dict[str, list[nn.Parameter]]:
+    """What serves only the head is part of it: the outer pool, and a sample's own fields."""
+    parts = {"inputs": [weight for one in network.encoders[1:] for weight in one.parameters()]}
+    for depth, name in enumerate(level_names(len(network.levels))):
+        bridge = network.bridges[depth].parameters() if depth else ()
+        parts.setdefault(name, []).extend([*network.levels[depth].parameters(), *bridge])
+    taken = {weight for weights in parts.values() for weight in weights}
+    return parts | {"head": [weight for weight in network.parameters() if weight not in taken]}
+
+
+def freeze(network: HierarchicalRNN, parts: Iterable[str]) -> None:
+    by_part = _weights_by_part(network)
+    for part in parts:
+        for weight in by_part.get(part, ()):
+            weight.requires_grad_(False)
+    if not any(weight.requires_grad for weight in network.parameters()):
+        raise HiernnError("optimizer.freeze names every part, so nothing is left to train.")
+
+
+def _by_share(weights: Iterable[Tensor], shares: Mapping[Tensor, float]) -> list[dict[str, object]]:
+    """An optimiser's groups. The first has the full rate, and is there even if it is empty."""
+    groups: dict[float, list[Tensor]] = {1: []}
+    for weight in weights:
+        groups.setdefault(shares.get(weight, 1), []).append(weight)
+    return [{"params": members, "share": share} for share, members in groups.items()]
+
+
+def _rate_shares(network: HierarchicalRNN, by_part: Mapping[str, float]) -> dict[Tensor, float]:
+    """Each weight that has a rate of its own, and that rate as a share of `optimizer.lr`."""
+    weights = _weights_by_part(network) if by_part else {}
+    return {weight: share for part, share in by_part.items() for weight in weights.get(part, ())}
 
 
 def scheduler_config(
@@ -97,8 +131,8 @@ class LazyAdamW(torch.optim.Optimizer):
     ) -> None:
         tables = {table.weight: None for table in large_tables(network)}
         others = [weight for weight in network.parameters() if weight not in tables]
-        groups = [group | {"lazy": False} for group in by_share(others, shares)]
-        groups += [group | {"lazy": True} for group in by_share(tables, shares)]
+        groups = [group | {"lazy": False} for group in _by_share(others, shares)]
+        groups += [group | {"lazy": True} for group in _by_share(tables, shares)]
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
 
     @torch.no_grad()

@@ -33,10 +33,9 @@ def entry_of_own_trainer(
         for key in ("train", "val", "test", "labels", "events")
         if (source := getattr(settings, key)) is not None
     }
-    groups = {
-        "data": settings.model_copy(update=sources),
-        **({"future": data._future} if data else {}),
-    }
+    groups: dict[str, Settings] = {"data": settings.model_copy(update=sources)}
+    if data:
+        groups["future"] = data._future
     plain = {name: group.model_dump(mode="json") for name, group in groups.items()}
     return own_entry({**config, **without_secrets(plain), "own_trainer": True}, schema)
 

@@ -127,9 +127,8 @@ class ScoringModule(LightningModule, ABC):
 
     def _report(self, split: str, scores: Mapping[str, float]) -> None:
         found = {f"{split}/{name}": value for name, value in scores.items() if not np.isnan(value)}
-        self.scores = {
-            key: value for key, value in self.scores.items() if not key.startswith(split)
-        } | found
+        others = {key: value for key, value in self.scores.items() if not key.startswith(split)}
+        self.scores = others | found
         is_logged = None if self._loggers is None else False  # None is Lightning's default.
         self.log_dict({key: float(value) for key, value in found.items()}, logger=is_logged)
 
