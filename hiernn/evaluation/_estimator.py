@@ -176,15 +176,11 @@ class Estimator(Rival):
         return chances.astype(np.float32)
 
     def _examples(self, dataset: Dataset) -> Examples:
-        pieces = [
-            (
-                [matrix[rows] for matrix in self._features(arrays)],
-                self._labels(arrays)[rows],
-                at.keys,
-            )
-            for arrays, rows, at in self.batches(dataset)
-        ]
-        features, labels, keys = zip(*pieces, strict=True)
+        features, labels, keys = [], [], []
+        for arrays, rows, places in self.batches(dataset):
+            features.append([matrix[rows] for matrix in self._features(arrays)])
+            labels.append(self._labels(arrays)[rows])
+            keys.append(places.keys)
         stacked = tuple(map(_stacked, zip(*features, strict=True)))
         return Examples(stacked, self._task.truth_of(np.concatenate(labels)), np.concatenate(keys))
 
@@ -232,14 +228,12 @@ def _held_out(examples: Examples) -> list[tuple[Examples, Examples]]:
     count = max(5, len(examples.truth) // _MOST_HELD_OUT)
     folds = key_folds(examples.keys, count)
     turns = range(count) if len(examples.truth) in _CROSS_FITTED else [count - 1]
-    return [
-        (
-            examples.where(np.flatnonzero(folds != fold)),
-            examples.where(np.flatnonzero(folds == fold)),
-        )
-        for fold in turns
-        if fold in folds
-    ] or [(examples, examples)]
+    pairs = []
+    for fold in turns:
+        if fold in folds:
+            train, tuning = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            pairs.append((examples.where(train), examples.where(tuning)))
+    return pairs or [(examples, examples)]
 
 
 def _stacked(matrices: tuple[Any, ...]) -> Any:

@@ -171,9 +171,8 @@ def _within(arrays: Arrays, above: int, depth: int) -> sparse.csr_array:
         children = paths.groups[ranges(paths.offsets[paths.of_samples], paths.seen)]
         sizes = paths.seen
     counts = np.diff(bounds)[children]
-    return sparse_marks(
-        ranges(bounds[children], counts), offsets_of(counts)[offsets_of(sizes)], bounds[-1]
-    )
+    nodes = ranges(bounds[children], counts)
+    return sparse_marks(nodes, offsets_of(counts)[offsets_of(sizes)], bounds[-1])
 
 
 def _neighbours(offsets: np.ndarray, step: int) -> sparse.csr_array:

@@ -57,19 +57,9 @@ def rival_answers(data: DataModule, task: Task, *, sees_later: bool) -> RivalAns
         if split != "train"
     }
     sizes = {split: int(part.costs.sum()) for split, part in parts.items()}
-    path = data.cache_path(
-        "rival",
-        [
-            _VERSION,
-            target.name,
-            rival.name,
-            sees_later,
-            task.ks,
-            sizes,
-            task.settings.loss == "absolute",
-        ],
-    )
-    answers = _cached(path, lambda: _answers(rival, parts))
+    is_absolute = task.settings.loss == "absolute"
+    identity = [_VERSION, target.name, rival.name, sees_later, task.ks, sizes, is_absolute]
+    answers = _cached(data.cache_path("rival", identity), lambda: _answers(rival, parts))
     if not answers["share"]:
         return "the part of the data that it reads has no labels"
     return RivalAnswers(rival.name, answers)
@@ -82,18 +72,7 @@ def strongest_rival(
 
     The fitted rival competes with a constant and, in a forecast, with the rule of repeating the past.
     """
-    tables = {
-        split: replace(
-            table,
-            values=None,
-            chosen=None,
-            ranked=None,
-            losses=None,
-            quantiles=None,
-            log_likelihoods=None,
-        )
-        for split, table in tables.items()
-    }
+    tables = {split: table.without_answers() for split, table in tables.items()}
     if task.target.kind == "next_set":
         return _strongest(task, _simple_rules(task, tables, np.array(task.target.class_counts)))
     if isinstance(fitted, str):
@@ -101,12 +80,13 @@ def strongest_rival(
     name, answers = fitted
     own = {split: _answered(table, answers, split, task) for split, table in tables.items()}
     best, note = _strongest(task, {name: own} | _simple_rules(task, tables, answers["counts"]))
-    share = float(answers["share"])
     best = {split: replace(one, quantiles=own[split].quantiles) for split, one in best.items()}
-    remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
+    share, remark = float(answers["share"]), ""
     if note.name != name:
         remark = f"The fitted rival, {name}, did no better than {note.name}, which takes its place."
-    return best, replace(note, remark=remark if share < 1 or note.name != name else "")
+    elif share < 1:
+        remark = f"To save time, the simple rival was fitted on a random {share:.1%} of the training targets."
+    return best, replace(note, remark=remark)
 
 
 def _simple_rules(task: Task, tables: _Tables, counts: np.ndarray) -> dict[str, _Tables]:
@@ -142,7 +122,8 @@ def _strongest(task: Task, rivals: Mapping[str, _Tables]) -> tuple[_Tables, Riva
     name, *_ = rivals
     split, wanted = "test" if "test" in rivals[name] else "val", task.verdict_metrics
     figures = {name: task.metrics(own[split], names=wanted) for name, own in rivals.items()}
-    for metric in [one for one in wanted if np.isfinite(figures[name].get(one, np.nan)).all()][:1]:
+    defined = (one for one in wanted if np.isfinite(figures[name].get(one, np.nan)).all())
+    if metric := next(defined, None):
         sign = 1 if is_minimized(metric) else -1
         costs = {name: sign * own[metric][0] for name, own in figures.items() if metric in own}
         name = min(costs, key=costs.__getitem__)
@@ -173,11 +154,9 @@ def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
     if is_text or is_only_tokens or is_wide:
         return Linear
     are_whole_samples = not (target.model_depth or schema.cutoffs)
-    return (
-        TreesOnVectors
-        if forms == {"vector"} and are_whole_samples and _have_one_shape(data)
-        else Trees
-    )
+    if forms == {"vector"} and are_whole_samples and _have_one_shape(data):
+        return TreesOnVectors
+    return Trees
 
 
 def _have_one_shape(data: DataModule) -> bool:

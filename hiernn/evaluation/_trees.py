@@ -72,9 +72,7 @@ class Trees(Estimator):
 
     def _train(self, train: Examples, tuning: Examples) -> np.ndarray:
         table, held_out = self._tables(train, tuning)
-        settings = tree_settings(
-            len(table), table.shape[1], self._models, len(np.unique(train.keys))
-        )
+        settings = tree_settings(table, self._models, train.keys)
         pairs = zip(self._columns(train.truth), self._columns(tuning.truth), strict=True)
         self._series = [
             self._boosted(settings, (_at(table, rows), wanted), (_at(held_out, held_rows), held))
@@ -143,10 +141,7 @@ class Trees(Estimator):
         if isinstance(series, float):
             chances[:, int(series)] = 1
         else:
-            logits = at_best_round(series, table)
-            if len(series.classes_) == 2:  # Only the second has a logit.
-                logits = np.pad(logits, [(0, 0), (1, 0)])
-            chances[:, series.classes_.astype(int)] = special.softmax(logits, 1)
+            chances[:, series.classes_.astype(int)] = class_chances(series, table)
         chances = chances.clip(_LEAST_CHANCE, 1 - _LEAST_CHANCE)
         return np.log(chances) if self._is_exclusive else special.logit(chances[:, 1:])
 
@@ -229,6 +224,14 @@ def at_best_round(trees: Any, table: np.ndarray) -> np.ndarray:
     return next(islice(rounds, best, None)).reshape(len(table), -1)
 
 
+def class_chances(trees: HistGradientBoostingClassifier, table: np.ndarray) -> np.ndarray:
+    """Those of `trees.classes_`, at the best round."""
+    logits = at_best_round(trees, table)
+    if logits.shape[1] == 1:  # Of two classes, only the second has a logit.
+        logits = np.pad(logits, [(0, 0), (1, 0)])
+    return special.softmax(logits, 1)[:, : len(trees.classes_)]
+
+
 def _table(features: Features, means: np.ndarray) -> np.ndarray:
     """The last column is constant, and keeps the table from being empty.
 
@@ -242,17 +245,18 @@ def _at(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return table if len(rows) == len(table) else table[rows]
 
 
-def tree_settings(rows: int, columns: int, models: int, keys: int) -> dict[str, Any]:
+def tree_settings(table: np.ndarray, models: int, keys: np.ndarray) -> dict[str, Any]:
     """Small trees and slow learning suit the usual few thousand keys. More keys bear larger trees.
 
     A very small or a very large table gets fewer rounds, and learns faster to make up for that.
     """
+    rows, columns = table.shape
     affordable = min(rows // 4, _MOST_WORK // (rows * columns * models))
     rounds = int(np.clip(affordable, _FEWEST_ROUNDS, _MOST_ROUNDS))
     return {
         "max_iter": rounds,
         "learning_rate": float(np.clip(15 / rounds, 0.04, 0.3)),
-        "max_leaf_nodes": 31 if keys >= _MANY_KEYS else 8,
+        "max_leaf_nodes": 31 if len(np.unique(keys)) >= _MANY_KEYS else 8,
         "min_samples_leaf": int(np.clip(rows // 20, 1, 40)),
         "max_features": float(np.clip(10 / columns, 0.2, 1)),
         "max_bins": 63,

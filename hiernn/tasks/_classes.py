@@ -1,6 +1,5 @@
 """What the tasks with classes share, and the task of one class for each target."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hiernn._validation import is_positive
 from hiernn.data import Outputs, Schema, Target
 from hiernn.errors import HiernnError, abridge, suggest
 from hiernn.nn import CRF
@@ -124,15 +124,12 @@ def named_weights(entries: Sequence[str], target: Target) -> Tensor:
 
 
 def _weight(text: str) -> float:
-    try:
-        if 0 < float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise HiernnError(
-        f"task.class_weights cannot hold '{text}'. It is balanced, positive numbers, or a list "
-        f"such as rare:5,common:1."
-    )
+    if not is_positive(text):
+        raise HiernnError(
+            f"task.class_weights cannot hold '{text}'. It is balanced, positive numbers, or a list "
+            f"such as rare:5,common:1."
+        )
+    return float(text)
 
 
 class ClassTask(Classification):
@@ -179,9 +176,8 @@ class ClassTask(Classification):
 
     def learnable(self, batch: Batch) -> Batch:
         labels = batch.labels(self.name).values
-        return self.with_labels(
-            batch, labels.masked_fill(labels >= self.target.outputs, UNLABELLED)
-        )
+        is_unseen = labels >= self.target.outputs
+        return self.with_labels(batch, labels.masked_fill(is_unseen, UNLABELLED))
 
     def decode(
         self,
@@ -208,13 +204,8 @@ class ClassTask(Classification):
     def _metrics(self) -> list[Metric]:
         spans = [Spans()] if self._has_spans else []
         choices = Accuracy(), F1(are_exclusive=True), *spans
-        return [
-            Loss(),
-            *choices,
-            Areas(is_binary=self.is_binary),
-            Reliability(),
-            *self._ranking_metrics(),
-        ]
+        of_chances = Areas(is_binary=self.is_binary), Reliability()
+        return [Loss(), *choices, *of_chances, *self._ranking_metrics()]
 
     def _losses(self, logits: Tensor, batch: Batch, crf: CRF | None, rows: np.ndarray) -> Tensor:
         known = self.learnable(batch).labels(self.name).values

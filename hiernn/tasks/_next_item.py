@@ -76,9 +76,8 @@ class NextItemTask(RankedTask, ClassTask):
         if len(each) == 1:
             return each[0]
         wanted = torch.from_numpy(classes.clip(0, scores.outputs - 1))[:, None]
-        joint = scores.way_logits() + torch.cat(
-            [scores.given(way).at(wanted) for way in scores.ways], 1
-        )
+        given_way = torch.cat([scores.given(way).at(wanted) for way in scores.ways], 1)
+        joint = scores.way_logits() + given_way
         return (joint.softmax(1).T[..., None] * torch.stack(each)).sum(0)
 
     def _wait_losses(self, scores: ItemScores, batch: Batch, rows: np.ndarray) -> np.ndarray:
@@ -95,9 +94,8 @@ class NextItemTask(RankedTask, ClassTask):
         if not self.hazards:
             return outputs
         best = outputs.values.argmax(1) if outputs.classes is None else outputs.classes[:, 0]
-        return outputs._replace(
-            details=to_numpy(self._wait_chances(self.conditioned(scores), best))
-        )
+        waits = self._wait_chances(self.conditioned(scores), best)
+        return outputs._replace(details=to_numpy(waits))
 
     def conditioned(self, logits: ItemScores) -> ItemScores:
         return logits.given(0) if self.is_within and isinstance(logits, ItemScores) else logits
@@ -115,10 +113,8 @@ class NextItemTask(RankedTask, ClassTask):
         wanted = torch.from_numpy(truth[rows, None].clip(max=self.target.outputs - 1))
         scores = logits[torch.from_numpy(rows)]
         losses = -to_numpy(scores.at(wanted))[:, 0]
-        found = np.full(len(truth), np.nan)
-        found[rows + 1] = np.where(
-            truth[rows] < self.target.outputs, losses, self._surprise_of_unknown
-        )
+        found, is_known = np.full(len(truth), np.nan), truth[rows] < self.target.outputs
+        found[rows + 1] = np.where(is_known, losses, self._surprise_of_unknown)
         if self.hazards:
             found[rows + 1] += self._wait_losses(scores, batch, rows)
         return found

@@ -64,9 +64,8 @@ class NextSetTask(RankedTask, SetTask):
         scores, sets = logits[is_kept], target[is_kept]
         drawn = self._drawn(_TRAINING_DRAWS, float(torch.rand(())))
         cells = _Cells.of(scores, sets, *drawn)
-        losses = partial(
-            cells.losses, weights=self.weights, smoothing=self.settings.label_smoothing
-        )
+        smoothing = self.settings.label_smoothing
+        losses = partial(cells.losses, weights=self.weights, smoothing=smoothing)
         if scores.outputs <= _FEW_CLASSES:
             return losses().sum(), count
         # The ranking learns from the emphasised loss. That biases its probabilities, so each
@@ -88,9 +87,8 @@ class NextSetTask(RankedTask, SetTask):
         losses = np.full(len(classes), self._surprise_of_unknown)
         pairs = map(torch.from_numpy, (groups[is_known] - 1, classes[is_known]))
         losses[is_known] = to_numpy(functional.softplus(-logits.of_pairs(*pairs)))
-        totals, sizes = (
-            np.bincount(groups, has_past * each, len(bounds) - 1) for each in (losses, 1)
-        )
+        totals = np.bincount(groups, has_past * losses, len(bounds) - 1)
+        sizes = np.bincount(groups, has_past, len(bounds) - 1)
         return totals / np.where(sizes > 0, sizes, np.nan)
 
     def kept(self, table: Predictions) -> Predictions:

@@ -49,9 +49,8 @@ class NumberTask(Task):
         if name == "absolute":
             self.headlines = ("mae",)
         if len(self.shares):
-            self.initial_bias = torch.tensor(
-                [0, *map(NormalDist().inv_cdf, self.shares)], dtype=torch.float32
-            )
+            normal = map(NormalDist().inv_cdf, self.shares)
+            self.initial_bias = torch.tensor([0, *normal], dtype=torch.float32)
         if name not in ("squared", "absolute") and target.usual_loss == "squared":
             raise HiernnError(
                 f"task.loss={name} never predicts below zero, but '{target.name}' has negative "
@@ -71,17 +70,15 @@ class NumberTask(Task):
         if len(self.shares):
             errors = self._on_quantile_scale(labels, logits) - logits[:, 1:]
             shares = send(torch.from_numpy(self.shares).to(errors.dtype), errors.device)
-            terms = terms + _QUANTILE_WEIGHT * (errors * (shares - 1.0 * (errors < 0))).sum(
-                1, keepdim=True
-            )
+            pinball = (errors * (shares - 1.0 * (errors < 0))).sum(1, keepdim=True)
+            terms = terms + _QUANTILE_WEIGHT * pinball
         return (terms * is_known).sum(), is_known.sum()
 
     def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
         wide, size = to_numpy(self._calibrated(logits.cpu().double())), self.target.outputs
+        centers = self.target.centers
         with np.errstate(over="ignore"):
-            values = (
-                np.exp(wide) * self.target.centers if self.has_log_logits else self.truth_of(wide)
-            )
+            values = np.exp(wide) * centers if self.has_log_logits else self.truth_of(wide)
         values[:, size:] = np.sort(values[:, size:], 1) - self.offset
         # Only predictions are raised to zero. Clipping in the loss would stop its gradient.
         values = values.clip(min=0) if self.is_never_negative else values

@@ -80,16 +80,14 @@ class OwnMetric(Metric):
         else:
             truth = truth[:, : values.shape[1]]
             is_known = ~np.isnan(truth).any(1)
-        self._parts.append(
-            (values, truth, weights.matrix.T[weights.blocks] * is_known[:, None] > 0)
-        )
+        masks = weights.matrix.T[weights.blocks] * is_known[:, None] > 0
+        self._parts.append((values, truth, masks))
 
     def compute(self, gather: Gather = alone) -> Figures:
         if not (parts := list(chain(*gather(self._parts)))):
             return {}
-        values, truth, masks = (
-            torch.from_numpy(np.concatenate(one)) for one in zip(*parts, strict=True)
-        )
+        columns = map(np.concatenate, zip(*parts, strict=True))
+        values, truth, masks = map(torch.from_numpy, columns)
         if self._kind == "number":
             values, truth = values.squeeze(1), truth.squeeze(1)
         elif self._kind == "class" and type(self._function).__name__.startswith("Binary"):

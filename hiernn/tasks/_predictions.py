@@ -58,6 +58,9 @@ class Predictions:
         columns: dict[str, Any] = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, places=self.places.where(rows), **columns)
 
+    def without_answers(self) -> "Predictions":
+        return Predictions(self.classes, self.places, self.truth, self.is_repeat, self.baseline)
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         places = Places(*map(np.concatenate, zip(*(part.places for part in parts), strict=True)))

@@ -66,11 +66,8 @@ class Scorer:
     def absent_classes(self) -> list[str]:
         """After `scores`, the model's classes that no target has. The means over classes then mislead."""
         wanted = next((metric.wanted for metric in self._metrics if isinstance(metric, F1)), ())
-        return [
-            name
-            for name, count in zip(self._task.target.classes, wanted, strict=False)
-            if not count
-        ]
+        counts = zip(self._task.target.classes, wanted, strict=False)
+        return [name for name, count in counts if not count]
 
     def predictions(self, gather: Gather = alone) -> Predictions | None:
         """Those that all ranks kept, in the order of the split."""

@@ -1,7 +1,5 @@
 """Any number of classes at once: a sigmoid for each."""
 
-from typing import ClassVar
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +18,6 @@ from hiernn.tasks._task import widened
 class SetTask(Classification):
     """A target's loss is the sum over its classes: a mean would shrink as they grew in number."""
 
-    target_kind: ClassVar[str] = "set"
     monitorable = ("loss", "accuracy", "f1_micro", "f1_macro", "f1_weighted", "auroc", "auprc")
 
     def __init__(self, target: Target, settings: TaskSettings, schema: Schema) -> None:

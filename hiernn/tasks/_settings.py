@@ -5,12 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    PositiveInt,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
 
 from hiernn._plugins import NamedPlugins, Plugin
 from hiernn._validation import Entries, Settings, Several, Share, is_positive, validated
@@ -121,11 +116,9 @@ class TaskSettings(Settings):
             metrics = {key.removeprefix(f"{name}/"): one for key, one in self.metrics.items()}
             values["metrics"] = {key: one for key, one in metrics.items() if "/" not in key}
             if len(tasks) > 1:
-                values = {
-                    key: one
-                    for key, one in values.items()
-                    if task in self._served.get(key, _OF_SEVERAL)
-                }
+                for key, served in self._served.items():
+                    if task not in served:
+                        del values[key]
                 monitored, metric = self.monitored
                 values["monitor"] = metric if monitored == name else "loss"
             each[name] = validated(TaskSettings, values, "task")
@@ -155,11 +148,8 @@ class TaskSettings(Settings):
             takers = [name for name, task in tasks.items() if task in served]
             if getattr(self, key) != TaskSettings.model_fields[key].default and not takers:
                 raise HiernnError(f"task.{key} is for {' or '.join(served)}, which no target has.")
-            if (
-                key == "class_weights"
-                and len(takers) > 1
-                and self.class_weights not in ([], ["balanced"])
-            ):
+            names_classes = key == "class_weights" and self.class_weights not in ([], ["balanced"])
+            if names_classes and len(takers) > 1:
                 raise HiernnError(
                     f"Both '{takers[0]}' and '{takers[1]}' have classes, so task.class_weights can "
                     "only be balanced."
@@ -178,9 +168,7 @@ class TaskSettings(Settings):
         """`head` is `model.head`, whose class lies in a layer above."""
         if head.crf is True and isinstance(self.loss, Plugin):
             raise HiernnError("model.head.crf has a loss of its own, so leave out task.loss.")
-        if head.crf is True and (
-            self.name != "multiclass" or self.class_weights or self.label_smoothing
-        ):
+        if head.crf is True and (self.name != "multiclass" or self.shapes_loss):
             raise HiernnError(
                 "model.head.crf needs task=multiclass, with no class weights or label smoothing."
             )

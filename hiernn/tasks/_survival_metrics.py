@@ -34,9 +34,8 @@ class SurvivalMetrics(Metric):
         known = np.where(has_come | (waits >= self._span), 1.0, 0.0)
         times, uncensored = kaplan_meier(waits, kinds < 0, reverse=True)
         # A wait that is censored at the span itself is known to have lasted that long.
-        last = np.where(
-            has_come, np.minimum(waits, np.nextafter(self._span, 0)), np.nextafter(self._span, 0)
-        )
+        before_span = np.nextafter(self._span, 0)
+        last = np.where(has_come, np.minimum(waits, before_span), before_span)
         chances = np.append(1, uncensored)[times.searchsorted(last, "right")]
         # If nobody was followed as far as the span, the score is undefined.
         errors = known * (risks - has_come) ** 2 / np.where(chances > 0, chances, np.nan)
@@ -65,9 +64,8 @@ def _concordance(
 ) -> np.ndarray:
     """(2, weightings): the pairs that are in the right order, and all that can be compared."""
     order, size = np.argsort(weights.blocks, kind="stable"), weights.matrix.shape[1]
-    waits, has_come, risks, blocks = (
-        one[order] for one in (waits, has_come, risks, weights.blocks)
-    )
+    waits, has_come, risks = waits[order], has_come[order], risks[order]
+    blocks = weights.blocks[order]
     present, starts = np.unique(blocks, return_index=True)
     pairs, events = np.zeros((2, size, size)), np.flatnonzero(has_come)
     for own in np.array_split(events, 1 + len(events) // _EVENTS_AT_ONCE):

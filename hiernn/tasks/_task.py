@@ -62,9 +62,8 @@ class Task(nn.Module, ABC):
         self.name, self.target, self.settings = target.name, target, settings
         self.prefix, self.weight = schema.prefix(target.name), 1.0
         self.is_binary = target.kind == "class" and target.outputs == 2
-        self.most_kept = min(
-            MOST_KEPT_TARGETS, max(1, _MOST_KEPT_NUMBERS // max(1, target.outputs))
-        )
+        affordable = max(1, _MOST_KEPT_NUMBERS // max(1, target.outputs))
+        self.most_kept = min(MOST_KEPT_TARGETS, affordable)
         self.ks = settings.recall_ks(target.outputs) if target.is_ranked else []
         self.register_buffer("weights", None, persistent=False)
         self.calibration: Calibration | None = None
@@ -207,9 +206,8 @@ class Task(nn.Module, ABC):
         samples = batch._places or unknown_places(len(batch))
         places = samples.at(offsets, self.target.model_depth, is_folded=self._is_folded)
         classes = [*self._classes, *labels.unseen] if labels.unseen else self._classes
-        return Predictions(
-            classes, places.where(rows), self.truth_of(to_numpy(labels.values)[rows])
-        )
+        truth = self.truth_of(to_numpy(labels.values)[rows])
+        return Predictions(classes, places.where(rows), truth)
 
     def truth_of(self, labels: np.ndarray) -> np.ndarray:
         """From some of a batch's labels, `Predictions.truth`."""

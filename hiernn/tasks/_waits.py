@@ -78,9 +78,8 @@ class Hazards:
         """What turns `losses` into those of densities. Past the last edge, that falls as 1 / wait²."""
         edges, (places, _) = send(self._edges, waits.device), self._places(waits, waits)
         beyond = len(self.usual) * waits.double() ** 2 / edges[-1]
-        widths = torch.where(
-            places < len(edges) - 1, edges.diff()[places.clamp(max=len(edges) - 2)], beyond
-        )
+        within = edges.diff()[places.clamp(max=len(edges) - 2)]
+        widths = torch.where(places < len(edges) - 1, within, beyond)
         return widths.log().masked_fill(kinds < 0, 0)
 
     def _places(self, waits: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
@@ -93,9 +92,8 @@ class Hazards:
     def _logits(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Those of the hazards; and for each bin, minus the logarithm of the chance of outlasting it."""
         outputs = widened(outputs)
-        usual, mixing = (
-            send(part.to(outputs.dtype), outputs.device) for part in (self.usual, self.mixing)
-        )
+        usual = send(self.usual.to(outputs.dtype), outputs.device)
+        mixing = send(self.mixing.to(outputs.dtype), outputs.device)
         with torch.autocast(outputs.device.type, enabled=False):
             logits = usual + outputs.unflatten(1, usual.shape) @ mixing
         of_any = logits.logsumexp(1) if len(usual) > 1 else logits[:, 0]
@@ -122,9 +120,8 @@ class WaitTask(Task):
     def loss(self, logits: Tensor, batch: Batch, crf: CRF | None) -> tuple[Tensor, Tensor]:
         labels = batch.labels(self.name).values
         is_known = ~labels[:, 0].isnan()
-        return (
-            self.hazards.losses(logits, *labels.nan_to_num().T) * is_known
-        ).sum(), is_known.sum()
+        losses = self.hazards.losses(logits, *labels.nan_to_num().T)
+        return (losses * is_known).sum(), is_known.sum()
 
     def _decoded(self, logits: Tensor, top_k: int | None) -> Outputs:
         return Outputs(to_numpy(self.hazards.chances(self._calibrated(logits))))
@@ -137,14 +134,10 @@ class WaitTask(Task):
         return self.hazards.losses(self._calibrated(logits[rows]), *labels.T)
 
     def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:
-        truth = torch.from_numpy(table.truth).T
-        losses = self.hazards.losses(
-            self.logits_of(torch.from_numpy(outputs.values).double()), *truth
-        )
+        values, truth = outputs.values, torch.from_numpy(table.truth).T
+        losses = self.hazards.losses(self.logits_of(torch.from_numpy(values).double()), *truth)
         densities = -to_numpy(losses + self.hazards.log_widths(*truth))
-        return replace(
-            table, values=outputs.values, losses=to_numpy(losses), log_likelihoods=densities
-        )
+        return replace(table, values=values, losses=to_numpy(losses), log_likelihoods=densities)
 
     def _metrics(self) -> list[Metric]:
         return [Loss(), LogLikelihood(), SurvivalMetrics(self.target.bins, self.target.scored_span)]
