@@ -55,11 +55,8 @@ def continuations(model: TrainedModel, query: Query, drawing: Drawing) -> Iterat
                 # A sample's draws do not depend on the samples beside it.
                 entropy = [drawing.seed, int(hash_names([name])[0]), draw]
                 seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-                yield {
-                    "id": name,
-                    "draw": draw,
-                    **sample.drawn(torch.Generator().manual_seed(seed)),
-                }
+                generator = torch.Generator().manual_seed(seed)
+                yield {"id": name, "draw": draw, **sample.drawn(generator)}
 
 
 class _Sample:
@@ -142,8 +139,8 @@ def _drawn_set(scores: Any, drawing: Drawing, generator: torch.Generator) -> lis
     chances = (logits / drawing.temperature).sigmoid() if drawing.temperature else logits > 0
     for _ in range(_MOST_TRIES):
         if (is_drawn := torch.rand(len(chances), generator=generator) < chances).any():
-            return list(classes[is_drawn].tolist())
-    return list(classes[:1].tolist())
+            return classes[is_drawn].tolist()
+    return classes[:1].tolist()
 
 
 def _nested(items: Sequence[Any], times: int) -> list[Any]:

@@ -51,9 +51,8 @@ def _some(dataset: Dataset, samples: int, items: int) -> Dataset:
     """However long the samples are, it has enough of them."""
     asked = max(1, int(dataset.sizes(0).mean()))
     enough = 4 * FEWEST_PROFILED
-    return dataset.sample(
-        max(samples, enough * asked), max(items, enough * int(dataset.costs.mean()))
-    )
+    samples, items = max(samples, enough * asked), max(items, enough * int(dataset.costs.mean()))
+    return dataset.sample(samples, items)
 
 
 def _add_predictions(profiler: Profiler, model: TrainedModel, batches: Iterable[Arrays]) -> None:

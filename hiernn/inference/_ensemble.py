@@ -80,9 +80,8 @@ class EnsembleModel(Model):
         for member in self.members:
             # A member with the leader's inputs would only repeat its warnings.
             is_quiet = query.is_quiet or member.reading["inputs"] == leader.reading["inputs"]
-            readings.append(
-                led if member is leader else member.batches(query._replace(is_quiet=is_quiet))
-            )
+            own = query._replace(is_quiet=is_quiet)
+            readings.append(led if member is leader else member.batches(own))
         return readings
 
     @torch.no_grad()
@@ -97,9 +96,8 @@ class EnsembleModel(Model):
     def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
         """The members' embeddings, end to end."""
         assert isinstance(batch, _JointBatch)
-        return np.hstack(
-            [np.vstack([one.embeddings(depth) for one in own]) for own in batch.pieces]
-        )
+        each = [np.vstack([piece.embeddings(depth) for piece in own]) for own in batch.pieces]
+        return np.hstack(each)
 
     def logits(self, batches: Sequence[Arrays]) -> dict[str, Any]:
         """From each member's own batch of the same samples."""
@@ -210,11 +208,9 @@ class _Piece(NamedTuple):
         if target.is_sampled:
             return model.tasks[name].conditioned(logits[name][torch.from_numpy(nodes)])
         outputs = finite(model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays)
-        return (
-            outputs.values
-            if outputs.details is None
-            else np.hstack([outputs.values, outputs.details])
-        )
+        if outputs.details is None:
+            return outputs.values
+        return np.hstack([outputs.values, outputs.details])
 
     def embeddings(self, depth: int) -> np.ndarray:
         return self.batch.embeddings(depth)[self._nodes(depth)]
@@ -250,9 +246,8 @@ def _taken(model: Model, samples: _Samples, wanted: Arrays, depths: set[int]) ->
         theirs, ours = np.concatenate(sizes), np.diff(wanted.bounds(depth))
         for at in np.flatnonzero(theirs != ours)[:1]:
             nodes = f"{theirs[at]} {model.schema.node_name(depth)}s"
-            raise _misfit(
-                model, f"it finds {nodes} in the sample '{wanted.ids[at]}', not {ours[at]}"
-            )
+            reason = f"it finds {nodes} in the sample '{wanted.ids[at]}', not {ours[at]}"
+            raise _misfit(model, reason)
     return pieces
 
 
@@ -311,10 +306,8 @@ class _MeanScores(SetScores):
                 (places,) = ((self.rows >= start) & (self.rows < start + len(piece))).nonzero().T
                 scores, start = piece[self.rows[places] - start], start + len(piece)
                 for own, first, logits in scores._blocks():
-                    cells = (
-                        self.sent(places[own, None]),
-                        self.sent(columns[first:][: logits.shape[1]]),
-                    )
+                    classes = columns[first:][: logits.shape[1]]
+                    cells = self.sent(places[own, None]), self.sent(classes)
                     total[cells] += piece.head.probabilities(logits.float())
                     is_allowed[cells] |= ~scores.shortlisted(own, first, logits).isneginf()
         return total, is_allowed

@@ -41,9 +41,8 @@ def continue_text(
     (unit,), vocabulary = field.format.steps, field.vocabulary
     tokens = field.format.split_plain(prompt) or ["\n" if "\n" in vocabulary else vocabulary[0]]
     ids = field.ids_of(tokens)[:-1].tolist()
-    if unknown := [
-        repr(token) for token, index in zip(tokens, ids, strict=True) if index == UNKNOWN_TOKEN
-    ]:
+    pairs = zip(tokens, ids, strict=True)
+    if unknown := [repr(token) for token, index in pairs if index == UNKNOWN_TOKEN]:
         _log.warning(
             f"The model has never seen {abridge(dict.fromkeys(unknown))}, and reads each as unknown."
         )

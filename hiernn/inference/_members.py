@@ -112,10 +112,8 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         yield "the depth of the labels", target.model_depth
         yield "the size of a label's vector", target.width
         yield "task.quantiles", getattr(target, "quantiles", None) or None
-        yield (
-            "the wait's bins, which follow its training split",
-            getattr(getattr(target, "bins", None), "edges", None),
-        )
+        bins = getattr(target, "bins", None)
+        yield "the wait's bins, which follow its training split", bins.edges if bins else None
         yield "the kinds of event", getattr(target, "kinds", None)
         yield "the type of the labels", next((type(one).__name__ for one in target.labels), None)
     yield "data.target_shift", int(schema.is_forecast)

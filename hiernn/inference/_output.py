@@ -65,19 +65,12 @@ def write_predictions(
 
 def _check_conll(model: Model, choices: Choices, embeddings: str | None) -> None:
     schema = model.schema
-    are_tags = (
-        one.kind == "class" and one.model_depth == schema.levels for one in schema.targets.values()
-    )
-    if not all(are_tags) or schema.cutoffs:
+    targets = schema.targets.values()
+    are_tags = all(one.kind == "class" and one.model_depth == schema.levels for one in targets)
+    if not are_tags or schema.cutoffs:
         raise HiernnError("A .conll output is for a model that gives each token a class.")
-    if (
-        embeddings
-        or choices.explain
-        or choices.attention
-        or choices.top
-        or choices.top_k
-        or choices.groups != "all"
-    ):
+    adds_more = embeddings or choices.explain or choices.attention or choices.top_k
+    if adds_more or choices.top or choices.groups != "all":
         raise HiernnError(
             "A .conll output holds every token and its tag, and nothing else. For top, top_k, groups, "
             "explain, attention or embeddings, write a .jsonl file."

@@ -58,13 +58,12 @@ def load(
     from hiernn.inference._trained import TrainedModel
 
     checkpoints = read_members(run)
-    untils = [one.refit_until if one.refit else None for one in checkpoints]
+    untils = [one.refit_until for one in checkpoints]
     refits = [one.refit or one for one in checkpoints]
     has_refits = any(one.refit for one in checkpoints)
     if not check_drift:
-        checkpoints, refits = (
-            [replace(one, profile={}) for one in each] for each in (checkpoints, refits)
-        )
+        checkpoints = [replace(one, profile={}) for one in checkpoints]
+        refits = [replace(one, profile={}) for one in refits]
     if len(checkpoints) == 1:
         model: Model = TrainedModel(checkpoints[0], trust_code, device)
         if has_refits:
@@ -89,9 +88,8 @@ class Predictor:
 
     def __init__(self, model: Model) -> None:
         self._model, self._schema = model, model.schema
-        self.labels: Any = unwrapped(
-            {name: one.labels for name, one in model.schema.targets.items()}
-        )
+        labels = {name: target.labels for name, target in model.schema.targets.items()}
+        self.labels: Any = unwrapped(labels)
 
     @property
     def network(self) -> "HierarchicalRNN":

@@ -85,24 +85,23 @@ def records_of(
     explained: np.ndarray | None = None,
 ) -> list[dict[str, Any]]:
     schema, arrays, results = model.schema, batch.arrays, {}
-    for target, own, rows, outputs, reasons, surprises in _answers(
-        model, batch, choices, explained
-    ):
-        found = target.results(outputs, own)
-        if surprises is not None:
-            found["surprise"] = surprises.to_pylist()
-        if reasons is not None:
-            found["reasons"] = [[reason._asdict() for reason in each] for each in reasons]
+    for answer in _answers(model, batch, choices, explained):
+        target, found = answer.target, answer.target.results(answer.outputs, answer.choices)
+        if answer.surprises is not None:
+            found["surprise"] = answer.surprises.to_pylist()
+        if answer.reasons is not None:
+            found["reasons"] = [[reason._asdict() for reason in each] for each in answer.reasons]
         results[target.name] = {
-            name: _by_sample(batch.arrays, nodes, target.model_depth, rows, model.schema)
+            name: _by_sample(arrays, nodes, target.model_depth, answer.rows, schema)
             for name, nodes in found.items()
         }
     columns = {name: keys.to_pylist() for name, keys in batch.sample_keys.items()}
     if name := _token_column(schema, choices):
         ((name, tokens),) = batch.tokens(name).items()
         rows = wanted_rows(arrays, schema.levels, choices, schema) if schema.tokens else None
-        wanted = (tokens if rows is None else tokens.take(rows)).to_pylist()
-        columns[name] = _by_sample(arrays, wanted, schema.levels, rows, schema)
+        columns[name] = _by_sample(
+            arrays, _at(tokens, rows).to_pylist(), schema.levels, rows, schema
+        )
     columns |= joined_results(results)
     if choices.attention:
         weights = model.attention(batch).items()
@@ -110,10 +109,9 @@ def records_of(
         samples = zip(*named.values(), strict=True)
         columns["attention"] = [dict(zip(named, own, strict=True)) for own in samples]
     if embedded_depth is not None:
-        vectors = model.embed(batch, embedded_depth)
-        rows = wanted_rows(batch.arrays, embedded_depth, choices, model.schema)
-        wanted = (vectors if rows is None else vectors[rows]).tolist()
-        columns["embedding"] = _by_sample(batch.arrays, wanted, embedded_depth, rows, model.schema)
+        rows = wanted_rows(arrays, embedded_depth, choices, schema)
+        vectors = _at(model.embed(batch, embedded_depth), rows).tolist()
+        columns["embedding"] = _by_sample(arrays, vectors, embedded_depth, rows, schema)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -136,7 +134,7 @@ def table_of(
         raise HiernnError("attention is nested, so write a .jsonl file, or leave out as_frame.")
     rows, keys = wanted_rows(batch.arrays, depth, choices, schema), [*batch.keys_at(depth).items()]
     keys += batch.tokens(schema.tokens).items() if schema.tokens else ()
-    columns = [(name, values if rows is None else values.take(rows)) for name, values in keys]
+    columns = [(name, _at(values, rows)) for name, values in keys]
     for target, own, _, outputs, reasons, surprises in _answers(model, batch, choices, explained):
         found = target.result_columns(outputs, own)
         found += [] if surprises is None else [("surprise", surprises)]
@@ -146,7 +144,7 @@ def table_of(
         vectors = model.embed(batch, embedded_depth)
         for offsets in batch.arrays.offsets[embedded_depth:depth]:
             vectors = vectors[owners_of(offsets)]
-        columns += _embedding_columns(vectors if rows is None else vectors[rows]).items()
+        columns += _embedding_columns(_at(vectors, rows)).items()
     return pa.table([values for _, values in columns], names=[name for name, _ in columns])
 
 
@@ -178,32 +176,34 @@ def _answers(
             "groups=last is for a model with a target per group or item. This one gives one "
             "prediction for each sample already."
         )
-    targets = schema.targets
-    rows = {
-        name: wanted_rows(batch.arrays, one.model_depth, choices, schema)
-        for name, one in targets.items()
+    wanted = {
+        name: wanted_rows(batch.arrays, target.model_depth, choices, schema)
+        for name, target in schema.targets.items()
     }
-    for name, outputs in model.answer(batch, choices.top_k, rows).items():
-        own, reasons = _choices_for(targets[name], schema, choices), None
+    for name, outputs in model.answer(batch, choices.top_k, wanted).items():
+        target, rows = schema.targets[name], wanted[name]
+        own, reasons, surprises = _choices_for(target, schema, choices), None, None
         if own.explain and explained is not None:
-            places = explained if (every := rows[name]) is None else every[explained]
+            places = explained if rows is None else rows[explained]
             found = model.reasons(batch, name, own.explain, own.explain_label, places)
             by_row = dict(zip(explained.tolist(), found, strict=True))
             reasons = [by_row.get(row, []) for row in range(len(outputs.values))]
         elif own.explain:
-            reasons = model.reasons(batch, name, own.explain, own.explain_label, rows[name])
+            reasons = model.reasons(batch, name, own.explain, own.explain_label, rows)
         if reasons is not None and outputs.classes is not None:  # A ranking may be empty.
-            reasons = [
-                its if best >= 0 else []
-                for its, best in zip(reasons, outputs.classes[:, 0], strict=True)
-            ]
-        surprises = None
-        if own.surprise and (targets[name].is_sampled or not schema.ranked):
+            pairs = zip(reasons, outputs.classes[:, 0], strict=True)
+            reasons = [its if best >= 0 else [] for its, best in pairs]
+        if own.surprise and (target.is_sampled or not schema.ranked):
             values = model.trained("surprise").surprise(batch, name)
-            surprises = pa.array(
-                values if rows[name] is None else values[rows[name]], from_pandas=True
-            )
-        yield _Answer(targets[name], own, rows[name], outputs, reasons, surprises)
+            surprises = pa.array(_at(values, rows), from_pandas=True)
+        yield _Answer(target, own, rows, outputs, reasons, surprises)
+
+
+def _at(values: Any, rows: np.ndarray | None) -> Any:
+    """Some `rows` of a NumPy or an Arrow array, or all of it."""
+    if rows is None:
+        return values
+    return values[rows] if isinstance(values, np.ndarray) else values.take(rows)
 
 
 def _token_column(schema: Schema, choices: Choices) -> str | None:

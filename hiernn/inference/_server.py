@@ -90,7 +90,7 @@ def build_app(predictor: Predictor, most_bytes: int, hosts: Collection[str] = ()
     async def predict(question: Question, request: Request) -> Response:
         _check_question(question, model.schema)
         if places.locked():
-            return _json({"detail": f"{_MOST_WAITING} requests are waiting already."}, 503)
+            return _refusal(f"{_MOST_WAITING} requests are waiting already.", 503)
         async with places:
             is_dropped = threading.Event()
             work = asyncio.wrap_future(worker.submit(_answer, model, question, is_dropped))
@@ -115,12 +115,12 @@ def build_app(predictor: Predictor, most_bytes: int, hosts: Collection[str] = ()
 
     @app.exception_handler(HiernnError)
     async def refuse_record(_: Request, error: HiernnError) -> Response:
-        return _json({"detail": str(error)}, 422)
+        return _refusal(str(error), 422)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_request(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
-        return _json({"detail": f"{'.'.join(map(str, first['loc']))}: {first['msg']}"}, 422)
+        return _refusal(f"{'.'.join(map(str, first['loc']))}: {first['msg']}", 422)
 
     return app
 
@@ -133,9 +133,8 @@ def _check_question(question: Question, schema: Schema) -> None:
         key = LevelKey.parse(schema.table.levels[0]).column
         samples = len({str(row.get(key, place)) for place, row in enumerate(question.records)})
     answers = samples * (len(question.at) if isinstance(question.at, list) else 1)
-    if answers > (
-        most := _MOST_EXPLAINED if question.explain or question.attention else _MOST_ANSWERS
-    ):
+    most = _MOST_EXPLAINED if question.explain or question.attention else _MOST_ANSWERS
+    if answers > most:
         raise HiernnError(
             f"records and at ask for {answers:,} answers, and this request may have {most:,}. "
             "Send several, or use hiernn predict."
@@ -159,8 +158,8 @@ def _answer(model: Model, question: Question, is_dropped: threading.Event) -> st
     return '{"predictions": [' + ", ".join(filter(None, parts)) + "]}"
 
 
-def _json(content: object, status: int = 200) -> Response:
-    return Response(json.dumps(content), status, media_type="application/json")
+def _refusal(detail: str, status: int) -> Response:
+    return Response(json.dumps({"detail": detail}), status, media_type="application/json")
 
 
 def _about(schema: Schema) -> str:

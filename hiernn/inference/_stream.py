@@ -152,9 +152,8 @@ class Stream:
         asked = arrays if known is None else self._updates.announcing(arrays, known, update)
         results, moved_on = self._advance(asked, carried, within)
 
-        log_notes(
-            "stream", {note: 1 for note in update.log.notes if note not in self._last.log.notes}
-        )
+        new_notes = (note for note in update.log.notes if note not in self._last.log.notes)
+        log_notes("stream", dict.fromkeys(new_notes, 1))
         self._model.drifts.add(update.drifts)
         self._model.drifts.log_growth("streamed input")
         self._last, self.limit = update, update.limit
@@ -193,11 +192,8 @@ class Stream:
     ) -> tuple[dict[str, Any], Carried]:
         model, schema = self._model, self._model.schema
         logits, batch, carried = advanced(model, arrays, carried)
-        choices = (
-            validated(Choices, {"within": spans})
-            if (spans := spans_as_texts(within))
-            else _EVERY_LABEL
-        )
+        spans = spans_as_texts(within)
+        choices = validated(Choices, {"within": spans}) if spans else _EVERY_LABEL
         alone, results = arrays._replace(offsets=arrays.offsets[1:]), {}
         for name, target in schema.targets.items():
             outputs = finite(model.decoded(name, logits[name], batch), arrays)

@@ -41,10 +41,10 @@ def highest(
         if isinstance(found, list) and depth:  # A sample with no group has a record, but no row.
             found = _taken(found, np.flatnonzero(np.diff(batch.arrays.bounds(depth))))
         found = _taken(found, rows)
-        if results is not None:
-            found = (
-                results + found if isinstance(found, list) else pa.concat_tables([results, found])
-            )
+        if isinstance(results, list):
+            found = results + found
+        elif results is not None:
+            found = pa.concat_tables([results, found])
         order = _best(kept := np.append(kept, own[rows]), count)
         kept, results = kept[order], _taken(found, order)
 

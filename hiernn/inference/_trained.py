@@ -11,14 +11,7 @@ from torch import Tensor
 
 from hiernn import nn
 from hiernn._validation import validated
-from hiernn.data import (
-    Arrays,
-    DriftLog,
-    KeyedBatch,
-    Outputs,
-    ReadingSettings,
-    as_batch,
-)
+from hiernn.data import Arrays, DriftLog, KeyedBatch, Outputs, ReadingSettings, as_batch
 from hiernn.errors import HiernnError
 from hiernn.inference._explain.copies import without_copies
 from hiernn.inference._model import Model, Rows, finite, reading_keys

@@ -61,9 +61,8 @@ def _of_next_item(graph: Graph, queries: Value, task: Task, head: Head) -> dict[
     (own,) = (module for module in head.modules() if isinstance(module, ItemHead))
     ways = range(1 if task.is_within else own.ways)
     chances, classes, waits = top_items(graph, own, queries, ways, task.hazards)
-    return _ranked(chances, classes) | (
-        {"details": _Output(waits, np.float32, ("bins",))} if waits else {}
-    )
+    details = {"details": _Output(waits, np.float32, ("bins",))} if waits else {}
+    return _ranked(chances, classes) | details
 
 
 def _ranked(chances: Value, classes: Value) -> dict[str, _Output]:
@@ -83,17 +82,12 @@ def _of_number(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str,
         numbers = op("Add", op("Mul", logits, target.scales), target.centers)
     parts = {"outputs": (graph.cut(numbers, 0, size, 1), size)}
     if count := len(task.shares):
-        rising = op(
-            "Neg",
-            graph.top(op("Neg", graph.cut(numbers, size, axis=1)), op("Identity", [count]))[0],
-        )
+        negated = op("Neg", graph.cut(numbers, size, axis=1))
+        rising = op("Neg", graph.top(negated, op("Identity", [count]))[0])
         parts["details"] = op("Sub", rising, [task.offset]), count
-    return {
-        name: _Output(
-            op("Max", value, [0.0]) if task.is_never_negative else value, np.float64, (width,)
-        )
-        for name, (value, width) in parts.items()
-    }
+    if task.is_never_negative:
+        parts = {name: (op("Max", value, [0.0]), width) for name, (value, width) in parts.items()}
+    return {name: _Output(value, np.float64, (width,)) for name, (value, width) in parts.items()}
 
 
 def _of_wait(graph: Graph, logits: Value, task: Task, head: Head) -> dict[str, _Output]:
@@ -132,9 +126,8 @@ def export_onnx(checkpoint: Checkpoint, path: Path) -> None:
     model = _model_of(checkpoint.refit or checkpoint)
     if checkpoint.refit and (until := checkpoint.refit_until) is not None:
         backtest = base64.b64encode(_model_of(checkpoint).SerializeToString()).decode()
-        model.metadata_props.add(
-            key=BACKTEST, value=json.dumps({"until": until, "model": backtest})
-        )
+        entry = json.dumps({"until": until, "model": backtest})
+        model.metadata_props.add(key=BACKTEST, value=entry)
     with replacing(path) as file:
         file.write(model.SerializeToString())
 
@@ -143,10 +136,8 @@ def _model_of(checkpoint: Checkpoint) -> "onnx.ModelProto":
     schema = checkpoint.schema
     graph, trained = Graph(), TrainedModel(checkpoint, trust_code=False)
     for name, logits in forward(graph, trained.network).items():
-        task = trained.tasks[name]
-        outputs = OUTPUTS[schema.targets[name].kind](
-            graph, logits, task, trained.network.heads[name]
-        )
+        task, head = trained.tasks[name], trained.network.heads[name]
+        outputs = OUTPUTS[task.target.kind](graph, logits, task, head)
         for kind, (value, dtype, row_shape) in outputs.items():
             graph.output(output_name(kind, name, schema), value, dtype, *row_shape)
     model = graph.model()

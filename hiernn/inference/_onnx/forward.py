@@ -120,11 +120,9 @@ def _level(grid: Grid, level: nn.Module, steps: Value) -> Value:
 
 
 def _norm(graph: Graph, steps: Value, stack: Stack, index: int) -> Value:
-    return (
-        graph.op("LayerNormalization", steps, *stack.norms[index].parameters())
-        if stack.norms
-        else steps
-    )
+    if not stack.norms:
+        return steps
+    return graph.op("LayerNormalization", steps, *stack.norms[index].parameters())
 
 
 def _self_attention(grid: Grid, layer: SelfAttention, steps: Value) -> Value:
@@ -143,9 +141,8 @@ def _self_attention(grid: Grid, layer: SelfAttention, steps: Value) -> Value:
     is_seen = op("Unsqueeze", op("Transpose", grid.is_real, perm=[1, 2, 0]), [1])
     if layer.is_causal:
         is_seen = op("LessOrEqual", op("Transpose", grid.steps), grid.steps)
-    weights = op(
-        "Softmax", op("Where", is_seen, op("Mul", scores, (2 * layer.pairs) ** -0.5), -1e30)
-    )
+    scaled = op("Mul", scores, (2 * layer.pairs) ** -0.5)
+    weights = op("Softmax", op("Where", is_seen, scaled, -1e30))
     mixed = op("Transpose", op("MatMul", weights, values), perm=[2, 0, 1, 3])
     return graph.linear(op("Reshape", mixed, [0, 0, -1]), layer.output)
 
@@ -176,12 +173,9 @@ def _vectors(graph: Graph, spec: FieldSpec, field: Any) -> Value:
 def _numbers(graph: Graph, spec: FieldSpec, field: Any) -> Value:
     op, values, terms = graph.op, _vectors(graph, spec, field), []
     tables = field.steps.split([len(knots) + 1 for knots in spec.knots])
-    for column, (knots, table) in enumerate(
-        zip(map(torch.tensor, spec.knots), tables, strict=True)
-    ):
-        along = op(
-            "Div", op("Sub", graph.cut(values, column, column + 1, 1), knots[:-1]), knots.diff()
-        )
+    for column, table in enumerate(tables):
+        knots, own = torch.tensor(spec.knots[column]), graph.cut(values, column, column + 1, 1)
+        along = op("Div", op("Sub", own, knots[:-1]), knots.diff())
         lowest, highest = torch.zeros(len(knots) - 1), torch.ones(len(knots) - 1)
         lowest[0], highest[-1] = -torch.inf, torch.inf
         ramps = op("Min", op("Max", along, lowest), highest)

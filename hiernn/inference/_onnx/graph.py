@@ -71,13 +71,7 @@ class Graph:
         start, constants = len(self._nodes), len(self._constants)
         given = [f"{role}_{constants}" for role in ("state", "step")]
         results = advance(*given)
-        inputs, outputs = (
-            [
-                onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
-                for name in names
-            ]
-            for names in (given, results)
-        )
+        inputs, outputs = list(map(_of_floats, given)), list(map(_of_floats, results))
         body = onnx.helper.make_graph(
             self._nodes[start:], given[1], inputs, outputs, self._constants[constants:]
         )
@@ -119,6 +113,10 @@ class Graph:
 def _declared(name: str, dtype: type, *shape: int | str) -> onnx.ValueInfoProto:
     element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return onnx.helper.make_tensor_value_info(name, element, shape)
+
+
+def _of_floats(name: str) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
 
 
 class Grid:

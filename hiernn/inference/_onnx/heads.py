@@ -13,19 +13,18 @@ from hiernn.tasks import Hazards
 
 
 def queries(graph: Graph, head: SetHead, context: Value) -> Value:
-    return graph.linear(
-        context if head.reads_context else graph.op("Mul", context, 0.0), head.query
-    )
+    context = context if head.reads_context else graph.op("Mul", context, 0.0)
+    return graph.linear(context, head.query)
 
 
 def _ranking_inputs(graph: Graph) -> list[Value]:
     targets, top_k, pairs, features = RANKING_INPUTS
-    indices = (
+    return [
         graph.input(targets, np.int64),
         graph.input(top_k, np.int64),
         graph.input(pairs, np.int64, 2),
-    )
-    return [*indices, graph.input(features, np.float32, REPEAT_FEATURES)]
+        graph.input(features, np.float32, REPEAT_FEATURES),
+    ]
 
 
 def top_classes(graph: Graph, head: SetHead, every_query: Value) -> tuple[Value, Value]:
@@ -90,12 +89,10 @@ def top_items(
     expanded, terms = graph.linear(states, head.expand), []
     for place, way in enumerate(ways):
         hidden = _gelu(graph, op("Add", expanded, head.way_shifts[way]))
-        asked = _normed(
-            graph, op("Add", states, graph.linear(hidden, head.contract)), head.query_norm
-        )
-        weights = op(
-            "Gather", graph.linear(hidden, head.repeat_weights), op("Gather", pairs, 0, axis=1)
-        )
+        moved = op("Add", states, graph.linear(hidden, head.contract))
+        asked = _normed(graph, moved, head.query_norm)
+        of_targets = graph.linear(hidden, head.repeat_weights)
+        weights = op("Gather", of_targets, op("Gather", pairs, 0, axis=1))
         added = op("ReduceSum", op("Mul", weights, features), [1], keepdims=0)
         logits = op("Gemm", asked, graph.cut(table, 0, -1), head.prior, transB=1)
         chances = op("Softmax", op("ScatterND", logits, pairs, added, reduction="add"))
@@ -108,9 +105,8 @@ def top_items(
     vectors = op("LayerNormalization", vectors, torch.ones(head.vectors.size))
     hidden = graph.linear(graph.join([states, vectors]), head.wait_hidden)
     for way, term in zip(ways, terms, strict=True):
-        outputs = graph.linear(
-            _gelu(graph, op("Add", hidden, head.way_shifts[way])), head.wait_output
-        )
+        given_way = _gelu(graph, op("Add", hidden, head.way_shifts[way]))
+        outputs = graph.linear(given_way, head.wait_output)
         share = op("Div", op("GatherElements", term, best, axis=1), graph.cut(chances, 0, 1, 1))
         waits.append(op("Mul", wait_chances(graph, hazards, outputs), share))
     return chances, classes, op("Sum", *waits)

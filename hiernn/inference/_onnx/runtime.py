@@ -87,9 +87,8 @@ class _OnnxModel(Model):
         inputs = {offsets_name(depth): offsets for depth, offsets in enumerate(arrays.offsets)}
         for spec in schema.field_specs:
             values = arrays.fields[spec.name]
-            inputs |= zip(
-                input_names(spec), values if isinstance(values, tuple) else [values], strict=True
-            )
+            parts = values if isinstance(values, tuple) else [values]
+            inputs |= zip(input_names(spec), parts, strict=True)
         if schema.summaries:
             inputs[SUMMARIES_INPUT] = np.asarray(arrays.fields[SUMMARIES])
         ranked, found = schema.ranked, {}
@@ -102,9 +101,8 @@ class _OnnxModel(Model):
         for target, own in rows.items():
             if target not in found:
                 values = results[output_name("outputs", target, schema)]
-                chosen, details = (
-                    results.get(output_name(kind, target, schema)) for kind in ("chosen", "details")
-                )
+                chosen = results.get(output_name("chosen", target, schema))
+                details = results.get(output_name("details", target, schema))
                 outputs = Outputs(values, chosen, details=details)
                 found[target] = outputs if own is None else outputs.of_targets(own)
         return {target: finite(found[target], arrays) for target in rows}
@@ -135,10 +133,8 @@ class _OnnxModel(Model):
             *pairs, features = history.described(own)
             given = own, wanted, np.stack(pairs, 1), features
             results = self._run(inputs | dict(zip(RANKING_INPUTS, given, strict=True)))
-            values, classes = (
-                results[output_name(kind, target.name, self.schema)]
-                for kind in ("outputs", "classes")
-            )
+            values = results[output_name("outputs", target.name, self.schema)]
+            classes = results[output_name("classes", target.name, self.schema)]
             if history.barred:
                 is_barred = np.take_along_axis(history.barred(own, everything), classes, 1)
                 order = np.argsort(is_barred, 1, kind="stable")[:, :top_k]
