@@ -160,12 +160,6 @@ def _beside(key: str, metrics: Mapping[str, float]) -> str:
 
 def _end_sweep(board: "Leaderboard") -> int:
     """A search expects some settings to fail, so it has succeeded if any trial has."""
-    _show_leaderboard(board)
-    is_search = any("pruned" in row for row in board.rows)
-    return int(bool(board.failures) and not is_search)
-
-
-def _show_leaderboard(board: "Leaderboard") -> None:
     if board.rows:
         show(f"\n{_leaderboard_table(board)}")
         show(f"Every metric is in {board.path}. To score the best checkpoint:")
@@ -173,6 +167,8 @@ def _show_leaderboard(board: "Leaderboard") -> None:
         show(f"  {_program()} evaluate {quote(f'checkpoint={best}')}")
     for folder, error in board.failures.items():
         show_error(f"error: {folder} failed: {error.strip().splitlines()[-1]}")
+    is_search = any("pruned" in row for row in board.rows)
+    return int(bool(board.failures) and not is_search)
 
 
 def _leaderboard_table(board: "Leaderboard") -> str:
@@ -180,10 +176,8 @@ def _leaderboard_table(board: "Leaderboard") -> str:
     settings = [*keys[: keys.index("runs")], "pruned" if "pruned" in keys else "runs"]
     monitor = next((key for key in keys if key.startswith("val/")), "")
     tested = monitor.replace("val/", "test/", 1)
-    wanted = dict.fromkeys(
-        [monitor, f"baseline/{monitor}", tested, "val/accuracy", "test/accuracy"]
-    )
-    metrics = [key for key in wanted if key in keys]
+    wanted = [monitor, f"baseline/{monitor}", tested, "val/accuracy", "test/accuracy"]
+    metrics = [key for key in dict.fromkeys(wanted) if key in keys]
     table = Table(*settings, *metrics, box=None, pad_edge=False)
     for row in board.rows:
         # Control codes are spelled out first, so that the columns are measured as they will print.

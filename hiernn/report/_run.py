@@ -151,9 +151,8 @@ class _Chapter:
             columns = self._inputs.config["data"].get("name_value") or ()
             rows = [row for row in rows if row.name or row.input not in columns]
         result = headline_plot(self._metrics, self._headline) if self._headline else None
-        return list(
-            filter(None, [result, importance_bars(rows[:_MOST_INPUTS]), self._data_table()])
-        )
+        figures = [result, importance_bars(rows[:_MOST_INPUTS]), self._data_table()]
+        return [figure for figure in figures if figure]
 
     def sections(self) -> Iterator[Section]:
         if main := self._judgement.main:
@@ -191,9 +190,8 @@ class _Chapter:
             for split, count in (counts | {"train": self._target.labelled}).items()
             if count
         ]
-        case = (
-            "token" if self._target.kind == "next_token" else self._noun(self._target.model_depth)
-        )
+        is_token = self._target.kind == "next_token"
+        case = "token" if is_token else self._noun(self._target.model_depth)
         if self._schema.cutoffs:
             case += " at one cutoff: a time at which the question is asked"
         return Table("The data", f"A case is one {case}.", ["Part", "Cases"], rows)

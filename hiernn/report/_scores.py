@@ -14,10 +14,8 @@ _FEWEST_CASES = 20  # in a band, on average
 
 def headline_plot(metrics: Mapping[str, float], key: str) -> IntervalPlot:
     term, rows = term_for(key), []
-    for name, who, own in (
-        ("This model", "model", key),
-        ("Simple rival", "rival", f"baseline/{key}"),
-    ):
+    sides = [("This model", "model", key), ("Simple rival", "rival", f"baseline/{key}")]
+    for name, who, own in sides:
         if estimate := estimate_in(metrics, own):
             interval = term.spell_range(estimate.low, estimate.high)
             rows.append(Row(name, interval and f"95% interval: {interval}", **{who: estimate}))
@@ -36,11 +34,8 @@ def score_tables(metrics: Mapping[str, float], names: Sequence[str], explains: b
         for key in keys:
             # A key's middle part names one cutoff or one target. Only the first table explains.
             term, owner = term_for(key), key.partition("/")[2].rpartition("/")[0]
-            row = [
-                Cell(
-                    term.name, term.meaning if explains and not tables else owner and visible(owner)
-                )
-            ]
+            detail = term.meaning if explains and not tables else owner and visible(owner)
+            row = [Cell(term.name, detail)]
             for prefix in sides.values():
                 value, *ends = estimate_in(metrics, prefix + key) or [None] * 3
                 row.append(Cell(term.spell(value), term.spell_range(*ends)))

@@ -26,7 +26,7 @@ from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import check_replaceable, is_report, is_scores
 from hiernn.workflows._runs.cluster import global_rank
-from hiernn.workflows._runs.data import data_to_score, sources_in_memory
+from hiernn.workflows._runs.data import data_to_score
 from hiernn.workflows._runs.folder import METRICS, REPORT, write_metrics
 from hiernn.workflows._runs.pages import mistakes_beside, write_evaluation_report
 from hiernn.workflows._runs.ranks import on_ranks
@@ -35,12 +35,9 @@ from hiernn.workflows._runs.trainer import build_trainer
 
 _log = logging.getLogger(__name__)
 
+_ONLY_OF_RUNS = ("report", "baseline", "importance")
 _KEYS = (
-    *(
-        key
-        for key in MACHINE_KEYS
-        if key not in ("report", "baseline", "importance") and "log" not in key
-    ),
+    *(key for key in MACHINE_KEYS if key not in _ONLY_OF_RUNS and "log" not in key),
     *SOURCE_KEYS,
     "data.test",
     "data.allow_leakage",
@@ -98,7 +95,8 @@ def evaluate(
         candidates: as `Predictor.predict` takes them.
     """
     changes = values_of(as_arguments(overrides), _TYPES)
-    changes |= sources_in_memory(test=test, labels=labels, events=events)
+    sources = {"data.test": test, "data.labels": labels, "data.events": events}
+    changes |= {key: source for key, source in sources.items() if source is not None}
     source, output_name = changes.pop("checkpoint", checkpoint), changes.pop("output", None)
     page_name, exclude = changes.pop("report", None), changes.pop("exclude", None)
     candidates = typed_candidates(as_list(changes.pop("candidates", None))) or candidates
@@ -127,13 +125,10 @@ def _member(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) ->
     elif saved.schema.outcomes:
         # The events may have grown since the run, and then have newer cutoffs to score.
         changes["data.test"] = stored["test"] or stored["train"]
+    has_test_split = stored.get("folds") or "test" in saved.data_state.fingerprints
     if changes.get("data.test") is not None or stored.get("test"):
         changes |= _TEST_ALONE
-    elif (
-        stored.get("train")
-        and not stored.get("folds")
-        and "test" not in saved.data_state.fingerprints
-    ):
+    elif stored.get("train") and not has_test_split:
         raise HiernnError("This run had no test data, so give some: data.test=PATH.")
     config = stored_config(saved, _ONE_DEVICE | changes, trust_code=trust_code)
     if "task.calibrate" in changes and config.task.calibrate is True and not saved.calibrations:

@@ -17,7 +17,7 @@ from hiernn._plugins import import_extra
 from hiernn._validation import Settings, Several, as_list, types_of, validated
 from hiernn.data import DATABASE_SUFFIXES, Choices, Move, event_sources
 from hiernn.errors import HiernnError, suggest
-from hiernn.inference import DEPTHS, Query, load, read_single, write_predictions
+from hiernn.inference import DEPTHS, Predictor, Query, load, read_single, write_predictions
 from hiernn.workflows._config.overrides import key_of, values_of
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, Seed
@@ -119,24 +119,20 @@ def predict(overrides: Sequence[str]) -> Path | str:
         hint = suggest(str(keys.embeddings), DEPTHS)
         raise HiernnError(f"embeddings cannot be '{keys.embeddings}'. {hint}")
     events = as_list(reading.get("events")) or None
-    inputs = [
-        *keys.input,
-        *keys.candidates[:1],
-        *as_list(reading.get("labels")),
-        *as_list(reading.get("join")),
-    ]
+    tables = [*as_list(reading.get("labels")), *as_list(reading.get("join"))]
+    inputs = [*keys.input, *keys.candidates[:1], *tables]
     inputs += [table.source[0] for table in event_sources(events)]
     with console(), _writing(output := str(keys.output), inputs) as path:
-        predictor = load(
-            keys.checkpoint,
-            trust_code=keys.trust_code,
-            device=keys.device,
-            check_drift=keys.check_drift,
-        )
+        predictor = _predictor(keys)
         shortlist = predictor._model.shortlist(keys.exclude, typed_candidates(keys.candidates))
         query = Query(keys.input, reading, keys.at or None, shortlist=shortlist)
         write_predictions(predictor, query, keys, keys.embeddings, path)
     return output if _is_a_table(output) else path
+
+
+def _predictor(keys: _PredictKeys | _ServeKeys) -> Predictor:
+    options = keys.model_dump(include={"trust_code", "device", "check_drift"})
+    return load(keys.checkpoint, **options)
 
 
 def _writing(output: str, inputs: Sequence[object]) -> AbstractContextManager[Path]:
@@ -170,12 +166,7 @@ def serve(overrides: Sequence[str]) -> None:
     keys = _checked(_ServeKeys, values_of(overrides, types_of(_ServeKeys)), "checkpoint=RUN")
     uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
     with console():
-        predictor = load(
-            keys.checkpoint,
-            trust_code=keys.trust_code,
-            device=keys.device,
-            check_drift=keys.check_drift,
-        )
+        predictor = _predictor(keys)
         with _listening(keys.host, keys.port) as listener:
             hosts = [host.lower() for host in keys.hosts]
             if ipaddress.ip_address(address := listener.getsockname()[0]).is_loopback:
@@ -210,9 +201,9 @@ def generate(overrides: Sequence[str]) -> Iterator[str]:
         if keys.input:
             yield from _continuations(keys, reading, checkpoint.refit or checkpoint)
             return
-        if for_samples := keys.model_fields_set & {"output", "draws", "groups"} | {
-            f"data.{key}" for key in reading
-        }:
+        for_samples = keys.model_fields_set & {"output", "draws", "groups"}
+        for_samples |= {f"data.{key}" for key in reading}
+        if for_samples:
             raise HiernnError(f"{min(for_samples)} is for continuing samples, so give input too.")
         network = inference.load_network(checkpoint, keys.trust_code)
         drawing = keys.model_dump(include={"prompt", "length", "temperature", "top_k", "seed"})

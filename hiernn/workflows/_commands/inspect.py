@@ -38,10 +38,9 @@ def inspect(
 ) -> str:
     """What `hiernn inspect` prints. It takes the settings and the data as `hiernn.train` does."""
     arguments, sources = given_in_python(overrides, settings, TRAIN_TYPES)
-    with console(), as_files(sources) as files:
-        config = config_from(
-            arguments, ConfigFiles(config_dir, config_path, config_name), files
-        ).config
+    files = ConfigFiles(config_dir, config_path, config_name)
+    with console(), as_files(sources) as tables:
+        config = config_from(arguments, files, tables).config
         check_trainable(config, needs_target=False)
         return Description(prepared_data(config).describe(in_full=True))
 

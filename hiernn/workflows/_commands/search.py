@@ -162,9 +162,8 @@ def _folder(hydra: DictConfig, command: Command) -> Path:
 
 def _plan(command: Command, asked: TrainConfig, folder: Path) -> tuple[Space, Record]:
     config = command.config_at({})
-    space = (
-        given_space(asked.search.space, config, command.config_at) if asked.search.space else None
-    )
+    entries = asked.search.space
+    space = given_space(entries, config, command.config_at) if entries else None
     data = prepared_data(config)
     if not data.val_dataloader() or config.trainer.limit_val_batches == 0:
         raise HiernnError(

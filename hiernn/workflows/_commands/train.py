@@ -28,7 +28,7 @@ from hiernn.workflows._runs.cluster import (
 from hiernn.workflows._runs.folder import Run
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job, run_job
 from hiernn.workflows._runs.leaderboard import Leaderboard
-from hiernn.workflows._runs.tables import as_files, with_files, without_lookups
+from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
 
 _log = logging.getLogger(__name__)
 
@@ -114,7 +114,10 @@ def _start(
     if OmegaConf.is_interpolation(hydra.run, "dir"):
         name = lasting_folder(name, [overrides, config.stored()])
     folder = as_path(name)
-    with with_files(config, sources, folder if keeps_tables else None) as config:
+    home = keeping_folder(config, folder) if keeps_tables else None
+    with as_files(sources, home, [config.stored()]) as tables:
+        paths = {key.removeprefix("data."): source for key, source in tables.items()}
+        config = config.with_changed("data", paths).anchored()
         if is_requeued():
             check_is_the_same_job(config, folder)
             return finish_job(config, folder, given)

@@ -36,9 +36,8 @@ def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
         except HiernnError as error:
             hint = " A relative path starts from data.root, or else from the working folder."
             raise HiernnError(f"{error}{'' if is_url(pattern) else hint}") from None
-    if not predicts_next and (
-        not data.inputs or (needs_target and not (data.target or config.future.target))
-    ):
+    lacks_target = needs_target and not (data.target or config.future.target)
+    if not predicts_next and (not data.inputs or lacks_target):
         fields = Records(data.train, Request(data, ReadLog(), [])).fields
         raise HiernnError(
             "Set data.inputs to the fields to read, and data.target to the label's field "
@@ -73,28 +72,20 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
     embedded = {spec.name for spec in schema.field_specs if spec.kind != "vector"}
     levels = f"the data has {schema.levels} level{'s' if schema.levels > 1 else ''}"
     fractions, has_question = _why_regression(config, data), bool(schema.outcomes)
+    has_no_rnn = cells <= {"none", "set", "transformer", "cnn"}
+    has_own_rnn = bool(cells & {"lstm", "gru", "rnn"})
+    has_knots = any(getattr(field, "knots", ()) for field in schema.fields)
+    is_ranked = any(one.is_ranked for one in targets)
     rules = [
         ("model.inner. model.bridge.", "inner" in absent, levels),
         ("model.middle.", "middle" in absent, levels),
         ("optimizer.freeze", absent & {*config.optimizer.freeze}, levels),
         ("data.target", schema.is_pretraining, "task=pretrain has no target"),
-        (
-            "model.weight_drop model.locked_dropout",
-            cells <= {"none", "set", "transformer", "cnn"},
-            "no level has an RNN",
-        ),
-        (
-            "model.backend",
-            not cells & {"lstm", "gru", "rnn"},
-            "no level has one of hiernn's own RNNs",
-        ),
+        ("model.weight_drop model.locked_dropout", has_no_rnn, "no level has an RNN"),
+        ("model.backend", not has_own_rnn, "no level has one of hiernn's own RNNs"),
         ("model.head.pool", all(one.model_depth for one in targets), "labels are not per sample"),
         ("model.embedding_size", not embedded, "every input is numeric"),
-        (
-            "model.number_size",
-            not any(getattr(field, "knots", ()) for field in schema.fields),
-            "no input is a single number or a time",
-        ),
+        ("model.number_size", not has_knots, "no input is a single number or a time"),
         ("model.rnn_share", not schema.summaries, "the model has no summaries"),
         (
             "model.token_dropout",
@@ -113,11 +104,7 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
             if has_question
             else "there is validation data",
         ),
-        (
-            "task.recall_at",
-            not any(one.is_ranked for one in targets),
-            "the run is no forecast of classes or of a set",
-        ),
+        ("task.recall_at", not is_ranked, "the run is no forecast of classes or of a set"),
         ("task.score", not schema.deepest_target, "a sample has only one target"),
         ("task.class_weights task.label_smoothing", fractions, fractions),
         ("model.head.next_set", not schema.ranked, "the target is no next set or item"),

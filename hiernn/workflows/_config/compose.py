@@ -180,9 +180,8 @@ def _written(composed: DictConfig) -> tuple[DictConfig, dict[str, Any]]:
         if not any(f"{known}.".startswith(f"{key}.") for known in _KEYS):
             raise HiernnError(unknown_key(key, _KEYS))
     # In a run's own config.yaml, nothing shows any more which keys were referred to.
-    is_stored = (
-        "trainer" not in HydraConfig.get().runtime.choices and "checkpoint_minutes" in written
-    )
+    has_chosen_trainer = "trainer" in HydraConfig.get().runtime.choices
+    is_stored = "checkpoint_minutes" in written and not has_chosen_trainer
     for name in map(str, () if is_stored else written.keys() - groups.keys()):
         is_used = re.search(rf"\$\{{([\w.]+:)?\.*{re.escape(name)}\b", OmegaConf.to_yaml(composed))
         if not is_used and _seems_mistaken(name, written.get(name)):
@@ -204,7 +203,7 @@ def _seems_mistaken(name: str, value: object) -> bool:
 @cache
 def _defaults() -> dict[str, object]:
     """Those of `TrainConfig`, by dotted key. conf/train.yaml starts from them."""
-    defaults = dict(flattened(TrainConfig().stored(), leaves=TRAIN_TYPES))
+    defaults = TrainConfig().by_key()
     # Hydra would refuse a file's mapping in place of a list, but not in place of null or one value.
     for key, value in defaults.items():
         if isinstance(value, list | dict) and len(value) < 2:
@@ -229,9 +228,9 @@ def _with_whole_target(config: dict[str, Any]) -> dict[str, Any]:
         keys = {key: data[key] for key in _LISTING_KEYS.split() if key in data}
         settings = validated(TrainConfig, {"data": keys}).anchored().data
         for source in (settings.train, settings.labels, *([path] for path in settings.join)):
-            fields = (
-                [] if source is None else Records(source, Request(settings, ReadLog(), [])).fields
-            )
+            if source is None:
+                continue
+            fields = Records(source, Request(settings, ReadLog(), [])).fields
             if name := find(joined, fields) or find(f"[{joined}]", fields):
                 return with_values(config, {"data.target": name})
     return config

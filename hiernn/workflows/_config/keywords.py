@@ -2,13 +2,14 @@
 
 import datetime
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hiernn._files import is_url
 from hiernn._plugins import plugins_in
+from hiernn._validation import flattened
 from hiernn.data import is_arrays, is_table, span_as_text
 from hiernn.errors import HiernnError
 from hiernn.workflows._config.overrides import as_arguments, as_typed, literal, takes_a_list
@@ -47,7 +48,7 @@ def given_in_python(
     settings: dict[str, object] = {}
     given = Given([], {})
     if isinstance(overrides, Mapping):
-        settings |= _dotted(overrides, types)
+        settings |= flattened(overrides, leaves=types)
     elif not is_table(overrides):
         given.arguments.extend(as_arguments(overrides))
     if is_table(overrides) or not all(isinstance(argument, str) for argument in given.arguments):
@@ -59,7 +60,7 @@ def given_in_python(
         key = _key_for(name, types)
         if value is not None or key not in ("data", *_SOURCE_KEYS):
             is_data = key == "data" and not _is_group(value)
-            settings |= _dotted({"data.train" if is_data else key: value}, types)
+            settings |= flattened({"data.train" if is_data else key: value}, leaves=types)
     for key, value in settings.items():
         if key in _SOURCE_KEYS and not _names_files(value):
             given.sources[key] = value
@@ -81,24 +82,12 @@ def _is_group(value: object) -> bool:
     return not is_arrays(value) or not value.keys().isdisjoint(["train", "val", "test"])
 
 
-def _dotted(
-    settings: Mapping[str, Any], keys: Collection[str], prefix: str = ""
-) -> Iterator[tuple[str, object]]:
-    for name, value in settings.items():
-        key = f"{prefix}{name}"
-        if key not in keys and isinstance(value, Mapping):
-            yield from _dotted(value, keys, f"{key}.")
-        else:
-            yield key, value
-
-
 def _names_files(source: object) -> bool:
     if isinstance(source, Mapping):
         return bool(source) and all(isinstance(time, str) for time in source.values())
     if isinstance(source, list | tuple):
-        return bool(source) and all(
-            not isinstance(one, Mapping) and _names_files(one) for one in source
-        )
+        are_files = (not isinstance(one, Mapping) and _names_files(one) for one in source)
+        return bool(source) and all(are_files)
     return source is None or isinstance(source, str | os.PathLike)
 
 
@@ -138,11 +127,8 @@ def _plain(key: str, value: Any, is_argument: bool = False) -> object:
         return {name: _plain(key, own, True) for name, own in value.items()}
     if isinstance(value, Mapping):
         return [entry for name, own in value.items() for entry in _entries(key, name, own)]
-    if (
-        isinstance(value, Iterable)
-        and not isinstance(value, set | frozenset | bytes)
-        and not hasattr(value, "columns")
-    ):
+    is_unordered, is_frame = isinstance(value, set | frozenset), hasattr(value, "columns")
+    if isinstance(value, Iterable) and not (is_unordered or is_frame or isinstance(value, bytes)):
         return [_plain(key, one, is_argument) for one in value]
     raise HiernnError(f"{key} cannot be a {type(value).__name__}. Give text, a number or a list.")
 

@@ -81,25 +81,19 @@ def stored_config(
     config = _config_of(checkpoint)
     idle = () if resumes else _ONLY_OF_TRAINING
     keys = TRAIN_TYPES.keys() - {*changes, *idle, "data.reader"}
-    check_trusted(
-        checkpoint.path, sorted(plugins_in([attrgetter(key)(config) for key in keys])), trust_code
-    )
+    code = plugins_in([attrgetter(key)(config) for key in keys])
+    check_trusted(checkpoint.path, sorted(code), trust_code)
+    implied: dict[str, object] = {}
     if not resumes:  # A Trainer is built for scoring too, and would be given these.
-        changes = {
-            "trainer.strategy": "auto",
-            "trainer.plugins": [],
-            "trainer.profiler": None,
-            **changes,
-        }
+        implied |= {"trainer.strategy": "auto", "trainer.plugins": [], "trainer.profiler": None}
     if config.data.cache_dir and not Path(config.data.cache_dir).is_dir():
-        changes = {"data.cache_dir": None, **changes}
+        implied["data.cache_dir"] = None
     # The model has its own copy of the lookups. A resumed run checks the files that are still there.
-    are_there = resumes and all(
-        is_on_server(path) or as_path(path).exists() for path in config.data.join
-    )
-    if checkpoint.schema.table.holds_lookups and not are_there:
-        changes = {"data.join": [], **changes}
-    changes = {**_without_gpu(config, changes), **changes}
+    are_there = (is_on_server(path) or as_path(path).exists() for path in config.data.join)
+    checks_lookups = resumes and all(are_there)
+    if checkpoint.schema.table.holds_lookups and not checks_lookups:
+        implied["data.join"] = []
+    changes = {**_without_gpu(config, changes), **implied, **changes}
     config = validated(TrainConfig, with_values(checkpoint.config, changes)).anchored()
     if any(map(is_paths, (config.data.train, config.data.val, config.data.test))):
         check_reader(checkpoint.path, config.data.reader, trust_code or "data.reader" in changes)
@@ -131,7 +125,7 @@ def inheriting(values: Mapping[str, Any], chosen: Collection[str]) -> dict[str, 
     earlier = read_checkpoint(validated(TrainConfig, {"init": values["init"]}).init or "")
     now, config = dict(flattened(values)), _config_of(earlier)
     config = config.model_copy(update={"model": config.model.for_data(earlier.schema)})
-    then = dict(flattened(config.stored(), leaves=TRAIN_TYPES)) | dict(_directions(earlier, config))
+    then = config.by_key() | dict(_directions(earlier, config))
     if config.data.train is None and "data.train" in chosen:
         then["data.inputs"] = as_list(DEMO_FIELDS["inputs"])
     sizes = list(_sizes(earlier, config))
@@ -206,7 +200,7 @@ def _check_fits(config: TrainConfig, sizes: Mapping[str, object], earlier: Check
             f"The model of init reads {kinds[not is_plain_text]}, so it cannot start one that reads "
             f"{kinds[is_plain_text]}. To pretrain on nested data, use task=pretrain with data.inputs."
         )
-    now = dict(flattened(config.stored(), leaves=TRAIN_TYPES))
+    now = config.by_key()
     usual_unit = ["characters" if is_plain_text else "words"]
     for key, size in sizes.items():
         is_usual = key == "data.tokenize" and (now[key] or usual_unit) == (size or usual_unit)

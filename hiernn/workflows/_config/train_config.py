@@ -40,26 +40,23 @@ def space_entries(space: object) -> list[str]:
     >>> space_entries({"optimizer": {"lr": (1e-4, 0.01, "log")}, "model.outer.cell": ["gru", "lstm"]})
     ['optimizer.lr:0.0001..0.01:log', 'model.outer.cell:gru|lstm']
     """
-    return list(_entries(space)) if isinstance(space, Mapping) else as_list(space)
+    if not isinstance(space, Mapping):
+        return as_list(space)
+    return [f"{key}:{_dimension(key, values)}" for key, values in flattened(space)]
 
 
-def _entries(space: Mapping[str, object], prefix: str = "") -> Iterator[str]:
-    for name, values in space.items():
-        key = f"{prefix}{name}"
-        if isinstance(values, Mapping):
-            yield from _entries(values, f"{key}.")
-        elif isinstance(values, tuple):
-            ends = [str(end) for end in values[:2] if isinstance(end, Real)]
-            if len(ends) < 2 or values[2:] not in ((), ("log",)):
-                raise HiernnError(
-                    f"In search.space, a tuple is a range, (LOW, HIGH) or (LOW, HIGH, 'log'), but "
-                    f"{key} has {values}. Choices are a list."
-                )
-            yield ":".join([key, "..".join(ends), *values[2:]])
-        elif isinstance(values, Iterable) and not isinstance(values, str):
-            yield f"{key}:{'|'.join(map(as_typed, values))}"
-        else:
-            yield f"{key}:{as_typed(values)}"
+def _dimension(key: str, values: object) -> str:
+    if isinstance(values, tuple):
+        ends = [str(end) for end in values[:2] if isinstance(end, Real)]
+        if len(ends) < 2 or values[2:] not in ((), ("log",)):
+            raise HiernnError(
+                f"In search.space, a tuple is a range, (LOW, HIGH) or (LOW, HIGH, 'log'), but "
+                f"{key} has {values}. Choices are a list."
+            )
+        return ":".join(["..".join(ends), *values[2:]])
+    if isinstance(values, Iterable) and not isinstance(values, str):
+        return "|".join(map(as_typed, values))
+    return as_typed(values)
 
 
 class SearchSettings(Settings):
@@ -106,10 +103,8 @@ class TrainConfig(Settings):
             # These tasks predict their first input, so the target is moved to that place.
             attributes = as_list(dict(flattened(values)).get("model.head.attributes"))
             times = as_list(data.get("order_by"))[:1] if task.get("timed") else []
-            inputs = list(
-                dict.fromkeys([*targets, *as_list(data.get("inputs")), *times, *attributes])
-            )
-            implied |= {"data.inputs": inputs, "data.target": None}
+            inputs = dict.fromkeys([*targets, *as_list(data.get("inputs")), *times, *attributes])
+            implied |= {"data.inputs": list(inputs), "data.target": None}
         asked = validated(FutureSettings, future, "future")
         if task.get("name") == "pretrain":
             if asked.target:
@@ -133,21 +128,19 @@ class TrainConfig(Settings):
             yield f"task.monitor={self.task.monitor} needs task.quantiles."
         if self.model.head.attributes and self.task.name != "next_item":
             yield "model.head.attributes is for task=next_item."
-        if self.task.name in ("next_token", "next_item"):
-            sees = (
-                f"task={self.task.name} would see the {self.task.name[5:]} that it is to predict."
-            )
+        if (name := self.task.name) in ("next_token", "next_item"):
+            sees = f"task={name} would see the {name.removeprefix('next_')} that it is to predict."
             for level in ("inner", "middle", "outer"):
                 if getattr(self.model, level).bidirectional:
                     yield f"With model.{level}.bidirectional=true, {sees}"
             if not self.model.causal:
                 yield f"With model.causal=false, {sees}"
             if self.data.target_shift:
-                yield f"task={self.task.name} is shifted already, so leave out data.target_shift."
+                yield f"task={name} is shifted already, so leave out data.target_shift."
         tasks, monitor = self.tasks, self.task.monitor
-        for name, task in tasks.items():
+        for target, task in tasks.items():
             if task.monitor.removeprefix("val/") not in (metrics := self._monitorable(task)):
-                prefix = f"val/{name}/" if len(tasks) > 1 else "val/"
+                prefix = f"val/{target}/" if len(tasks) > 1 else "val/"
                 hint = suggest(monitor, [prefix + metric for metric in metrics])
                 yield f"For task={task.name}, task.monitor cannot be '{monitor}'. {hint}"
         if self.data.target_shift and self.model.outer.bidirectional:
@@ -161,15 +154,10 @@ class TrainConfig(Settings):
     def _monitorable(self, task: TaskSettings) -> list[str]:
         is_coming_set = bool(self.future.target) and task.name == "multilabel"
         is_coming = self.data.target_shift or is_coming_set or task.name == "next_item"
-        is_ranked = is_coming and task.name in (
-            "multiclass",
-            "multilabel",
-            "next_item",
-            "next_token",
-        )
+        has_classes = task.name in ("multiclass", "multilabel", "next_item", "next_token")
         ranks = [f"{name}@{k}" for name in hiernn.tasks.RANKING_METRICS for k in task.recall_ks()]
         usual = hiernn.tasks.TASKS[TASK_KINDS[task.name]].monitorable
-        return [*usual, *(ranks if is_ranked else ()), *task.metrics]
+        return [*usual, *(ranks if is_coming and has_classes else ()), *task.metrics]
 
     @property
     def tasks(self) -> dict[str, TaskSettings]:
@@ -201,7 +189,7 @@ class TrainConfig(Settings):
         if events := self._event_paths():
             paths["events"] = [f"{_anchored(path, root)}:{time}" for path, time in events]
         cache = self.data.cache_dir and str(self.data.cache_folder.absolute())
-        return self._with_data({**paths, "root": None, "cache_dir": cache})
+        return self.with_changed("data", {**paths, "root": None, "cache_dir": cache})
 
     def stored(self) -> dict[str, Any]:
         """As plain data with no passwords, for config.yaml and checkpoints."""
@@ -210,14 +198,19 @@ class TrainConfig(Settings):
             for key in SOURCES
             if (source := getattr(self.data, key)) is not None and not is_paths(source)
         }
-        return dict(without_secrets(self._with_data(held).model_dump(mode="json")))
+        return dict(without_secrets(self.with_changed("data", held).model_dump(mode="json")))
+
+    def by_key(self) -> dict[str, object]:
+        """The stored values, by their dotted keys."""
+        return dict(flattened(self.stored(), leaves=TRAIN_TYPES))
+
+    def with_changed(self, group: str, changes: Mapping[str, object]) -> Self:
+        """A copy with other values for some keys of one group. They are not checked."""
+        return self.model_copy(update={group: getattr(self, group).model_copy(update=changes)})
 
     def differences(self, stored: Mapping[str, Any]) -> dict[str, object]:
         """The value of each of hiernn's keys that a `stored` config has otherwise."""
-        ours, theirs = (
-            dict(flattened(config.stored(), leaves=TRAIN_TYPES))
-            for config in (self, validated(TrainConfig, stored))
-        )
+        ours, theirs = self.by_key(), validated(TrainConfig, stored).by_key()
         return {key: theirs[key] for key in TRAIN_TYPES if ours[key] != theirs[key]}
 
     def _path_sources(self) -> dict[str, list[str]]:
@@ -229,9 +222,6 @@ class TrainConfig(Settings):
         if not is_paths(events := self.data.events) or events == [IN_MEMORY]:
             return []
         return [(table.source[0], table.time) for table in event_sources(events)]
-
-    def _with_data(self, changes: Mapping[str, object]) -> Self:
-        return self.model_copy(update={"data": self.data.model_copy(update=changes)})
 
 
 TRAIN_TYPES = types_of(TrainConfig)

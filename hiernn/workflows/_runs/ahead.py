@@ -12,7 +12,7 @@ from hiernn.data import TASK_KINDS, Preparation, Prepared, is_paths
 from hiernn.workflows._config.compose import ConfigFiles, config_from
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
-from hiernn.workflows._runs.later import Later
+from hiernn.workflows._runs.background import Later
 
 # A smaller file is soon read. For a larger one, a second or two are not worth a silent wait.
 _FEWEST_BYTES, _MOST_BYTES = 2**20, 128 * 2**20
@@ -62,16 +62,12 @@ def _prepared(overrides: Sequence[str], files: ConfigFiles) -> _Ahead | None:
     """Only a plain run's, from local files that can be read again if this fails."""
     config = config_from(overrides, files).config
     data, is_one_process = config.data, config.trainer.devices == 1 and not config.search.trials
-    if (
-        not (is_one_process and data.inputs)
-        or config.init
-        or config.model.pretrained
-        or data.reader
-    ):
+    reads_more = config.init or config.model.pretrained or data.reader or data.events or data.join
+    if reads_more or not (is_one_process and data.inputs):
         return None
     sources = [data.train, data.val, data.test, data.labels]
     paths = [Path(name) for source in sources if is_paths(source) for name in source]
-    if not all(path.is_file() for path in paths) or data.events or data.join:
+    if not all(path.is_file() for path in paths):
         return None
     if not _FEWEST_BYTES <= sum(path.stat().st_size for path in paths) <= _MOST_BYTES:
         return None

@@ -23,11 +23,6 @@ from hiernn.workflows._runs.folder import DEMO
 _log = logging.getLogger(__name__)
 
 
-def sources_in_memory(**sources: object) -> dict[str, object]:
-    """The sources that a Python caller gave, by their dotted keys."""
-    return {f"data.{key}": source for key, source in sources.items() if source is not None}
-
-
 def data_to_score(config: TrainConfig, checkpoint: Checkpoint, schema: Schema) -> DataModule:
     """The data of an evaluation, whose `config` is the checkpoint's with some changes."""
     labels = config.data.labels
@@ -71,10 +66,8 @@ def prepared_data(
             if config.data.folds:
                 settings["test"] = None
             if folder:
-                _log.info(
-                    "No data.train is given, so this is the demo, on synthetic data: %s",
-                    demo["train"],
-                )
+                notice = "No data.train is given, so this is the demo, on synthetic data: %s"
+                _log.info(notice, demo["train"])
         data = DataModule(
             schema=schema,
             stored=stored,

@@ -10,6 +10,7 @@ from typing import Any, Self
 import yaml
 from filelock import FileLock, Timeout
 
+from hiernn import report
 from hiernn._files import is_url, write_text
 from hiernn.errors import HiernnError
 from hiernn.migrations import upgrade_config
@@ -49,9 +50,7 @@ class Run:
         return str(self.path)
 
     def _repr_html_(self) -> str:
-        from hiernn.report import run_cell  # noqa: PLC0415
-
-        return run_cell(str(self.path), self.metrics, self.verdict)
+        return report.run_cell(str(self.path), self.metrics, self.verdict)
 
     @classmethod
     def _read(cls, folder: Path, name: str = METRICS) -> Self:

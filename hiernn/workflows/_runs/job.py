@@ -98,11 +98,9 @@ def run_job(
         try:
             run = on_ranks(job, config.trainer)
         except Interrupted as stop:
-            advice = f"To go on: hiernn train {quote(f'resume={folder}')}"
-            has_saved = (folder / LAST).exists()
-            raise Interrupted(
-                stop.signal_number, str(folder), advice if has_saved else ""
-            ) from None
+            resume = quote(f"resume={folder}")
+            advice = f"To go on: hiernn train {resume}" if (folder / LAST).exists() else ""
+            raise Interrupted(stop.signal_number, str(folder), advice) from None
     if is_first_rank and is_url(folder) and not (folder / METRICS).exists():
         raise HiernnError(f"The ranks do not share {folder}. Choose another hydra.run.dir.")
     return replace(run, path=folder)
@@ -136,9 +134,8 @@ def finish_job(
     if (folder / METRICS).exists():
         _log.info("%s is already finished.", folder)
         return Run._read(folder)
-    return run_job(
-        config, folder, resumes=(folder / LAST).exists(), given=given, is_hopeless=is_hopeless
-    )
+    resumes = (folder / LAST).exists()
+    return run_job(config, folder, resumes=resumes, given=given, is_hopeless=is_hopeless)
 
 
 def _fit_and_score(
@@ -237,13 +234,9 @@ def _data(config: TrainConfig, folder: Path, resumes: bool) -> DataModule:
 
 def _uses_cpu_kernels(config: TrainConfig) -> bool:
     model, trainer = config.model, config.trainer
-    cells = {model.inner.cell, model.outer.cell}
+    has_rnn = bool({model.inner.cell, model.outer.cell} & {"auto", "lstm", "gru", "rnn"})
     is_covered = accelerator_of(trainer) == "cpu" and trainer.precision == "32-true"
-    return (
-        is_covered
-        and model.backend in ("auto", "fused")
-        and bool(cells & {"auto", "lstm", "gru", "rnn"})
-    )
+    return has_rnn and is_covered and model.backend in ("auto", "fused")
 
 
 def _busy_cores(config: TrainConfig) -> int:

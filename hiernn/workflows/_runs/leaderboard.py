@@ -6,10 +6,12 @@ import json
 import math
 import statistics
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
+from hiernn import report
 from hiernn._files import as_path, inert, write_text
 from hiernn.errors import HiernnError
 from hiernn.tasks import is_minimized
@@ -69,9 +71,7 @@ class Leaderboard:
         return str(self.path.parent)
 
     def _repr_html_(self) -> str:
-        from hiernn.report import sweep_cell  # noqa: PLC0415
-
-        return sweep_cell(str(self.path.parent), self.rows, len(self.failures))
+        return report.sweep_cell(str(self.path.parent), self.rows, len(self.failures))
 
 
 def job_records(folder: Path) -> dict[Path, JobRecord]:
@@ -102,9 +102,8 @@ def comparable_runs(jobs: dict[Path, JobRecord]) -> dict[Path, Run]:
     calibrated = {path for path in runs if (path / UNCALIBRATED).exists()}
     plain = {asked[path] for path in runs.keys() - calibrated}
     for path in (path for path in calibrated if asked[path] in plain):
-        rivals = {
-            key: one for key, one in runs[path].metrics.items() if key.startswith("baseline/")
-        }
+        metrics = runs[path].metrics
+        rivals = {key: one for key, one in metrics.items() if key.startswith("baseline/")}
         runs[path] = Run(path, Run._read(path, UNCALIBRATED).metrics | rivals)
     return runs
 
@@ -122,35 +121,35 @@ def rank_jobs(folder: Path) -> Leaderboard:
     rows = []
     if groups:
         monitor = read_config(next(iter(groups.values()))[0].path)["task"]["monitor"]
-        sign = 1 if is_minimized(monitor) else -1
         rows = [
-            dict(zip(swept, values, strict=True)) | _summary(runs, jobs, monitor, sign)
+            dict(zip(swept, values, strict=True)) | _summary(runs, jobs, monitor)
             for values, runs in groups.items()
         ]
-        rows.sort(key=lambda row: sign * row.get(monitor, sign * math.inf))
+        rows.sort(key=lambda row: _cost(row, monitor))
     _write_csv(folder / LEADERBOARD, rows)
     failures = {path: job["error"] for path, job in jobs.items() if job["error"]}
     return Leaderboard(folder / LEADERBOARD, rows, failures)
 
 
-def _summary(
-    runs: list[Run], jobs: dict[Path, JobRecord], monitor: str, sign: int
-) -> dict[str, Any]:
+def _cost(metrics: Mapping[str, Any], monitor: str) -> float:
+    """Lower is better. A job without the monitored metric comes last."""
+    sign = 1 if is_minimized(monitor) else -1
+    return sign * metrics[monitor] if monitor in metrics else math.inf
+
+
+def _summary(runs: list[Run], jobs: dict[Path, JobRecord], monitor: str) -> dict[str, Any]:
     """Each metric's mean and sample standard deviation, and the best run's checkpoint."""
     summary: dict[str, Any] = {"runs": len(runs)}
     if "pruned" in (job := jobs[runs[0].path]):
         summary["pruned"] = job["pruned"]
     for key in dict.fromkeys([monitor, *runs[0].metrics]):
         # The mean of several runs' intervals is no interval, so their ends are left out.
-        if not key.endswith(("/count", "_low", "_high")) and all(
-            key in run.metrics for run in runs
-        ):
+        is_averaged = not key.endswith(("/count", "_low", "_high"))
+        if is_averaged and all(key in run.metrics for run in runs):
             values = [run.metrics[key] for run in runs]
-            summary |= {
-                key: statistics.fmean(values),
-                f"{key}_std": statistics.stdev(values) if len(runs) > 1 else None,
-            }
-    best = min(runs, key=lambda run: sign * run.metrics.get(monitor, sign * math.inf))
+            summary[key] = statistics.fmean(values)
+            summary[f"{key}_std"] = statistics.stdev(values) if len(runs) > 1 else None
+    best = min(runs, key=lambda run: _cost(run.metrics, monitor))
     return summary | {"checkpoint": str(best.best_checkpoint)}
 
 

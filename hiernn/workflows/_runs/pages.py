@@ -1,19 +1,13 @@
-"""Writing importance.csv and the HTML pages. The report is imported late, to keep a run's start quick."""
+"""Writing importance.csv and the HTML pages."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from hiernn import report
 from hiernn._files import write_text
 from hiernn.data import DataModule
 from hiernn.evaluation import Results
-from hiernn.inference import (
-    Importance,
-    TrainedModel,
-    held_out,
-    importance_of,
-    read_importance,
-)
+from hiernn.inference import Importance, TrainedModel, held_out, importance_of, read_importance
 from hiernn.training import Row, read_curves
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
@@ -24,9 +18,6 @@ from hiernn.workflows._runs.leaderboard import (
     differences,
     job_records,
 )
-
-if TYPE_CHECKING:
-    from hiernn.report import ReportInputs
 
 
 def discard_importance(folder: Path) -> None:
@@ -44,14 +35,10 @@ def write_run_report(
     curves: Sequence[Row],
 ) -> Path:
     """`data` is None if it cannot be read."""
-    from hiernn.report import ReportInputs  # noqa: PLC0415
-
-    is_stored = (folder / IMPORTANCE).exists()
-    rows = (
-        read_importance(folder / IMPORTANCE) if is_stored else run_importance(config, model, data)
-    )
+    path = folder / IMPORTANCE
+    rows = read_importance(path) if path.exists() else run_importance(config, model, data)
     name, stored = f"Run {folder.absolute().name}", read_config(folder)
-    inputs = ReportInputs(name, stored, model, data, results, rows, curves, config.title)
+    inputs = report.ReportInputs(name, stored, model, data, results, rows, curves, config.title)
     _write_pages(folder / REPORT, inputs)
     return folder / REPORT
 
@@ -59,28 +46,24 @@ def write_run_report(
 def write_evaluation_report(
     path: Path, config: TrainConfig, model: TrainedModel, data: DataModule, results: Results
 ) -> None:
-    from hiernn.report import ReportInputs  # noqa: PLC0415
-
     name = f"Evaluation of {Path(*Path(model.name).parts[-3:])}"
-    rows = run_importance(config, model, data, "test")
-    inputs = ReportInputs(name, config.stored(), model, data, results, rows, title=config.title)
+    rows, stored = run_importance(config, model, data, "test"), config.stored()
+    inputs = report.ReportInputs(name, stored, model, data, results, rows, title=config.title)
     _write_pages(path, inputs)
 
 
-def _write_pages(path: Path, inputs: "ReportInputs") -> None:
-    from hiernn.report import run_pages  # noqa: PLC0415
-
+def _write_pages(path: Path, inputs: "report.ReportInputs") -> None:
     beside = mistakes_beside(path)
-    report, mistakes = run_pages(inputs, beside.name)
+    page, mistakes = report.run_pages(inputs, beside.name)
     if inputs.data:
         check_replaceable(beside, is_report, key="report")
         write_text(beside, mistakes)
-    write_text(path, report)
+    write_text(path, page)
 
 
-def mistakes_beside(report: Path) -> Path:
+def mistakes_beside(page: Path) -> Path:
     """mistakes.html for a run's report.html, and NAME.mistakes.html for any other NAME.html."""
-    return report.with_name(MISTAKES if report.name == REPORT else f"{report.stem}.{MISTAKES}")
+    return page.with_name(MISTAKES if page.name == REPORT else f"{page.stem}.{MISTAKES}")
 
 
 def run_importance(
@@ -95,14 +78,12 @@ def run_importance(
 
 
 def write_sweep_report(board: Leaderboard) -> Path:
-    from hiernn.report import Job, sweep_page  # noqa: PLC0415
-
     folder, best = board.path.parent, board.best_folders
     monitor = read_config(best[0])["task"]["monitor"] if best else "val/loss"
     records = job_records(folder)
     runs = comparable_runs(records)
     jobs = {
-        path: Job(
+        path: report.Job(
             folder=str(path.relative_to(folder)),
             settings=settings,
             metrics=runs[path].metrics if path in runs else {},
@@ -113,6 +94,6 @@ def write_sweep_report(board: Leaderboard) -> Path:
         for path, settings in differences(records).items()
     }
     ranking = [(row, jobs[path]) for row, path in zip(board.rows, best, strict=True)]
-    page = sweep_page(folder.absolute().name, monitor, ranking, list(jobs.values()))
+    page = report.sweep_page(folder.absolute().name, monitor, ranking, list(jobs.values()))
     write_text(folder / REPORT, page)
     return folder / REPORT

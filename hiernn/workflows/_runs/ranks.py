@@ -31,6 +31,7 @@ from hiernn.errors import HiernnError, Interrupted
 from hiernn.training import TrainerSettings
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import global_rank, is_launched_by_slurm, launched_ranks
+from hiernn.workflows._runs.trainer import accelerator_of
 
 _Result = TypeVar("_Result")
 
@@ -39,7 +40,7 @@ _LOOPBACK_INTERFACES = {"linux": "lo", "darwin": "lo0"}
 
 def on_ranks(job: Callable[[], _Result], settings: TrainerSettings) -> _Result:
     """The result of `job`: from this process, or from the first of as many as `settings` asks for."""
-    ranks, launched = local_ranks(settings), launched_ranks()
+    ranks, launched = _local_ranks(settings), launched_ranks()
     if is_launched_by_slurm() and "SLURM_NTASKS_PER_NODE" not in os.environ:
         raise HiernnError("Lightning needs srun to be given --ntasks-per-node, not --ntasks.")
     if launched > 1 and launched != ranks * settings.num_nodes:
@@ -51,15 +52,15 @@ def on_ranks(job: Callable[[], _Result], settings: TrainerSettings) -> _Result:
         raise HiernnError("For trainer.num_nodes above 1, start the ranks with torchrun or srun.")
     with console(is_silent=global_rank() > 0):
         if launched == 1 and ranks > 1:
-            return _launch(job, ranks, "gloo" if _uses_cpu(settings) else "nccl")
+            return _launch(job, ranks, "gloo" if accelerator_of(settings) == "cpu" else "nccl")
         with acting_as_rank(global_rank()):
             return job()
 
 
-def local_ranks(settings: TrainerSettings) -> int:
-    uses_cpu = _uses_cpu(settings)
-    if settings.accelerator in ("cuda", "gpu") and uses_cpu:
+def _local_ranks(settings: TrainerSettings) -> int:
+    if settings.accelerator in ("cuda", "gpu") and not torch.cuda.is_available():
         raise HiernnError(f"trainer.accelerator is {settings.accelerator}, but torch finds no GPU.")
+    uses_cpu = accelerator_of(settings) == "cpu"
     if uses_cpu and (isinstance(settings.devices, list) or settings.devices == -1):
         raise HiernnError("On the CPU, trainer.devices must be a number of processes, such as 2.")
     if isinstance(settings.devices, list):
@@ -67,10 +68,6 @@ def local_ranks(settings: TrainerSettings) -> int:
     if settings.devices in ("auto", -1):
         return 1 if uses_cpu else torch.cuda.device_count()
     return int(settings.devices)
-
-
-def _uses_cpu(settings: TrainerSettings) -> bool:
-    return settings.accelerator == "cpu" or not torch.cuda.is_available()
 
 
 def _launch(job: Callable[[], _Result], ranks: int, backend: str) -> _Result:

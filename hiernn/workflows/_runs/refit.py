@@ -73,8 +73,7 @@ def _trained_further(
 ) -> TrainingModule:
     """With no validation to stop it, it trains too briefly to overfit: one epoch, as a rule."""
     rates = {"lr": _RATE * config.optimizer.lr, "schedule": "cosine", "averaging": False}
-    optimizer = config.optimizer.model_copy(update=rates)
-    module = build_module(config.model_copy(update={"optimizer": optimizer}), whole)
+    module = build_module(config.with_changed("optimizer", rates), whole)
     module._chooses_share = False
     earlier = scored.average or scored.network
     module.to(dtype=next(earlier.parameters()).dtype)
@@ -83,9 +82,8 @@ def _trained_further(
         raise HiernnError(f"The later labels of '{lost[0]}' need another kind of head.")
     for name, head in module.network.heads.items():
         if head.summary_nets:
-            head.summary_nets.rnn_share.copy_(
-                earlier.heads[name].get_buffer("summary_nets.rnn_share")
-            )
+            share = earlier.heads[name].get_buffer("summary_nets.rnn_share")
+            head.summary_nets.rnn_share.copy_(share)
 
     batches = len(whole.epoch("train", world_size=scored.trainer.world_size))
     epoch = batches // config.trainer.accumulate_grad_batches

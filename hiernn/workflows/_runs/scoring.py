@@ -148,10 +148,8 @@ class Scoring:
             val, choice = self.predictions[name].get("val"), self.config.task.calibrate
             if choice and val and isinstance(task, NumberTask) and val.quantiles is not None:
                 calibrations[name] = task.with_quantiles_held(val)
-                _log.info(
-                    "The quantiles of '%s' are fitted on the validation data (task.calibrate).",
-                    name,
-                )
+                notice = "The quantiles of '%s' are fitted on the validation data (task.calibrate)."
+                _log.info(notice, name)
             if not (choice and val and task.can_calibrate):
                 continue
             what = f"The probabilities of '{name}'" if task.prefix else "Probabilities"
@@ -227,8 +225,7 @@ def judge_again(
 ) -> Results:
     """Of a run that has ended. It scores on one device, and the rival comes from the cache."""
     one_device = {"accelerator": "auto", "devices": 1, "num_nodes": 1}
-    trainer = config.trainer.model_copy(update=one_device)
-    scoring = restored(config.model_copy(update={"trainer": trainer}), checkpoint, data)
+    scoring = restored(config.with_changed("trainer", one_device), checkpoint, data)
     for split in filter(scoring.has, ("val", "test")):
         scoring.score(split)
     return scoring.results(curves, has_rival=config.baseline)

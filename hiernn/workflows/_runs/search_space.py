@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TypeGuard
 
@@ -177,11 +177,10 @@ def default_space(config: TrainConfig, data: DataModule, given: Collection[str])
     """
     config = config.model_copy(update={"model": config.model.for_data(data.schema)})
     left_out = (*given, *idle_keys(config, data), *_unsuited(config))
+    groups = tuple(key for key in left_out if key.endswith("."))
     space, values = Space({}, {}), dict(flattened(config.stored()))
     for key, usual in _USUAL.items():
-        if any(
-            key == other or (other.endswith(".") and key.startswith(other)) for other in left_out
-        ):
+        if key in left_out or key.startswith(groups):
             continue
         own = values[key]
         if isinstance(usual, Choices):
@@ -190,9 +189,7 @@ def default_space(config: TrainConfig, data: DataModule, given: Collection[str])
         else:
             assert isinstance(own, int | float)
             low, high = float(min(usual.low, own)), float(max(usual.high, own))
-            space.dimensions[key] = replace(
-                usual, low=low, high=high, is_log=usual.is_log and low > 0
-            )
+            space.dimensions[key] = Range(low, high, usual.is_log and low > 0)
         space.start[key] = own
     if not space.dimensions:
         raise HiernnError("Every key of the default space is set already. Give search.space.")

@@ -75,9 +75,8 @@ class Pruner:
         ending, trainer = ending_of(self.config, curves), self.config.trainer
         if ending is None or ending.has_run_its_course:
             return False
-        if curves[-1]["epoch"] < (trainer.min_epochs or 0) or curves[-1]["step"] < (
-            trainer.min_steps or 0
-        ):
+        last = curves[-1]
+        if last["epoch"] < (trainer.min_epochs or 0) or last["step"] < (trainer.min_steps or 0):
             return False
         optuna, monitor = import_optuna(), self.config.task.monitor
         median = optuna.pruners.MedianPruner(

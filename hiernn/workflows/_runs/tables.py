@@ -77,16 +77,6 @@ def as_files(
         yield files
 
 
-@contextmanager
-def with_files(
-    config: TrainConfig, sources: Mapping[str, object], folder: Path | None
-) -> Iterator[TrainConfig]:
-    """`config`, reading its `sources` as `as_files` gives them."""
-    with as_files(sources, keeping_folder(config, folder), [config.stored()]) as files:
-        paths = {key.removeprefix("data."): source for key, source in files.items()}
-        yield config.model_copy(update={"data": config.data.model_copy(update=paths)}).anchored()
-
-
 def keeping_folder(config: TrainConfig, folder: Path | None) -> Path | None:
     """Only the first rank writes. `data.reader` passes over a table, but would be given its file."""
     return None if config.data.reader or global_rank() > 0 else folder
@@ -115,9 +105,8 @@ def _join_keys(sources: Mapping[str, object], configs: Sequence[Mapping[str, Any
     for table in tables.values():
         with suppress(HiernnError):  # The job will say what is wrong with the table.
             source = [table] if isinstance(table, str) else table
-            seen.update(
-                map(loosely, Records(source, Request(ReadingSettings(), ReadLog(), [])).fields)
-            )
+            fields = Records(source, Request(ReadingSettings(), ReadLog(), [])).fields
+            seen.update(map(loosely, fields))
     return {name for name, count in seen.items() if count > 1}
 
 

@@ -138,9 +138,8 @@ def _is_of_dead_worker(error: Exception) -> bool:
     """torch may notice the death itself, or may only fail to fetch the worker's last batch."""
     functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
     is_cut_off = isinstance(error, ConnectionError | EOFError | FileNotFoundError)
-    return bool(_DEAD_WORKER.search(str(error))) or (
-        is_cut_off and "rebuild_storage_fd" in functions
-    )
+    is_noticed = bool(_DEAD_WORKER.search(str(error)))
+    return is_noticed or (is_cut_off and "rebuild_storage_fd" in functions)
 
 
 class Pruning(Callback):
@@ -150,11 +149,7 @@ class Pruning(Callback):
         self._history, self._is_hopeless = history, is_hopeless
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._consider(trainer)
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._consider(trainer)
-
-    def _consider(self, trainer: Trainer) -> None:
         if self._is_hopeless and self._is_hopeless(self._history.rows):
             trainer.should_stop = True
+
+    on_validation_end = on_train_start
