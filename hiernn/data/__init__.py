@@ -37,7 +37,6 @@ from hiernn.data._text import for_records, text_field
 from hiernn.data._updates import Record, Update, Updates, plain
 
 if TYPE_CHECKING:
-    from hiernn.data._allocators import release_freed_memory
     from hiernn.data._attributes import class_tokens
     from hiernn.data._blocks import ReadLog, log_notes
     from hiernn.data._collate import collate
@@ -48,6 +47,7 @@ if TYPE_CHECKING:
     from hiernn.data._growth import Growth
     from hiernn.data._keyed import KeyedReader, time_now
     from hiernn.data._loader import as_batch
+    from hiernn.data._memory import release_freed_memory
     from hiernn.data._parse.clock import span_as_text
     from hiernn.data._parse.format import USUAL
     from hiernn.data._parse.names import hash_names, mix

@@ -48,6 +48,13 @@ class Arrays(NamedTuple):
             bounds = offsets[bounds]
         return bounds
 
+    def group_bounds(self, depth: int) -> np.ndarray:
+        """Where each group's nodes at `depth` start, and where the last one's end."""
+        bounds = np.arange(self.offsets[0][-1] + 1)
+        for offsets in self.offsets[1:depth]:
+            bounds = offsets[bounds]
+        return bounds
+
     def in_last_groups(self, depth: int) -> np.ndarray:
         """The nodes at `depth` that are, or that lie in, a sample's last group."""
         stops = self.offsets[0][1:][np.diff(self.offsets[0]) > 0]

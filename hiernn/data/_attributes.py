@@ -61,14 +61,8 @@ def _attribute(schema: Schema, target: NextItemTarget, name: str) -> Bags:
         )
     log, dictionary = ReadLog(), Dictionary()
     log.open("the catalogue", "row")
-    nesting = Nesting(
-        rows,
-        log,
-        "",
-        Rows(),
-        cells={name: cells.updated(depth=0) for name, cells in schema.cells.items()},
-    )
-    parts = field.updated(depth=0).read(nesting, dictionary)
+    cells = {column: own.updated(depth=0) for column, own in schema.cells.items()}
+    parts = field.updated(depth=0).read(Nesting(rows, log, "", Rows(), cells=cells), dictionary)
     ids = field.ids_of(list(dictionary))[parts["codes"]]
     sizes = parts.get("sizes", np.ones(len(rows), np.int64))
     keys = target.format.parse(rows[SAMPLE_ID].cast(pa.string())).fill_null("").to_pylist()

@@ -65,11 +65,10 @@ class Batcher:
         parts = {owner: encoded.parts.get(owner, {}) for owner in schema.owners}
         for owner, ids in self.ids.items():
             parts[owner] = parts[owner] | {"codes": ids.take(parts[owner]["codes"])}
-        owned = zip(schema.owners, schema.fields, strict=False)
         offsets = tuple(map(offsets_of, encoded.lengths))
         fields = {
             field.title: field.arrays(field.in_groups(parts[owner], offsets[-1]))
-            for owner, field in owned
+            for owner, field in schema.owned_fields.items()
         }
         if schema.segments:
             offsets = schema.segments.cut(parts[field_owner(0)]["codes"], *offsets)
@@ -110,10 +109,8 @@ class Batcher:
         """`parts` still have the source's own codes."""
         target, (owner, ids) = self.schema.ranked, self._item_source
         assert target
-        bounds = np.arange(arrays.offsets[0][-1] + 1)
+        bounds = arrays.group_bounds(target.source_depth)
         if owner and (own := parts.get(owner)):
-            for offsets in arrays.offsets[1 : target.source_depth]:
-                bounds = offsets[bounds]
             if "sizes" in own:
                 bounds = offsets_of(own["sizes"])[bounds]
             members = ids.take(own["codes"]), bounds

@@ -187,9 +187,8 @@ class Column:
             is_bad = to_numpy(is_bad.fill_null(False))
         if np.count_nonzero(is_bad):
             shown = repr(self.array[index := int(is_bad.argmax())].as_py())
-            self.fail(
-                index, reason.replace("{}", shown if len(shown) < 60 else shown[:57] + "...", 1)
-            )
+            shown = shown if len(shown) < 60 else shown[:57] + "..."
+            self.fail(index, reason.replace("{}", shown, 1))
 
     def fail(self, index: int, reason: str) -> NoReturn:
         raise HiernnError(f"{self.locate(index)}: field '{self.name}' {reason}.")
@@ -210,9 +209,8 @@ def nest(values: pa.Array, lengths: tuple[np.ndarray, ...] | list[np.ndarray]) -
     """The inverse of opening a column. A negative length is a null list."""
     for level in reversed(lengths):
         offsets, is_null = pa.array(offsets_of(np.maximum(level, 0)), pa.int32()), level < 0
-        values = pa.ListArray.from_arrays(
-            offsets, values, mask=pa.array(is_null) if is_null.any() else None
-        )
+        mask = pa.array(is_null) if is_null.any() else None
+        values = pa.ListArray.from_arrays(offsets, values, mask=mask)
     return values
 
 

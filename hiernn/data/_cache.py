@@ -17,10 +17,10 @@ from filelock import FileLock
 
 from hiernn._files import as_path
 from hiernn._plugins import load_plugin
-from hiernn.data._allocators import release_freed_memory
 from hiernn.data._data_settings import DataSettings, ReadingSettings, Source, is_paths
-from hiernn.data._infer import Purpose
+from hiernn.data._memory import release_freed_memory
 from hiernn.data._prepare import write_store
+from hiernn.data._purpose import Purpose
 from hiernn.data._read import identify, identify_file, list_files, locate
 from hiernn.data._schema import Schema
 from hiernn.data._store import LAYOUT_VERSION, Store, is_whole, open_store

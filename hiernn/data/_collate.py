@@ -54,9 +54,8 @@ def collate(samples: Sequence[Any], *, levels: int | None = None) -> Batch:
 def _stacked(values: list[Any], levels: int | None) -> Ragged:
     """Wrapped in one more list, so that a field with one value per sample is ragged too."""
     depth = _depth(values)
-    return Ragged.from_lists(
-        [values], levels=None if levels is None or depth <= levels else levels + 1
-    )
+    above_vectors = None if levels is None or depth <= levels else levels + 1
+    return Ragged.from_lists([values], levels=above_vectors)
 
 
 def _depth(node: Any) -> float:

@@ -23,6 +23,7 @@ from hiernn._plugins import Plugin
 from hiernn._validation import Settings, Several, as_list
 
 IN_MEMORY = "<in memory>"  # A stored config has this in place of a source such as a DataFrame.
+SPLITS = ("train", "val", "test")
 
 _Unit = Literal["lines", "sentences", "words", "characters"]  # from large to small
 Axis = Literal["batch", "outer", "middle", "inner", "features"]  # from the outside in
@@ -284,6 +285,11 @@ class DataSettings(ReadingSettings):
         return self.val is not None or self.test is not None
 
     @property
+    def holds_out_val(self) -> bool:
+        """Whether some of the training source is to validate."""
+        return self.val is None and self.val_fraction > 0
+
+    @property
     def cache_folder(self) -> Path:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hiernn")
         return Path(self.cache_dir or default).expanduser()
@@ -294,7 +300,7 @@ class DataSettings(ReadingSettings):
         """To name one source for two splits is to ask for scores on the same samples."""
         if not isinstance(values, dict):
             return values
-        given = [values[name] for name in ("train", "val", "test") if values.get(name) is not None]
+        given = [values[name] for name in SPLITS if values.get(name) is not None]
         names = [paths if is_paths(paths := _as_source(one)) else id(one) for one in given]
         is_repeated = any(names.count(name) > 1 for name in names)
         return values | {"allow_leakage": True} if is_repeated else values

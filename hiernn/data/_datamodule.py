@@ -7,8 +7,8 @@ from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from hiernn._lightning import batches_done
-from hiernn.data._allocators import release_freed_memory
 from hiernn.data._loader import make_loader
+from hiernn.data._memory import release_freed_memory
 from hiernn.data._preparation import Preparation
 from hiernn.data._sampler import Epoch
 from hiernn.errors import HiernnError

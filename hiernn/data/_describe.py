@@ -56,7 +56,7 @@ def describe(
 
 
 def _question(schema: Schema, target: Target, datasets: Mapping[str, Dataset]) -> Iterator[str]:
-    outcome, schedule = schema.outcome_of(target), schema.cutoffs and schema.cutoffs.schedule
+    outcome, schedule = schema.outcome_of(target), schema.schedule
     if not (outcome and schedule):
         return
     key = LevelKey.parse(schema.table.levels[0]).column
@@ -76,9 +76,8 @@ def _unlabelled(dataset: Dataset) -> Iterator[str]:
     targets = dataset.schema.targets
     for name, target in targets.items():
         if count := target.count_unlabelled(dataset.stored(target.owner)):
-            yield (
-                f"{count:,} unlabelled in '{name}'" if len(targets) > 1 else f"{count:,} unlabelled"
-            )
+            which = f" in '{name}'" if len(targets) > 1 else ""
+            yield f"{count:,} unlabelled{which}"
 
 
 def _cells(schema: Schema, name: str) -> str:
@@ -89,21 +88,15 @@ def describe_in_full(train: Dataset, sampler: Sampler) -> Iterator[str]:
     schema = train.schema
     yield "\nLengths in train (minimum, median, 90th and 99th percentile, maximum)"
     for depth in range(schema.levels):
-        lengths = train.lengths(depth)
-        figures = (
-            np.percentile(lengths, [0, 50, 90, 99, 100], method="higher")
-            if len(lengths)
-            else lengths
-        )
+        figures = lengths = train.lengths(depth)
+        if len(lengths):
+            figures = np.percentile(lengths, [0, 50, 90, 99, 100], method="higher")
         listed = ", ".join(f"{figure:,}" for figure in figures)
         yield f"  {schema.node_name(depth + 1)}s per {schema.node_name(depth)}: {listed}"
     for name, target in schema.targets.items():
         if target.classes:
-            yield (
-                f"\nClasses of '{name}' in train"
-                if len(schema.targets) > 1
-                else "\nClasses in train"
-            )
+            which = f" of '{name}'" if len(schema.targets) > 1 else ""
+            yield f"\nClasses{which} in train"
             yield from _balance(target)
     yield "\nA sample, as the model sees it"
     yield from _first_sample(train)

@@ -24,7 +24,6 @@ from hiernn.data._samples import (
     Parts,
     Samples,
     Span,
-    field_owner,
     lengths_column,
     part_column,
     taken,
@@ -73,8 +72,7 @@ class EditableSamples:
     @cached_property
     def fields(self) -> dict[str, Field]:
         """By owner, the fields that are read from a column."""
-        fields = enumerate(self.schema.fields)
-        return {field_owner(index): field for index, field in fields if field.columns}
+        return {owner: field for owner, field in self.schema.owned_fields.items() if field.columns}
 
     @cached_property
     def inputs(self) -> dict[str, list[str]]:
@@ -196,7 +194,7 @@ class EditableSamples:
 def _with_commonest(dataset: Dataset) -> Dataset:
     """Its dictionaries get the commonest category of each field of the whole sample, if they lack it."""
     schema, samples, added = dataset.schema, dataset.samples, {}
-    for owner, field in zip(schema.owners, schema.fields, strict=False):
+    for owner, field in schema.owned_fields.items():
         if isinstance(field, Category) and not field.depth and 1 not in dataset.batcher.ids[owner]:
             column = part_column(owner, "codes")
             added[column] = [*samples.dictionaries[column], *field.vocabulary[:1]]

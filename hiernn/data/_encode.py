@@ -98,7 +98,7 @@ class Encoder:
         of_samples.parts[IDS] = Part(IDS, np.frombuffer(b"".join(ids), np.uint8))
         if nesting.is_history:
             self._add_times(nesting, of_rows)
-        elif self._schema.fields[self._schema.leader].depth and nesting.has(EVENT_TIME):
+        elif self._schema.leading_field.depth and nesting.has(EVENT_TIME):
             extent = self._schema.levels if self._schema.unfolded_levels == 1 else 1
             of_rows.parts[ROW_TIMES] = Part(str(extent), nesting.event_times(1).astype(np.float64))
         if not lists_cutoffs:
@@ -109,7 +109,7 @@ class Encoder:
 
     def _add_times(self, nesting: Nesting, columns: "_Columns") -> None:
         schema = self._schema
-        depth = min(nesting.rows.depth, schema.fields[schema.leader].depth)
+        depth = min(nesting.rows.depth, schema.leading_field.depth)
         extent = str(schema.levels if depth == schema.unfolded_levels else depth)
         columns.parts[EVENT_TIMES] = Part(extent, nesting.event_times(depth))
         filled = with_lines_filled(nesting, schema.table.filled if schema.outcomes else {})

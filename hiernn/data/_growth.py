@@ -41,9 +41,8 @@ class Growth:
             target = self._schema.ranked
             assert isinstance(target, NextItemTarget)
             clock, gaps = self._schema.fields[target.clock], np.log1p([[wait * target.unit]])
-            np.asarray(fields[clock.title])[-1:] = clock.arrays(
-                {"numbers": gaps.astype(np.float32)}
-            )
+            scaled = clock.arrays({"numbers": gaps.astype(np.float32)})
+            np.asarray(fields[clock.title])[-1:] = scaled
         seen = np.append(fields[GROUP_CLASSES][0], classes)
         fields[GROUP_CLASSES] = seen, np.array([0, len(seen)])
         return Arrays(fields, tuple(offsets), arrays.ids)
@@ -52,10 +51,9 @@ class Growth:
         """The same sample with only a new group."""
         first, *others = [members] if self._source.kind == "bag" else [[one] for one in members]
         arrays = self.with_item(self.emptied(arrays), first, len(arrays.offsets) - 1)
+        way = len(arrays.offsets) - (self._source.depth or 1)
         for classes in others:
-            arrays = self.with_item(
-                arrays, classes, len(arrays.offsets) - (self._source.depth or 1)
-            )
+            arrays = self.with_item(arrays, classes, way)
         return arrays
 
     def _ids(self, spec: FieldSpec, classes: list[int]) -> np.ndarray:

@@ -184,19 +184,13 @@ def _of_whole_numbers(found: FieldSurvey) -> KindGuess:
     Numbers in lists of their own, or in quotes, are more often tokens, so they need a clear sign.
     """
     stats = found.stats
-    numbers = stats.some_numbers
-    values, counts = np.unique(stats.some_numbers, return_counts=True)
+    numbers, is_quoted = stats.some_numbers, pa.string() in stats.types
+    values, counts = np.unique(numbers, return_counts=True)
     repeats, negatives = len(numbers) >= 2 * len(values), values[values < -1]
-    may_be_tokens = found.in_lists or (
-        pa.string() in stats.types and (repeats or len(numbers) < _ENOUGH)
-    )
+    may_be_tokens = found.in_lists or (is_quoted and (repeats or len(numbers) < _ENOUGH))
     are_pixels = len(found.widths) == 1 and _are_pixels(values, counts)
     is_padded = found.in_lists and negatives.tolist() == [-100]  # torch fills lists with this.
-    if (
-        are_pixels
-        or pa.uint8() in stats.types
-        or (stats.are_floats and pa.string() not in stats.types)
-    ):
+    if are_pixels or pa.uint8() in stats.types or (stats.are_floats and not is_quoted):
         return _AMOUNTS
     if len(negatives) and negatives[0] > -_LONG_ID and not is_padded:
         return _AMOUNTS

@@ -5,12 +5,14 @@ the head, so it may come or go.
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from hiernn.data._data_settings import DataSettings, ReadingSettings
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field
+from hiernn.data._infer import beside, column_fields
 from hiernn.data._parse.lists import ListFormat
+from hiernn.data._purpose import Purpose
 from hiernn.data._schema import Schema
 from hiernn.data._summaries.layout import Summaries, are_sound
 from hiernn.data._survey import Survey
@@ -20,18 +22,6 @@ from hiernn.errors import HiernnError, abridge
 _log = logging.getLogger(__name__)
 
 _SAME_INPUTS = "Use the same data.inputs, or leave out init."
-
-
-def handed_on(earlier: Schema) -> Schema:
-    """What decides how the new run reads its sources. Runs that share it share their stores."""
-    columns = {name for field in earlier.fields for name in field.columns}
-    return Schema(
-        fields=tuple(field.handed_on() for field in earlier.fields),
-        leader=earlier.leader,
-        group_size=earlier.group_size,
-        cells={name: cells for name, cells in earlier.cells.items() if name in columns},
-        is_plain_text=earlier.is_plain_text,
-    )
 
 
 def inherited_cells(
@@ -49,13 +39,10 @@ def inherited_cells(
 
 
 def inherited_fields(
-    earlier: Schema,
-    survey: Survey,
-    infer: Callable[[], list[Field]],
-    beside: Callable[[Field, Field], Field],
+    earlier: Schema, survey: Survey, purpose: Purpose
 ) -> tuple[list[Field], Field]:
-    """The fields of the surveyed source, and their leader. `infer` and `beside` make new ones."""
-    settings, leader = survey.settings, earlier.fields[earlier.leader]
+    """The fields of the surveyed source, and their leader. Only those that are new are inferred."""
+    settings, leader = survey.settings, earlier.leading_field
     fields = []
     for field in filter(lambda field: field.columns, earlier.fields):
         if {*field.columns} <= {*field.allowed(settings)}:
@@ -68,9 +55,9 @@ def inherited_fields(
     leader = next(field for field in fields if field.title == leader.title)
     read = {(name, field.is_derived) for field in fields for name in field.columns}
     wanted = {(name, kind.is_derived) for kind in FIELDS for name in _columns_for(kind, settings)}
-    for field in infer() if wanted - read else ():
+    for field in column_fields(survey, purpose) if wanted - read else ():
         if (field.name, field.is_derived) not in read:
-            fields.append(beside(field, leader))
+            fields.append(beside(field, leader, survey))
             if depth := earlier.depth_of(fields[-1]):
                 raise HiernnError(
                     f"The model of init has no input '{field.title}', which has a value per "
@@ -135,7 +122,7 @@ def _is_same(target: Target, earlier: Target) -> bool:
 
 def with_earlier_scaling(schema: Schema, earlier: Schema) -> Schema:
     """A head that is kept needs the scaling of the targets that it learned."""
-    targets = dict(schema.targets.items())
+    targets = dict(schema.targets)
     for name in same_targets(schema, earlier):
         target, old = targets[name], earlier.targets[name]
         if lost := sorted({*old.classes} - {*target.classes}):

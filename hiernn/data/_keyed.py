@@ -155,7 +155,7 @@ class KeyedReader:
 
     def _default_time(self, coverage: Coverage, clock: Clock) -> float:
         """The end of the input or of the training data, whichever is later."""
-        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        schedule = self._schema.schedule
         ended = schedule.data_end if schedule else -np.inf
         if clock.has_dates and coverage.last > max(ended, time.time() + DAY):
             raise HiernnError(
@@ -168,10 +168,8 @@ class KeyedReader:
 
     def _count_recent(self, samples: Samples, coverage: Coverage) -> int:
         """The keys with an event near the input's end: within a horizon, or a twentieth of its span."""
-        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
-        reach = max(
-            (coverage.last - coverage.first) / 20, schedule.horizon.seconds if schedule else 0
-        )
+        horizon = self._schema.schedule.horizon.seconds if self._schema.schedule else 0
+        reach = max((coverage.last - coverage.first) / 20, horizon)
         owners = owners_of(offsets_of(samples.spans[samples.extents[EVENT_TIMES]].counts))
         return len(np.unique(owners[samples.column(EVENT_TIMES) >= coverage.last - reach]))
 
@@ -180,7 +178,7 @@ class KeyedReader:
             raise HiernnError(
                 f"An input of fewer than {_FEWEST_KEYS} keys cannot tell what time it is, so {_GIVE_AT}"
             )
-        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        schedule = self._schema.schedule
         if recent < _FEWEST_RECENT and schedule and coverage.last >= schedule.data_end:
             raise HiernnError(
                 f"The input ends at {time}, but only {recent} of its {keys:,} keys have an event near "
@@ -199,9 +197,8 @@ class KeyedReader:
             if name := settings.cutoff:
                 keys[_free_name(name, keys)] = nesting.samples.block[name][start:stop]
             elif len(times):
-                keys["cutoff"] = spelled.take(
-                    times.searchsorted(arrays.places.cutoffs, "right") - 1
-                )
+                places = times.searchsorted(arrays.places.cutoffs, "right") - 1
+                keys["cutoff"] = spelled.take(places)
             if nesting.has(CUTOFF_ROWS):
                 ends = nesting.block[CUTOFF_ROWS].offsets.to_numpy()[1:]
                 rows = ends.searchsorted(np.arange(start, stop), "right")
@@ -209,7 +206,7 @@ class KeyedReader:
 
     def _count_unasked(self, histories: int, asked: int, times: pa.Array, log: ReadLog) -> None:
         reason = "no event before " + ("it" if len(times) == 1 else "any of them")
-        schedule = self._schema.cutoffs and self._schema.cutoffs.schedule
+        schedule = self._schema.schedule
         if schedule and schedule.active:
             reason += f" within future.active={schedule.active}"
         if not asked:
@@ -221,14 +218,14 @@ class KeyedReader:
 
 def _drifts(samples: Samples, schema: Schema) -> Iterator[Drift]:
     """Those of a block's inputs, which have no events after the last cutoff."""
-    for owner, field in zip(schema.owners, schema.fields, strict=False):
+    for owner, field in schema.owned_fields.items():
         yield from field.drifts(Stored.of(owner, samples.parts(owner), samples.dictionaries))
 
 
 def _group_keys(nesting: Nesting, schema: Schema, levels: Sequence[LevelKey]) -> dict[str, Part]:
     """For reasons, which name groups. A bucket of time has no key but its time."""
     columns = {}
-    for depth, key in enumerate(levels[1 : schema.fields[schema.leader].depth + 1], 1):
+    for depth, key in enumerate(levels[1 : schema.leading_field.depth + 1], 1):
         rows = None if key.count else Column.of(nesting.block, key.column, nesting.log).leaves()
         if rows and rows.depth > depth:  # Otherwise no sample here has any rows.
             keys = rows.values.take(offsets_of(descendants(rows.lengths[depth:]))[:-1]).to_pylist()
@@ -270,7 +267,7 @@ class KeyedBatch:
         A long table's groups have their key, and its rows their file and line. All else has a position.
         """
         keys, schema, levels = self.sample_keys, self._dataset.schema, self._levels
-        has_rows = 0 < len(levels) <= schema.fields[schema.leader].depth
+        has_rows = 0 < len(levels) <= schema.leading_field.depth
         # The depths below the table's keys have columns with names of hiernn's own.
         own = {depth: schema.node_name(depth) for depth in range(len(levels), deepest + 1)}
         if has_rows and own:
@@ -283,9 +280,8 @@ class KeyedBatch:
                 name = _free_name(levels[depth].column, [*keys, *own.values()])
                 keys[name] = self._of_nodes(levels[depth].column, offsets)
             elif has_rows and depth == len(levels):
-                places = map(
-                    self._nesting.log.describe, self._of_nodes(ORIGIN, offsets).to_pylist()
-                )
+                origins = self._of_nodes(ORIGIN, offsets).to_pylist()
+                places = map(self._nesting.log.describe, origins)
                 keys[_free_name("source", keys)] = pa.array(places, pa.string())
             else:
                 positions = np.arange(len(parents)) - offsets[-1][parents]
@@ -298,15 +294,12 @@ class KeyedBatch:
         field = next(field for field in schema.fields if field.name == name)
         own = replace(whole, block=whole.block.take(self._rows), lengths=(), cells=schema.cells)
         # A null list takes the leader's lengths.
-        own.nodes(whole.leader, schema.fields[schema.leader].depth)
+        own.nodes(whole.leader, schema.leading_field.depth)
         values = own.values(name, field.depth).values
         if isinstance(field.format, TextFormat) and field.added_levels:
             values = pa.array(as_cased(field.format, values), pa.string())
-        return {
-            _free_name(
-                name, [*self.sample_keys, *map(schema.node_name, range(schema.levels + 1))]
-            ): values
-        }
+        taken = [*self.sample_keys, *map(schema.node_name, range(schema.levels + 1))]
+        return {_free_name(name, taken): values}
 
     def _of_nodes(self, name: str, offsets: Sequence[np.ndarray]) -> pa.Array:
         """A column's value in each node's first row. A cutoff has only its history's first nodes."""

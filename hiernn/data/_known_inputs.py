@@ -51,10 +51,7 @@ class Known:
 
     def of_groups(self, arrays: Arrays, groups: np.ndarray) -> FieldArrays:
         """Its value in each of some `groups` of a batch. `NO_GROUP` has zeros, or an empty set."""
-        values = arrays.fields[self.field.title]
-        bounds = np.arange(arrays.offsets[0][-1] + 1)
-        for offsets in arrays.offsets[1 : self.depth]:
-            bounds = offsets[bounds]
+        values, bounds = arrays.fields[self.field.title], arrays.group_bounds(self.depth)
         is_set = self.spec.kind == "bag"
         if is_set and isinstance(values, tuple):
             values, bounds = values[0], values[1][bounds]

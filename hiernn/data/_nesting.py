@@ -146,11 +146,8 @@ class Nesting:
         if all((lengths == 1).all() for lengths in column.lengths[nodes.depth :]):
             return nodes.holding(column.array)
         is_small = len(nodes.array) == 1 and 0 < len(column.array) < _FEW_ROWS
-        if (
-            is_small
-            and len({*column.array.to_pylist()}) == 1
-            and column.name not in self.rows.sparse
-        ):
+        is_steady = is_small and len({*column.array.to_pylist()}) == 1
+        if is_steady and column.name not in self.rows.sparse:
             return nodes.holding(column.array[:1])
         groups = RowGroups(column, changes(column, self.rows), nodes.depth)
         is_pinned = self.is_history and column.name in self.rows.pinned
@@ -200,9 +197,8 @@ class RowGroups:
             self.sizes = sum_within(found.counted, self.sizes)
         offsets = offsets_of(self.sizes)
         self._starts = offsets[:-1]
-        self._next_changes = np.append(found.at, offsets[-1])[
-            found.at.searchsorted(self._starts, "right")
-        ]
+        following = found.at.searchsorted(self._starts, "right")
+        self._next_changes = np.append(found.at, offsets[-1])[following]
         self.varies = self._next_changes < offsets[1:]
 
     def values(self) -> pa.Array:

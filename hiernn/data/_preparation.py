@@ -16,17 +16,17 @@ from hiernn.data._cache import Write, get_store
 from hiernn.data._cutoffs.backtest import check_for_future, plan_backtest
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._cutoffs.hindsight import refuse_hindsight
-from hiernn.data._data_settings import DataSettings, is_paths
+from hiernn.data._data_settings import SPLITS, DataSettings, is_paths
 from hiernn.data._dataset import Dataset
 from hiernn.data._describe import describe, describe_in_full, spelled_cutoffs
 from hiernn.data._drift import DriftLog
-from hiernn.data._infer import Purpose
 from hiernn.data._inheritance import continuing_fields, earlier_summaries, with_earlier_scaling
 from hiernn.data._pretrained import load_pretrained
+from hiernn.data._purpose import Purpose
 from hiernn.data._read import Records
 from hiernn.data._read.request import Request
 from hiernn.data._sampler import Batches, Sampler
-from hiernn.data._samples import KEY, field_owner
+from hiernn.data._samples import KEY
 from hiernn.data._schema import Schema
 from hiernn.data._splits.leakage import Leakage
 from hiernn.data._splits.splits import Split, make_splits
@@ -36,8 +36,6 @@ from hiernn.data._summaries.fit import SummariesChoice, are_wanted, fit_summarie
 from hiernn.data._targets import TARGETS
 from hiernn.data._targets.target import Question
 from hiernn.errors import HiernnError, suggest
-
-SPLITS = ("train", "val", "test")
 
 
 class Prepared(NamedTuple):
@@ -93,9 +91,8 @@ class Preparation:
         self._future = validated(FutureSettings, future or {}, "future")
         self._check_settings()
         self._seed, self._trained, self._has_own_labels = seed, schema, has_own_labels
-        asked, own = (
-            ("class", target_kind) if isinstance(target_kind, Mapping) else (target_kind, {})
-        )
+        asked = "class" if isinstance(target_kind, Mapping) else target_kind
+        own = target_kind if isinstance(target_kind, Mapping) else {}
         names = [*given.targets, *(outcome.name for outcome in self._future.outcomes)]
         for name in sorted(own.keys() - names):
             raise HiernnError(
@@ -108,16 +105,14 @@ class Preparation:
                 "Pretraining reads whole samples, and has no target. Leave out data.target, "
                 "data.cutoff and future.target."
             )
-        usual = (
-            "contents" if pretrains else asked if given.target or asked == "next_item" else "none"
-        )
+        usual = asked if given.target or asked == "next_item" else "none"
         outcomes = tuple(one.giving(own.get(one.name, asked)) for one in self._future.outcomes)
         outcomes = tuple(one.updated(compares_tables=bool(given.events)) for one in outcomes)
         if given.event and not any(TARGETS[it].may_be_censored for it in (asked, *own.values())):
             raise HiernnError("data.event says how each wait ended, so it needs task=survival.")
         is_causal = bool(outcomes) if causal is None else causal
         self._purpose = Purpose(
-            target_kind="next_token" if predicts_next else usual,
+            target_kind="next_token" if predicts_next else "contents" if pretrains else usual,
             is_causal=is_causal and bool(outcomes or given.cutoff),
             next_item={
                 "ends": ends,
@@ -215,9 +210,8 @@ class Preparation:
             purpose = purpose.updated(tokenizer=pretrained.tokenizer)
         if not self._trained and any(entry.count(":") > 1 for entry in self._future.where):
             columns = self._columns()
-            purpose = purpose.updated(
-                outcomes=tuple(one.among(columns) for one in purpose.outcomes)
-            )
+            outcomes = tuple(one.among(columns) for one in purpose.outcomes)
+            purpose = purpose.updated(outcomes=outcomes)
         stores = self._stores(self._trained or purpose)
         schema = self._trained or stores["train"].manifest.inferred
         if self._future.target or schema.outcomes:
@@ -230,7 +224,7 @@ class Preparation:
         vectors: dict[str, np.ndarray] = {}
         if not self._trained:
             train = datasets["train"]
-            if schedule := schema.cutoffs and schema.cutoffs.schedule:
+            if schedule := schema.schedule:
                 refuse_hindsight(train, schedule.data_end)
             schema = self._fit(train)
             if pretrained:
@@ -266,14 +260,13 @@ class Preparation:
         return stores
 
     def _split(self, stores: Mapping[str, Store]) -> dict[str, Split]:
-        keeps_orphans = self._has_own_labels
         return make_splits(
-            stores, self.settings, self._seed, self._stored, keeps_orphans=keeps_orphans
+            stores, self.settings, self._seed, self._stored, keeps_orphans=self._has_own_labels
         )
 
     def _dataset(self, name: str, split: Split, schema: Schema) -> Dataset:
         samples, shown = split.samples, split.store.shown.as_parts()
-        if schedule := schema.cutoffs and schema.cutoffs.schedule:
+        if schedule := schema.schedule:
             if name == "train":  # Training then does not depend on the order of the file.
                 samples = samples.select(np.argsort(samples.column(KEY), kind="stable"))
             times, is_inclusive = np.array(schedule.cutoffs[name]), schedule.is_inclusive
@@ -294,22 +287,21 @@ class Preparation:
         """The schema with the vocabularies, scaling and classes of the training samples."""
         schema, earlier, targets = train.schema, self._purpose.earlier, []
         question = Question(self._purpose.quantiles)
-        if schedule := schema.cutoffs and schema.cutoffs.schedule:
+        if schedule := schema.schedule:
             lag = 0 if schedule.is_inclusive else schedule.resolution
             question = question._replace(horizon=schedule.horizon, lag=lag)
         try:
             fields = tuple(
-                field.fitted(train.stored(field_owner(index)), self.settings)
-                for index, field in enumerate(schema.fields)
+                field.fitted(train.stored(owner), self.settings)
+                for owner, field in schema.owned_fields.items()
             )
             if earlier:
                 fields = continuing_fields(fields, earlier, self.settings)
             for target in schema.targets.values():
                 labels = train.stored(target.owner)
                 labelled = train.count(target.model_depth) - target.count_unlabelled(labels)
-                targets.append(
-                    target.asked(question).fitted(labels, fields).updated(labelled=labelled)
-                )
+                fitted = target.asked(question).fitted(labels, fields)
+                targets.append(fitted.updated(labelled=labelled))
         except HiernnError as error:
             if not schema.outcomes:
                 raise

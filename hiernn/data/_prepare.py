@@ -10,10 +10,10 @@ from hiernn.data._blocks import CUTOFF_ROWS, IS_ORPHAN, SAMPLE_ID, descendants, 
 from hiernn.data._cutoffs.counted import refuse_repeats
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._encode import Encoder
-from hiernn.data._infer import Purpose
 from hiernn.data._nesting import Nesting
 from hiernn.data._parse.names import hash_names, hash_runs, mix
 from hiernn.data._parse.text import TextFormat
+from hiernn.data._purpose import Purpose
 from hiernn.data._samples import (
     CONTENT,
     CUTOFFS,
@@ -25,7 +25,6 @@ from hiernn.data._samples import (
     TARGET,
     UNCUT,
     Part,
-    field_owner,
     lengths_column,
     part_column,
     span_holders,
@@ -53,8 +52,8 @@ def write_store(
         split_by = split_column(
             settings.split_by, samples.survey, is_forecast=samples.schema.is_forecast
         )
-    fields = enumerate(samples.schema.fields)
-    unhashed = {part_column(field_owner(at), part) for at, one in fields for part in one.unhashed}
+    fields = samples.schema.owned_fields.items()
+    unhashed = {part_column(owner, part) for owner, field in fields for part in field.unhashed}
     # The next block is encoded while this one is hashed and written.
     for nesting, (columns, counts) in thread_map(
         lambda nesting: (nesting, encoder.columns(nesting)), samples, threads=1
@@ -112,16 +111,17 @@ def _uncut_hashes(
     schema: Schema,
 ) -> dict[str, np.ndarray]:
     """The hashes that samples would have if each text were one name, and nothing were folded."""
-    texts = {at: one for at, one in enumerate(schema.fields) if isinstance(one.format, TextFormat)}
+    fields = schema.owned_fields.items()
+    texts = {owner: field for owner, field in fields if isinstance(field.format, TextFormat)}
     if not (texts or schema.group_size):
         return {}
-    lengths = nesting.lengths[: schema.fields[schema.leader].depth]
+    lengths = nesting.lengths[: schema.leading_field.depth]
     below = [counts["0"], *(descendants(lengths[: depth + 1]) for depth in range(len(lengths)))]
     counts = counts | {f"uncut.{depth}": own for depth, own in enumerate(below)}
     uncut = {lengths_column(at): Part(f"uncut.{at}", own) for at, own in enumerate(lengths) if at}
     uncut |= {name: part for name, part in columns.items() if not name.startswith("lengths.")}
-    for place, field in texts.items():
-        if (name := part_column(field_owner(place), "codes")) in uncut:
+    for owner, field in texts.items():
+        if (name := part_column(owner, "codes")) in uncut:
             column, extent = nesting.values(field.name, field.depth), f"uncut.{name}"
             counts[extent] = descendants(column.lengths) if column.depth else counts["0"]
             written = column.values.cast(pa.large_string()).fill_null("")
@@ -135,9 +135,8 @@ def _content_hashes(
 ) -> dict[str, np.ndarray]:
     """Hashes of each sample's lengths, names and numbers, whatever file they came from."""
     opening = np.zeros(len(counts["0"]), np.uint64)
-    content = inputs = mix(
-        opening, hash_runs(counts[outer][span_holders(counts[outer])], counts["0"])
-    )
+    groups = counts[outer][span_holders(counts[outer])]
+    content = inputs = mix(opening, hash_runs(groups, counts["0"]))
     for name, (extent, values) in columns.items():
         if values.dtype == np.float64:  # These times are there to be compared with cutoffs.
             continue
@@ -160,7 +159,6 @@ def _content_hashes(
         inputs = mix(inputs, runs)
         if not is_lengths:
             few = np.minimum(sizes, _OPENING_VALUES)
-            opening = mix(
-                opening, hash_runs(hashes[ranges(sizes.cumsum() - sizes, few)], few)[holders]
-            )
+            firsts = hashes[ranges(sizes.cumsum() - sizes, few)]
+            opening = mix(opening, hash_runs(firsts, few)[holders])
     return {CONTENT: content, INPUTS: inputs, OPENING: opening}

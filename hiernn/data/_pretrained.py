@@ -135,10 +135,8 @@ def _read_text(path: Path) -> Pretrained:
                 f"{path} is not UTF-8 text. Save word2vec's vectors with binary=False."
             ) from None
     if not rows or promised not in (None, len(rows)):
-        raise HiernnError(
-            f"{path} has {len(rows)} vectors"
-            + (f", but its first line says {promised}." if promised else ".")
-        )
+        but = f", but its first line says {promised}" if promised else ""
+        raise HiernnError(f"{path} has {len(rows)} vectors{but}.")
     return Pretrained(tokens, np.stack(rows))
 
 
@@ -147,12 +145,8 @@ def _vector(token: str, numbers: list[str], width: int, place: str) -> np.ndarra
         vector = np.array(numbers, np.float32)
     except ValueError:
         vector = np.zeros(0, np.float32)
-    if (
-        not width
-        or len(vector) != width
-        or not np.isfinite(vector).all()
-        or re.search(r" -?\d+\.\d+$", token)
-    ):
+    is_whole = 0 < width == len(vector) and np.isfinite(vector).all()
+    if not is_whole or re.search(r" -?\d+\.\d+$", token):
         raise HiernnError(
             f"{place} is not a token and {width or 'its'} finite numbers, divided by spaces."
         )

@@ -177,16 +177,14 @@ def _series_of(dataset: Dataset, since: float | None) -> Iterator[Series]:
             latest = samples.windows(everyone, earlier, groups - earlier).load()
         samples = samples.windows(everyone, 0 * groups, groups).load()
         if dataset.rows:
-            own = dataset.rows.select(dataset.spans.starts[dataset.units]).only(
-                dataset.rows.columns.keys() - samples.columns.keys()
-            )
-            own = own.load()
+            rows = dataset.rows.select(dataset.spans.starts[dataset.units])
+            own = rows.only(rows.columns.keys() - samples.columns.keys()).load()
     for depth in range(samples.levels):
         # Histories grow as time passes, so only shorter ones are of note.
         grows = not depth and bool(schema.cutoffs or schema.is_forecast)
         what = f"{schema.node_name(depth + 1)}s per {schema.node_name(depth)}"
         yield Series(what, samples.lengths(depth).astype(np.float32), len(samples), -grows)
-    for owner, field in zip(schema.owners, schema.fields, strict=False):
+    for owner, field in schema.owned_fields.items():
         ids = dataset.batcher.ids.get(owner)
         if holder := next((one for one in (samples, own) if one.extent_of(owner)), None):
             yield from _of_field(field, holder, owner, ids)

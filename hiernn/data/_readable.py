@@ -43,7 +43,7 @@ class ReadableSample:
             for name, keys in stored.columns.items()
             if name.startswith(GROUP_KEYS)
         }
-        leader = sample.schema.fields[sample.schema.leader]
+        leader = sample.schema.leading_field
         self.text = leader if isinstance(leader, Text) else None
         self._time_input, column, self._time_format = self._clock()
         self._seconds = [self._starts(depth, column) for depth in depths]

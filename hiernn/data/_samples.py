@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hiernn.data._mapped import from_reference, to_reference
+from hiernn.data._memory import from_reference, release_pages, to_reference
 from hiernn.ragged import offsets_of, ranges
 
 # What a field or a target keeps, by the name of each part. `part_column` lists the names.
@@ -331,13 +331,8 @@ def cut_into_pieces(totals: np.ndarray, size: int) -> list[slice]:
 def read_runs(column: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """A few short runs of a column, after which none of its file stays resident."""
     values = column.take(ranges(starts, lengths), axis=0)
-    _release(column)
+    release_pages(column)
     return values
-
-
-def _release(array: np.ndarray) -> None:
-    if isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        array.base.madvise(mmap.MADV_DONTNEED)
 
 
 def _gather(arrays: list[np.ndarray], span: Span) -> list[np.ndarray]:
@@ -358,5 +353,5 @@ def _gather(arrays: list[np.ndarray], span: Span) -> list[np.ndarray]:
             places = ranges(targets[part], span.counts[part])
         for result, array in zip(results, arrays, strict=True):
             result[places] = array.take(sources, axis=0)
-            _release(array)
+            release_pages(array)
     return results

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import SerializeAsAny, model_validator
 
 from hiernn.data._cutoffs.outcome import Outcome
-from hiernn.data._cutoffs.schedule import Cutoffs
+from hiernn.data._cutoffs.schedule import Cutoffs, Schedule
 from hiernn.data._fields import FIELDS
 from hiernn.data._fields.field import Field, Owner
 from hiernn.data._known_inputs import Known
@@ -98,12 +98,10 @@ class Schema(Plain):
         """Each target learns its depth in the model, which follows from the fields and their folding."""
         if not 0 <= self.leader < len(self.fields):
             raise ValueError("The leader is not one of the fields.")
-        placed = {}
+        placed = dict(self.targets)
         for name, target in self.targets.items():
-            depth = self.depth_of(target)
-            placed[name] = (
-                target if target.model_depth == depth else target.updated(model_depth=depth)
-            )
+            if target.model_depth != (depth := self.depth_of(target)):
+                placed[name] = target.updated(model_depth=depth)
         vars(self)["targets"] = placed
 
     @model_validator(mode="after")
@@ -115,6 +113,10 @@ class Schema(Plain):
         return self
 
     # The inputs and their levels.
+
+    @property
+    def leading_field(self) -> Field:
+        return self.fields[self.leader]
 
     @property
     def field_specs(self) -> list[FieldSpec]:
@@ -134,7 +136,7 @@ class Schema(Plain):
 
     @cached_property
     def unfolded_levels(self) -> int:
-        return self.fields[self.leader].depth + self.fields[self.leader].added_levels
+        return self.leading_field.depth + self.leading_field.added_levels
 
     @property
     def levels(self) -> int:
@@ -149,10 +151,18 @@ class Schema(Plain):
         return {self.levels: "item", 0: "sample"}.get(depth, "sub" * (depth - 1) + "group")
 
     @cached_property
+    def owned_fields(self) -> dict[str, Field]:
+        """The fields, by the name that their columns in a store begin with."""
+        return {field_owner(index): field for index, field in enumerate(self.fields)}
+
+    @cached_property
     def owners(self) -> dict[str, Owner]:
-        """The fields and then the targets, by the name that their columns in a store begin with."""
-        fields = {field_owner(index): field for index, field in enumerate(self.fields)}
-        return {**fields, **{target.owner: target for target in self.targets.values()}}
+        """The fields and then the targets, by the same names."""
+        return {**self.owned_fields, **{target.owner: target for target in self.targets.values()}}
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.cutoffs.schedule if self.cutoffs else None
 
     @property
     def is_single_pass(self) -> bool:

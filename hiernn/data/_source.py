@@ -7,28 +7,26 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from hiernn.data._assembly import infer_schema, with_ties
 from hiernn.data._blocks import Block, ReadLog
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
 from hiernn.data._guess import infer_cells
-from hiernn.data._infer import Purpose, infer_schema, with_ties
 from hiernn.data._inheritance import inherited_cells
 from hiernn.data._nesting import Nesting, Rows, events_before
 from hiernn.data._parse.clock import Clock
 from hiernn.data._parse.dates import UTC
 from hiernn.data._parse.lists import cells_with_keys
 from hiernn.data._parse.times import TimeFormat
+from hiernn.data._purpose import Purpose
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import Grouping, TableLayout
 from hiernn.data._tables.lookups import Lookup
 from hiernn.data._tables.overlaps import in_order_of_time, shared_order, without_overlaps
 from hiernn.data._tables.reader import TableReader
-from hiernn.data._tables.row_order import (
-    line_with_value,
-    refuse_misleading_ties,
-)
+from hiernn.data._tables.row_order import line_with_value, refuse_misleading_ties
 from hiernn.data._tables.sorting import Spool, for_each
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError, abridge
@@ -84,7 +82,7 @@ class SampleSource:
         headers = {name for it in schema.table.lookups if it.is_header for name in it.names}
         rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
         may_overlap = schema.table.may_move_rows and not self._is_history and rows.depth > 1
-        leader = schema.fields[schema.leader].name
+        leader = schema.leading_field.name
         time = parsed_field(schema, self.reader.grouping) if rows.depth else None
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
@@ -194,9 +192,8 @@ def with_overrides(schema: Schema, settings: ReadingSettings) -> Schema:
     """With the formats that keys such as `data.decimal` override, and no labels that are not read."""
     reads_labels = settings.target or schema.outcomes
     targets = [it for it in schema.targets.values() if reads_labels or not it.has_column]
-    for name in {it.name for it in targets if it.has_column and settings.target} - {
-        *settings.targets
-    }:
+    needed = {it.name for it in targets if it.has_column and settings.target}
+    for name in needed - {*settings.targets}:
         raise HiernnError(
             f"The model's schema has the target '{name}', but data.target is {abridge(settings.targets)}. "
             "The schema is damaged, or is for other data."

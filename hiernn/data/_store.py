@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from hiernn._secrets import without_secrets
-from hiernn.data._mapped import Folder, MappedColumn
+from hiernn.data._memory import Folder, MappedColumn
 from hiernn.data._parse.clock import Coverage
 from hiernn.data._plain import Plain
 from hiernn.data._samples import (

@@ -231,17 +231,15 @@ class Survey:
     def _survey(self, block: Block, names: list[str]) -> None:
         if (rows := cutoff_rows(block)) is not None:
             self.of_cutoffs = self.fields.keys() & set(rows.schema.names)
-        columns = {
-            name: self._opened(
-                Column.of(rows if name in self.of_cutoffs else block, name, self.log)
-            )
-            for name in self.fields
-        }
+        homes = {name: rows if name in self.of_cutoffs else block for name in self.fields}
+        columns = {name: self._opened(Column.of(homes[name], name, self.log)) for name in homes}
+
+        def update(name: str) -> None:
+            self.fields[name].update(columns[name][-1], self.rows)
+
         # Arrow releases the interpreter's lock, so threads survey the fields side by side.
         with ThreadPoolExecutor(min(pa.cpu_count(), len(names))) as pool:
-            list(
-                pool.map(lambda name: self.fields[name].update(columns[name][-1], self.rows), names)
-            )
+            list(pool.map(update, names))
         for name, leader in permutations(columns.keys() - self.of_cutoffs, 2):
             if self.fields[name].in_lists or self.fields[leader].in_lists:
                 self._alignments[name, leader].update(columns[name], columns[leader])

@@ -17,9 +17,9 @@ from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset, Places
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.tokens import Text
-from hiernn.data._infer import Purpose
 from hiernn.data._parse.names import Dictionary, mix
 from hiernn.data._parse.text import TextFormat
+from hiernn.data._purpose import Purpose
 from hiernn.data._read import TextFile, list_files
 from hiernn.data._read.request import Request
 from hiernn.data._samples import IDS, Part, Samples, field_owner, part_column, read_runs

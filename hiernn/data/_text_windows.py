@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from hiernn.data._arrays import Arrays
-from hiernn.data._data_settings import DataSettings, is_paths
+from hiernn.data._data_settings import SPLITS, DataSettings, is_paths
 from hiernn.data._datamodule import DataModule
 from hiernn.data._dataset import Dataset
-from hiernn.data._preparation import SPLITS
 from hiernn.data._sampler import USUAL_BATCH, Batches
 from hiernn.data._samples import Span
 from hiernn.data._schema import Schema, Segments
@@ -162,13 +161,12 @@ class TextDataModule(DataModule):
     def _check_settings(self) -> None:
         settings = self.settings
         for key, field in DataSettings.model_fields.items():
-            if key not in _KEYS.split() and dict(settings)[key] not in (None, field.default):
+            if key not in _KEYS.split() and getattr(settings, key) not in (None, field.default):
                 raise HiernnError(
                     f"data.{key} has no meaning for plain text. For nested data, set data.inputs too."
                 )
-        if not all(
-            source is None or is_paths(source) for source in map(dict(settings).get, SPLITS)
-        ):
+        sources = (getattr(settings, name) for name in SPLITS)
+        if not all(source is None or is_paths(source) for source in sources):
             raise HiernnError(
                 "Plain text is read from files. For records in memory, set data.inputs."
             )
@@ -180,9 +178,8 @@ class TextDataModule(DataModule):
             raise HiernnError(
                 "Segments have a fixed length, data.group_size, or end at data.segment, but not both."
             )
-        self.settings = settings.model_copy(
-            update={"tokenize": settings.tokenize or ["characters"]}
-        )
+        tokenize = settings.tokenize or ["characters"]
+        self.settings = settings.model_copy(update={"tokenize": tokenize})
 
     def _split(self, stores: Mapping[str, Store]) -> dict[str, Split]:
         sizes = {name: int(store.samples.counts(1).sum()) for name, store in stores.items()}
@@ -204,9 +201,8 @@ class TextDataModule(DataModule):
     def _fit(self, train: Dataset) -> Schema:
         schema, settings = super()._fit(train), self.settings
         if settings.group_size or settings.segment == ["none"]:
-            return schema.updated(
-                segments=settings.group_size and Segments(length=settings.group_size)
-            )
+            segments = Segments(length=settings.group_size) if settings.group_size else None
+            return schema.updated(segments=segments)
         usual = ["newline"] if settings.tokenize == ["words"] else ["space", "newline"]
         delimiters = [_NAMED_DELIMITERS.get(name, name) for name in settings.segment or usual]
         ids = text_field(schema).ids_of(delimiters)[:-1]

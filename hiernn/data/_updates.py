@@ -75,7 +75,7 @@ class Updates:
         self._schema, self._settings = schema, settings
         self._reading = reading = with_overrides(schema.with_targets([]), settings)
         self._grouping = grouping = Grouping(reading.table, settings)
-        leader = schema.fields[schema.leader]
+        leader = schema.leading_field
         self._leader, self._time = leader.name, parsed_field(reading, grouping)
         self._depths = {name: it.depth for it in schema.fields for name in it.columns}
         streamed = (it.columns for it in schema.fields if schema.depth_of(it))
@@ -217,9 +217,8 @@ class Updates:
             own = [own_time, *(name for name in names if name in columns and name not in others)]
             given = {name: [columns[name][row] for row in places] for name in own}
             rows = pa.record_batch(_as_arrow(given, len(places), log))
-            merged, _ = merged_rows(
-                rows, table, single_column(rows, own_time, log), time, names, layout
-            )
+            times = single_column(rows, own_time, log)
+            merged, _ = merged_rows(rows, table, times, time, names, layout)
             blocks.append(pa.record_batch(merged))
         return concat(blocks, "The group")
 
@@ -315,9 +314,8 @@ class Updates:
                 raise HiernnError(
                     f"The model needs the sample's '{name}': stream({{'{name}': ...}})."
                 )
-        columns = _as_arrow(
-            {name: [sample[name]] for name in self._of_sample if name in sample}, 1, log
-        )
+        given = {name: [sample[name]] for name in self._of_sample if name in sample}
+        columns = _as_arrow(given, 1, log)
         if at:
             if not (schema.cutoffs and schema.is_single_pass):
                 raise HiernnError(
@@ -331,8 +329,7 @@ class Updates:
             if np.isfinite(latest):
                 coverage = Coverage().including(np.array([latest]), grouping.event_format)
                 # One row cannot show the data's resolution. It can only refine that of training.
-                schedule = schema.cutoffs and schema.cutoffs.schedule
-                is_known = schedule and schedule.resolution
+                is_known = schema.schedule and schema.schedule.resolution
                 times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
         else:
             return columns
@@ -350,7 +347,7 @@ class Updates:
     def _encoded(self, nesting: Nesting, update: Update) -> Arrays:
         encoded = (encoder := Encoder(self._reading))(nesting)
         dictionaries = encoder.entries()
-        for owner, kind in zip(self._reading.owners, self._schema.fields, strict=True):
+        for owner, kind in self._schema.owned_fields.items():
             update.drifts += kind.drifts(Stored.of(owner, encoded.parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 

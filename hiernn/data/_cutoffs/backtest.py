@@ -11,7 +11,7 @@ import numpy as np
 from hiernn.data._cutoffs.future_settings import SPANS, FutureSettings
 from hiernn.data._cutoffs.period import check_tables, period_of
 from hiernn.data._cutoffs.schedule import ONE_DAY, Schedule, moved_by
-from hiernn.data._data_settings import DataSettings
+from hiernn.data._data_settings import SPLITS, DataSettings
 from hiernn.data._parse.clock import MONTHS, Clock, Coverage, Duration, as_texts
 from hiernn.data._parse.dates import DAY
 from hiernn.data._schema import Schema
@@ -68,7 +68,7 @@ def plan_backtest(
             )
     if "train" in stores:
         has_val = "val" in stores or future.val or settings.val_fraction
-        names = ("train", "val", "test") if has_val else ("train", "test")
+        names = SPLITS if has_val else ("train", "test")
         stores = {name: stores.get(name, first) for name in names}
     schedule = layout.schedule
     if schedule is None:
@@ -226,9 +226,8 @@ class _Planner:
         schedule, clock, last = self.schedule, self.clock, self.coverages[split].last
         if end >= last:
             end = clock.rounded_down(last, schedule.horizon)
-        cutoff = moved_by(
-            moved_by(np.array([end]), schedule.horizon, clock, -1), schedule.gap, clock, -1
-        )
+        start = moved_by(np.array([end]), schedule.horizon, clock, -1)
+        cutoff = moved_by(start, schedule.gap, clock, -1)
         # A month before 30 December is 30 November, whose own month runs to the 31st.
         has_months = {schedule.horizon.unit, schedule.gap.unit} & {*MONTHS}
         while has_months and self._ends(cutoff)[0] > end:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hiernn.data._dataset import Dataset
 from hiernn.data._parse.dates import DAY
-from hiernn.data._samples import EVENT_TIMES, TIMES, Samples, field_owner, part_column
+from hiernn.data._samples import EVENT_TIMES, TIMES, Samples, part_column
 from hiernn.errors import HiernnError
 
 _ITEMS_SAMPLED = 500_000
@@ -22,11 +22,8 @@ _Total = tuple[str, np.ndarray, np.ndarray | float]
 def refuse_hindsight(train: Dataset, end: float) -> None:
     """Refuse a fact about each key that equals a total of its events. `end` is that of the data."""
     schema, items = train.schema, train.samples.counts(train.samples.levels)
-    facts = {
-        field_owner(index): field
-        for index, field in enumerate(schema.fields)
-        if field.columns and not schema.depth_of(field)
-    }
+    fields = schema.owned_fields.items()
+    facts = {owner: it for owner, it in fields if it.columns and not schema.depth_of(it)}
     if not facts:
         return
     some = train.samples.select(slice(None, None, 1 + items.sum() // _ITEMS_SAMPLED))
@@ -104,9 +101,9 @@ def _totals(train: Dataset, histories: Samples) -> Iterator[_Total]:
     for counts in (moments, *(histories.spans[extent].counts for extent in extents)):
         yield "the count of all their events", np.where(counts > 1, counts, np.nan), 0
     columns = {one.stored_columns[1]: one.column for one in schema.outcomes if not one.reads_names}
-    for index, field in enumerate(schema.fields):
+    for owner, field in schema.owned_fields.items():
         if schema.depth_of(field) and not field.is_time:
-            columns[part_column(field_owner(index), "numbers")] = field.name
+            columns[part_column(owner, "numbers")] = field.name
     for column in filter(histories.columns.__contains__, columns):
         numbers = histories.columns[column].astype(float)
         numbers = numbers[:, 0] if numbers.ndim > 1 else numbers

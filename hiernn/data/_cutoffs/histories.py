@@ -137,9 +137,8 @@ class HistoryDataset(Dataset):
             most = min(_MOST_PERIODS, most // _FEWEST_PER_PERIOD)
         assert self.schema.cutoffs
         spell = self.schema.cutoffs.clock.spell
-        return (
-            {time: str(spell(time)) for time in self.cutoffs.tolist()} if 1 < count <= most else {}
-        )
+        times = self.cutoffs.tolist() if 1 < count <= most else []
+        return {time: str(spell(time)) for time in times}
 
     @cached_property
     def costs(self) -> np.ndarray:

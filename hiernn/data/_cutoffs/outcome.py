@@ -257,13 +257,11 @@ class Outcome(Plain):
             outcome = outcome.updated(names=stats.name_format())
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())
-        formats = {name: survey.stats(name).name_format() for name in self.where}
-        outcome = outcome.updated(
-            spellings={
-                name: _Spellings(names=names.updated(missing=("",)))
-                for name, names in formats.items()
-            }
-        )
+        spellings = {
+            name: _Spellings(names=survey.stats(name).name_format().updated(missing=("",)))
+            for name in self.where
+        }
+        outcome = outcome.updated(spellings=spellings)
         return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
 
     def fitted(self, log: ReadLog) -> Self:
@@ -331,9 +329,8 @@ class Outcome(Plain):
         """The target's parts, for windows of time in the loaded histories that `owners` numbers."""
         times, values = map(histories.columns.get, self.stored_columns)
         assert times is not None
-        events = paired(
-            np.arange(len(histories)).repeat(histories.spans[self.extent].counts), times
-        )
+        counts = histories.spans[self.extent].counts
+        events = paired(np.arange(len(histories)).repeat(counts), times)
         bounds = (np.searchsorted(events, paired(owners, edge)) for edge in (starts, stops))
         windows = _Windows(times if values is None else values, *bounds)
         found = _FUNCTIONS[self.function].kinds[self.target_kind](windows)

@@ -25,10 +25,9 @@ def period_of(store: Store, layout: Cutoffs, future: FutureSettings) -> Coverage
     assert horizon
     period = whole
     for column in (EVENT_TIMES, *(outcome.stored_columns[0] for outcome in layout.outcomes)):
-        period = bulk_of(_some(store.samples, column), period, horizon.seconds / 4)
-    if (period.first > whole.first and not future.start) or (
-        period.last < whole.last and not future.end
-    ):
+        period = _bulk_of(_some(store.samples, column), period, horizon.seconds / 4)
+    starts_late, ends_early = period.first > whole.first, period.last < whole.last
+    if (starts_late and not future.start) or (ends_early and not future.end):
         _log.info(
             f"The events run {clock.spell_range(whole)}, but the bulk of those that give labels run "
             f"{clock.spell_range(period)}, so the windows lie there (future.start, future.end)."
@@ -48,9 +47,8 @@ def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> N
     """A table that ends before the others was exported earlier or was retired. Its rows cannot say."""
     horizon, spell = future.duration("horizon"), layout.clock.spell
     assert horizon
-    for name, (end, silence) in (
-        entry for one in layout.outcomes for entry in one.table_ends.items()
-    ):
+    tables = (entry for one in layout.outcomes for entry in one.table_ends.items())
+    for name, (end, silence) in tables:
         if not future.end and period.last - end > _telling(silence, horizon.seconds / 2):
             raise HiernnError(
                 f"The table '{name}' gives labels, but it ends at {spell(end)}, and the others go on "
@@ -64,7 +62,7 @@ def _telling(longest_silence: float, most: float) -> float:
     return min(most, max(2 * longest_silence, most / 5))
 
 
-def bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
+def _bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
     """The coverage without a sparse stretch at either end. One that is longer than `slack` is no pause.
 
     Stray rows, birth dates, and the time after one table's export all leave such a stretch. Each

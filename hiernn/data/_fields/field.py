@@ -183,6 +183,5 @@ class Field(Owner, ABC):
 
 
 def abridged(texts: Sequence[str]) -> str:
-    return " ".join(
-        [*texts[:SHOWN], f"... {len(texts) - SHOWN} more"] if len(texts) > SHOWN else texts
-    )
+    more = [f"... {len(texts) - SHOWN} more"] if len(texts) > SHOWN else []
+    return " ".join([*texts[:SHOWN], *more])

@@ -117,11 +117,9 @@ def fit_scaling(series: Iterable[np.ndarray]) -> dict[str, list[float]]:
 
 def _knots(values: np.ndarray) -> tuple[float, ...]:
     """Rounding merges those that are nearly equal, between which a step would be too steep."""
-    knots = (
-        np.unique(np.quantile(np.sort(values), _KNOT_LEVELS, overwrite_input=True).round(2))
-        if len(values)
-        else values
-    )
+    knots = values
+    if len(values):
+        knots = np.unique(np.quantile(np.sort(values), _KNOT_LEVELS, overwrite_input=True).round(2))
     return tuple(round(float(knot), 2) for knot in knots) if len(knots) > 1 else (0.0, 1.0)
 
 

@@ -29,8 +29,7 @@ from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
 from hiernn.data._tables.layout import LevelKey, ordering_columns
 
-# A sample's part is stored as its place here, or as -1 if it has none.
-PARTS = ("train", "val", "test")
+# A sample's part is stored as its place in `SPLITS`, or as -1 if it has none.
 PART_SPELLINGS = {
     **dict.fromkeys(("train", "training"), 0),
     **dict.fromkeys(("val", "valid", "validation", "dev", "tuning"), 1),
@@ -129,11 +128,9 @@ class GroupTimes:
         """The column that orders the rows, or else an input. Dates go before plain numbers."""
         if not schema.is_forecast or settings.cutoff:
             return None
-        has_rows = schema.table.levels and schema.fields[schema.leader].depth
-        ordering = (
-            schema.table.event_time.columns(ordering_columns(settings))[:1] if has_rows else []
-        )
-        found = [cls(name, schema.table.time_format(name)) for name in ordering]
+        has_rows = schema.table.levels and schema.leading_field.depth
+        ordering = schema.table.event_time.columns(ordering_columns(settings)) if has_rows else []
+        found = [cls(name, schema.table.time_format(name)) for name in ordering[:1]]
         found += [
             cls(field.name, field.format, field.depth)
             for field in schema.fields

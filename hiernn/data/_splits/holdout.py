@@ -4,7 +4,7 @@ import logging
 
 import numpy as np
 
-from hiernn.data._data_settings import DataSettings
+from hiernn.data._data_settings import SPLITS, DataSettings
 from hiernn.data._parse.names import mix
 from hiernn.data._samples import (
     CONTENT,
@@ -17,7 +17,7 @@ from hiernn.data._samples import (
     SPLIT_TIME,
     Samples,
 )
-from hiernn.data._splits.columns import PARTS, are_times
+from hiernn.data._splits.columns import are_times
 from hiernn.data._splits.state import Members, Membership
 from hiernn.data._splits.strata import Units, strata_of
 from hiernn.data._store import Store
@@ -37,7 +37,7 @@ def hold_out_samples(store: Store, pool: Samples, settings: DataSettings, seed: 
         return holdout.as_marked(pool.column(SPLIT_PART))
     if SPLIT_TIME in pool.columns:
         return holdout.by_time(pool.column(SPLIT_TIME))
-    draws = settings.folds or (settings.val is None and settings.val_fraction)
+    draws = settings.folds or settings.holds_out_val
     has_cutoffs = draws and CUTOFFS in pool.columns and not settings.split_by
     if has_cutoffs and len(np.unique(cutoffs := pool.column(CUTOFFS))) > 1:
         return holdout.by_time(cutoffs)
@@ -62,8 +62,7 @@ class _Holdout:
     def at_random(self, is_left: np.ndarray) -> Membership:
         """Divides the samples that `is_left` marks."""
         pool, settings, held_out = self._pool, self._settings, {}
-        wants_val = settings.val is None and settings.val_fraction > 0
-        if not (wants_val or settings.folds):
+        if not (settings.holds_out_val or settings.folds):
             return {"train": Members.of(pool, is_left)}
         units = Units.of(self._together(), self._strata, self._seed)
         manner = f", stratified by '{self._target}'" if self._target else ""
@@ -78,7 +77,7 @@ class _Holdout:
             is_left = units.folds(settings.folds) != settings.fold
             origin = f"fold {settings.fold} of {settings.folds}{manner}"
             held_out["test"] = Members.of(pool, ~is_left, origin)
-        if wants_val:
+        if settings.holds_out_val:
             if units.count(is_left) < 2:
                 raise HiernnError(_TOO_FEW)
             is_val = is_left & units.drawn(is_left, settings.val_fraction)
@@ -121,7 +120,7 @@ class _Holdout:
                 f"{count:,} labelled samples have no value in '{name}', where data.split_by "
                 "expects train, val or test."
             )
-        is_train, is_val, is_test = (marks == place for place in range(len(PARTS)))
+        is_train, is_val, is_test = (marks == place for place in range(len(SPLITS)))
         if not is_train.any():
             raise HiernnError(f"'{name}' says which part each sample is in, but none is in train.")
         for part, is_member in (("val", is_val), ("test", is_test)):

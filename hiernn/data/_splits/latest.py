@@ -123,9 +123,8 @@ def _target_times(pool: _Pool, times: GroupTimes, targets: int) -> np.ndarray | 
     found, openings, backward, step = [], [], 0, 1 + targets // _TIMES_SAMPLED
     for groups in pool.pieces():
         starts = groups.samples.column(GROUP_STARTS)
-        backward += int(
-            ((starts < np.roll(starts, 1)) & groups.is_target & (groups.places > 0)).sum()
-        )
+        goes_back = (starts < np.roll(starts, 1)) & (groups.places > 0)
+        backward += int((goes_back & groups.is_target).sum())
         # Copy, so that the large array can be freed.
         found.append(starts[groups.is_target & np.isfinite(starts)][::step].copy())
         openings.append(starts[groups.places == 0])

@@ -19,7 +19,6 @@ from hiernn.data._samples import (
     SCORED,
     SPLIT_TIME,
     TIMES,
-    field_owner,
     part_column,
 )
 from hiernn.data._schema import Schema
@@ -124,9 +123,8 @@ class Leakage:
         """For each sample with a learned label that is scored, how many of its groups were learned."""
         split = self.splits[name]
         # Where marks divide the samples' targets, validation has the same samples and other labels.
-        tuned_on = (
-            state.tuned_on if name == "test" and SCORED not in split.samples.columns else None
-        )
+        has_marks = SCORED in split.samples.columns
+        tuned_on = state.tuned_on if name == "test" and not has_marks else None
         found = np.zeros(len(split.samples), np.int64)
         for place, record in enumerate([state.trained_on, tuned_on, *state.inherited]):
             if record and INPUTS in split.samples.columns:
@@ -157,11 +155,11 @@ class Leakage:
 
     def _check_period(self, name: str, own_until: float | None) -> None:
         """Only where this run keeps the period from its own training."""
-        split, until, cutoffs = self.splits[name], self._state.until, self._schema.cutoffs
+        split, until = self.splits[name], self._state.until
         if (since := _scored_since(name, split, self._schema)) is None or until is None:
             return
         is_later = own_until is not None and own_until < since
-        if until >= since and (is_later or (cutoffs and cutoffs.schedule)):
+        if until >= since and (is_later or self._schema.schedule):
             self._object(
                 f"The model, or the run of init, has learned from events in the {name} period. Give "
                 "that split later times, or start from a run that read only the events before it."
@@ -193,8 +191,7 @@ def _learned_until(train: Split, schema: Schema) -> float | None:
     if CUTOFFS in train.samples.columns:
         return float(np.nextafter(train.samples.column(CUTOFFS).max(), -np.inf))
     samples = train.samples.beside(train.store.shown.as_parts())
-    fields = enumerate(schema.fields)
-    inputs = [part_column(field_owner(index), TIMES) for index, field in fields if field.depth]
+    inputs = [part_column(owner, TIMES) for owner, it in schema.owned_fields.items() if it.depth]
     for column in (name for name in (GROUP_ENDS, ROW_TIMES, *inputs) if name in samples.columns):
         lasts = [np.fmax.reduce(one.column(column), initial=-np.inf) for one in samples.pieces()]
         if np.isfinite(latest := max(lasts, default=-np.inf)):
@@ -205,7 +202,7 @@ def _learned_until(train: Split, schema: Schema) -> float | None:
 def _scored_since(name: str, split: Split, schema: Schema) -> float | None:
     """When the first of a split's labels begins, if all are about what happens after some time."""
     samples = split.samples
-    if schema.cutoffs and (schedule := schema.cutoffs.schedule):
+    if schedule := schema.schedule:
         return float(schedule.limits(np.array(schedule.cutoffs[name])).min())
     if CUTOFFS in samples.columns:
         return float(samples.column(CUTOFFS).min())

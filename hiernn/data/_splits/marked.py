@@ -5,9 +5,8 @@ import logging
 import numpy as np
 
 from hiernn.data._blocks import sum_within
-from hiernn.data._data_settings import DataSettings
+from hiernn.data._data_settings import SPLITS, DataSettings
 from hiernn.data._samples import GROUP_PARTS, Part, Samples
-from hiernn.data._splits.columns import PARTS
 from hiernn.data._splits.state import Members, Membership
 from hiernn.data._store import Store
 from hiernn.errors import HiernnError
@@ -15,13 +14,13 @@ from hiernn.ragged import offsets_of, owners_of, ranges
 
 _log = logging.getLogger(__name__)
 
-_VAL = PARTS.index("val")
+_VAL = SPLITS.index("val")
 
 
 def marked_parts(store: Store, settings: DataSettings) -> Part | None:
-    """For each group or item of the store, the place of its part in `PARTS`."""
+    """For each group or item of the store, the place of its part in `SPLITS`."""
     samples, schema = store.samples, store.manifest.inferred
-    wanted = {"test": settings.test is None, "val": settings.val is None and settings.val_fraction}
+    wanted = {"test": settings.test is None, "val": settings.holds_out_val}
     if GROUP_PARTS in samples.columns:
         marks, bounds = samples.column(GROUP_PARTS).copy(), offsets_of(samples.counts(1))
         if wanted["val"] and not (marks == _VAL).any():
@@ -40,7 +39,7 @@ def marked_parts(store: Store, settings: DataSettings) -> Part | None:
     counts = samples.counts(schema.deepest_target)
     marks, ends = np.zeros(counts.sum(), np.int8), counts.cumsum()
     for back, name in enumerate(filter(wanted.__getitem__, wanted), 1):
-        marks[ends[counts > back] - back] = PARTS.index(name)  # A sample's first is no target.
+        marks[ends[counts > back] - back] = SPLITS.index(name)  # A sample's first is no target.
     return Part(str(schema.deepest_target), marks)
 
 
@@ -75,7 +74,7 @@ def hold_out_marked(store: Store, pool: Samples, parts: Part, settings: DataSett
     is_trained = (kept > 0) | (sizes == 0)
     membership = {"train": Members.of(pool, is_trained[in_pool], groups=kept[in_pool])}
     for part in ("val", "test"):
-        is_marked = marks == PARTS.index(part)
+        is_marked = marks == SPLITS.index(part)
         if is_marked.any() and getattr(settings, part) is not None:
             raise HiernnError(
                 f"'{name}' marks groups as {part}, and data.{part} is given too. Leave out one."

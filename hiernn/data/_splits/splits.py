@@ -7,7 +7,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from hiernn.data._data_settings import DataSettings
+from hiernn.data._data_settings import SPLITS, DataSettings
 from hiernn.data._samples import (
     CONTENT,
     FIRST_SCORED,
@@ -19,7 +19,6 @@ from hiernn.data._samples import (
     Part,
     Samples,
 )
-from hiernn.data._splits.columns import PARTS
 from hiernn.data._splits.holdout import hold_out_samples
 from hiernn.data._splits.latest import hold_out_groups, in_order_of_ids
 from hiernn.data._splits.marked import hold_out_marked, marked_parts
@@ -86,7 +85,7 @@ def make_splits(
         if name in given:
             splits[name] = given[name]
         elif members := membership.get(name):
-            scored = parts and parts._replace(values=parts.values == PARTS.index(name))
+            scored = parts and parts._replace(values=parts.values == SPLITS.index(name))
             samples = scored_from(store, members.places, members.groups, scored)
             splits[name] = Split(
                 store, samples, members.origin, members.is_drawn, members.is_by_time
@@ -98,7 +97,7 @@ def hold_out(store: Store, pool: Samples, settings: DataSettings, seed: int) -> 
     """Draw the membership of `pool`: the samples of `store` that no other source claims."""
     if parts := marked_parts(store, settings):
         return hold_out_marked(store, pool, parts, settings)
-    draws = settings.folds or (settings.val is None and settings.val_fraction)
+    draws = settings.folds or settings.holds_out_val
     if settings.split_by and not draws and SPLIT_PART not in pool.columns:
         raise HiernnError(
             "data.split_by has nothing to split: data.val is given or data.val_fraction is 0."

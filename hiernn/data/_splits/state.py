@@ -115,12 +115,8 @@ class DataState(Plain):
 
     def changed(self, splits: Mapping[str, "Split"]) -> list[str]:
         """The splits that only the run has, that only `splits` has, or whose source has changed."""
-        names = dict.fromkeys([*splits, *self.fingerprints])
-        return [
-            name
-            for name in names
-            if name not in splits or not self.is_source(name, splits[name].store)
-        ]
+        same = {name for name, split in splits.items() if self.is_source(name, split.store)}
+        return [name for name in dict.fromkeys([*splits, *self.fingerprints]) if name not in same]
 
     def membership_in(
         self, store: Store, pool: Samples, settings: DataSettings, seed: int

@@ -109,9 +109,8 @@ class Units:
         lots, of_samples = np.unique(mix(hashes, seed), return_inverse=True)
         weights = np.bincount(of_samples[labels.is_labelled(len(hashes))], minlength=len(lots))
         sorts = int(labels.codes.max(initial=0)) + 1
-        units, codes = np.divmod(
-            np.unique(of_samples[labels.samples] * sorts + labels.codes), sorts
-        )
+        pairs = np.unique(of_samples[labels.samples] * sorts + labels.codes)
+        units, codes = np.divmod(pairs, sorts)
         # Codes follow the order of the file, so a class is known by the hash of its name.
         names = hash_names([*labels.names, ""])[:sorts] if labels.names else np.arange(sorts)
         names = mix(names, seed)

@@ -105,10 +105,9 @@ def _wishes(schema: Schema, shares: dict[int, np.ndarray]) -> Iterator[_Wish]:
 
 def _amounts(schema: Schema) -> list[tuple[int, int]]:
     """The numbers that mean the same at every event, unlike the values of measurements."""
-    fields = {place: schema.fields[place] for place in summarised(schema)}
     return [
         (place, column)
-        for place, field in fields.items()
+        for place, field in summarised(schema).items()
         if not field.categories
         for column in range(field.amount_count)
     ]
@@ -160,9 +159,8 @@ def _by_match(schema: Schema, place: int) -> Iterator[_Wish]:
 
 def may_have_anchor(target: Target, schema: Schema) -> bool:
     """It has to be one skewed number for each row of the summaries."""
-    has_one_per_row = target.outputs == 1 and schema.depth_of(target) == min(
-        schema.deepest_target, 1
-    )
+    row_depth = min(schema.deepest_target, 1)
+    has_one_per_row = target.outputs == 1 and schema.depth_of(target) == row_depth
     return has_one_per_row and target.usual_loss in ("poisson", "tweedie")
 
 

@@ -40,7 +40,7 @@ def are_wanted(choice: SummariesChoice, schema: Schema) -> bool:
         raise HiernnError(f"model.summaries=true cannot serve {obstacle}.")
     if obstacle or choice != "auto" or min(served) > _MOST_OUTPUTS:
         return choice is True
-    fields = [schema.fields[place] for place in summarised(schema)]
+    fields = summarised(schema).values()
     has_events = any(field.is_time or (field.categories and field.amount_count) for field in fields)
     is_table = schema.table.levels and not any(field.added_levels for field in fields)
     # as CoNLL's rows are
@@ -90,7 +90,7 @@ def _scaled(columns: list[Column], rows: np.ndarray) -> tuple[Column, ...]:
 
 def _clock(schema: Schema) -> int | None:
     """Of the times that change within a sample, the one that orders its rows, or else the first."""
-    fields = {place: schema.fields[place] for place in summarised(schema)}
+    fields = summarised(schema)
     times = [place for place, field in fields.items() if field.is_time and not field.is_derived]
     ordering = (place for place in times if fields[place].name in schema.table.times)
     return next(ordering, times[0] if times else None)
@@ -98,8 +98,8 @@ def _clock(schema: Schema) -> int | None:
 
 def _shares(train: Dataset) -> dict[int, np.ndarray]:
     schema, shares = train.schema, {}
-    for place in summarised(schema):
-        if categories := (field := schema.fields[place]).categories:
+    for place, field in summarised(schema).items():
+        if categories := field.categories:
             stored = train.stored(field_owner(place))
             counts = np.bincount(field.ids_of(stored.dictionary), stored.code_counts(), categories)
             shares[place] = counts / max(counts.sum(), 1)

@@ -70,9 +70,9 @@ class Summaries(Plain):
     anchored: tuple[str, ...] = ()
 
 
-def summarised(schema: "Schema") -> list[int]:
-    """The places of the fields that change within a sample, and so have a history."""
-    return [place for place, field in enumerate(schema.fields) if schema.depth_of(field)]
+def summarised(schema: "Schema") -> dict[int, Field]:
+    """By their places, the fields that change within a sample, and so have a history."""
+    return {place: field for place, field in enumerate(schema.fields) if schema.depth_of(field)}
 
 
 def is_one_per_group(field: Field, schema: "Schema") -> bool:
@@ -82,7 +82,7 @@ def is_one_per_group(field: Field, schema: "Schema") -> bool:
 
 def are_sound(summaries: Summaries, schema: "Schema") -> bool:
     """Whether stored summaries fit their schema. The kernel trusts every index that they hold."""
-    times = [place for place in summarised(schema) if schema.fields[place].is_time]
+    times = [place for place, field in summarised(schema).items() if field.is_time]
     return (
         summaries.is_per_group == (schema.deepest_target > 0)
         and summaries.clock in (None, *times)
@@ -98,7 +98,7 @@ def are_sound(summaries: Summaries, schema: "Schema") -> bool:
 
 
 def _has_its_fields(source: Source, schema: "Schema") -> bool:
-    fields = {place: schema.fields[place] for place in summarised(schema)}
+    fields = summarised(schema)
     if source.amount:
         place, column = source.amount
         if place not in fields or not 0 <= column < fields[place].amount_count:

@@ -179,9 +179,8 @@ def naming_of(stats: ColumnStats) -> dict[str, Any]:
     written = dict(zip(naming.parse(pa.array(texts, UNTYPED)).to_pylist(), texts, strict=True))
     if label_type == "float":
         numbers = pa.array(list(stats.distinct), pa.float64())
-        written = dict(
-            zip(naming.parse(numbers).to_pylist(), map(str, numbers.to_pylist()), strict=True)
-        )
+        names = naming.parse(numbers).to_pylist()
+        written = dict(zip(names, map(str, numbers.to_pylist()), strict=True))
     spellings = {
         name: text for name, text in sorted(written.items(), key=str) if name and name != text
     }

@@ -135,9 +135,8 @@ class NextItemTarget(RankedTarget):
             return []
         medians = self.bins.quantiles(outputs.details, 0.5)
         best = ranked(outputs, Choices(top_k=1))[0][:, 0]
-        return [
-            ("wait", pa.array(medians, mask=np.isnan(medians) | (best < 0) | (best == self.end)))
-        ]
+        has_none = np.isnan(medians) | (best < 0) | (best == self.end)
+        return [("wait", pa.array(medians, mask=has_none))]
 
     def with_catalogue(self, names: Sequence[str]) -> Self:
         """With a class for each of the `names` that training lacks."""

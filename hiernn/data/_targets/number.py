@@ -1,7 +1,6 @@
 """A number, or a vector, at each place. A batch has it standardised, with NaN where it is missing."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -79,10 +78,9 @@ class NumberTarget(Target):
     def infer(cls, name: str, survey: Survey, fields: Sequence[Field], leader: Field) -> Target:
         """Innermost lists of one size are vectors, unless the inputs' lists there have that size too."""
         found = survey.fields[name]
-        lengths = survey.fields[leader.name].length_ranges.get(found.depth - 1)
-        is_a_level = found.depth <= leader.depth and lengths == found.length_ranges.get(
-            found.depth - 1
-        )
+        own = found.length_ranges.get(found.depth - 1)
+        leaders = survey.fields[leader.name].length_ranges.get(found.depth - 1)
+        is_a_level = found.depth <= leader.depth and own == leaders
         width = max(found.widths) if len(found.widths) == 1 and not is_a_level else 0
         depth = depth_of_values(found, survey, leader) - (width > 0)
         writing = found.stats.number_format()
@@ -106,9 +104,8 @@ class NumberTarget(Target):
             column.refuse(is_total, "is {}, the sum of all the others. Remove the row of totals")
 
     def base_rate(self, stored: Stored, labelled: int) -> str:
-        mean, zeros = (
-            _total(stored, part).sum() / labelled for part in (np.positive, np.logical_not)
-        )
+        mean = _total(stored, np.positive).sum() / labelled
+        zeros = _total(stored, np.logical_not).sum() / labelled
         return f"the mean is {mean:,.4g}, and {zeros:.1%} are zero"
 
     def strata(self, stored: Stored) -> Strata:
@@ -146,9 +143,8 @@ class NumberTarget(Target):
     def drifts(self, stored: Stored) -> list[Drift]:
         if self.usual_loss == "squared":
             return []
-        negative, total = (
-            int(_total(stored, part).sum()) for part in (partial(np.greater, 0), np.isfinite)
-        )
+        negative = int(_total(stored, lambda numbers: numbers < 0).sum())
+        total = int(_total(stored, np.isfinite).sum())
         fate = "Only task.loss=squared can predict one"
         return [Drift(f"negative values of '{self.name}'", fate, negative, total)]
 
@@ -171,10 +167,8 @@ class NumberTarget(Target):
     def result_columns(self, outputs: Outputs, choices: Choices) -> list[tuple[str, pa.Array]]:
         names = [f"prediction_{place}" for place in range(self.width)] or ["prediction"]
         names += [f"quantile_{share}" for share in self.quantiles]
-        columns = [
-            *_numbers(outputs, choices).T,
-            *(() if outputs.details is None else outputs.details.T),
-        ]
+        quantiles = () if outputs.details is None else outputs.details.T
+        columns = [*_numbers(outputs, choices).T, *quantiles]
         return list(zip(names, map(pa.array, columns), strict=True))
 
 

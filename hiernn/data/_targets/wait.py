@@ -104,9 +104,8 @@ class WaitTarget(Target):
             return self
         unit = Duration(count=1, unit="d" if horizon.unit in MONTHS else horizon.unit)
         length = horizon.seconds / unit.seconds
-        slack = (
-            3 * DAY if horizon.unit in MONTHS else SECONDS["h"] * (horizon.unit in CALENDAR_UNITS)
-        )
+        lost_hour = SECONDS["h"] if horizon.unit in CALENDAR_UNITS else 0
+        slack = 3 * DAY if horizon.unit in MONTHS else lost_hour
         own = {"unit": unit, "horizon": length, "lag": question.lag, "slack": slack / unit.seconds}
         return self.updated(**own, spans=[str(horizon)])
 
@@ -187,7 +186,7 @@ class WaitTarget(Target):
     def scaled_as(self, earlier: Self) -> Self:
         """A kind of event that is new counts as censored."""
         return self.updated(
-            **{key: getattr(earlier, key) for key in ("kinds", "bins", "outputs", "spans")}
+            kinds=earlier.kinds, bins=earlier.bins, outputs=earlier.outputs, spans=earlier.spans
         )
 
     def ids_of(self, dictionary: Sequence[str]) -> np.ndarray:
@@ -224,12 +223,10 @@ class WaitTarget(Target):
         return f"a wait of up to {self.bins.edges[-1]:,.4g}{self.unit.unit}{of_kinds}{since}"
 
     def readable(self, array: np.ndarray) -> list[str]:
-        return [
-            "-"
-            if np.isnan(wait)
-            else f"{wait:.4g}{'+' if kind < 0 else f' {self.kinds[int(kind)]}'}"
-            for wait, kind in array.tolist()
-        ]
+        def spelled(wait: float, kind: float) -> str:
+            return f"{wait:.4g}+" if kind < 0 else f"{wait:.4g} {self.kinds[int(kind)]}"
+
+        return ["-" if np.isnan(wait) else spelled(wait, kind) for wait, kind in array.tolist()]
 
     def length_of(self, span: str) -> float:
         """A span as it was typed, in the waits' unit."""
@@ -248,10 +245,8 @@ class WaitTarget(Target):
         medians, chances = self._answers(outputs, choices)
 
         def by_span(kind: int | slice) -> list[dict[str, float]]:
-            rows = np.stack(
-                [own[:, kind].reshape(len(own), -1).sum(1) for own in chances.values()], 1
-            )
-            return [dict(zip(chances, row, strict=True)) for row in rows.tolist()]
+            columns = [own[:, kind].reshape(len(own), -1).sum(1) for own in chances.values()]
+            return [dict(zip(chances, row, strict=True)) for row in np.stack(columns, 1).tolist()]
 
         found: dict[str, list[object]] = {"prediction": medians.to_pylist()}
         found["probabilities"] = [*by_span(slice(None))] if len(medians) else []

@@ -51,9 +51,8 @@ class WaitBins(Plain):
         edges = np.unique(edges[edges > 0])
 
         places, size = np.searchsorted(edges, waits).clip(max=len(edges) - 1), len(edges)
-        events = np.bincount(
-            (kinds * size + places)[kinds >= 0], minlength=(kinds.max() + 1) * size
-        )
+        cells = (kinds * size + places)[kinds >= 0]
+        events = np.bincount(cells, minlength=(kinds.max() + 1) * size)
         at_risk = np.bincount(places, minlength=size)[::-1].cumsum()[::-1]
         hazards = (events.reshape(-1, size) + 0.5) / (at_risk + 1 + kinds.max())
         return cls(edges=edges.tolist(), usual=incidences(hazards[None])[0].tolist())

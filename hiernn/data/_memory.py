@@ -1,10 +1,17 @@
-"""Columns that are maps of files. They pickle as references, so spawned workers share the files."""
+"""Columns that are maps of files, and giving memory back.
 
+The columns pickle as references, so spawned workers share the files. Freed memory is given back so that
+a run's peak is its largest stage's, and not the sum of them all.
+"""
+
+import ctypes
 import mmap
+import sys
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from hiernn.errors import HiernnError
 
@@ -49,3 +56,16 @@ def to_reference(array: np.ndarray) -> np.ndarray | MappedColumn:
 
 def from_reference(column: np.ndarray | MappedColumn) -> np.ndarray:
     return column.open() if isinstance(column, MappedColumn) else column
+
+
+def release_pages(array: np.ndarray) -> None:
+    """The pages of a map otherwise stay resident once they are touched."""
+    if isinstance(array.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        array.base.madvise(mmap.MADV_DONTNEED)
+
+
+def release_freed_memory() -> None:
+    """Arrow's allocator and glibc's each keep what was freed, where the other cannot use it."""
+    pa.default_memory_pool().release_unused()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
