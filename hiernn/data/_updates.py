@@ -45,7 +45,6 @@ _Columns = dict[str, list[object]]
 _SINGLES = {str, int, float, type(None)}
 _FIRST_GROUP = np.zeros(1, np.int64)
 _LAST_GROUP = f"{RESERVED}group"  # Among the sample's fields, the key of its latest group.
-_NO_ROWS = pa.array([[]])
 
 
 @dataclass
@@ -122,7 +121,9 @@ class Updates:
     def encode_wait(self, before: Update, at: Sequence[str]) -> tuple[Update, Arrays]:
         """A batch of the sample with no new group, as of a time."""
         update = before.continued()
-        block = pa.record_batch(self._own(update, at) | dict.fromkeys(self._streamed, _NO_ROWS))
+        block = pa.record_batch(
+            self._own(update, at) | dict.fromkeys(self._streamed, pa.array([[]]))
+        )
         nesting = Nesting(block, update.log, self._leader, Rows(), update.clocks)
         return update, self._encoded(nesting, update)
 

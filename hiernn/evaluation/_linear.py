@@ -62,7 +62,7 @@ class Linear(Estimator):
     def _features(self, arrays: Arrays) -> Features:
         """The counts of own tokens, of those within a target and of their pairs; and own numbers."""
         numbers, depth = self._own_numbers(arrays), self._target.model_depth
-        leader = self.schema.fields[self.schema.leader].title
+        leader = self.schema.leading_field.title
         blocks = [sparse.csr_array((len(numbers), 1), dtype=np.float32)]
         for spec in (spec for spec in self.schema.field_specs if spec.kind != "vector"):
             assert spec.depth is not None

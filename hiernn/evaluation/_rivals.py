@@ -149,7 +149,7 @@ def _rival_for(target: Target, data: DataModule) -> type[Rival] | None:
     from hiernn.evaluation._trees import Trees, TreesOnVectors  # noqa: PLC0415
 
     forms = {spec.kind for spec in schema.field_specs if spec.depth}
-    is_text = schema.fields[schema.leader].added_levels > 0
+    is_text = schema.leading_field.added_levels > 0
     is_only_tokens = forms <= {"token", "bag"} and not (target.shift or schema.cutoffs)
     if is_text or is_only_tokens or is_wide:
         return Linear

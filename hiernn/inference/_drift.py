@@ -28,7 +28,7 @@ _FEW_TOKENS = 50  # Of a larger vocabulary, any new samples have tokens that tra
 
 def profile_of(model: TrainedModel, data: "DataModule") -> Profile:
     """Held-out samples are profiled if there are enough, since they are as new as a later input."""
-    schedule = data.schema.cutoffs and data.schema.cutoffs.schedule
+    schedule = data.schema.schedule
     names = ["test", "val", "train"] if schedule else ["val", "test", "train"]
     if data.settings.test is not None:  # It may be from elsewhere, and differ on purpose.
         names.remove("test")

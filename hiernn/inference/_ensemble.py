@@ -130,7 +130,7 @@ class EnsembleModel(Model):
 
 
 def _data_end(model: Model) -> float:
-    schedule = model.schema.cutoffs and model.schema.cutoffs.schedule
+    schedule = model.schema.schedule
     return schedule.data_end if schedule else -np.inf
 
 

@@ -121,7 +121,7 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
     for key in ("where", "per"):
         yield f"future.{key}", sorted(future.get(key) or ())
     for name in ("horizon", "gap", "active"):
-        span = getattr(schema.cutoffs and schema.cutoffs.schedule, name, None)
+        span = getattr(schema.schedule, name, None)
         yield f"future.{name}", span and span.in_words()
     keys = _SAMPLE_KEYS + (_GROUP_KEYS if schema.deepest_target else ())
     # An event's time decides what a cutoff sees, and what its window holds.

@@ -80,7 +80,7 @@ def _check_conll(model: Model, choices: Choices, embeddings: str | None) -> None
 def _as_conll(model: Model, batch: KeyedBatch, choices: Choices) -> str:
     """A token and its tags on each line. Where a sample has several sentences, it is a document."""
     schema, table = model.schema, table_of(model, batch, choices)
-    (tokens,) = batch.tokens(schema.tokens or schema.fields[schema.leader].name).values()
+    (tokens,) = batch.tokens(schema.tokens or schema.leading_field.name).values()
     tags = (table[f"{schema.prefix(name)}prediction"] for name in schema.targets)
     rows = zip(*map(_cells, (tokens, *tags)), strict=True)
     lines = [

@@ -208,7 +208,7 @@ def _at(values: Any, rows: np.ndarray | None) -> Any:
 
 def _token_column(schema: Schema, choices: Choices) -> str | None:
     """Tags and attention are given beside their tokens, since hiernn may have done the splitting."""
-    leader = schema.fields[schema.leader]
+    leader = schema.leading_field
     is_split = choices.attention and leader.added_levels and not schema.cutoffs
     return schema.tokens or (leader.name if is_split else None)
 

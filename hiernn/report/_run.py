@@ -86,7 +86,7 @@ class _Chapter:
 
     def question(self) -> str:
         schema, target = self._schema, self._target
-        if schema.cutoffs and schema.cutoffs.schedule and (outcome := schema.outcome_of(target)):
+        if schema.schedule and (outcome := schema.outcome_of(target)):
             schedule, asked = schema.cutoffs.schedule, self._noun(0)
             if schedule.active:
                 asked += f" with an event in the last {schedule.active.in_words()}"

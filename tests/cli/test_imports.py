@@ -33,6 +33,11 @@ def test_a_mistyped_key_is_refused_before_torch_is_imported(command):
     assert "Did you mean 'model.dropout'" in errors
 
 
+def test_the_settings_load_without_pandas_which_arrow_imports_for_its_first_array():
+    script = "import sys, hiernn.data; assert 'pandas' not in sys.modules"
+    assert not subprocess.run([sys.executable, "-c", script]).returncode
+
+
 def test_predict_and_serve_import_nothing_that_only_training_needs(job):
     hiernn.train([*job, "trainer.max_steps=1"], folder="run")
     assert run("predict checkpoint=run input=test.jsonl output=out.csv")[0] == "0 torch"
