@@ -87,7 +87,7 @@ class _Chapter:
     def question(self) -> str:
         schema, target = self._schema, self._target
         if schema.schedule and (outcome := schema.outcome_of(target)):
-            schedule, asked = schema.cutoffs.schedule, self._noun(0)
+            schedule, asked = schema.schedule, self._noun(0)
             if schedule.active:
                 asked += f" with an event in the last {schedule.active.in_words()}"
             return f"For each {asked}, {outcome.in_words(schedule.window_in_words())}?"
