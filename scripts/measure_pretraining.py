@@ -168,7 +168,7 @@ def _seconds_to_best(run: Path) -> float:
     """Of training, up to the epoch whose weights were kept."""
     with (run / "curves.csv").open() as file:
         epochs = list(csv.DictReader(file))
-    best = min(epochs, key=lambda epoch: float(epoch["val/loss"]))
+    best = min(epochs, key=lambda epoch: float(epoch["val/loss"] or "inf"))
     return sum(float(epoch["seconds"]) for epoch in epochs[: epochs.index(best) + 1])
 
 

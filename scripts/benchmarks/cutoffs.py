@@ -76,9 +76,7 @@ def many_events(options: Namespace) -> None:
     with tempfile.TemporaryDirectory() as home:
         events, cache = _write_events(Path(home, "events.parquet"), 50_000_000), Path(home, "cache")
         places = [f"data.cache_dir={cache}", f"hydra.run.dir={home}/run"]
-        # The default run, with its rival and report. Its memory does not grow with its steps.
-        job = [*_QUESTION, "report=true", "trainer.max_steps=300"]
-        seconds, peak = measured([*job, events, *places])
+        seconds, peak = measured([*_QUESTION, "report=true", events, *places])
         print_row(["job", "seconds", "peak MB", "cache MB"], is_header=True)
         figures = (f"{figure:,.0f}" for figure in (seconds, peak, _megabytes(cache)))
-        print_row(["50 million events: a default run of 300 steps", *figures])
+        print_row(["50 million events: a default run", *figures])
