@@ -229,3 +229,9 @@ def test_a_row_of_totals_in_a_frame_is_refused():
     table = pd.DataFrame({"words": "a b", "y": [*range(1, 30), sum(range(30))]})
     with pytest.raises(HiernnError, match="the sum of all the others"):
         DataModule(train=table, inputs="words", target="y", target_kind="number").describe()
+
+
+def test_whole_days_as_pandas_writes_them_are_durations_and_not_amounts_with_a_unit():
+    orders = shop().query("line == 0")
+    waited = orders.assign(waited=(orders.order % 90 + 2).map("{} days".format))
+    assert "'waited': time" in backtest(waited, inputs=["item", "waited"]).describe()

@@ -174,6 +174,9 @@ class ColumnStats:
         is_first, is_varied = self.texts == len(known), len(known) > _FEW_CLASSES
         if is_first and (is_varied or self._name in self._settings.numeric):
             self.suffix = shared_suffix(undecorated(known))
+            # "3 days" is a duration, as pandas writes one.
+            if self.suffix and np.isfinite([*read_dates(known, zone).seconds.values()]).any():
+                self.suffix = ""
         numbers = undecorated(without_suffix(short, self.suffix))
         is_number = self._update_numbers(numbers, counts, codes)
         if len(others := short.filter(~is_number & _matches(short, TIME_OPENING))):
