@@ -224,8 +224,7 @@ class Preparation:
         vectors: dict[str, np.ndarray] = {}
         if not self._trained:
             train = datasets["train"]
-            if schedule := schema.schedule:
-                refuse_hindsight(train, schedule.data_end)
+            refuse_hindsight(train, self.settings)
             schema = self._fit(train)
             if pretrained:
                 schema, vectors = pretrained.applied(

@@ -151,6 +151,67 @@ def test_a_fact_that_was_worked_out_afterwards_is_refused(fact):
         ).describe()
 
 
+def lifetime_facts():
+    lines = shop(orders=8, days=200).assign(pieces=lambda it: 1 + it.order % 5)
+    lines = lines.assign(
+        fee=lines.amount[::-1].to_numpy(), product=(lines.amount * 7).astype(int) % 23
+    )
+    own = lines.groupby("who")
+    facts = {
+        "sum of 'fee'": own.fee.sum().round(),
+        "mean of 'fee'": own.fee.mean().round(2),
+        "sum of 'amount' times 'pieces'": (lines.amount * lines.pieces).groupby(lines.who).sum(),
+        "different 'product'": own["product"].nunique(),
+        "one value of 'status'": (lines.status == "void").groupby(lines.who).sum(),
+    }
+    return lines, facts
+
+
+@pytest.mark.parametrize("words", lifetime_facts()[1])
+def test_a_total_of_columns_that_are_no_inputs_is_refused(words):
+    lines, facts = lifetime_facts()
+    lines.to_csv("lines.csv", index=False, sep=";", decimal=",")
+    facts[words].rename("fact").to_csv("people.csv", sep=";", decimal=",")
+    with pytest.raises(HiernnError, match=f"'fact' was worked out afterwards.*{words}"):
+        backtest("lines.csv", "count", inputs=["item", "fact"], join="people.csv").describe()
+
+
+def test_a_total_of_another_event_table_is_refused_beside_a_column_that_cannot_be_read():
+    lines, facts = lifetime_facts()
+    others = [row | {"notes": [1] if row["line"] else "a"} for row in lines.to_dict("records")]
+    facts["sum of 'fee'"].rename("fact").to_csv("people.csv")
+    keys = {"inputs": ["item", "fact"], "join": "people.csv", "events": {"fees:time": others}}
+    with pytest.raises(HiernnError, match=r"'fact' was worked out afterwards.*sum of 'fee'"):
+        backtest(shop(1, 200)[["who", "time", "item"]], "count", **keys).describe()
+
+
+def test_a_total_of_a_joined_table_of_orders_is_refused():
+    lines = shop()
+    orders = lines.query("line == 0")[["order", "who", "time", "total"]]
+    orders.to_csv("orders.csv", index=False)
+    orders.groupby("who").total.sum().rename("fact").to_csv("people.csv")
+    keys = {"inputs": ["item", "fact"], "join": ["orders.csv", "people.csv"]}
+    with pytest.raises(HiernnError, match=r"'fact' was worked out afterwards.*sum of 'total'"):
+        backtest(lines[["order", "item"]], "count", **keys).describe()
+
+
+@pytest.mark.parametrize("is_lifetime", [False, True])
+@pytest.mark.parametrize("total", [("fee", "sum"), ("time", "max"), ("item", "count")])
+def test_with_ones_own_labels_only_a_total_that_passes_the_cutoff_is_refused(is_lifetime, total):
+    lines, _ = lifetime_facts()
+    cutoff = START + pd.Timedelta("150D")
+    counted = lines if is_lifetime else lines[lines.time < cutoff]
+    labels = counted.groupby("who").agg(fact=total).reset_index()
+    labels = labels.assign(cutoff=cutoff, label=labels.index % 2)
+    keys = {"levels": "who", "order_by": "time", "inputs": ["item", "fact"], "cutoff": "cutoff"}
+    data = DataModule(train=lines, labels=labels, target="label", **keys)
+    if is_lifetime:
+        with pytest.raises(HiernnError, match="'fact' was worked out afterwards"):
+            data.describe()
+    else:
+        assert "'fact'" in data.describe()
+
+
 def test_the_month_of_the_last_order_is_refused_in_short_histories_but_not_that_of_the_first():
     orders = shop(days=45, orders=6).query("line == 0")
     orders.time += pd.to_timedelta(orders.order % 40 * 5, "D")
