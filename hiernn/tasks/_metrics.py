@@ -73,9 +73,9 @@ class Summed(Metric):
 class Mean(Summed):
     """Each figure is the mean of the terms that are not NaN."""
 
-    @abstractmethod
     def terms(self, table: Predictions) -> Sequence[np.ndarray]:
         """For each of `names`, a term for each target, or a row of terms."""
+        return [getattr(table, self.column)]
 
     def totals(self, table: Predictions, weights: Weights) -> np.ndarray:
         each = [terms.reshape(len(table), -1) for terms in self.terms(table)]
@@ -91,15 +91,9 @@ class Mean(Summed):
 class Loss(Mean):
     column, names = "losses", ("loss",)
 
-    def terms(self, table: Predictions) -> Sequence[np.ndarray]:
-        return [np.asarray(table.losses)]
-
 
 class LogLikelihood(Mean):
     column, names = "log_likelihoods", ("log_likelihood",)
-
-    def terms(self, table: Predictions) -> Sequence[np.ndarray]:
-        return [np.asarray(table.log_likelihoods)]
 
 
 class TokenLoss(Loss):

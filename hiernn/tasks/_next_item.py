@@ -3,7 +3,6 @@
 # Its network gives `ItemScores` where the other tasks have a tensor of logits.
 # mypy: disable-error-code="override, arg-type, misc"
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -140,16 +139,10 @@ class NextItemTask(RankedTask, ClassTask):
     ) -> Predictions:
         scores = self.conditioned(logits[torch.from_numpy(rows)])
         ranked = to_numpy(scores.top(max(self.ranks, 1))[1])
-        of_waits = -self._wait_losses(scores, batch, rows) if self.hazards else None
-        return replace(table, chosen=ranked[:, 0], ranked=ranked, log_likelihoods=of_waits)
-
-    def predictions(
-        self, logits: ItemScores, batch: Batch, crf: CRF | None
-    ) -> Iterator[Predictions]:
-        for table in super().predictions(logits, batch, crf):
-            if table.log_likelihoods is not None:  # So far they are those of the waits alone.
-                table.log_likelihoods[:] -= table.columns["losses"]
-            yield table
+        if self.hazards:
+            of_both = self._wait_losses(scores, batch, rows) + table.losses
+            table = replace(table, log_likelihoods=-of_both)
+        return replace(table, chosen=ranked[:, 0], ranked=ranked)
 
 
 def ways_of(offsets: list[np.ndarray]) -> np.ndarray:

@@ -157,8 +157,8 @@ class Task(nn.Module, ABC):
         labelled = self.labelled_rows(batch)
         for start in range(0, len(labelled), self._most_rows):
             rows = labelled[start:][: self._most_rows]
-            table = self.unanswered(batch, rows)
             losses = to_numpy(self._losses(logits, batch, crf, rows))
+            table = replace(self.unanswered(batch, rows), losses=losses)
             yield replace(self._answered(table, logits, batch, crf, rows), losses=losses)
 
     def with_outputs(self, table: Predictions, outputs: Outputs) -> Predictions:

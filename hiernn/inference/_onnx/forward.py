@@ -70,7 +70,7 @@ class _GraphStages(Stages[Value, Value]):
     def descend(self, depth: int, context: list[Value], steps: Value) -> list[Value]:
         grid = self._grids[depth]
         if self._is_next_item and grid is not self._grids[-1]:  # See `NextItemStages`.
-            steps = grid.previous(steps)
+            steps = grid.shifted(steps, -1)
         return [*map(grid.spread, context), grid.unpad(steps)]
 
     def score(self, head: nn.Module, context: list[Value], target_depth: int) -> Value:

@@ -159,10 +159,6 @@ class Grid:
         logs = op("Log", op("Cast", self._lengths, to=onnx.TensorProto.FLOAT))
         return op("Where", self.is_real, op("Unsqueeze", logs, [1]), 0.0)
 
-    def previous(self, grid: Value) -> Value:
-        """Each step has what the one before it had, and the first has zeros."""
-        return self.graph.cut(self.graph.op("Pad", grid, [1, 0, 0, 0, 0, 0]), 0, -1)
-
     def first(self, grid: Value) -> Value:
         return self._per_sequence(self.graph.op("Gather", grid, 0))
 
