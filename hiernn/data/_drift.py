@@ -4,6 +4,7 @@
 """
 
 import logging
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -88,17 +89,18 @@ class DriftLog:
         self._profile, self._waiting = profile or {}, list["Dataset"]()
         self._profiler: Profiler | None = None
         self._by_what: dict[str, Drift] = {}
+        self._totals = Counter[str]()  # Most of a stream's updates add only to these.
         self._next_logged: dict[str, int] = {}
         self.add(drifts)
 
     def add(self, drifts: Iterable[Drift]) -> None:
         for new in drifts:
-            old = self._by_what.get(new.what, new._replace(found=0, total=0))
-            self._by_what[new.what] = new._replace(
-                found=old.found + new.found,
-                total=old.total + new.total,
-                examples=list(dict.fromkeys([*old.examples, *new.examples]))[:_EXAMPLES],
-            )
+            self._totals[new.what] += new.total
+            if new.found:
+                old = self._by_what.get(new.what) or new._replace(found=0)
+                examples = list(dict.fromkeys([*old.examples, *new.examples]))[:_EXAMPLES]
+                found = old.found + new.found
+                self._by_what[new.what] = new._replace(found=found, examples=examples)
 
     def watch(self, dataset: "Dataset") -> None:
         if not (self._profile and len(dataset)):
@@ -121,8 +123,7 @@ class DriftLog:
             )
         moves = {move.what: move for move in found}
         for what, drift in self._by_what.items():
-            if drift.found:
-                drift.log(source, moves.pop(what, None))
+            drift._replace(total=self._totals[what]).log(source, moves.pop(what, None))
         if far := [move.text for move in moves.values() if move.moved == "far"]:
             listed = "\n  ".join(far[:_EXAMPLES])
             _log.warning(
@@ -134,15 +135,15 @@ class DriftLog:
         for what, drift in list(self._by_what.items()):
             if drift.found >= self._next_logged.get(what, 1):
                 self._next_logged[what] = 10 * drift.found
-                drift.log(source)
+                drift._replace(total=self._totals[what]).log(source)
 
 
 def commonest(counts: np.ndarray, is_chosen: np.ndarray) -> list[int]:
     """The codes of a few examples."""
-    if not np.count_nonzero(is_chosen):
-        return []
-    codes = np.flatnonzero(is_chosen & (counts > 0))
-    return codes[np.argsort(-counts[codes], kind="stable")[:_EXAMPLES]].tolist()
+    (codes,) = (counts * is_chosen).nonzero()
+    if len(codes) > 1:
+        codes = codes[(-counts[codes]).argsort(kind="stable")[:_EXAMPLES]]
+    return codes.tolist()
 
 
 def shown(name: str) -> str:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hiernn.nn._bridge import POOLS, Bridge, pool_named
+from hiernn.nn._encoder import Encoder
 from hiernn.nn._heads import NextItemHead
 from hiernn.nn._level import Level, RecurrentLevel
 from hiernn.nn._model import HierarchicalRNN, forward_pass
@@ -59,6 +60,9 @@ class _RunningStages(BatchStages):
         wanted, state = [Wanted(), *network._wanted[1:]], carried.get(_RNN, ())
         super().__init__(batch, network.dropout, wanted, state)
         self.pooled = {name: parts for name, parts in carried.items() if name not in _DTYPES}
+
+    def encode(self, encoder: Encoder) -> list[Rows]:
+        return super().encode(encoder) if encoder.specs else []  # On one group, even a call counts.
 
     def bridge(self, depth: int, bridge: Bridge, steps: Tensor) -> Tensor:
         if depth == 0 and len(steps):

@@ -1,6 +1,7 @@
 """One RNN layer on the compiled kernels: as a differentiable function, or frozen for a stream."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -89,6 +90,11 @@ def _threads() -> int:
 _threads._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+@lru_cache(maxsize=256)
+def _schedule_of_one(steps: int, directions: int) -> kernels.Schedule:
+    return kernels.plan(NO_INDEX, np.array([0, steps]), NO_INDEX, steps, directions, 1)
+
+
 class FrozenLayer:
     """A layer whose weights are packed once, to read one sequence at a time."""
 
@@ -101,6 +107,6 @@ class FrozenLayer:
         outputs = np.empty((steps, directions, size), np.float32)
         state = (hidden, memory, NO_STACK, NO_STACK)
         layer = kernels.Layer(self._cell, True, values, outputs, state, NO_STACK, *WITHOUT_TERMS)
-        schedule = kernels.plan(NO_INDEX, np.array([0, steps]), NO_INDEX, steps, directions, 1)
+        schedule = _schedule_of_one(steps, directions)
         kernels.run_forward(layer, schedule, self._weights, kernels.Threads(1, 1, 1))
         return outputs.reshape(steps, -1)
