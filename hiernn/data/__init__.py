@@ -34,7 +34,7 @@ from hiernn.data._tables.meds import meds_paths
 from hiernn.data._targets import TARGETS, TASK_KINDS
 from hiernn.data._targets.target import Choices, NumberLoss, Outputs, Target
 from hiernn.data._text import for_records, text_field
-from hiernn.data._updates import Record, Update, Updates, plain
+from hiernn.data._updates import Group, Record, Update, Updates, plain
 
 if TYPE_CHECKING:
     from hiernn.data._attributes import class_tokens

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,7 @@ from hiernn.data._tables.overlaps import in_order_of_time
 from hiernn.errors import HiernnError, abridge, suggest
 
 Record = dict[str, object]
+Group = Record | list[Record]  # its fields, or its rows
 _Columns = dict[str, list[object]]
 
 _SINGLES = {str, int, float, type(None)}
@@ -87,10 +88,8 @@ class Updates:
         # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
         self._is_cut = not leader.depth or (schema.group_size and schema.unfolded_levels == 1)
 
-    def encode(
-        self, group: object, before: Update, at: Sequence[str] = ()
-    ) -> tuple[Update, Arrays]:
-        update, columns = before.continued(), self._columns(plain(group))
+    def encode(self, group: Group, before: Update, at: Sequence[str] = ()) -> tuple[Update, Arrays]:
+        update, columns = before.continued(), self._columns(group)
         sample, log = update.sample, update.log
         joins, inputs = self._grouping.layout.joins(self._wanted, [*columns, *sample])
         rows = joined(self._rows(columns, sample, inputs, log), joins, log)
@@ -144,7 +143,8 @@ class Updates:
             listed = (name for name in known if self._depths.get(name, 0) > 1)
             known |= {name: [known[name]] for name in listed if not isinstance(known[name], list)}
         try:
-            _, following = self._of_known_fields.encode(known, update)
+            updates = self._of_known_fields
+            _, following = updates.encode(updates.named(known), update)
         except HiernnError as error:
             raise HiernnError(f"Cannot read what is known of the next group. {error}") from None
         if (groups := following.offsets[0][-1]) != 1:
@@ -165,17 +165,23 @@ class Updates:
         )
         return Updates(alone, self._settings, is_whole=False)
 
-    def _columns(self, group: object) -> _Columns:
-        """A group as the columns of its rows. The group of a nested record is one row."""
+    def named(self, group: object) -> Group:
+        """A group as its rows or its fields. The value of an only field gets that field's name."""
+        group = plain(group)
         are_rows = isinstance(group, list) and all(isinstance(row, dict) for row in group)
-        if isinstance(group, list) and are_rows:
+        if are_rows or isinstance(group, dict):
+            return cast(Group, group)
+        if len(self._streamed) > 1:
+            fields = abridge(self._streamed, 20)
+            raise HiernnError(f"A group is a dict of {fields}, or a list of such rows.")
+        return dict.fromkeys(self._streamed, group)
+
+    def _columns(self, group: Group) -> _Columns:
+        """A group as the columns of its rows. The group of a nested record is one row."""
+        are_rows = isinstance(group, list)
+        if isinstance(group, list):
             names = dict.fromkeys(chain(*group)) or self._needed
             group = {name: [row.get(name) for row in group] for name in names}
-        elif not isinstance(group, dict):
-            if len(self._streamed) > 1:
-                fields = abridge(self._streamed, 20)
-                raise HiernnError(f"A group is a dict of {fields}, or a list of such rows.")
-            group = dict.fromkeys(self._streamed, group)
         # The field `visits.codes` is the `codes` of a visit.
         paths = (*self._streamed, *(lookup.key for lookup in self._schema.table.lookups))
         inner = {path: group[name] for path in paths if (name := path.partition(".")[2]) in group}
@@ -372,7 +378,12 @@ def _distinct(values: Iterable[object]) -> list[str]:
 
 def _enclosed(values: pa.Array) -> pa.Array:
     """One list of them all."""
-    return pa.ListArray.from_arrays(pa.array([0, len(values)], pa.int32()), values)
+    return pa.ListArray.from_arrays(_bounds(len(values)), values)
+
+
+@lru_cache(maxsize=256)
+def _bounds(size: int) -> pa.Array:
+    return pa.array([0, size], pa.int32())
 
 
 def plain(value: object) -> object:

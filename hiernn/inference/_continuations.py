@@ -15,9 +15,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from hiernn._validation import Settings
 from hiernn.data import Arrays, Dataset, Growth, NextItemTarget, hash_names
 from hiernn.errors import HiernnError
+from hiernn.inference._follower import advanced
 from hiernn.inference._generate import drawn_token
 from hiernn.inference._model import Query
-from hiernn.inference._stream import advanced
 from hiernn.inference._trained import TrainedModel
 from hiernn.nn import Carried
 from hiernn.tasks import NextItemTask
@@ -129,8 +129,8 @@ class _Sample:
     @torch.inference_mode()
     def _scores(self, arrays: Arrays, carried: Carried) -> tuple[Any, Carried]:
         """Those of the last target."""
-        logits, _, carried = advanced(self._model, arrays, carried)
-        return logits[self._target.name][-1:], carried
+        found, carried = advanced(self._model, arrays, carried)
+        return found.logits[self._target.name][-1:], carried
 
 
 def _drawn_set(scores: Any, drawing: Drawing, generator: torch.Generator) -> list[int]:

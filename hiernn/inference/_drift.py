@@ -63,7 +63,16 @@ def _add_predictions(profiler: Profiler, model: TrainedModel, batches: Iterable[
             profiler.keep(Series(what, values, len(set(arrays.places.keys.tolist()))))
 
 
-def drift_of(model: TrainedModel, query: Query) -> list[Move]:
+def drift_of(models: Iterable[TrainedModel], query: Query) -> list[Move]:
+    """The farthest first. Of an ensemble, each statistic has its farthest move from any member's."""
+    farthest: dict[str, Move] = {}
+    moves = (move for model in models for move in _moves(model, query))
+    for move in sorted(moves, key=lambda move: -move.distance):
+        farthest.setdefault(move.what, move)
+    return list(farthest.values())
+
+
+def _moves(model: TrainedModel, query: Query) -> list[Move]:
     if not model.profile:
         raise HiernnError(
             f"{model.name} has no statistics to compare with. It reads plain text, or was loaded "

@@ -1,30 +1,52 @@
 """Several trained models that answer as one, with the mean of their answers.
 
-Each member reads the source with its own formats and vocabularies. The samples come in one order,
-but a member with other inputs cuts them into batches at other places.
+Each member reads the source with its own formats and vocabularies, and so has batches of its own.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import chain, groupby, islice, repeat, zip_longest
-from operator import itemgetter
-from typing import Any, NamedTuple, NoReturn
+from functools import cached_property
+from itertools import chain, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hiernn.data import END, Arrays, KeyedBatch, NextItemTarget, Outputs, Schema, Target
+from hiernn.data import (
+    END,
+    Arrays,
+    KeyedBatch,
+    NextItemTarget,
+    Outputs,
+    Schema,
+    Target,
+    WaitBins,
+    WaitTarget,
+)
 from hiernn.errors import HiernnError
 from hiernn.inference._members import check_agreement
 from hiernn.inference._model import Model, Query, Rows, finite
 from hiernn.inference._trained import TrainedModel
 from hiernn.nn import BLOCK_TARGETS, ScoredRepeats, SetScores
+from hiernn.ragged import Batch
 from hiernn.tasks import Calibration, Task
 from hiernn.training import Checkpoint
+
+
+class Pass(NamedTuple):
+    """One network's forward pass: what it was given, each target's logits, and the batch that it read."""
+
+    arrays: Arrays
+    logits: dict[str, Any]
+    batch: Batch
+
+
+@dataclass(frozen=True)
+class _JointBatch(KeyedBatch):
+    of_members: Sequence[KeyedBatch]  # Each has the same samples.
 
 
 class EnsembleModel(Model):
@@ -49,24 +71,28 @@ class EnsembleModel(Model):
         }
         super().__init__(first.name, schema, first.reading, trust_code)
 
-    def trained(self, feature: str) -> NoReturn:
-        raise HiernnError(
-            f"{feature} is for one model, not an ensemble. Use one of its runs, which in Python "
-            "are in `members`."
-        )
+    def networks(self, feature: str) -> list[TrainedModel]:
+        return self.members
 
     def batches(self, query: Query) -> Iterator[KeyedBatch]:
-        first, *others = self.members
-        of_first, *of_others = self._readings(query._replace(at=self.times(query.at)))
-        pairs = zip(others, of_others, strict=True)
-        samples = [_samples(member, (batch.arrays for batch in own)) for member, own in pairs]
-        for batch in of_first:
-            everyone = [_samples(first, [batch.arrays]), *samples]
-            pieces = self._lined_up(everyone, batch.arrays, of_groups=query.of_groups)
-            yield _JointBatch(**vars(batch), pieces=pieces)
-        for member, rest in zip(others, samples, strict=True):
-            if next(rest, None):
-                raise _misfit(member, "it finds more samples")
+        """A batch ends wherever that of any member does."""
+        # A single pass keeps a history's cutoffs in one batch, so all members make it, or none does.
+        is_mixed = len({member.schema.is_single_pass for member in self.members}) > 1
+        query = query._replace(at=self.times(query.at), of_groups=query.of_groups or is_mixed)
+        readings = self._readings(query)
+        current: list[Any] = [next(reading, None) for reading in readings]
+        starts = np.zeros(len(readings), np.int64)
+        while all(current):
+            sizes = np.array([len(batch.arrays.ids) for batch in current])
+            stops = starts + min(sizes - starts)
+            parts = list(map(KeyedBatch.part, current, map(slice, starts, stops)))
+            yield _JointBatch(**vars(parts[0]), of_members=parts)
+            starts = stops % sizes
+            for place in np.flatnonzero(starts == 0):
+                current[place] = next(readings[place], None)
+        for member, rest in zip(self.members, current, strict=True):
+            if bool(rest) != bool(current[0]):
+                raise _misfit(member, f"it finds {'more' if rest else 'fewer'} samples")
 
     def _readings(self, query: Query) -> list[Iterator[KeyedBatch]]:
         """Each member's batches. The one whose training data ends last decides the default time."""
@@ -84,49 +110,95 @@ class EnsembleModel(Model):
             readings.append(led if member is leader else member.batches(own))
         return readings
 
-    @torch.no_grad()
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
-        assert isinstance(batch, _JointBatch)
-        tensors = batch.pieces[0][0].batch.logits()[1]
-        return {
-            name: self.tasks[name].decode(self._mean(batch.pieces, name), tensors, None, top_k, own)
-            for name, own in rows.items()
-        }
+        return self.outputs(self._passes(_arrays_of(batch)), top_k, rows)
 
     def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
         """The members' embeddings, end to end."""
+        self._check_alike(arrays := _arrays_of(batch), depth)
+        pairs = zip(self.members, arrays, strict=True)
+        return np.hstack([member.embeddings(own, depth) for member, own in pairs])
+
+    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
+        """That of the mean of the chances which the members' own surprises stand for."""
         assert isinstance(batch, _JointBatch)
-        each = [np.vstack([piece.embeddings(depth) for piece in own]) for own in batch.pieces]
-        return np.hstack(each)
+        pairs = zip(self.members, batch.of_members, strict=True)
+        each = torch.from_numpy(np.stack([member.surprise(own, target) for member, own in pairs]))
+        return np.log(len(each)) - (-each).logsumexp(0).numpy()
 
     def logits(self, batches: Sequence[Arrays]) -> dict[str, Any]:
         """From each member's own batch of the same samples."""
-        samples = [_samples(one, [own]) for one, own in zip(self.members, batches, strict=True)]
-        pieces = self._lined_up(samples, batches[0])
-        return {name: self._mean(pieces, name) for name in self.tasks}
+        passes = self._passes(batches)
+        return {name: self._mean(passes, name) for name in self.tasks}
 
-    def _lined_up(
-        self, samples: Sequence["_Samples"], arrays: Arrays, *, of_groups: bool = False
-    ) -> "list[list[_Piece]]":
-        depths = {target.model_depth for target in self.schema.targets.values()} | {int(of_groups)}
-        pairs = zip(self.members, samples, strict=True)
-        return [_taken(member, own, arrays, depths - {0}) for member, own in pairs]
+    @torch.no_grad()
+    def outputs(self, passes: Sequence[Pass], top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        batch = passes[0].batch
+        return {
+            name: self.tasks[name].decode(self._mean(passes, name), batch, None, top_k, own)
+            for name, own in rows.items()
+        }
 
-    def _mean(self, pieces: "list[list[_Piece]]", name: str) -> Any:
+    def _passes(self, batches: Sequence[Arrays]) -> list[Pass]:
+        pairs = zip(self.members, batches, strict=True)
+        return [Pass(arrays, *member.logits(arrays)) for member, arrays in pairs]
+
+    def _mean(self, passes: Sequence[Pass], name: str) -> Any:
         """The logits that a single network would give, if its answers were the members' mean."""
         task, columns = self.tasks[name], self._columns[name]
-        answers = [[piece.answers(name) for piece in own] for own in pieces]
+        self._check_alike([own.arrays for own in passes], task.target.model_depth)
+        pairs = zip(self.members, passes, strict=True)
         if task.target.is_sampled:
-            first = answers[0][0]
-            queries = torch.cat([scores.queries for scores in answers[0]]).float()
-            members = list(zip(answers, columns, strict=True))
-            rows = torch.arange(len(queries))
+            scores = [member.tasks[name].conditioned(own.logits[name]) for member, own in pairs]
+            first, members = scores[0], list(zip(scores, columns, strict=True))
+            queries, rows = first.queries.float(), torch.arange(len(first))
             return _MeanScores(first.head, queries, rows, first.history, members, task)
-        values = [torch.from_numpy(np.concatenate(own)) for own in answers]
+        values = [_values(member, own, task.target) for member, own in pairs]
         total = torch.zeros(len(values[0]), task.target.head_size, dtype=torch.float64)
         for own, places in zip(values, columns, strict=True):
             total[:, places] += own
         return task.logits_of((total / len(values)).to(values[0].dtype))
+
+    def _check_alike(self, batches: Sequence[Arrays], depth: int) -> None:
+        """The members' batches must have the same samples, with as many nodes at `depth`."""
+        first = batches[0]
+        for member, own in zip(self.members[1:], batches[1:], strict=True):
+            for found, name in zip_longest(own.ids, first.ids):
+                if found != name:
+                    sample = "no sample" if found is None else f"the sample '{found}'"
+                    raise _misfit(member, f"it has {sample} in the place of '{name}'")
+            theirs, ours = np.diff(own.bounds(depth)), np.diff(first.bounds(depth))
+            for at in np.flatnonzero(theirs != ours)[:1] if depth else ():
+                nodes = f"{theirs[at]} {member.schema.node_name(depth)}s"
+                reason = f"it finds {nodes} in the sample '{first.ids[at]}', not {ours[at]}"
+                raise _misfit(member, reason)
+
+
+def _arrays_of(batch: KeyedBatch) -> list[Arrays]:
+    assert isinstance(batch, _JointBatch)
+    return [own.arrays for own in batch.of_members]
+
+
+def _values(member: TrainedModel, own: Pass, joint: Target) -> Tensor:
+    """A member's probabilities, or its numbers and then any quantiles. A wait's are in `joint`'s bins."""
+    name, target = joint.name, member.schema.targets[joint.name]
+    values, *_, details = finite(member.decoded(name, own.logits[name], own.batch), own.arrays)
+    if isinstance(target, WaitTarget) and isinstance(joint, WaitTarget):
+        values = _by_edges(values, target.bins, joint.bins.edges)
+    return torch.from_numpy(values if details is None else np.hstack([values, details]))
+
+
+def _by_edges(chances: np.ndarray, bins: WaitBins, edges: list[float]) -> np.ndarray:
+    if edges == bins.edges:
+        return chances
+    curves = np.stack([bins.by(chances, edge) for edge in edges], 2)
+    return curves.reshape(len(curves), curves.shape[1] * len(edges))
+
+
+def _misfit(model: Model, reason: str) -> HiernnError:
+    return HiernnError(
+        f"{model.name} does not read the data as the ensemble's first member does: {reason}."
+    )
 
 
 def _data_end(model: Model) -> float:
@@ -138,6 +210,8 @@ def _joint_target(tasks: Sequence[Task]) -> Target:
     """Its classes are in the order that training gives them, and its counts are the members' mean."""
     targets, counts = [task.target for task in tasks], Counter[str]()
     first = targets[0]
+    if waits := [target for target in targets if isinstance(target, WaitTarget)]:
+        return _joint_wait(waits)
     if not first.classes:
         return first
     for target in targets:
@@ -156,6 +230,16 @@ def _joint_target(tasks: Sequence[Task]) -> Target:
         labelled=-(-sum(target.labelled for target in targets) // len(targets)),
         lookalikes=[name for name in getattr(first, "lookalikes", ()) if name not in counts],
     )
+
+
+def _joint_wait(targets: Sequence[WaitTarget]) -> Target:
+    """It has every member's edges, as far as all of them look. So their mean loses nothing."""
+    shortest = min(targets, key=lambda target: target.bins.edges[-1])
+    edges = sorted({edge for target in targets for edge in target.bins.edges})
+    edges = [edge for edge in edges if edge <= shortest.bins.edges[-1]]
+    each = [_by_edges(np.array([one.bins.usual]), one.bins, edges)[0] for one in targets]
+    bins = WaitBins(edges=edges, usual=np.mean(each, 0).tolist())
+    return shortest.updated(bins=bins, outputs=len(bins.usual))
 
 
 def _joint_task(tasks: Sequence[Task], schema: Schema) -> Task:
@@ -177,84 +261,7 @@ def _joint_task(tasks: Sequence[Task], schema: Schema) -> Task:
 
 def _columns(own: Target, joint: Target) -> Tensor:
     places = {name: place for place, name in enumerate(joint.classes)}
-    return torch.tensor([places[name] for name in own.classes] or range(own.head_size))
-
-
-class _MemberBatch:
-    """The network reads it once, however many pieces it is cut into."""
-
-    def __init__(self, model: TrainedModel, arrays: Arrays) -> None:
-        self.model, self.arrays = model, arrays
-        self.logits = cache(partial(model.logits, arrays))
-        self.embeddings = cache(partial(model.embeddings, arrays))
-
-
-# A member's samples in order: the batch of each, and its place there.
-_Samples = Iterator[tuple[_MemberBatch, int]]
-
-
-class _Piece(NamedTuple):
-    """Some consecutive samples of a member's batch."""
-
-    batch: _MemberBatch
-    start: int
-    stop: int
-
-    def answers(self, name: str) -> Any:
-        """A target's probabilities or numbers; or of a next set or item, its `Scores`."""
-        model, (logits, batch) = self.batch.model, self.batch.logits()
-        target = model.tasks[name].target
-        nodes = self._nodes(target.model_depth)
-        if target.is_sampled:
-            return model.tasks[name].conditioned(logits[name][torch.from_numpy(nodes)])
-        outputs = finite(model.decoded(name, logits[name], batch, rows=nodes), self.batch.arrays)
-        if outputs.details is None:
-            return outputs.values
-        return np.hstack([outputs.values, outputs.details])
-
-    def embeddings(self, depth: int) -> np.ndarray:
-        return self.batch.embeddings(depth)[self._nodes(depth)]
-
-    def _nodes(self, depth: int) -> np.ndarray:
-        bounds = self.batch.arrays.bounds(depth) if depth else range(self.stop + 1)
-        return np.arange(bounds[self.start], bounds[self.stop])
-
-
-@dataclass(frozen=True)
-class _JointBatch(KeyedBatch):
-    pieces: list[list[_Piece]]  # For each member, those that hold the batch's samples.
-
-
-def _samples(model: TrainedModel, batches: Iterable[Arrays]) -> _Samples:
-    for arrays in batches:
-        yield from zip(repeat(_MemberBatch(model, arrays)), range(len(arrays.ids)))
-
-
-def _taken(model: Model, samples: _Samples, wanted: Arrays, depths: set[int]) -> list[_Piece]:
-    """A member's next samples. They must be those that are `wanted`, with as many nodes at `depths`."""
-    pieces = []
-    for batch, run in groupby(islice(samples, len(wanted.ids)), key=itemgetter(0)):
-        places = [place for _, place in run]
-        pieces.append(_Piece(batch, places[0], places[-1] + 1))
-    ids = (name for batch, start, stop in pieces for name in batch.arrays.ids[start:stop])
-    for found, name in zip_longest(ids, wanted.ids):
-        if found != name:
-            own = "no sample" if found is None else f"the sample '{found}'"
-            raise _misfit(model, f"it has {own} in the place of '{name}'")
-    for depth in depths:
-        sizes = [np.diff(batch.arrays.bounds(depth))[start:stop] for batch, start, stop in pieces]
-        theirs, ours = np.concatenate(sizes), np.diff(wanted.bounds(depth))
-        for at in np.flatnonzero(theirs != ours)[:1]:
-            nodes = f"{theirs[at]} {model.schema.node_name(depth)}s"
-            reason = f"it finds {nodes} in the sample '{wanted.ids[at]}', not {ours[at]}"
-            raise _misfit(model, reason)
-    return pieces
-
-
-def _misfit(model: Model, reason: str) -> HiernnError:
-    return HiernnError(
-        f"{model.name} does not read the data as the ensemble's first member does: {reason}."
-    )
+    return torch.tensor([places[name] for name in own.classes] or range(joint.head_size))
 
 
 @dataclass(frozen=True)
@@ -264,10 +271,10 @@ class _MeanScores(SetScores):
     No class is a repeat here, since each member has scored its own repeats.
 
     Attributes:
-        members: for each, the scores of its pieces, and the ensemble's place of each of its classes.
+        members: for each, its scores, and the ensemble's place of each of its classes.
     """
 
-    members: Sequence[tuple[Sequence[SetScores], Tensor]]
+    members: Sequence[tuple[SetScores, Tensor]]
     task: Task
 
     @property
@@ -300,14 +307,10 @@ class _MeanScores(SetScores):
         """The members' probabilities, added up; and whether the ranking may have each class."""
         total = self.queries.new_zeros(len(self), self.outputs)
         is_allowed = torch.zeros_like(total, dtype=torch.bool)
-        for pieces, columns in self.members:
-            start = 0
-            for piece in pieces:
-                (places,) = ((self.rows >= start) & (self.rows < start + len(piece))).nonzero().T
-                scores, start = piece[self.rows[places] - start], start + len(piece)
-                for own, first, logits in scores._blocks():
-                    classes = columns[first:][: logits.shape[1]]
-                    cells = self.sent(places[own, None]), self.sent(classes)
-                    total[cells] += piece.head.probabilities(logits.float())
-                    is_allowed[cells] |= ~scores.shortlisted(own, first, logits).isneginf()
+        for whole, columns in self.members:
+            scores = whole[self.rows]
+            for rows, first, logits in scores._blocks():
+                classes = self.sent(columns[first:][: logits.shape[1]])
+                total[rows, classes] += scores.head.probabilities(logits.float())
+                is_allowed[rows, classes] |= ~scores.shortlisted(rows, first, logits).isneginf()
         return total, is_allowed

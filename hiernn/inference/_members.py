@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from hiernn._files import as_path
 from hiernn._validation import as_list
+from hiernn.data import WaitTarget
 from hiernn.errors import HiernnError, abridge
 from hiernn.training import BEST, LAST, Checkpoint, read_checkpoint
 
@@ -112,9 +113,9 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         yield "the depth of the labels", target.model_depth
         yield "the size of a label's vector", target.width
         yield "task.quantiles", getattr(target, "quantiles", None) or None
-        bins = getattr(target, "bins", None)
-        yield "the wait's bins, which follow its training split", bins.edges if bins else None
-        yield "the kinds of event", getattr(target, "kinds", None)
+        if isinstance(target, WaitTarget):
+            yield "the kinds of event", target.kinds
+            yield "the unit of the waits", target.unit.unit
         yield "the type of the labels", next((type(one).__name__ for one in target.labels), None)
     yield "data.target_shift", int(schema.is_forecast)
     yield "future.target", future.get("target")

@@ -85,8 +85,21 @@ class Model(ABC):
         """A vector for each node at `depth`."""
 
     @abstractmethod
+    def networks(self, feature: str) -> "list[TrainedModel]":
+        """The torch networks that serve a `feature` such as "stream", or else an error."""
+
     def trained(self, feature: str) -> "TrainedModel":
-        """The one torch network that a `feature` such as "explain" needs, or else an error."""
+        """The only one, for a `feature` that looks into a single network."""
+        only, *others = self.networks(feature)
+        if others:
+            raise HiernnError(
+                f"{feature} is for one model, not an ensemble. Use one of its runs, which in Python "
+                "are in `members`."
+            )
+        return only
+
+    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
+        return self.trained("surprise").surprise(batch, target)
 
     def reasons(
         self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
@@ -107,10 +120,10 @@ class Model(ABC):
         return weights
 
     def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
-        trained = self.trained("stream")
+        networks = self.networks("stream")
         from hiernn.inference._stream import Stream  # noqa: PLC0415  (it needs torch)
 
-        return Stream(trained, sample, state, explain)
+        return Stream(self, networks, sample, state, explain)
 
     def times(self, at: object) -> list[str]:
         """The times in `at` as they would be typed, with the present in place of "now"."""

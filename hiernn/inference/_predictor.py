@@ -304,11 +304,11 @@ class Predictor:
         A row says `what` it is, whether it `moved` ("no", "some" or "far"), its `distance`, a `text`,
         and any `factor` between its units and training's. The arguments are those of `predict`.
         """
-        model = self._model.trained("drift")
+        networks = self._model.networks("drift")
         from hiernn.inference._drift import drift_of
 
         query = Query(records, _sources(labels, events, join), at)
-        return [move._asdict() for move in drift_of(model, query)]
+        return [move._asdict() for move in drift_of(networks, query)]
 
     def stream(
         self,

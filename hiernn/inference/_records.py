@@ -194,7 +194,7 @@ def _answers(
             pairs = zip(reasons, outputs.classes[:, 0], strict=True)
             reasons = [its if best >= 0 else [] for its, best in pairs]
         if own.surprise and (target.is_sampled or not schema.ranked):
-            values = model.trained("surprise").surprise(batch, name)
+            values = model.surprise(batch, name)
             surprises = pa.array(_at(values, rows), from_pandas=True)
         yield _Answer(target, own, rows, outputs, reasons, surprises)
 

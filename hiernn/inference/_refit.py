@@ -33,9 +33,12 @@ class RefittedModel(Model):
         super().__init__(refit.name, refit.schema, refit.reading, refit.trust_code)
         self.refit, self.backtest, self.until = refit, backtest, until
 
-    def trained(self, feature: str) -> "TrainedModel":
+    def networks(self, feature: str) -> "list[TrainedModel]":
         # Importance is a score, and the refit has learned the labels that it is measured on.
-        return (self.backtest if feature == "importance" else self.refit).trained(feature)
+        return (self.backtest if feature == "importance" else self.refit).networks(feature)
+
+    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
+        return self.refit.surprise(batch, target)
 
     def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
         if self.until is None or not self.schema.cutoffs:

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import Self
 
 import numpy as np
 import torch
@@ -73,8 +72,8 @@ class TrainedModel(Model):
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)
         self.profile = checkpoint.profile
 
-    def trained(self, feature: str) -> Self:
-        return self
+    def networks(self, feature: str) -> "list[TrainedModel]":
+        return [self]
 
     def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
         return self.outputs(batch.arrays, top_k, rows)

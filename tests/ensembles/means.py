@@ -23,6 +23,6 @@ def table_of(records, labels):
     return np.array([[own.get(label, 0) for label in labels] for own in chances])
 
 
-def mean_table(runs, labels, *arguments, **options):
+def mean_table(runs, labels, /, *arguments, **options):
     own = (hiernn.load(run).predict(*arguments, **options) for run in runs)
     return np.mean([table_of(records, labels) for records in own], 0)

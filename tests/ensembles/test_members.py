@@ -1,5 +1,6 @@
 """Members with vocabularies, classes, inputs and batches of their own; and a sweep's folder."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from sklearn.metrics import accuracy_score, f1_score, log_loss, roc_auc_score
 import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
+from hiernn.data import Dataset
 from tests.conftest import TINY, make_records
 from tests.data.helpers import write_jsonl
 from tests.ensembles.means import flat, mean_table, table_of, trained
@@ -32,7 +34,7 @@ NEW = named(make_records(17, 3, vocabulary=30), "n")
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """The first never saw the class a. The second has another input, and smaller batches."""
+    """The first never saw the class a. The second has another input, and smaller batches in training."""
     home = tmp_path_factory.mktemp("members")
     return [
         trained(home / "first", [*KEYS, "data.batch_size=5"], data=FIRST),
@@ -62,6 +64,17 @@ def test_an_embedding_is_the_members_end_to_end(runs):
     own = zip(*(member.embed(NEW, of="groups") for member in model.members), strict=True)
     for found, parts in zip(model.embed(NEW, of="groups"), own, strict=True):
         np.testing.assert_allclose(found, np.hstack(parts), atol=1e-6)
+
+
+def test_members_may_cut_their_batches_at_other_places(runs, monkeypatch):
+    model, sizes = hiernn.load(runs), itertools.cycle([5, 3])
+    expected, embedded = mean_table(runs, "abc", NEW), model.embed(NEW)
+    batches = Dataset.batches
+    monkeypatch.setattr(Dataset, "batches", lambda self, *_: batches(self, next(sizes)))
+    table = model.predict(NEW, as_frame=True)
+    assert list(table["id"]) == [record["id"] for record in NEW]
+    np.testing.assert_allclose(table.filter(like="probability_"), expected, atol=1e-6)
+    np.testing.assert_allclose(model.embed(NEW), embedded, atol=1e-6)
 
 
 def test_the_command_writes_the_mean(runs):
@@ -101,7 +114,7 @@ def test_no_score_rests_on_samples_that_any_member_trained_on(runs, tmp_path):
 def test_what_takes_one_model_is_refused_by_name(runs, capsys):
     model = hiernn.load(runs)
     calls = {
-        "stream": model.stream,
+        "attention": lambda: model.predict(NEW, attention=True),
         "importance": model.importance,
         "network": lambda: model.network,
         "explain": lambda: model.predict(NEW, explain=1),

@@ -1,5 +1,7 @@
 """Each kind of target, against the members' own predictions."""
 
+import itertools
+import json
 import shutil
 
 import numpy as np
@@ -8,6 +10,7 @@ from sklearn.metrics import f1_score, log_loss, mean_absolute_error
 
 import hiernn
 from hiernn import HiernnError
+from hiernn.data import Dataset
 from tests.ensembles.means import flat, mean_table, table_of, trained
 from tests.future.events import JOB, QUESTION, make_events, naive_labels
 from tests.inference.cases import patients
@@ -38,6 +41,39 @@ def test_labels_of_groups(tmp_path):
     truth = [visit["kind"] for record in NEW for visit in record["visits"]]
     scores = hiernn.evaluate(checkpoint=runs, test=NEW)
     assert scores["test/loss"] == pytest.approx(log_loss(truth, expected.astype("f4")), abs=1e-5)
+
+
+def test_a_stream_gives_the_mean_across_saves_and_a_refusal_moves_no_member(tmp_path):
+    settings = "data.inputs=visits.codes data.target=sick model.causal=true"
+    runs = pair(tmp_path, settings, second=["data.inputs=visits.codes,visits.values"])
+    model, patient = hiernn.load(runs), patients(9, 1, most=8)[-1]
+    stream = model.stream()
+    for count, visit in enumerate(patient["visits"], 1):
+        with pytest.raises(HiernnError, match=r"no field 'visits\.values'"):
+            stream.update({"codes": ["a"]})
+        expected = mean_table(runs, range(3), [patient | {"visits": patient["visits"][:count]}])
+        np.testing.assert_allclose(table_of([stream.update(visit)], range(3)), expected, atol=1e-5)
+        stream = model.stream(state=json.loads(json.dumps(stream.state_dict())))
+    with pytest.raises(HiernnError, match="not the whole state"):
+        model.members[0].stream(state=stream.state_dict())
+
+
+def test_waits_with_other_bins(tmp_path):
+    draw = np.random.default_rng(0)
+    records = [
+        {"x": [dose], "wait": draw.exponential(5 + 5 * dose), "ended": int(draw.random() < 0.8)}
+        for dose in draw.random(150)
+    ]
+    settings = ["task=survival", "data.inputs=x", "data.target=wait", "data.event=ended"]
+    runs = [trained(tmp_path / str(at), settings, data=records[at : at + 60]) for at in (0, 60)]
+    spans, new = ["0.3", "2", "7.5", "15"], records[120:]
+    found = table_of(hiernn.load(runs).predict(new, within=spans), spans)
+    np.testing.assert_allclose(found, mean_table(runs, spans, new, within=spans), atol=1e-6)
+
+    one = next(one for one in new if one["ended"] and one["wait"] < 15)
+    own = [hiernn.evaluate(checkpoint=run, test=[one])["test/log_likelihood"] for run in runs]
+    scores = hiernn.evaluate(checkpoint=runs, test=[one])
+    assert scores["test/log_likelihood"] == pytest.approx(np.log(np.exp(own).mean()), abs=1e-4)
 
 
 def test_members_that_cut_a_sample_into_other_groups_are_refused(tmp_path):
@@ -124,6 +160,26 @@ def test_the_next_set_out_of_two_catalogues(tmp_path):
     )
     scores = hiernn.evaluate(checkpoint=runs, test=new)
     assert {name: scores[f"test/{name}"] for name in oracle} == pytest.approx(oracle, abs=1e-5)
+
+
+@pytest.mark.parametrize("causal", ["true", "false"])
+def test_a_historys_cutoffs_stay_together_where_batches_differ(tmp_path, monkeypatch, causal):
+    events = make_events(0, customers=12)
+    labels = [
+        {"customer": key, "as_of": time, "y": (place + time) % 2}
+        for place, key in enumerate(events.customer.unique())
+        for time in (20, 25, 31)
+    ]
+    keys = [*JOB, "data.train=null", "data.cutoff=as_of", "data.target=y", "data.val_fraction=0"]
+    runs = [
+        trained(tmp_path / name, [*keys, "refit=false", own], data=events, labels=labels)
+        for name, own in [("one", "model.causal=true"), ("other", f"model.causal={causal}")]
+    ]
+    expected, sizes = mean_table(runs, [0, 1], events, labels=labels), itertools.cycle([5, 2])
+    batches = Dataset.batches
+    monkeypatch.setattr(Dataset, "batches", lambda self, *_: batches(self, next(sizes)))
+    found = table_of(hiernn.load(runs).predict(events, labels=labels), [0, 1])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_members_whose_data_ended_at_other_times_answer_at_the_later(tmp_path):

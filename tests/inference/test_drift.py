@@ -121,6 +121,20 @@ def test_an_export_and_an_ensemble_refuse_other_units_too(run):
         hiernn.load([run, run.parent / "run" / "checkpoints" / "last.ckpt"]).predict(thousands)
 
 
+def test_an_ensemble_has_each_statistics_farthest_move(run, tmp_path, capsys):
+    settings = [*QUESTION, *TINY, "data.inputs=shop,time", "refit=false"]
+    other = hiernn.train(settings, data=SALES[~IS_NEW], folder=tmp_path / "other").path
+    records, model = with_new("amount", SALES["amount"] * 100), hiernn.load([other, run])
+    rows = pd.DataFrame([row for member in model.members for row in member.drift(records)])
+    found = pd.DataFrame(model.drift(records))
+    assert dict(zip(found.what, found.distance, strict=True)) == dict(
+        rows.groupby("what").distance.max()
+    )
+    records.to_csv("new.csv", index=False)
+    assert main(["drift", f"checkpoint={other},{run}", "input=new.csv"]) == 1
+    assert "about 100 times as large" in capsys.readouterr().out
+
+
 def test_a_smaller_move_is_a_warning_and_a_few_samples_are_not_judged(model, caplog):
     model.predict(SALES.assign(amount=SALES["amount"] * 5))
     assert "input has drifted" in caplog.text

@@ -95,11 +95,15 @@ def test_within_scores_the_items_that_follow_another_in_their_group(run):
     )
 
 
-def test_streams_exports_and_ensembles_agree_with_predict(model, exported, ensemble):
+def test_exports_and_ensembles_agree_with_predict(model, exported, ensemble):
     expected = chances(model, NEW)
     np.testing.assert_allclose(chances(exported, NEW), expected, atol=1e-5)
     np.testing.assert_allclose(chances(ensemble, NEW), expected, atol=1e-5)
 
+
+@pytest.mark.parametrize("kind", ["model", "ensemble"])
+def test_a_stream_agrees_with_predict(kind, request):
+    model = request.getfixturevalue(kind)
     own, state, found = NEW[NEW.user == "newu0"], None, []
     for _, session in own.groupby("session"):
         stream = model.stream(state=state)
@@ -107,7 +111,7 @@ def test_streams_exports_and_ensembles_agree_with_predict(model, exported, ensem
         found += stream.update(session)["probabilities"]
         assert first[0] == pytest.approx(found[-len(session)], abs=1e-5)
         state = json.loads(json.dumps(stream.state_dict()))
-    np.testing.assert_allclose(pd.DataFrame(found)[model.labels], expected[: len(own)], atol=1e-5)
+    np.testing.assert_allclose(pd.DataFrame(found)[model.labels], chances(model, own), atol=1e-5)
 
 
 @pytest.mark.parametrize("form", ["list", "dict", "table", "file"])
@@ -245,6 +249,8 @@ def test_an_ensemble_whose_members_know_other_classes_scores_the_end():
     own = chances(model, test)[np.arange(len(test)), list(map(model.labels.index, following))]
     found = hiernn.evaluate(checkpoint=runs, test=test)
     assert found["test/loss"] == pytest.approx(-np.log(own).mean(), rel=1e-4)
+    surprises = [flat(record["surprise"])[1:] for record in model.predict(test, surprise=True)]
+    assert flat(surprises) == pytest.approx(-np.log(own[following != "(end)"]), abs=1e-4)
     for page in ("p1", "p2"):  # Only one member knows each.
         test = NEW[NEW.page != {"p1": "p2", "p2": "p1"}[page]]
         following = test.groupby("user").page.shift(-1)

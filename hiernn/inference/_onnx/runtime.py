@@ -149,9 +149,9 @@ class _OnnxModel(Model):
         return results, Outputs(np.take_along_axis(values, classes.argsort(1), 1), details=details)
 
     def embed(self, batch: KeyedBatch, depth: int) -> NoReturn:
-        self.trained("embed")
+        self.networks("embed")
 
-    def trained(self, feature: str) -> NoReturn:
+    def networks(self, feature: str) -> NoReturn:
         raise HiernnError(
             f"{feature} is not available for an ONNX export. Use hiernn.load on the run that it "
             "came from."
