@@ -20,6 +20,8 @@ from hiernn.errors import HiernnError, abridge, suggest
 OWN_READER = "hiernn.data:read_idx"
 TARGET = "_target_"
 
+IMPORTED: set[str] = set()  # the modules that keys have named in this process
+
 
 class Plugin(str):
     """`module:name`. If it was written as Hydra's mapping, with `_target_`, it carries that too."""
@@ -138,6 +140,7 @@ def _dotted(plugin: Plugin) -> str:
 
 def _imported(plugin: Plugin, key: str) -> Callable[..., Any]:
     home, _, name = _dotted(plugin).rpartition(".")
+    IMPORTED.add(home)
     # An installed command does not look for modules in the working folder by itself.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

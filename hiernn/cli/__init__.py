@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 import os
 import signal
 import sys
@@ -87,6 +88,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
 
 
+def run_program(arguments: Sequence[str] | None = None) -> NoReturn:
+    """`main`, in a process that ends with it."""
+
+    def after_other_exit_handlers() -> None:
+        logging.shutdown()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        # Taking torch apart is slow. Only a user's own code may rely on that to close its files.
+        plugins = sys.modules.get("hiernn._plugins")
+        if status is not None and not (plugins and plugins.IMPORTED):
+            gc.collect()
+            os._exit(status)
+        if "triton" in sys.modules:  # It would list its uncollected objects.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+    status = None
+    atexit.register(after_other_exit_handlers)
+    sys.exit(status := main(arguments))
+
+
 def _run(arguments: Sequence[str]) -> int:
     try:
         options = _parse_arguments(arguments or ["--help"])
@@ -96,22 +118,13 @@ def _run(arguments: Sequence[str]) -> int:
     commands = import_quickly("hiernn.cli._commands")
     commands.check_keys(options)
     if "torch" not in sys.modules:  # The process is the command's own.
-        # No collection searches what the imports make. At exit alone, that saves two seconds.
-        atexit.register(_mute_reports_of_leaks)
+        # No collection then searches what the imports make.
         gc.disable()
         commands.prepare_ahead(options)
         _import_workflow(options.command)
         gc.freeze()
         gc.enable()
     return getattr(commands, options.command)(options) or 0
-
-
-def _mute_reports_of_leaks() -> None:
-    """Triton would list its uncollected objects. This runs after the libraries' own exit handlers."""
-    if "triton" in sys.modules and sys.stderr:
-        with suppress(OSError, ValueError):
-            sys.stderr.flush()
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _import_workflow(command: str) -> None:

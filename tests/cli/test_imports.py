@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 from typing import get_args
 
 import pytest
@@ -10,6 +11,7 @@ import hiernn
 from hiernn import nn
 from hiernn._validation import types_of
 from hiernn.training import ModelSettings
+from tests.future.events import JOB, QUESTION, make_events
 
 SCRIPT = """
 import sys
@@ -52,3 +54,20 @@ def test_the_settings_offer_the_choices_that_the_modules_have():
     assert {name for name, pool in nn.POOLS.items() if pool.needs_order} == {"first", "last"}
     for cell in get_args(nn.Cell):
         assert ModelSettings(inner={"cell": cell}).inner.cell == cell
+
+
+def test_a_runs_data_is_prepared_ahead_without_torch():
+    make_events(0).to_csv("events.csv", index=False)
+    script = (
+        "import sys; sys.modules['torch'] = None; from hiernn.workflows._runs import ahead; "
+        "ahead._FEWEST_BYTES = 0; assert ahead._prepared(sys.argv[1:], ahead.ConfigFiles())"
+    )
+    subprocess.run([sys.executable, "-c", script, *JOB, *QUESTION], check=True)
+
+
+def test_a_file_that_a_users_own_code_left_open_is_written_at_exit(job):
+    code = "file = open('log.txt', 'w'); file.write('kept'); from lightning import Callback"
+    Path("mine.py").write_text(code)
+    command = [sys.executable, "-m", "hiernn", "train", *job, "callbacks=mine:Callback"]
+    subprocess.run([*command, "trainer.max_steps=1"], check=True)
+    assert Path("log.txt").read_text() == "kept"

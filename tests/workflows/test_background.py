@@ -14,7 +14,7 @@ from hiernn.data import Preparation
 from hiernn.evaluation import _rivals
 from hiernn.workflows import ConfigFiles
 from hiernn.workflows._runs import ahead, background, job
-from hiernn.workflows._runs.background import Later
+from hiernn.workflows._runs.ahead import Later
 from tests.future.events import JOB, QUESTION, make_events
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux forks safely.")

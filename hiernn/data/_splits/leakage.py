@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch.utils.data import default_convert
 
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._encode import ROW_TIMES
@@ -75,6 +74,8 @@ class Leakage:
 
     def state_dict(self) -> dict[str, Any]:
         """A `DataState` as plain data, with tensors for arrays."""
+        from torch.utils.data import default_convert  # noqa: PLC0415  Preparing data needs no torch.
+
         return dict(default_convert(self._state.model_dump()))
 
     def resume(self, stored: DataState | Mapping[str, Any]) -> None:

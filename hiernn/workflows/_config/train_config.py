@@ -139,6 +139,8 @@ class TrainConfig(Settings):
                 yield f"task={name} is shifted already, so leave out data.target_shift."
         tasks, monitor = self.tasks, self.task.monitor
         for target, task in tasks.items():
+            if task.monitor == "val/loss":  # Every task has it, and finding the others loads torch.
+                continue
             if task.monitor.removeprefix("val/") not in (metrics := self._monitorable(task)):
                 prefix = f"val/{target}/" if len(tasks) > 1 else "val/"
                 hint = suggest(monitor, [prefix + metric for metric in metrics])
