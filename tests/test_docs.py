@@ -11,7 +11,7 @@ import pytest
 
 from hiernn.cli import main
 from hiernn.workflows._commands import inference
-from hiernn.workflows._commands.evaluate import _TYPES
+from hiernn.workflows._commands.evaluate import _KEYS, _EvaluateKeys
 from hiernn.workflows._commands.train import _RESUME_KEYS
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from tests.conftest import TINY
@@ -145,7 +145,7 @@ def test_one_table_has_each_commands_keys():
     }
     commands = {
         "train": [*_RESUME_KEYS, "trust_code"],
-        "evaluate": _TYPES,
+        "evaluate": [*_EvaluateKeys.model_fields, *_KEYS],
         "predict": [*inference._PredictKeys.model_fields, *SOURCE_KEYS],
         "drift": [*inference._InputKeys.model_fields, *SOURCE_KEYS],
         "serve": inference._ServeKeys.model_fields,

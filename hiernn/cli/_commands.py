@@ -51,7 +51,7 @@ def train(options: Namespace) -> int:
     elif options.multirun or workflows.declares_sweep(overrides, files):
         return _end_sweep(workflows.sweep(overrides, **files._asdict()))
     else:
-        result = workflows.train_or_search(overrides, {}, files)
+        result = workflows.train_or_search(workflows.Command(overrides, files))
         if isinstance(result, workflows.Leaderboard):
             return _end_sweep(result)
         if workflows.global_rank() == 0:

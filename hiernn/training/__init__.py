@@ -24,25 +24,22 @@ if TYPE_CHECKING:
         Row,
         read_curves,
     )
-    from hiernn.training._checkpoint_io import AtomicCheckpointIO, check_resumable
     from hiernn.training._checkpoints import (
         BEST,
         LAST,
         Checkpoint,
-        add_calibrations,
-        add_profile,
-        add_refit,
+        load_weights,
         read_checkpoint,
-        remove_refit,
+        save_results,
     )
     from hiernn.training._idle_rnn import StopIdleRNN
-    from hiernn.training._model_settings import ModelSettings
     from hiernn.training._module import TrainingModule
-    from hiernn.training._saver import Saver
+    from hiernn.training._saver import AtomicCheckpointIO, Saver, check_resumable
     from hiernn.training._scoring import ScoringModule
     from hiernn.training._settings import (
         FIXED_ARGUMENTS,
         EarlyStoppingSettings,
+        ModelSettings,
         OptimizerSettings,
         TrainerSettings,
     )

@@ -24,7 +24,7 @@ from hiernn.nn import (
 )
 from hiernn.ragged import REPEAT_FEATURES, SOLE_TARGET, FieldSpec
 from hiernn.tasks import are_span_tags, legal_steps
-from hiernn.training._model_settings import ModelSettings
+from hiernn.training._settings import ModelSettings
 
 _UNVALIDATED_SHARE = 0.5
 _PRIOR_COUNT = 1  # Each class is taken to have been in so many more sets.

@@ -15,7 +15,7 @@ from lightning.pytorch.loggers import Logger
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from hiernn._files import write_text
+from hiernn._files import write_csv
 from hiernn._lightning import batches_done
 from hiernn.errors import HiernnError
 from hiernn.ragged import Batch
@@ -98,13 +98,9 @@ class History(Callback):
         self._items, self._seconds, self._counted_at = 0, 0.0, time.monotonic()
 
     def _write(self) -> None:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, list({key: None for row in self.rows for key in row}))
-        writer.writeheader()
-        writer.writerows(self.rows)
         was_held_open, self._is_held_open = self._is_held_open, False
         try:
-            write_text(self._path, text.getvalue())
+            write_csv(self._path, self.rows)
         except HiernnError as error:
             # Windows cannot replace a file that a spreadsheet has open.
             if not isinstance(error.__cause__, PermissionError):

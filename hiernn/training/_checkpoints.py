@@ -5,8 +5,7 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +20,7 @@ from hiernn.data import DataSettings, DataState, Profile, Schema, is_paths
 from hiernn.errors import HiernnError
 from hiernn.migrations import FORMAT_VERSION, count_entries, upgrade_checkpoint
 from hiernn.tasks import Calibration, TaskSettings
-from hiernn.training._model_settings import ModelSettings
+from hiernn.training._settings import ModelSettings
 
 _Settings = TypeVar("_Settings", bound=Settings)
 _Shape = TypeVar("_Shape", bound=BaseModel)
@@ -161,34 +160,26 @@ def stored_calibrations(content: Mapping[str, Any]) -> dict[str, Calibration]:
     return {name: Calibration.model_validate(one) for name, one in stored.items()}
 
 
-@contextmanager
-def _editing(path: Path) -> Iterator[dict[str, Any]]:
-    """The entry "hiernn" as the file has it. The file is saved when the block ends."""
-    content = _unpickled(path)
-    yield content["hiernn"]
-    save_content(content, path)
+def save_results(best: Checkpoint) -> None:
+    """Give a run's best checkpoint what was fitted after training, in place of any from before."""
+    content = _unpickled(best.path)
+    own = content["hiernn"]
+    own["calibrations"] = _dumped(best.calibrations)
+    if best.profile:
+        own["profile"] = _dumped(best.profile)
+    own.pop("refit", None)
+    if refit := best.refit:
+        weights = {name: one.cpu() for name, one in refit.weights.items()}
+        stored = _stored_model(refit.schema, refit.calibrations)
+        own["refit"] = stored | {"state_dict": weights, "until": best.refit_until}
+    save_content(content, best.path)
 
 
-def add_calibrations(path: Path, calibrations: Mapping[str, Calibration]) -> None:
-    with _editing(path) as own:
-        own.setdefault("calibrations", {}).update(_dumped(calibrations))
-
-
-def add_profile(path: Path, profile: Profile) -> None:
-    with _editing(path) as own:
-        own["profile"] = _dumped(profile)
-
-
-def add_refit(path: Path, refit: Checkpoint, until: float | None) -> None:
-    weights = {name: one.cpu() for name, one in refit.weights.items()}
-    stored = _stored_model(refit.schema, refit.calibrations)
-    with _editing(path) as own:
-        own["refit"] = stored | {"state_dict": weights, "until": until}
-
-
-def remove_refit(path: Path) -> None:
-    with _editing(path) as own:
-        del own["refit"]
+def load_weights(module: torch.nn.Module, weights: Mapping[str, torch.Tensor], path: Path) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError:
+        raise damaged(path, "its weights do not fit the model that it describes") from None
 
 
 def checked_entry(shape: type[_Shape], entry: object, path: Path, name: str = "") -> _Shape:

@@ -21,7 +21,6 @@ from hiernn.tasks import Calibration, Task, TaskSettings, tasks_for, weighted_lo
 from hiernn.training._blend import ShareChoice
 from hiernn.training._build import build_network, check_causal_cells, takes_crf, use_pretrained
 from hiernn.training._checkpoints import stored_calibrations
-from hiernn.training._model_settings import ModelSettings
 from hiernn.training._optimizer import (
     AFTER_VALIDATION,
     build_optimizer,
@@ -34,7 +33,7 @@ from hiernn.training._optimizer import (
 )
 from hiernn.training._own_trainer import entry_of_own_trainer, stored_arguments
 from hiernn.training._scoring import ScoringModule
-from hiernn.training._settings import OptimizerSettings
+from hiernn.training._settings import ModelSettings, OptimizerSettings
 
 _WARM_UP = 0.02  # the share of a cosine schedule over which the rate rises
 # Close cutoffs are nearly copies. So that they add little time, summaries learn from a draw of them.

@@ -12,8 +12,7 @@ from hiernn.data import IN_MEMORY, DataModule, DataSettings, Schema, is_paths
 from hiernn.errors import HiernnError
 from hiernn.tasks import TaskSettings
 from hiernn.training._checkpoints import own_entry, read_checkpoint
-from hiernn.training._model_settings import ModelSettings
-from hiernn.training._settings import OptimizerSettings
+from hiernn.training._settings import ModelSettings, OptimizerSettings
 
 _GROUPS: dict[str, type[Settings]] = {
     "model": ModelSettings,

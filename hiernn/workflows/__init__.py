@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hiernn.workflows._commands.report import report
     from hiernn.workflows._commands.sweep import declares_sweep, sweep
     from hiernn.workflows._commands.train import train, train_or_search
-    from hiernn.workflows._config.compose import ConfigFiles, config_from
+    from hiernn.workflows._config.compose import Command, ConfigFiles, config_from
     from hiernn.workflows._runs.ahead import prepare_ahead
     from hiernn.workflows._runs.cluster import global_rank
     from hiernn.workflows._runs.folder import Run

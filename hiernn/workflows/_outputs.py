@@ -51,6 +51,16 @@ def check_replaceable(
         )
 
 
+def output_path(
+    name: str, suffix: str, is_own: Recogniser, inputs: Iterable[str] = (), key: str = "output"
+) -> Path:
+    """The file that the setting `key` names, if it may be written."""
+    if (path := as_path(name)).suffix.lower() != suffix:
+        raise HiernnError(f"{key} must name a file that ends in {suffix}, not '{name}'.")
+    check_replaceable(path, is_own, inputs=inputs, key=key)
+    return path
+
+
 def is_recognised(path: Path, is_own: Recogniser) -> bool:
     try:
         return path.is_file() and is_own(path)

@@ -12,14 +12,13 @@ from hypothesis import strategies as st
 import hiernn
 from hiernn import HiernnError
 from hiernn.cli import main
-from hiernn.workflows import config_from
-from hiernn.workflows._config.compose import TRAIN_TYPES
-from hiernn.workflows._config.keywords import given_in_python
+from hiernn.workflows import ConfigFiles, config_from
+from hiernn.workflows._config.keywords import command_of
 from tests.notebook import shop
 
 
 def config(settings=(), **keywords):
-    return config_from(given_in_python(settings, keywords, TRAIN_TYPES).arguments).config
+    return config_from(command_of(settings, keywords, ConfigFiles()).arguments).config
 
 
 def test_every_spelling_gives_the_config_of_the_command_line():

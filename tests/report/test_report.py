@@ -122,8 +122,8 @@ def test_evaluate_writes_the_page_for_its_data():
     assert "The worst mistakes on the test data" in Page("new.mistakes.html").text
 
     Path("mine.html").write_text("<p>mine")
-    refusals = {"true": "must be an .html", "mine.html": "did not write"}
-    for name, message in (refusals | {run.path / "report.html": "its own page"}).items():
+    refusals = {"true": "ends in .html", "mine.html": "did not write"}
+    for name, message in (refusals | {run.path / "report.html": "a run's own file"}).items():
         with pytest.raises(HiernnError, match=message):
             hiernn.evaluate([new, f"report={name}"], checkpoint=run)
 

@@ -36,10 +36,10 @@ def test_stops_a_later_limit_and_the_test_labels_change_nothing(job, monkeypatch
 
     assert search(job, "whole", RATES, "search.trials=3") == 0
     assert search(job, "whole", RATES, "search.trials=4", "seed=1") == 1
-    assert "another search, whose seed is 0" in capsys.readouterr().err
+    assert "another job, whose seed is 0" in capsys.readouterr().err
     write_jsonl("test.jsonl", [record | {"y": "a"} for record in make_records(11, 11)])
     assert search(job, "whole", RATES, "search.trials=4") == 1
-    assert "whose test data was different" in capsys.readouterr().err
+    assert "The test data has changed" in capsys.readouterr().err
 
     with monkeypatch.context() as patch:
         signalling(patch, every=6)  # A trial has 4 steps.

@@ -5,14 +5,15 @@ import pickle
 import statistics
 
 import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.search_space import Choices, Range, Space
+from hiernn.workflows._runs.search_space import Space
 from hiernn.workflows._runs.study import Pruner, Trial, propose
 
 pytestmark = pytest.mark.usefixtures("quiet")
 
-LINE = Space({"x": Range(1e-4, 1.0, is_log=True)}, {"x": 0.012345})
+LINE = Space({"x": FloatDistribution(1e-4, 1.0, log=True)}, {"x": 0.012345})
 
 
 def searched(space, monitor, score, count, seed=0):
@@ -38,14 +39,16 @@ def test_the_first_trial_is_the_config_and_the_seed_decides_the_rest():
 
 
 def test_the_sampler_leaves_a_choice_that_fails():
-    space = Space(LINE.dimensions | {"fits": Choices(("no", "yes"))}, {})
+    space = Space(LINE.dimensions | {"fits": CategoricalDistribution(("no", "yes"))}, {})
     points = searched(space, "val/loss", lambda at: at["x"] if at["fits"] == "yes" else None, 24)
     # The first six are drawn at random. Half of the others would fail too, if they were.
     assert sum(point["fits"] == "no" for point in points[6:]) <= 5
 
 
 def test_no_setting_is_tried_twice():
-    space = Space({"cell": Choices(("gru", "lstm")), "layers": Range(1, 4)}, {})
+    space = Space(
+        {"cell": CategoricalDistribution(("gru", "lstm")), "layers": IntDistribution(1, 4)}, {}
+    )
     points = searched(space, "val/loss", lambda point: point["layers"], 20)
     pairs = sorted((point["cell"], point["layers"]) for point in points)
     assert pairs == [(cell, layers) for cell in ("gru", "lstm") for layers in (1, 2, 3, 4)]

@@ -96,9 +96,11 @@ def test_a_damaged_entry(check, use):
     ("use", "place", "message"),
     [
         ("load", ("hiernn", "config", "model", "head", "pool"), "hiernn.config.model.head.pool"),
-        ("resume", ("callbacks", "Referee"), "callbacks.Referee"),
+        ("resume", ("callbacks", "Referee"), "callbacks.Referee.best"),
         ("resume", ("callbacks", "Referee", "best", "val/loss"), "callbacks.Referee.best.val/loss"),
-        ("resume", ("loops", "fit_loop", "epoch_progress"), "loops.fit_loop.epoch_progress"),
+        ("resume", ("callbacks", "StopIdleRNN", "useful_at"), "callbacks.StopIdleRNN.useful_at"),
+        ("resume", ("loops", "fit_loop", "state_dict"), "loops.fit_loop.state_dict"),
+        ("resume", ("loops", "fit_loop", "epoch_progress"), "loops.fit_loop.epoch_progress.*"),
         ("resume", ("optimizer_states", 0, "state", 0, "exp_avg"), "optimizer_states"),
     ],
 )

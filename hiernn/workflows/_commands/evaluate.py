@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hiernn._files import as_path
-from hiernn._validation import as_list
+from hiernn._validation import Settings, Several
 from hiernn.data import DataModule, Dataset, Schema, Shortlist, is_paths
 from hiernn.errors import HiernnError
 from hiernn.inference import EnsembleModel, Runs, TrainedModel, read_members
@@ -20,11 +20,17 @@ from hiernn.nn import CRF
 from hiernn.ragged import Batch
 from hiernn.training import BEST, Checkpoint, ScoringModule
 from hiernn.workflows._commands.inference import typed_candidates
-from hiernn.workflows._config.overrides import as_arguments, values_of
-from hiernn.workflows._config.stored import MACHINE_KEYS, SOURCE_KEYS, is_true, stored_config
+from hiernn.workflows._config.overrides import as_arguments, command_keys
+from hiernn.workflows._config.stored import MACHINE_KEYS, SOURCE_KEYS, stored_config
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 from hiernn.workflows._console import console
-from hiernn.workflows._outputs import check_replaceable, is_report, is_scores
+from hiernn.workflows._outputs import (
+    Recogniser,
+    check_replaceable,
+    is_report,
+    is_scores,
+    output_path,
+)
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.data import data_to_score
 from hiernn.workflows._runs.folder import METRICS, REPORT, write_metrics
@@ -51,14 +57,6 @@ _KEYS = (
     "trainer.precision",
     "trainer.limit_test_batches",
 )
-_TYPES = {
-    "checkpoint": list[str],
-    "output": str,
-    "report": str,
-    "exclude": str,
-    "candidates": list[str],
-    "trust_code": bool,
-} | {key: TRAIN_TYPES[key] for key in _KEYS}
 _ONE_DEVICE = {"trainer.accelerator": "auto", "trainer.devices": 1, "trainer.num_nodes": 1}
 _TEST_ALONE = {
     "data.train": None,
@@ -69,6 +67,15 @@ _TEST_ALONE = {
     "data.split_as": None,
     "data.hold_out": None,
 }
+
+
+class _EvaluateKeys(Settings):
+    checkpoint: Several[str] = []
+    trust_code: bool = False
+    output: str | None = None
+    report: str | None = None
+    exclude: str | None = None
+    candidates: Several[str] = []
 
 
 class _Member(NamedTuple):
@@ -94,22 +101,23 @@ def evaluate(
         test, labels, events: the `data.*` keys of those names, for when they are in memory.
         candidates: as `Predictor.predict` takes them.
     """
-    changes = values_of(as_arguments(overrides), _TYPES)
+    types = {key: TRAIN_TYPES[key] for key in _KEYS}
+    keys, changes = command_keys(_EvaluateKeys, as_arguments(overrides), types)
     sources = {"data.test": test, "data.labels": labels, "data.events": events}
     changes |= {key: source for key, source in sources.items() if source is not None}
-    source, output_name = changes.pop("checkpoint", checkpoint), changes.pop("output", None)
-    page_name, exclude = changes.pop("report", None), changes.pop("exclude", None)
-    candidates = typed_candidates(as_list(changes.pop("candidates", None))) or candidates
-    if not source:
+    if not (runs := keys.checkpoint or checkpoint):
         raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
-    checkpoints, trust_code = read_members(source), is_true(changes.pop("trust_code", False))
-    members = [_member(saved, changes, trust_code) for saved in checkpoints]
+    members = [_member(saved, changes, keys.trust_code) for saved in read_members(runs)]
     config = members[0].config
-    if page_name and len(members) > 1:
+    if keys.report and len(members) > 1:
         raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
-    output = _checked_output(output_name, config) if output_name else None
-    page = _checked_page(page_name, config) if page_name else None
-    metrics = on_ranks(partial(_score, members, page, exclude, candidates), config.trainer)
+    output = _output("output", keys.output, METRICS, is_scores, config)
+    if page := _output("report", keys.report, REPORT, is_report, config):
+        check_replaceable(
+            mistakes_beside(page), is_report, inputs=config.input_paths(), key="report"
+        )
+    candidates = typed_candidates(keys.candidates) or candidates
+    metrics = on_ranks(partial(_score, members, page, keys.exclude, candidates), config.trainer)
     if output and global_rank() == 0:
         write_metrics(output, metrics)
     return metrics
@@ -136,27 +144,15 @@ def _member(saved: Checkpoint, given: Mapping[str, object], trust_code: bool) ->
     return _Member(saved if config.task.calibrate else replace(saved, calibrations={}), config)
 
 
-def _checked_output(name: str, config: TrainConfig) -> Path:
-    output = as_path(name)
-    if output.suffix.lower() != ".json":
-        raise HiernnError(f"output must be a .json file, not '{name}'.")
-    if output.name == METRICS and (output.parent / BEST).exists():
-        raise HiernnError(f"{output} is where a run keeps its own scores. Choose another output.")
-    check_replaceable(output, is_scores, inputs=config.input_paths())
-    return output
-
-
-def _checked_page(name: object, config: TrainConfig) -> Path:
-    page = as_path(str(name))
-    if page.suffix.lower() != ".html":
-        raise HiernnError(
-            f"report must be an .html file, such as report=scores.html, not '{name}'."
-        )
-    if page.name == REPORT and (page.parent / BEST).exists():
-        raise HiernnError(f"{page} is where a run keeps its own page. Choose another report.")
-    for path in (page, mistakes_beside(page)):
-        check_replaceable(path, is_report, inputs=config.input_paths(), key="report")
-    return page
+def _output(
+    key: str, name: str | None, of_a_run: str, is_own: Recogniser, config: TrainConfig
+) -> Path | None:
+    """A file of the same kind as the one that a run calls `of_a_run`, but never a run's own."""
+    if not name:
+        return None
+    if (path := as_path(name)).name == of_a_run and (path.parent / BEST).exists():
+        raise HiernnError(f"{path} is a run's own file. Choose another {key}.")
+    return output_path(name, Path(of_a_run).suffix, is_own, config.input_paths(), key)
 
 
 def _scoring(members: Sequence[_Member]) -> Scoring:

@@ -14,11 +14,11 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from hiernn import inference
 from hiernn._files import as_path, is_on_server, is_url, replacing
 from hiernn._plugins import import_extra
-from hiernn._validation import Settings, Several, as_list, types_of, validated
+from hiernn._validation import Settings, Several, as_list
 from hiernn.data import DATABASE_SUFFIXES, Choices, Move, event_sources
 from hiernn.errors import HiernnError, suggest
 from hiernn.inference import DEPTHS, Predictor, Query, load, read_single, write_predictions
-from hiernn.workflows._config.overrides import key_of, values_of
+from hiernn.workflows._config.overrides import command_keys
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, Seed
 from hiernn.workflows._console import console
@@ -27,12 +27,15 @@ from hiernn.workflows._outputs import (
     is_continuations,
     is_exported_model,
     is_predictions,
+    output_path,
 )
 
 if TYPE_CHECKING:
     from hiernn.training import Checkpoint
 
 _log = logging.getLogger(__name__)
+
+_Keys = TypeVar("_Keys", bound=Settings)
 
 _GRACE = 5  # seconds that open requests have to finish, once the server is told to stop
 
@@ -82,33 +85,22 @@ class _ExportKeys(Settings):
     output: str | None = None
 
 
-_Keys = TypeVar("_Keys", bound=Settings)
-
-
-def _checked(kind: type[_Keys], values: dict[str, object], example: str) -> _Keys:
-    """A command's keys. Each key in `example` has to be set."""
-    for key in map(key_of, example.split()):
-        if not values.get(key):
-            raise HiernnError(f"Set {key}, as in: {example}")
-    return validated(kind, values)
-
-
 def _with_reading(
-    kind: type[_Keys], overrides: Sequence[str], example: str
+    kind: type[_Keys], overrides: Sequence[str], needs: str
 ) -> tuple[_Keys, dict[str, object]]:
     """A command's own keys, and the `data.*` keys by which it reads its input."""
-    values = values_of(overrides, types_of(kind) | {key: TRAIN_TYPES[key] for key in SOURCE_KEYS})
-    reading = {key.removeprefix("data."): values.pop(key) for key in SOURCE_KEYS if key in values}
-    return _checked(kind, values, example), reading
+    types = {key: TRAIN_TYPES[key] for key in SOURCE_KEYS}
+    keys, reading = command_keys(kind, overrides, types, needs)
+    return keys, {key.removeprefix("data."): value for key, value in reading.items()}
 
 
 def drift(overrides: Sequence[str]) -> list[Move]:
     """Compare an input and its predictions with training's."""
     keys, reading = _with_reading(_InputKeys, overrides, "checkpoint=RUN input=new.jsonl")
-    checkpoint = read_single(keys.checkpoint, "drift")
     with console():
-        model = inference.TrainedModel(checkpoint.refit or checkpoint, keys.trust_code, keys.device)
-        return inference.drift_of(model, Query(keys.input, reading, keys.at or None))
+        model = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)._model
+        query = Query(keys.input, reading, keys.at or None)
+        return inference.drift_of(model.networks("drift"), query)
 
 
 def predict(overrides: Sequence[str]) -> Path | str:
@@ -163,7 +155,7 @@ def typed_candidates(entries: list[str]) -> object:
 
 def serve(overrides: Sequence[str]) -> None:
     """Answer requests until a signal comes."""
-    keys = _checked(_ServeKeys, values_of(overrides, types_of(_ServeKeys)), "checkpoint=RUN")
+    keys, _ = command_keys(_ServeKeys, overrides, needs="checkpoint=RUN")
     uvicorn, _ = (import_extra(name, "serve") for name in ("uvicorn", "fastapi"))
     with console():
         predictor = _predictor(keys)
@@ -222,9 +214,7 @@ def _continuations(
     if not keys.output:
         yield from ("\n" * bool(place) + line for place, line in enumerate(lines))
         return
-    if (output := as_path(keys.output)).suffix.lower() != ".jsonl":
-        raise HiernnError(f"Set a .jsonl output, not {output}.")
-    check_replaceable(output, is_continuations, inputs=keys.input)
+    output = output_path(keys.output, ".jsonl", is_continuations, keys.input)
     with replacing(output) as file:
         file.writelines(f"{line}\n".encode() for line in lines)
     yield f"The continuations are in {output}."
@@ -232,10 +222,7 @@ def _continuations(
 
 def export(overrides: Sequence[str]) -> Path:
     """Write the model as ONNX, and return where."""
-    values = values_of(overrides, types_of(_ExportKeys))
-    keys = _checked(_ExportKeys, values, "checkpoint=RUN output=model.onnx")
-    if (output := as_path(str(keys.output))).suffix.lower() != ".onnx":
-        raise HiernnError(f"Set an .onnx output, not {output}.")
-    check_replaceable(output, is_exported_model)
+    keys, _ = command_keys(_ExportKeys, overrides, needs="checkpoint=RUN output=model.onnx")
+    output = output_path(str(keys.output), ".onnx", is_exported_model)
     inference.export_onnx(read_single(keys.checkpoint, "export"), output)
     return output

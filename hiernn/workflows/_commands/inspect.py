@@ -13,8 +13,7 @@ from hiernn._terminal import printable
 from hiernn.errors import HiernnError, suggest
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import ConfigFiles, checked, composing, config_from, run_hydra
-from hiernn.workflows._config.keywords import Overrides, given_in_python
-from hiernn.workflows._config.train_config import TRAIN_TYPES
+from hiernn.workflows._config.keywords import Overrides, command_of
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import config_yaml
 from hiernn.workflows._runs.data import prepared_data
@@ -37,10 +36,9 @@ def inspect(
     **settings: object,
 ) -> str:
     """What `hiernn inspect` prints. It takes the settings and the data as `hiernn.train` does."""
-    arguments, sources = given_in_python(overrides, settings, TRAIN_TYPES)
-    files = ConfigFiles(config_dir, config_path, config_name)
-    with console(), as_files(sources) as tables:
-        config = config_from(arguments, files, tables).config
+    command = command_of(overrides, settings, ConfigFiles(config_dir, config_path, config_name))
+    with console(), as_files(command.sources) as tables:
+        config = config_from(command.arguments, command.files, tables).config
         check_trainable(config, needs_target=False)
         return Description(prepared_data(config).describe(in_full=True))
 

@@ -5,29 +5,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hiernn._files import as_path
+from hiernn._validation import Settings
 from hiernn.errors import HiernnError
 from hiernn.evaluation import Results
 from hiernn.inference import TrainedModel
 from hiernn.training import read_checkpoint, read_curves
-from hiernn.workflows._config.overrides import values_of
-from hiernn.workflows._config.stored import is_true, stored_config
+from hiernn.workflows._config.overrides import command_keys
+from hiernn.workflows._config.stored import stored_config
 from hiernn.workflows._config.train_config import TRAIN_TYPES
 from hiernn.workflows._console import console
 from hiernn.workflows._outputs import check_replaceable, is_config, is_recognised, is_report
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import CONFIG, METRICS, REPORT, Run
 from hiernn.workflows._runs.leaderboard import job_records, rank_jobs
-from hiernn.workflows._runs.pages import mistakes_beside, write_run_report, write_sweep_report
+from hiernn.workflows._runs.pages import mistakes_beside, write_run_report
 from hiernn.workflows._runs.scoring import ending_of, judge_again
 
 _log = logging.getLogger(__name__)
 
 
+class _ReportKeys(Settings):
+    trust_code: bool = False
+
+
 def report(arguments: Sequence[str]) -> Path:
     """Write the page of a run or a sweep, and return where."""
     options = [one for one in arguments if one.startswith(("trust_code=", "title="))]
-    changes = values_of(options, {"trust_code": bool, "title": TRAIN_TYPES["title"]})
-    trust_code = is_true(changes.pop("trust_code", False))
+    keys, changes = command_keys(_ReportKeys, options, {"title": TRAIN_TYPES["title"]})
     folders = [as_path(argument) for argument in arguments if argument not in options]
     if len(folders) != 1:
         raise HiernnError("Name one folder, as in: hiernn report RUN_OR_SWEEP")
@@ -41,8 +45,9 @@ def report(arguments: Sequence[str]) -> Path:
         check_replaceable(page, is_report, key="folder")
     with console():
         if is_run:
-            return _report_run(folder, changes, trust_code)
-        return write_sweep_report(rank_jobs(folder))
+            return _report_run(folder, changes, keys.trust_code)
+        rank_jobs(folder, writes_report=True)
+    return folder / REPORT
 
 
 def _report_run(folder: Path, changes: dict[str, object], trust_code: bool) -> Path:

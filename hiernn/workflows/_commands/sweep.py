@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -15,32 +15,21 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, is_url
-from hiernn._plugins import Plugin
+from hiernn._plugins import Plugin, import_extra
 from hiernn._validation import validated, with_values
 from hiernn.errors import HiernnError, abridge
-from hiernn.workflows._commands.search import Command, search
-from hiernn.workflows._config.checks import check_trainable
-from hiernn.workflows._config.compose import ConfigFiles, checked, composing, run_hydra
-from hiernn.workflows._config.keywords import Overrides, given_in_python
+from hiernn.workflows._config.checks import changes_the_monitor, check_trainable
+from hiernn.workflows._config.compose import Command, ConfigFiles, checked, composing, run_hydra
+from hiernn.workflows._config.keywords import Overrides, command_of
 from hiernn.workflows._config.overrides import each_choice, key_of, parse, quote
 from hiernn.workflows._config.stored import MACHINE_KEYS
-from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
+from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
-from hiernn.workflows._runs.folder import METRICS, has_results, read_config
-from hiernn.workflows._runs.job import check_is_the_same_job, finish_job
-from hiernn.workflows._runs.leaderboard import JobRecord, Leaderboard, job_records
-from hiernn.workflows._runs.search_space import changes_the_monitor
-from hiernn.workflows._runs.sweep_folder import (
-    FOLDER_KEY,
-    check_nothing_is_lost,
-    conclude,
-    new_record,
-    recorded,
-    resumable,
-    write_record,
-)
-from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
+from hiernn.workflows._runs.folder import has_results, read_config
+from hiernn.workflows._runs.leaderboard import JobRecord, Leaderboard, job_records, rank_jobs
+from hiernn.workflows._runs.sweep_folder import FOLDER_KEY, new_record, run_recorded, sweeping
+from hiernn.workflows._runs.tables import without_lookups
 
 _log = logging.getLogger(__name__)
 
@@ -75,33 +64,35 @@ def sweep(
     """
     if folder is not None:
         settings[FOLDER_KEY] = folder
-    arguments, sources = given_in_python(overrides, settings, TRAIN_TYPES, is_sweep=True)
     files = ConfigFiles(config_dir, config_path, config_name)
+    command = command_of(overrides, settings, files, is_sweep=True)
     with console(), requeuing_on_notice():
-        return _sweep(arguments, sources, files)
+        return _sweep(command)
 
 
-def _sweep(
-    arguments: Sequence[str], sources: Mapping[str, object], files: ConfigFiles
-) -> Leaderboard:
-    overrides = [*files.overrides(arguments, is_sweep=True), "hydra.mode=MULTIRUN"]
-    with composing(next(each_choice(overrides)), files) as composed:
+def search(command: Command) -> Leaderboard:
+    import_extra("optuna", "search")
+    from hiernn.workflows._commands.search import run_search  # noqa: PLC0415  It needs Optuna.
+
+    return run_search(command)
+
+
+def _sweep(command: Command) -> Leaderboard:
+    overrides = [*command.overrides, "hydra.mode=MULTIRUN"]
+    with composing(next(each_choice(overrides)), command.files) as composed:
         name, params = composed.hydra.sweep.dir, composed.hydra.sweeper.get("params") or {}
-        grid = [f"{key}={values}" for key, values in params.items()]
+        grid = [*(f"{key}={values}" for key, values in params.items()), *overrides]
         is_name_computed = OmegaConf.is_interpolation(composed.hydra.sweep, "dir")
-    configs = _checked_jobs([*grid, *overrides], without_lookups(sources), files)
+    configs = _checked_jobs(grid, command)
     if any(config.search.trials for config in configs):
-        _check_has_no_grid([*grid, *overrides])
-        return search(Command(arguments, sources, files, is_sweep=True))
+        _check_has_no_grid(grid)
+        return search(command)
     folder = as_path(lasting_folder(name, overrides) if is_name_computed else name)
-    check_nothing_is_lost(folder, configs)
-    stored = [config.stored() for config in configs]
-    with (
-        as_files(sources, keeping_folder(configs[0], folder), stored) as shared,
-        resumable("sweep", folder),
-    ):
-        _run_jobs(overrides, shared, files, folder)
-    return conclude(folder, writes_report=configs[-1].report)
+    with sweeping("sweep", folder, command, configs) as command:
+        _run_jobs(overrides, command, folder)
+    if not job_records(folder):
+        raise HiernnError(f"The jobs do not share {folder}. Choose another {FOLDER_KEY}.")
+    return rank_jobs(folder, writes_report=configs[-1].report)
 
 
 def _check_has_no_grid(overrides: Sequence[str]) -> None:
@@ -113,14 +104,12 @@ def _check_has_no_grid(overrides: Sequence[str]) -> None:
             )
 
 
-def _checked_jobs(
-    overrides: Sequence[str], sources: Mapping[str, object], files: ConfigFiles
-) -> list[TrainConfig]:
+def _checked_jobs(overrides: Sequence[str], command: Command) -> list[TrainConfig]:
     """Try each choice of each key, so that a mistake is refused before the first job runs."""
     configs = []
     for job in each_choice(overrides):
-        with composing(job, files) as composed:
-            configs.append(checked(composed, sources, is_sweep=True))
+        with composing(job, command.files) as composed:
+            configs.append(checked(composed, without_lookups(command.sources), is_sweep=True))
         check_trainable(configs[-1])
         for key in configs[-1].differences(configs[0].stored()):
             are_own = all(isinstance(one.task.loss, Plugin) for one in (configs[0], configs[-1]))
@@ -132,9 +121,7 @@ def _checked_jobs(
     return configs
 
 
-def _run_jobs(
-    overrides: Sequence[str], sources: Mapping[str, object], files: ConfigFiles, folder: Path
-) -> None:
+def _run_jobs(overrides: Sequence[str], command: Command, folder: Path) -> None:
     # Hydra can make only local folders, so for a URL it is given a temporary one to make.
     with tempfile.TemporaryDirectory() as stand_in:
         local = Path(stand_in) if is_url(folder) else folder
@@ -143,38 +130,28 @@ def _run_jobs(
             settings = HydraConfig.get()
             # With hydra.job.chdir, relative paths must still start where the sweep did.
             with chdir(settings.runtime.cwd):
-                return _job(composed, sources, folder / str(settings.sweep.subdir))
+                return _job(composed, command.sources, folder / str(settings.sweep.subdir))
 
         literal = str(local).replace("${", r"\${")
         others = [override for override in overrides if key_of(override) != FOLDER_KEY]
-        run_hydra(["--multirun", *others, f"{FOLDER_KEY}={quote(literal)}"], files, task)
+        run_hydra(["--multirun", *others, f"{FOLDER_KEY}={quote(literal)}"], command.files, task)
 
 
 def _job(composed: DictConfig, sources: Mapping[str, object], folder: Path) -> float:
     """The monitored metric, for a sweeper to optimise; NaN if the job failed or has none."""
     settings = HydraConfig.get()
-    name, metric = f"job {settings.job.num}", math.nan
-    with console():
-        # An error in these two steps ends the whole sweep, and leaves the folder's record as it is.
-        record = new_record(folder, settings.overrides.task)
-        given = list(map(key_of, record["overrides"]))
+    name, record = f"job {settings.job.num}", new_record(settings.overrides.task)
+    with console(), _threads_shared_out(settings.launcher.get("n_jobs", 1)):
         _log.info("\n%s: %s", name, " ".join(record["overrides"]))
-        config, record["release"] = None, version("hiernn")
-        if has_results(folder):
-            config = _as_it_began(checked(composed, sources), record, folder)
-            check_is_the_same_job(config, folder)
-        if not (folder / METRICS).exists():
-            write_record({**record, "error": "It has not finished."}, folder)
-        with recorded(record, folder, name):
-            config = config or checked(composed, sources)
-            with _threads_shared_out(settings.launcher.get("n_jobs", 1)):
-                run = finish_job(config, folder, given)
-            metric = run.metrics.get(config.task.monitor, math.nan)
-    return metric
+        compose = cache(lambda: _as_it_began(checked(composed, sources), record, folder))
+        run = run_recorded(name, folder, record, compose)
+    return run.metrics.get(compose().task.monitor, math.nan) if run else math.nan
 
 
 def _as_it_began(config: TrainConfig, record: JobRecord, folder: Path) -> TrainConfig:
     """Another release had other defaults and recipes. The same command leaves its job with those."""
+    if not has_results(folder):
+        return config
     # A job with no record is one that an earlier release did not finish.
     earlier = job_records(folder).get(folder, {**record, "release": None})
     typed, then = (

@@ -2,22 +2,22 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path
+from hiernn._validation import Settings
 from hiernn.errors import HiernnError
-from hiernn.training import LAST, Checkpoint, read_checkpoint
-from hiernn.workflows._commands.search import Command, search
+from hiernn.training import LAST, read_checkpoint
+from hiernn.workflows._commands.sweep import search
 from hiernn.workflows._config.checks import check_trainable
-from hiernn.workflows._config.compose import ConfigFiles, config_from
-from hiernn.workflows._config.keywords import Overrides, given_in_python
-from hiernn.workflows._config.overrides import key_of, values_of
-from hiernn.workflows._config.stored import MACHINE_KEYS, is_true, stored_config
-from hiernn.workflows._config.train_config import SOURCES, TRAIN_TYPES, TrainConfig
+from hiernn.workflows._config.compose import Command, ConfigFiles, config_from
+from hiernn.workflows._config.keywords import Overrides, command_of
+from hiernn.workflows._config.overrides import command_keys
+from hiernn.workflows._config.stored import MACHINE_KEYS, stored_config
+from hiernn.workflows._config.train_config import SOURCES, TRAIN_TYPES
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import (
     global_rank,
@@ -28,7 +28,7 @@ from hiernn.workflows._runs.cluster import (
 from hiernn.workflows._runs.folder import Run
 from hiernn.workflows._runs.job import check_is_the_same_job, finish_job, run_job
 from hiernn.workflows._runs.leaderboard import Leaderboard
-from hiernn.workflows._runs.tables import as_files, keeping_folder, without_lookups
+from hiernn.workflows._runs.tables import as_files, kept_tables, without_lookups
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +49,11 @@ _SWEEP_ONLY_KEYS = (
     "hydra.callbacks",
     "hydra.verbose",
 )
+
+
+class _ResumeKeys(Settings):
+    resume: str | None = None
+    trust_code: bool = False
 
 
 def train(
@@ -85,43 +90,32 @@ def train(
     settings |= {"data": data, "val": val, "test": test, "labels": labels, "events": events}
     if folder is not None:
         settings["hydra.run.dir"] = folder
-    given = given_in_python(overrides, settings, TRAIN_TYPES)
-    result = train_or_search(*given, ConfigFiles(config_dir, config_path, config_name), keep_tables)
+    command = command_of(overrides, settings, ConfigFiles(config_dir, config_path, config_name))
+    result = train_or_search(command._replace(keeps_tables=keep_tables))
     return result.best if isinstance(result, Leaderboard) else result
 
 
-def train_or_search(
-    overrides: Sequence[str],
-    sources: Mapping[str, object],
-    files: ConfigFiles,
-    keeps_tables: bool = True,
-) -> Run | Leaderboard:
+def train_or_search(command: Command) -> Run | Leaderboard:
     with console(is_silent=global_rank() > 0), requeuing_on_notice():
-        if "resume" in map(key_of, overrides):
-            return _resume(overrides, sources)
-        return _start(overrides, sources, files, keeps_tables)
+        return _resume(command) if "resume" in command.keys else _start(command)
 
 
-def _start(
-    overrides: Sequence[str], sources: Mapping[str, object], files: ConfigFiles, keeps_tables: bool
-) -> Run | Leaderboard:
-    config, hydra, name = config_from(overrides, files, without_lookups(sources))
+def _start(command: Command) -> Run | Leaderboard:
+    sources = without_lookups(command.sources)
+    config, hydra, name = config_from(command.arguments, command.files, sources)
     if config.search.trials:
-        return search(Command(overrides, sources, files), keeps_tables=keeps_tables)
+        return search(command)
     _check_is_one_run(hydra)
     check_trainable(config)
-    given = list(map(key_of, overrides))
     if OmegaConf.is_interpolation(hydra.run, "dir"):
-        name = lasting_folder(name, [overrides, config.stored()])
-    folder = as_path(name)
-    home = keeping_folder(config, folder) if keeps_tables else None
-    with as_files(sources, home, [config.stored()]) as tables:
+        name = lasting_folder(name, [command.arguments, config.stored()])
+    with kept_tables(command, folder := as_path(name), [config]) as tables:
         paths = {key.removeprefix("data."): source for key, source in tables.items()}
         config = config.with_changed("data", paths).anchored()
         if is_requeued():
             check_is_the_same_job(config, folder)
-            return finish_job(config, folder, given)
-        return run_job(config, folder, given=given, config_files=files.main_files())
+            return finish_job(config, folder, command.keys)
+        return run_job(config, folder, given=command.keys, config_files=command.files.main_files())
 
 
 def _check_is_one_run(hydra: DictConfig) -> None:
@@ -135,22 +129,18 @@ def _check_is_one_run(hydra: DictConfig) -> None:
             _log.warning("%s has no effect: it applies only to a sweep, which needs -m.", key)
 
 
-def _resume(overrides: Sequence[str], sources: Mapping[str, object]) -> Run:
-    changes = values_of(overrides, TRAIN_TYPES | {"resume": str, "trust_code": bool})
-    checkpoint = read_checkpoint(changes.pop("resume") or "", LAST)
+def _resume(command: Command) -> Run:
+    keys, changes = command_keys(_ResumeKeys, command.arguments, TRAIN_TYPES)
+    checkpoint = read_checkpoint(keys.resume or "", LAST)
     if checkpoint.path.parts[-2:] != LAST.parts:
         raise HiernnError(f"resume takes a run folder, which holds {LAST}, not {checkpoint.path}.")
     folder = checkpoint.path.parents[1]
-    with as_files(sources, folder, [checkpoint.config], may_write=False) as files:
-        return run_job(_resumed_config(checkpoint, changes | files), folder, resumes=True)
-
-
-def _resumed_config(checkpoint: Checkpoint, changes: dict[str, object]) -> TrainConfig:
-    trust_code = is_true(changes.pop("trust_code", False))
-    config = stored_config(checkpoint, changes, trust_code=trust_code, resumes=True)
-    for key, kept in config.differences(checkpoint.config).items():
-        if key in changes and key not in _RESUME_KEYS:
-            raise HiernnError(
-                f"A resumed run keeps its {key}, which is {kept}. To change it, start a new run."
-            )
-    return config
+    with as_files(command.sources, folder, [checkpoint.config], may_write=False) as files:
+        changes |= files
+        config = stored_config(checkpoint, changes, trust_code=keys.trust_code, resumes=True)
+        for key, kept in config.differences(checkpoint.config).items():
+            if key in changes and key not in _RESUME_KEYS:
+                raise HiernnError(
+                    f"A resumed run keeps its {key}, which is {kept}. To change it, start a new run."
+                )
+        return run_job(config, folder, resumes=True)

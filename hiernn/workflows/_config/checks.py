@@ -12,6 +12,8 @@ from hiernn.workflows._runs.cluster import launched_ranks
 
 _log = logging.getLogger(__name__)
 
+_CHANGE_THE_LOSS = ("task.class_weights", "task.label_smoothing", "task.loss", "task.weights")
+
 
 def check_trainable(config: TrainConfig, *, needs_target: bool = True) -> None:
     data, predicts_next = config.data, config.task.name == "next_token"
@@ -112,3 +114,10 @@ def idle_keys(config: TrainConfig, data: DataModule) -> dict[str, str]:
         ("trainer.strategy", launched_ranks() == 1, "one device needs no strategy"),
     ]
     return {key: reason for keys, holds, reason in rules if holds for key in keys.split()}
+
+
+def changes_the_monitor(key: str, config: TrainConfig) -> bool:
+    """A user's own loss only trains, so with classes the loss that is scored is always the same."""
+    if key == "task.loss" and all(task.name != "regression" for task in config.tasks.values()):
+        return False
+    return key in _CHANGE_THE_LOSS and config.task.monitor.endswith("/loss")

@@ -99,6 +99,29 @@ def _config_folder(name: str | Path) -> Path:
     return folder
 
 
+class Command(NamedTuple):
+    """What the user asked for.
+
+    Attributes:
+        sources: the tables and the records in memory, by their dotted keys.
+        is_sweep: the arguments are written as they are with -m.
+    """
+
+    arguments: Sequence[str]
+    files: ConfigFiles = ConfigFiles()
+    sources: Mapping[str, object] = {}
+    is_sweep: bool = False
+    keeps_tables: bool = True
+
+    @property
+    def keys(self) -> list[str]:
+        return list(map(key_of, self.arguments))
+
+    @property
+    def overrides(self) -> list[str]:
+        return self.files.overrides(self.arguments, is_sweep=self.is_sweep)
+
+
 class Composed(NamedTuple):
     config: TrainConfig
     hydra: DictConfig

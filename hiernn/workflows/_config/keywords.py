@@ -2,8 +2,8 @@
 
 import datetime
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from hiernn._plugins import plugins_in
 from hiernn._validation import flattened
 from hiernn.data import is_arrays, is_table, span_as_text
 from hiernn.errors import HiernnError
+from hiernn.workflows._config.compose import Command, ConfigFiles
 from hiernn.workflows._config.overrides import as_arguments, as_typed, literal, takes_a_list
-from hiernn.workflows._config.train_config import SOURCES, space_entries
+from hiernn.workflows._config.train_config import SOURCES, TRAIN_TYPES, space_entries
 
 # `KEY=VALUE` strings, or a dict whose keys are nested or dotted.
 Overrides = Sequence[str] | str | Mapping[str, Any]
@@ -21,58 +22,44 @@ Overrides = Sequence[str] | str | Mapping[str, Any]
 _SOURCE_KEYS = tuple(f"data.{key}" for key in (*SOURCES, "join"))
 
 
-class Given(NamedTuple):
-    """`sources` are the tables and the records in memory, by their dotted keys."""
-
-    arguments: list[str]
-    sources: dict[str, object]
-
-
-def given_in_python(
+def command_of(
     overrides: Overrides,
     keywords: Mapping[str, object],
-    types: Mapping[str, object],
+    files: ConfigFiles,
     *,
     is_sweep: bool = False,
-) -> Given:
+) -> Command:
     """A keyword comes after the overrides, and so takes the place of one for the same key.
 
-    >>> from hiernn.workflows._config.train_config import TRAIN_TYPES
-    >>> given_in_python({"model": {"dropout": 0.1}}, {"inputs": ["a", "b"]}, TRAIN_TYPES).arguments
+    >>> command_of({"model": {"dropout": 0.1}}, {"inputs": ["a", "b"]}, ConfigFiles()).arguments
     ['model.dropout=0.1', "data.inputs=['a','b']"]
 
     Args:
-        types: those of the keys that the command takes.
         is_sweep: several values for a key that takes one are then choices to sweep over.
     """
-    settings: dict[str, object] = {}
-    given = Given([], {})
+    settings, arguments, sources = {}, [], {}
     if isinstance(overrides, Mapping):
-        settings |= flattened(overrides, leaves=types)
+        settings = dict(flattened(overrides, leaves=TRAIN_TYPES))
     elif not is_table(overrides):
-        given.arguments.extend(as_arguments(overrides))
-    if is_table(overrides) or not all(isinstance(argument, str) for argument in given.arguments):
+        arguments = as_arguments(overrides)
+    if is_table(overrides) or not all(isinstance(argument, str) for argument in arguments):
         raise HiernnError(
             "The first argument holds the settings: a dict, or KEY=VALUE strings. "
             "Give data by keyword, as in data=frame."
         )
     for name, value in keywords.items():
-        key = _key_for(name, types)
+        key = name.replace("__", ".")
+        if key not in TRAIN_TYPES and f"data.{key}" in TRAIN_TYPES:
+            key = f"data.{key}"
         if value is not None or key not in ("data", *_SOURCE_KEYS):
             is_data = key == "data" and not _is_group(value)
-            settings |= flattened({"data.train" if is_data else key: value}, leaves=types)
+            settings |= flattened({"data.train" if is_data else key: value}, leaves=TRAIN_TYPES)
     for key, value in settings.items():
         if key in _SOURCE_KEYS and not _names_files(value):
-            given.sources[key] = value
+            sources[key] = value
         else:
-            given.arguments.append(f"{key}={_spelled(key, value, types.get(key), is_sweep)}")
-    return given
-
-
-def _key_for(keyword: str, keys: Collection[str]) -> str:
-    """`model__dropout` is model.dropout, and a key of `data` needs no prefix."""
-    key = keyword.replace("__", ".")
-    return f"data.{key}" if key not in keys and f"data.{key}" in keys else key
+            arguments.append(f"{key}={_spelled(key, value, is_sweep)}")
+    return Command(arguments, files, sources, is_sweep)
 
 
 def _is_group(value: object) -> bool:
@@ -91,20 +78,17 @@ def _names_files(source: object) -> bool:
     return source is None or isinstance(source, str | os.PathLike)
 
 
-def _spelled(key: str, value: object, kind: object, is_sweep: bool) -> str:
+def _spelled(key: str, value: object, is_sweep: bool) -> str:
     value = _plain(key, space_entries(value) if key == "search.space" else value)
-    if not isinstance(value, list):
-        return _written(value)
-    has_lists = any(isinstance(one, list) for one in value)
-    if takes_a_list(kind) and not has_lists:
-        return _written(value)
-    if is_sweep and value:
-        return ",".join(map(_written, value))
-    if kind is None:
-        return _written(value)  # The key is the user's own, or is refused later.
-    wanted = "one list" if takes_a_list(kind) else "one value"
-    hint = " To try each of them, use hiernn.sweep." * bool(value)
-    raise HiernnError(f"{key} takes {wanted}, not {value}.{hint}")
+    kind = TRAIN_TYPES.get(key)
+    if isinstance(value, list) and (not takes_a_list(kind) or list in map(type, value)):
+        if is_sweep and value:
+            return ",".join(as_typed(one, literal) for one in value)
+        if kind:  # Any other key is the user's own, or is refused later.
+            wanted = "one list" if takes_a_list(kind) else "one value"
+            hint = " To try each of them, use hiernn.sweep." if value else ""
+            raise HiernnError(f"{key} takes {wanted}, not {value}.{hint}")
+    return as_typed(value, literal)
 
 
 def _plain(key: str, value: Any, is_argument: bool = False) -> object:
@@ -125,24 +109,16 @@ def _plain(key: str, value: Any, is_argument: bool = False) -> object:
         return span_as_text(value)
     if isinstance(value, Mapping) and (is_argument or plugins_in(value)):
         return {name: _plain(key, own, True) for name, own in value.items()}
-    if isinstance(value, Mapping):
-        return [entry for name, own in value.items() for entry in _entries(key, name, own)]
+    if isinstance(
+        value, Mapping
+    ):  # The keys that pair names with values take `NAME:VALUE` entries.
+        pairs = ((_plain(key, name), _plain(key, own)) for name, own in value.items())
+        return [
+            f"{as_typed(name)}:{as_typed(one)}"
+            for name, own in pairs
+            for one in (own if isinstance(own, list) else [own])
+        ]
     is_unordered, is_frame = isinstance(value, set | frozenset), hasattr(value, "columns")
     if isinstance(value, Iterable) and not (is_unordered or is_frame or isinstance(value, bytes)):
         return [_plain(key, one, is_argument) for one in value]
     raise HiernnError(f"{key} cannot be a {type(value).__name__}. Give text, a number or a list.")
-
-
-def _entries(key: str, name: object, value: object) -> list[str]:
-    """The keys that pair names with values take `NAME:VALUE` entries."""
-    name, value = _plain(key, name), _plain(key, value)
-    values = value if isinstance(value, list) else [value]
-    return [f"{as_typed(name)}:{as_typed(one)}" for one in values]
-
-
-def _written(value: object) -> str:
-    if isinstance(value, list):
-        return f"[{','.join(map(_written, value))}]"
-    if isinstance(value, dict):
-        return as_typed({name: _written(one) for name, one in value.items()})
-    return literal(value) if isinstance(value, str) else as_typed(value)

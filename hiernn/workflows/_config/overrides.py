@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from os.path import exists, expanduser
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
@@ -14,8 +14,10 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hiernn._plugins import TARGET, Plugin
-from hiernn._validation import unknown_key
+from hiernn._validation import Settings, types_of, unknown_key, validated
 from hiernn.errors import HiernnError
+
+_Keys = TypeVar("_Keys", bound=Settings)
 
 _HYDRA_PATHS = {"hydra.run.dir": str, "hydra.sweep.dir": str}
 _SWEEP_FUNCTION = re.compile(r"(choice|range|glob|interval|sort|shuffle|tag|int|float)\(.*\)")
@@ -90,15 +92,27 @@ def for_hydra(
     return overrides
 
 
-def values_of(arguments: Iterable[str], types: Mapping[str, object]) -> dict[str, Any]:
-    """Each key's value, for a command that composes no config."""
-    overrides = []
+def command_keys(
+    kind: type[_Keys], arguments: Iterable[str], more: Mapping[str, object] = {}, needs: str = ""
+) -> tuple[_Keys, dict[str, Any]]:
+    """For a command that composes no config: its own keys, and the values of any that are `more`.
+
+    Args:
+        more: the types of the config's keys that it takes too.
+        needs: an example, each of whose keys has to be set.
+    """
+    types, overrides = {**more, **types_of(kind)}, []
     for argument in arguments:
         prefixed, value = _split_argument(argument)
         if (key := prefixed.lstrip("+")) not in types:
             raise HiernnError(unknown_key(key, types))
         overrides.append(f"{key}={_quoted(key, value, types[key], is_sweep=False)}")
-    return {override.key_or_group: _resolved(override.value()) for override in parse(overrides)}
+    values = {override.key_or_group: _resolved(override.value()) for override in parse(overrides)}
+    for key in map(key_of, needs.split()):
+        if not values.get(key):
+            raise HiernnError(f"Set {key}, as in: {needs}")
+    own = {key: values.pop(key) for key in kind.model_fields if key in values}
+    return validated(kind, own), values
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
@@ -198,12 +212,14 @@ def literal(text: str) -> str:
     return quote(re.sub(r"(\\*)\$\{", r"\1\1\\${", text))
 
 
-def as_typed(value: object) -> str:
-    """A value as it would follow `KEY=` in a command."""
+def as_typed(value: object, spell: Callable[[str], str] = str) -> str:
+    """A value as it would follow `KEY=` in a command. `spell` writes each text in it."""
     if isinstance(value, list):
-        return f"[{','.join(map(as_typed, value))}]"
+        return f"[{','.join(as_typed(one, spell) for one in value)}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{name}:{as_typed(one)}' for name, one in value.items())}}}"
+        return f"{{{','.join(f'{name}:{as_typed(one, spell)}' for name, one in value.items())}}}"
+    if isinstance(value, str):
+        return spell(value)
     if value is None:
         return "null"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -64,12 +64,6 @@ _LOWER_RATES = ["inputs:0.3", "inner:0.3", "middle:0.3", "outer:0.3"]
 _RETRAINING_PATIENCE = 2
 
 
-def is_true(trust_code: object) -> bool:
-    if not isinstance(trust_code, bool):
-        raise HiernnError(f"trust_code must be true or false, not {trust_code!r}.")
-    return trust_code
-
-
 def stored_config(
     checkpoint: Checkpoint,
     changes: Mapping[str, object],

@@ -10,6 +10,7 @@ from pathlib import Path
 from shlex import quote
 
 import torch
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 
 from hiernn import nn
@@ -24,14 +25,14 @@ from hiernn.training import (
     BestAndEarlyStop,
     Checkpoint,
     History,
+    Row,
     Saver,
     StopIdleRNN,
     TrainingModule,
-    add_profile,
     check_resumable,
     describe_network,
     read_checkpoint,
-    remove_refit,
+    save_results,
     transfer,
 )
 from hiernn.workflows._config.checks import warn_of_idle_keys
@@ -42,7 +43,9 @@ from hiernn.workflows._runs.cluster import global_rank, launched_ranks
 from hiernn.workflows._runs.data import prepared_data
 from hiernn.workflows._runs.folder import (
     IMPORTANCE,
+    JOB,
     METRICS,
+    UNCALIBRATED,
     Run,
     check_nothing_is_lost,
     claimed,
@@ -51,15 +54,12 @@ from hiernn.workflows._runs.folder import (
     write_config,
     write_metrics,
 )
-from hiernn.workflows._runs.leaderboard import JOB, UNCALIBRATED
 from hiernn.workflows._runs.loggers import log_results, open_loggers
 from hiernn.workflows._runs.pages import discard_importance, run_importance, write_run_report
 from hiernn.workflows._runs.ranks import on_ranks
 from hiernn.workflows._runs.refit import refit, wants_refit
-from hiernn.workflows._runs.scoring import Scoring, announce, build_module
+from hiernn.workflows._runs.scoring import Scoring, build_module
 from hiernn.workflows._runs.trainer import (
-    IsHopeless,
-    Pruning,
     accelerator_of,
     build_trainer,
     lightning_errors,
@@ -67,6 +67,9 @@ from hiernn.workflows._runs.trainer import (
 )
 
 _log = logging.getLogger(__name__)
+
+# Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
+IsHopeless = Callable[[Sequence[Row]], bool]
 
 
 def run_job(
@@ -163,22 +166,21 @@ def _fit_and_score(
         if config.init and not resumes:
             _start_from_init(config, module, data)
 
-        stopping = config.early_stopping
+        stopping, history = config.early_stopping, History(folder, loggers)
         early_stop = BestAndEarlyStop(
             config.task.monitor, stopping.patience, stopping.min_delta, folder / BEST
         )
         begin = LambdaCallback(on_train_start=lambda *_: _begin(config, folder))
-        history = History(folder, loggers)
-        saver = Saver(folder / LAST, 60 * config.checkpoint_minutes)
-        # The summaries' small steps gain little from threads.
-        stop = StopIdleRNN(
-            data, checks_often=_has_usual_checks(config), then=background.halve_threads
-        )
-        idle = [stop] if stopping.rnn else []
+        callbacks: list[Callback] = [begin, history, early_stop]
+        if stopping.rnn:  # The summaries' small steps gain little from threads.
+            often = _has_usual_checks(config)
+            callbacks.append(StopIdleRNN(data, checks_often=often, then=background.halve_threads))
+        if is_hopeless:
+            callbacks.append(_pruning(history, is_hopeless))
         users = users_callbacks(config, folder)
         trainer = build_trainer(
             config.trainer,
-            [begin, history, early_stop, *idle, Pruning(history, is_hopeless), saver, *users],
+            [*callbacks, Saver(folder / LAST, 60 * config.checkpoint_minutes), *users],
             [AtomicCheckpointIO(config.stored(), data.schema)],
             folder,
             loggers if users else (),
@@ -200,14 +202,12 @@ def _fit_and_score(
             )
             if refits and not module.network.needs_rnn:
                 importance = background.later(importance)
-        refitted = refit(config, module, data, best, trainer.global_step) if refits else None
-        if best and best.refit and not refits:  # The run was resumed with refit=false.
-            remove_refit(best.path)
+        if refits:
+            best = refit(config, module, data, best, trainer.global_step)
         run = Run(folder, scoring.scores)
         if best:
-            used = TrainedModel(refitted, trust_code=True) if refitted else model
-            if profile := profile_of(used, data):
-                add_profile(best.path, profile)
+            used = TrainedModel(best.refit, trust_code=True) if best.refit else model
+            save_results(replace(best, profile=profile_of(used, data)))
             results = scoring.results(history.rows, has_rival=config.baseline)
             run = Run(folder, results.metrics, results.headline)
             log_results(loggers, run, trainer.global_step)
@@ -217,10 +217,22 @@ def _fit_and_score(
         if config.report:
             write_run_report(folder, config, model, data, results, history.rows)
         write_metrics(folder / METRICS, run.metrics)  # It comes last, as it marks the run finished.
-        announce(results)
+        for warning in results.warnings:
+            _log.warning("%s", warning)
+        for paragraph in results.in_words():
+            _log.info("%s", paragraph)
     if scoring.received_sigterm:
         raise Interrupted(signal.SIGTERM)
     return run
+
+
+def _pruning(history: History, is_hopeless: IsHopeless) -> Callback:
+    """It needs no state: the curves are in last.ckpt, so a pruned run resumes as pruned."""
+
+    def check(trainer: Trainer, _: object) -> None:
+        trainer.should_stop |= is_hopeless(history.rows)
+
+    return LambdaCallback(on_train_start=check, on_validation_end=check)
 
 
 def _data(config: TrainConfig, folder: Path, resumes: bool) -> DataModule:
@@ -266,7 +278,8 @@ def _score_best(scoring: Scoring, early_stop: BestAndEarlyStop, folder: Path) ->
     elif early_stop.judged_step != trainer.global_step:
         trainer.validate(module, datamodule=scoring.data, verbose=False)
     scoring.received_sigterm = trainer.received_sigterm
-    best = read_checkpoint(folder / BEST) if trainer.is_global_zero else None
+    # A finished run that is resumed may have a refit, which is made again or left out.
+    best = replace(read_checkpoint(folder / BEST), refit=None) if trainer.is_global_zero else None
     # Other jobs of its sweep may have too little validation data to be calibrated.
     return scoring.score_best(best, folder / UNCALIBRATED if (folder / JOB).exists() else None)
 

@@ -1,7 +1,5 @@
 """A sweep's jobs ranked by their validation metric, with repeats over seeds or folds averaged."""
 
-import csv
-import io
 import json
 import math
 import statistics
@@ -12,9 +10,10 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from hiernn import report
-from hiernn._files import as_path, inert, write_text
+from hiernn._files import as_path, write_csv, write_text
 from hiernn.errors import HiernnError
 from hiernn.tasks import is_minimized
+from hiernn.training import read_curves
 from hiernn.workflows._config.overrides import parse
 from hiernn.workflows._outputs import (
     check_replaceable,
@@ -22,12 +21,9 @@ from hiernn.workflows._outputs import (
     is_leaderboard,
     is_recognised,
 )
-from hiernn.workflows._runs.folder import Run, read_config
+from hiernn.workflows._runs.folder import JOB, REPORT, UNCALIBRATED, Run, read_config
 
-# Each job's folder has this record of its overrides, and of its error if it failed.
-JOB = "job.json"
 LEADERBOARD = "leaderboard.csv"
-UNCALIBRATED = "uncalibrated.json"  # the scores that a calibrated job would have without that
 
 # Jobs that differ only in these keys are repeats of one setting.
 _REPEATS = ("seed", "data.fold")
@@ -36,7 +32,7 @@ _REPEATS = ("seed", "data.fold")
 class JobRecord(TypedDict):
     overrides: list[str]
     error: str | None
-    release: NotRequired[str | None]  # the version of hiernn that began a grid's job
+    release: NotRequired[str | None]  # the version of hiernn that began the job
     pruned: NotRequired[bool]  # Only a search's trials have this.
 
 
@@ -81,7 +77,42 @@ def job_records(folder: Path) -> dict[Path, JobRecord]:
     return {path.parent: json.loads(path.read_bytes()) for path in paths}
 
 
-def differences(jobs: dict[Path, JobRecord]) -> dict[Path, dict[str, str]]:
+def rank_jobs(folder: Path, *, writes_report: bool) -> Leaderboard:
+    """Read the jobs under `folder`, and write leaderboard.csv there."""
+    check_replaceable(folder / LEADERBOARD, is_leaderboard, key="folder")
+    jobs = job_records(folder)
+    settings = _differences(jobs)
+    runs = _comparable_runs(jobs, settings)
+    monitor = read_config(next(iter(runs)))["task"]["monitor"] if runs else "val/loss"
+    groups: defaultdict[tuple[tuple[str, str], ...], list[Run]] = defaultdict(list)
+    for path, run in runs.items():
+        groups[tuple(pair for pair in settings[path].items() if pair[0] not in _REPEATS)].append(
+            run
+        )
+    rows = [dict(swept) | _summary(repeats, jobs, monitor) for swept, repeats in groups.items()]
+    rows.sort(key=lambda row: _cost(row, monitor))
+    write_csv(folder / LEADERBOARD, rows)
+    failures = {path: job["error"] for path, job in jobs.items() if job["error"]}
+    board = Leaderboard(folder / LEADERBOARD, rows, failures)
+    if writes_report:
+        shown = {
+            path: report.Job(
+                folder=str(path.relative_to(folder)),
+                settings=settings[path],
+                metrics=runs[path].metrics if path in runs else {},
+                curves=read_curves(path) if path in runs else [],
+                error=job["error"],
+                is_pruned=job.get("pruned"),
+            )
+            for path, job in jobs.items()
+        }
+        ranking = [(row, shown[path]) for row, path in zip(rows, board.best_folders, strict=True)]
+        page = report.sweep_page(folder.absolute().name, monitor, ranking, list(shown.values()))
+        write_text(folder / REPORT, page)
+    return board
+
+
+def _differences(jobs: dict[Path, JobRecord]) -> dict[Path, dict[str, str]]:
     """Each job's values of the keys that differ between them. A key that it did not set is empty."""
     settings = {
         path: {part.key_or_group: str(part.value()) for part in parse(job["overrides"])}
@@ -92,13 +123,15 @@ def differences(jobs: dict[Path, JobRecord]) -> dict[Path, dict[str, str]]:
     return {path: {key: values.get(key, "") for key in varied} for path, values in settings.items()}
 
 
-def comparable_runs(jobs: dict[Path, JobRecord]) -> dict[Path, Run]:
+def _comparable_runs(
+    jobs: dict[Path, JobRecord], settings: dict[Path, dict[str, str]]
+) -> dict[Path, Run]:
     """Those that finished. If only some were calibrated, all have their uncalibrated scores.
 
     Jobs that were given different values of `task.calibrate` are meant to differ.
     """
     runs = {path: Run._read(path) for path, job in jobs.items() if not job["error"]}
-    asked = {path: one.get("task.calibrate") for path, one in differences(jobs).items()}
+    asked = {path: one.get("task.calibrate") for path, one in settings.items()}
     calibrated = {path for path in runs if (path / UNCALIBRATED).exists()}
     plain = {asked[path] for path in runs.keys() - calibrated}
     for path in (path for path in calibrated if asked[path] in plain):
@@ -106,29 +139,6 @@ def comparable_runs(jobs: dict[Path, JobRecord]) -> dict[Path, Run]:
         rivals = {key: one for key, one in metrics.items() if key.startswith("baseline/")}
         runs[path] = Run(path, Run._read(path, UNCALIBRATED).metrics | rivals)
     return runs
-
-
-def rank_jobs(folder: Path) -> Leaderboard:
-    """Read the jobs under `folder`, and write leaderboard.csv there."""
-    check_replaceable(folder / LEADERBOARD, is_leaderboard, key="folder")
-    jobs = job_records(folder)
-    settings = differences(jobs)
-    swept = [key for key in next(iter(settings.values()), ()) if key not in _REPEATS]
-
-    groups: defaultdict[tuple[str, ...], list[Run]] = defaultdict(list)
-    for path, run in comparable_runs(jobs).items():
-        groups[tuple(settings[path][key] for key in swept)].append(run)
-    rows = []
-    if groups:
-        monitor = read_config(next(iter(groups.values()))[0].path)["task"]["monitor"]
-        rows = [
-            dict(zip(swept, values, strict=True)) | _summary(runs, jobs, monitor)
-            for values, runs in groups.items()
-        ]
-        rows.sort(key=lambda row: _cost(row, monitor))
-    _write_csv(folder / LEADERBOARD, rows)
-    failures = {path: job["error"] for path, job in jobs.items() if job["error"]}
-    return Leaderboard(folder / LEADERBOARD, rows, failures)
 
 
 def _cost(metrics: Mapping[str, Any], monitor: str) -> float:
@@ -151,11 +161,3 @@ def _summary(runs: list[Run], jobs: dict[Path, JobRecord], monitor: str) -> dict
             summary[f"{key}_std"] = statistics.stdev(values) if len(runs) > 1 else None
     best = min(runs, key=lambda run: _cost(run.metrics, monitor))
     return summary | {"checkpoint": str(best.best_checkpoint)}
-
-
-def _write_csv(path: Path, rows: list[dict[str, Any]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
-    writer.writeheader()
-    writer.writerows({key: inert(value) for key, value in row.items()} for row in rows)
-    write_text(path, text.getvalue())

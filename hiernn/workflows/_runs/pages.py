@@ -1,4 +1,4 @@
-"""Writing importance.csv and the HTML pages."""
+"""Writing importance.csv and the pages of a run or an evaluation."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,16 +8,10 @@ from hiernn._files import write_text
 from hiernn.data import DataModule
 from hiernn.evaluation import Results
 from hiernn.inference import Importance, TrainedModel, held_out, importance_of, read_importance
-from hiernn.training import Row, read_curves
+from hiernn.training import Row
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
 from hiernn.workflows._runs.folder import IMPORTANCE, MISTAKES, REPORT, read_config
-from hiernn.workflows._runs.leaderboard import (
-    Leaderboard,
-    comparable_runs,
-    differences,
-    job_records,
-)
 
 
 def discard_importance(folder: Path) -> None:
@@ -75,25 +69,3 @@ def run_importance(
     if config.task.monitored[1] in (name.rpartition("/")[2] for name in config.task.metrics):
         metric = "loss"  # Shuffling is scored by hiernn's own metrics.
     return importance_of(model, data.datasets[split], metric, split)
-
-
-def write_sweep_report(board: Leaderboard) -> Path:
-    folder, best = board.path.parent, board.best_folders
-    monitor = read_config(best[0])["task"]["monitor"] if best else "val/loss"
-    records = job_records(folder)
-    runs = comparable_runs(records)
-    jobs = {
-        path: report.Job(
-            folder=str(path.relative_to(folder)),
-            settings=settings,
-            metrics=runs[path].metrics if path in runs else {},
-            curves=[] if path in board.failures else read_curves(path),
-            error=board.failures.get(path),
-            is_pruned=records[path].get("pruned"),
-        )
-        for path, settings in differences(records).items()
-    }
-    ranking = [(row, jobs[path]) for row, path in zip(board.rows, best, strict=True)]
-    page = report.sweep_page(folder.absolute().name, monitor, ranking, list(jobs.values()))
-    write_text(folder / REPORT, page)
-    return folder / REPORT

@@ -11,7 +11,7 @@ from hiernn.errors import HiernnError
 from hiernn.evaluation import calibration_of, why_unsuited
 from hiernn.inference import TrainedModel
 from hiernn.tasks import Calibration, NumberTask, Predictions
-from hiernn.training import Checkpoint, StopIdleRNN, TrainingModule, add_refit, transfer
+from hiernn.training import Checkpoint, StopIdleRNN, TrainingModule, transfer
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.scoring import build_module
 from hiernn.workflows._runs.trainer import build_trainer, lightning_errors
@@ -45,7 +45,7 @@ def refit(
     best: Checkpoint | None,
     steps: int,
 ) -> Checkpoint | None:
-    """Every rank calls this. The first gives the `best` checkpoint and gets the refit, as its file does.
+    """Every rank calls this. The first gives the `best` checkpoint, and gets it back with the refit.
 
     Args:
         scored: it has the best weights.
@@ -64,8 +64,7 @@ def refit(
     fitted = replace(best, schema=whole.schema, weights=module.state_dict(), calibrations={})
     if config.task.calibrate:
         fitted = replace(fitted, calibrations=_levels(fitted, best, whole))
-    add_refit(best.path, fitted, whole.until)
-    return fitted
+    return replace(best, refit=fitted, refit_until=whole.until)
 
 
 def _trained_further(

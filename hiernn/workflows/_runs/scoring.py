@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -34,8 +34,8 @@ from hiernn.training import (
     Row,
     ScoringModule,
     TrainingModule,
-    add_calibrations,
     is_causal,
+    load_weights,
 )
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.background import Background
@@ -115,12 +115,12 @@ class Scoring:
         """Load a run's best weights, calibrate them if that is wanted, and score them.
 
         Only the first rank gives the checkpoint, since other machines may not see its folder. That
-        rank gets it back with the calibrations, which its file then has too. If it names the file
-        `uncalibrated`, that gets the scores from before any calibration.
+        rank gets it back with the calibrations. If it names the file `uncalibrated`, that gets the
+        scores from before any calibration.
         """
         module, broadcast = self.module, self.trainer.strategy.broadcast
         assert isinstance(module, TrainingModule)
-        _load(module, broadcast(best.weights if best else {}), best.path if best else BEST)
+        load_weights(module, broadcast(best.weights if best else {}), best.path if best else BEST)
         for name, head in module.network.heads.items():
             if nets := head.summary_nets:
                 blend = f"The blend of '{name}'" if len(module.tasks) > 1 else "The blend"
@@ -135,7 +135,6 @@ class Scoring:
                     write_metrics(uncalibrated, self.scores)
                 module._use_calibrations(calibrations)
                 if best:
-                    add_calibrations(best.path, calibrations)
                     best = replace(best, calibrations=calibrations)
                 self.score("val")
         if self.has("test"):
@@ -206,18 +205,9 @@ def restored(config: TrainConfig, checkpoint: Checkpoint, data: DataModule) -> S
     # Loading would otherwise round weights that were trained in float64.
     if config.trainer.precision == "64-true":
         module.double()
-    _load(module, checkpoint.weights, checkpoint.path)
+    load_weights(module, checkpoint.weights, checkpoint.path)
     module._use_calibrations(checkpoint.calibrations)
     return Scoring(config, build_trainer(config.trainer), module, data)
-
-
-def _load(module: TrainingModule, weights: Mapping[str, torch.Tensor], path: Path) -> None:
-    try:
-        module.load_state_dict(weights)
-    except RuntimeError:
-        raise HiernnError(
-            f"The weights in {path} do not fit the model that it describes."
-        ) from None
 
 
 def judge_again(
@@ -255,10 +245,3 @@ def ending_of(config: TrainConfig, curves: Sequence[Row]) -> Ending | None:
     )
     epochs = kept["epoch"], last["epoch"]
     return Ending(cause or other, *epochs, monitor if validated else None, bool(cause))
-
-
-def announce(results: Results) -> None:
-    for warning in results.warnings:
-        _log.warning("%s", warning)
-    for paragraph in results.in_words():
-        _log.info("%s", paragraph)

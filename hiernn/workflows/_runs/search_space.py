@@ -4,18 +4,20 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TypeGuard
+from typing import Any
+
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from hiernn._validation import flattened
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError
-from hiernn.workflows._config.checks import idle_keys
+from hiernn.workflows._config.checks import changes_the_monitor, idle_keys
 from hiernn.workflows._config.overrides import as_typed, takes_fractions
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, TrainConfig
 
-Value = int | float | str
-Point = dict[str, Value]  # A value for each key of a space.
+Dimension = CategoricalDistribution | FloatDistribution | IntDistribution
+Point = dict[str, Any]  # A number or a choice for each key of a space.
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[+-]?\d+)?"
 _RANGE = re.compile(rf"({_NUMBER})\.\.({_NUMBER})(:log)?")
@@ -30,7 +32,6 @@ _FREE_ALL_THE_SAME = (
     "data.inputs data.calendar data.min_count data.max_vocabulary data.batch_size data.max_items "
     "data.window data.truncate data.stride data.segment data.group_size future.every"
 )
-_CHANGE_THE_LOSS = ("task.class_weights", "task.label_smoothing", "task.loss", "task.weights")
 _CHANGE_THE_TOKENS = ("data.inputs", "data.min_count", "data.max_vocabulary")
 _NOT_OF_THE_MODEL = (*MACHINE_KEYS, "checkpoint_minutes", "search.*", "hydra*")
 
@@ -38,50 +39,21 @@ _LEVELS = ("inner", "middle", "outer")
 
 
 @dataclass(frozen=True)
-class Range:
-    """Both ends are included. It holds whole numbers if its ends are of the type int."""
-
-    low: float
-    high: float
-    is_log: bool = False
-
-    @property
-    def extremes(self) -> Sequence[Value]:
-        return self.low, self.high
-
-    def holds(self, value: object) -> TypeGuard[float]:
-        return isinstance(value, int | float) and self.low <= value <= self.high
-
-    def __str__(self) -> str:
-        return f"{self.low}..{self.high}" + ":log" * self.is_log
-
-
-@dataclass(frozen=True)
-class Choices:
-    values: tuple[str, ...]
-
-    @property
-    def extremes(self) -> Sequence[Value]:
-        return self.values
-
-    def __str__(self) -> str:
-        return "|".join(self.values)
-
-
-@dataclass(frozen=True)
 class Space:
     """`start` has the config's own value of each key, where that lies within the space."""
 
-    dimensions: dict[str, Range | Choices]
+    dimensions: dict[str, Dimension]
     start: Point
 
     @property
     def entries(self) -> list[str]:
-        return [f"{key}:{dimension}" for key, dimension in self.dimensions.items()]
+        return [f"{key}:{_spelled(dimension)}" for key, dimension in self.dimensions.items()]
 
 
-def as_arguments(point: Point) -> list[str]:
-    return [f"{key}={value}" for key, value in point.items()]
+def _spelled(dimension: Dimension) -> str:
+    if isinstance(dimension, CategoricalDistribution):
+        return "|".join(map(str, dimension.choices))
+    return f"{dimension.low}..{dimension.high}{':log' if dimension.log else ''}"
 
 
 def given_space(
@@ -99,35 +71,40 @@ def given_space(
             raise HiernnError(f"search.space names {key} twice.")
         _check_may_vary(key, config)
         space.dimensions[key] = dimension
-        for value in dimension.extremes:
+        if isinstance(dimension, CategoricalDistribution):
+            extremes = dimension.choices
+        else:
+            extremes = dimension.low, dimension.high
+            if isinstance(now := own.get(key), int | float) and extremes[0] <= now <= extremes[1]:
+                space.start[key] = now
+        for value in extremes:
             try:
                 changed = config_at({key: value})
             except HiernnError as error:
                 raise HiernnError(f"search.space has '{entry}'. {error}") from None
             if changed.stored() == config.stored():
-                space.start[key] = value
-        if isinstance(dimension, Range) and dimension.holds(current := own.get(key)):
-            space.start[key] = current
+                space.start.setdefault(key, value)
     return space
 
 
-def _parsed(entry: str) -> tuple[str, Range | Choices]:
+def _parsed(entry: str) -> tuple[str, Dimension]:
     key, _, values = (part.strip() for part in entry.partition(":"))
     if found := _RANGE.fullmatch(values):
         return key, _range(key, float(found[1]), float(found[2]), is_log=bool(found[3]))
     choices = tuple(dict.fromkeys(choice.strip() for choice in values.split("|")))
     if len(choices) < 2 or not all(choices):
         raise HiernnError(f"search.space has '{entry}', but each entry is {_FORMS}.")
-    return key, Choices(choices)
+    return key, CategoricalDistribution(choices)
 
 
-def _range(key: str, low: float, high: float, *, is_log: bool) -> Range:
+def _range(key: str, low: float, high: float, *, is_log: bool) -> Dimension:
     if low >= high:
         raise HiernnError(f"In search.space, the range of {key} must go from low to high.")
     if is_log and low <= 0:
         raise HiernnError(f"In search.space, the range of {key} is log, so it must start above 0.")
-    is_whole = low.is_integer() and high.is_integer() and not takes_fractions(TRAIN_TYPES.get(key))
-    return Range(int(low), int(high), is_log) if is_whole else Range(low, high, is_log)
+    if low.is_integer() and high.is_integer() and not takes_fractions(TRAIN_TYPES.get(key)):
+        return IntDistribution(int(low), int(high), is_log)
+    return FloatDistribution(low, high, is_log)
 
 
 def _check_may_vary(key: str, config: TrainConfig) -> None:
@@ -145,29 +122,21 @@ def _check_may_vary(key: str, config: TrainConfig) -> None:
     raise HiernnError(f"search.space cannot vary {key}: {reason}.")
 
 
-def changes_the_monitor(key: str, config: TrainConfig) -> bool:
-    """A user's own loss only trains, so with classes the loss that is scored is always the same."""
-    if key == "task.loss" and all(task.name != "regression" for task in config.tasks.values()):
-        return False
-    return key in _CHANGE_THE_LOSS and config.task.monitor.endswith("/loss")
-
-
 def _is_among(key: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(key, pattern) for pattern in patterns)
 
 
-_SIZES = Choices(("32", "64", "128", "256"))
-_POOLS = Choices(("max", "mean", "attention"))
-_USUAL: dict[str, Range | Choices] = {
-    "optimizer.lr": Range(5e-4, 1e-2, is_log=True),
-    "optimizer.weight_decay": Range(1e-3, 0.3, is_log=True),
-    "model.dropout": Range(0.0, 0.6),
-    "model.token_dropout": Range(0.0, 0.3),
-    "model.embedding_size": _SIZES,
-    **{f"model.{level}.hidden_size": _SIZES for level in _LEVELS},
-    "model.bridge.pool": _POOLS,
-    "model.head.pool": _POOLS,
-}
+_SIZES, _POOLS = "32|64|128|256", "max|mean|attention"
+_USUAL = (
+    "optimizer.lr:5e-4..1e-2:log",
+    "optimizer.weight_decay:1e-3..0.3:log",
+    "model.dropout:0..0.6",
+    "model.token_dropout:0..0.3",
+    f"model.embedding_size:{_SIZES}",
+    *(f"model.{level}.hidden_size:{_SIZES}" for level in _LEVELS),
+    f"model.bridge.pool:{_POOLS}",
+    f"model.head.pool:{_POOLS}",
+)
 
 
 def default_space(config: TrainConfig, data: DataModule, given: Collection[str]) -> Space:
@@ -179,17 +148,17 @@ def default_space(config: TrainConfig, data: DataModule, given: Collection[str])
     left_out = (*given, *idle_keys(config, data), *_unsuited(config))
     groups = tuple(key for key in left_out if key.endswith("."))
     space, values = Space({}, {}), dict(flattened(config.stored()))
-    for key, usual in _USUAL.items():
+    for key, usual in map(_parsed, _USUAL):
         if key in left_out or key.startswith(groups):
             continue
         own = values[key]
-        if isinstance(usual, Choices):
+        if isinstance(usual, CategoricalDistribution):
             own = as_typed(own[0] if isinstance(own, list) and len(own) == 1 else own)
-            space.dimensions[key] = Choices(tuple(dict.fromkeys([*usual.values, own])))
+            space.dimensions[key] = CategoricalDistribution([*dict.fromkeys([*usual.choices, own])])
         else:
             assert isinstance(own, int | float)
-            low, high = float(min(usual.low, own)), float(max(usual.high, own))
-            space.dimensions[key] = Range(low, high, usual.is_log and low > 0)
+            low, high = min(usual.low, own), max(usual.high, own)
+            space.dimensions[key] = FloatDistribution(low, high, usual.log and low > 0)
         space.start[key] = own
     if not space.dimensions:
         raise HiernnError("Every key of the default space is set already. Give search.space.")

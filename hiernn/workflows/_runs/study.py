@@ -7,22 +7,18 @@ sampler seeded by the trial's number. So a search that was stopped goes on as if
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from types import ModuleType
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+import optuna
+from optuna import samplers
+from optuna.distributions import FloatDistribution
 
-from hiernn._plugins import import_extra
 from hiernn.tasks import is_minimized
 from hiernn.training import Row
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.scoring import ending_of
-from hiernn.workflows._runs.search_space import Choices, Point, Range, Space, Value
-
-if TYPE_CHECKING:
-    from optuna import Study
-    from optuna.distributions import BaseDistribution
-    from optuna.samplers import BaseSampler
+from hiernn.workflows._runs.search_space import Dimension, Point, Space
 
 _RANDOM_TRIALS = 6  # TPE draws at random until it knows of so many trials.
 _TRIALS_BEFORE_PRUNING = 4
@@ -40,13 +36,8 @@ class Trial(NamedTuple):
     curves: Sequence[Row] = ()
 
 
-def import_optuna() -> ModuleType:
-    return import_extra("optuna", "search")
-
-
 def propose(space: Space, trials: Sequence[Trial], monitor: str, seed: int) -> Point | None:
     """Settings that no trial has had, or None if there are none left."""
-    samplers = import_optuna().samplers
     own_seed = int(np.random.SeedSequence([seed, len(trials)]).generate_state(1)[0])
     tpe = samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=own_seed)
     study, tried = _study(space, trials, monitor, tpe), [trial.point for trial in trials]
@@ -54,7 +45,7 @@ def propose(space: Space, trials: Sequence[Trial], monitor: str, seed: int) -> P
         study.enqueue_trial(space.start)
     # Among a few choices TPE returns to its best, and the same seed would only repeat that run.
     for _ in range(_DRAWS_PER_TRIAL * (len(trials) + 1)):
-        drawn = study.ask(_distributions(space)).params
+        drawn = study.ask(dict(space.dimensions)).params
         point = {key: _rounded(drawn[key], one) for key, one in space.dimensions.items()}
         if point not in tried:
             return point if trials else point | space.start
@@ -78,7 +69,7 @@ class Pruner:
         last = curves[-1]
         if last["epoch"] < (trainer.min_epochs or 0) or last["step"] < (trainer.min_steps or 0):
             return False
-        optuna, monitor = import_optuna(), self.config.task.monitor
+        monitor = self.config.task.monitor
         median = optuna.pruners.MedianPruner(
             _TRIALS_BEFORE_PRUNING, _VALIDATIONS_BEFORE_PRUNING, n_min_trials=2
         )
@@ -89,10 +80,10 @@ class Pruner:
 
 
 def _study(
-    space: Space, trials: Sequence[Trial], monitor: str, sampler: "BaseSampler | None" = None
-) -> "Study":
-    optuna, distributions = import_optuna(), _distributions(space)
-    states, direction = optuna.trial.TrialState, "minimize" if is_minimized(monitor) else "maximize"
+    space: Space, trials: Sequence[Trial], monitor: str, sampler: samplers.BaseSampler | None = None
+) -> optuna.Study:
+    states, directions = optuna.trial.TrialState, optuna.study.StudyDirection
+    direction = directions.MINIMIZE if is_minimized(monitor) else directions.MAXIMIZE
     study = optuna.create_study(direction=direction, sampler=sampler)
     for trial in trials:
         # TPE would overlook a failure, and so try its like again. As pruned at once, it ranks last.
@@ -100,7 +91,7 @@ def _study(
             state=states.COMPLETE if trial.outcome == "complete" else states.PRUNED,
             value=trial.score,
             params=trial.point,
-            distributions=distributions,
+            distributions=dict(space.dimensions),
             intermediate_values=_best_so_far(trial.curves, monitor),
         )
         study.add_trial(told)
@@ -113,20 +104,8 @@ def _best_so_far(curves: Sequence[Row], monitor: str) -> dict[int, float]:
     return dict(enumerate(accumulate(scores, min if is_minimized(monitor) else max), 1))
 
 
-def _distributions(space: Space) -> dict[str, "BaseDistribution"]:
-    kinds, found = import_optuna().distributions, {}
-    for key, dimension in space.dimensions.items():
-        if isinstance(dimension, Choices):
-            found[key] = kinds.CategoricalDistribution(dimension.values)
-        else:
-            is_whole = isinstance(dimension.low, int)
-            kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
-            found[key] = kind(dimension.low, dimension.high, log=dimension.is_log)
-    return found
-
-
-def _rounded(value: Value, dimension: Range | Choices) -> Value:
+def _rounded(value: float | str, dimension: Dimension) -> float | str:
     """A value that is short enough to read, and to type again."""
-    if isinstance(dimension, Range) and isinstance(value, float):
+    if isinstance(dimension, FloatDistribution):
         return min(max(float(f"{value:.{_DIGITS}g}"), dimension.low), dimension.high)
     return value

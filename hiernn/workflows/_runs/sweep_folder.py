@@ -1,83 +1,89 @@
-"""What a grid and a search have in common: a folder of jobs that ends in a leaderboard."""
+"""What a grid and a search have in common: a folder of jobs, each with a record of how it ended."""
 
 import json
 import logging
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 
 from hiernn._files import write_text
 from hiernn._secrets import without_secrets
 from hiernn.errors import HiernnError, Interrupted
+from hiernn.training import read_curves
 from hiernn.workflows import _outputs as outputs
+from hiernn.workflows._config.compose import Command
 from hiernn.workflows._config.overrides import key_of
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.folder import REPORT
-from hiernn.workflows._runs.leaderboard import (
-    JOB,
-    LEADERBOARD,
-    JobRecord,
-    Leaderboard,
-    job_records,
-    rank_jobs,
-)
-from hiernn.workflows._runs.pages import write_sweep_report
+from hiernn.workflows._runs.folder import JOB, METRICS, REPORT, Run, has_results
+from hiernn.workflows._runs.job import IsHopeless, check_is_the_same_job, finish_job
+from hiernn.workflows._runs.leaderboard import LEADERBOARD, JobRecord
+from hiernn.workflows._runs.tables import kept_tables
 
 _log = logging.getLogger(__name__)
 
 FOLDER_KEY = "hydra.sweep.dir"
 
 
-def check_nothing_is_lost(folder: Path, configs: Sequence[TrainConfig]) -> None:
+@contextmanager
+def sweeping(
+    work: str, folder: Path, command: Command, configs: Sequence[TrainConfig]
+) -> Iterator[Command]:
+    """The command, with the tables that its jobs share. An interruption says how to go on."""
     written = {"multirun.yaml": outputs.is_sweep_config, LEADERBOARD: outputs.is_leaderboard}
     if configs[-1].report:
         written[REPORT] = outputs.is_report
     inputs = {path for config in configs for path in config.input_paths()}
     for name, is_own in written.items():
         outputs.check_replaceable(folder / name, is_own, inputs=inputs, key=FOLDER_KEY)
-
-
-def new_record(folder: Path, overrides: Sequence[str]) -> JobRecord:
-    """That of a job which is to run in `folder`. Its overrides are those that can change results."""
-    outputs.check_replaceable(folder / JOB, outputs.is_job_record, key=FOLDER_KEY)
-    kept = [override.lstrip("+") for override in overrides if key_of(override) not in MACHINE_KEYS]
-    return {"overrides": kept, "error": None}
-
-
-@contextmanager
-def recorded(record: JobRecord, folder: Path, name: str) -> Iterator[None]:
-    """Writes the record when the job inside ends. A failure goes into it, and no further."""
     try:
-        yield
-    except (HiernnError, OSError) as failure:
-        record["error"] = str(failure)
-    except (Exception, SystemExit):
-        record["error"] = traceback.format_exc()
-    if record["error"]:
-        _log.error("%s failed: %s", name, record["error"])
-    write_record(record, folder)
-
-
-def write_record(record: JobRecord, folder: Path) -> None:
-    write_text(folder / JOB, json.dumps(without_secrets(record), indent=2) + "\n")
-
-
-@contextmanager
-def resumable(work: str, folder: Path) -> Iterator[None]:
-    """If the work inside is interrupted, this says how to go on with all of it."""
-    try:
-        yield
+        with kept_tables(command, folder, configs) as tables:
+            yield command._replace(sources=tables)
     except Interrupted as stop:
         advice = f"To go on, run the same {work} with {FOLDER_KEY}={folder}"
         raise Interrupted(stop.signal_number, stop.run_folder, advice) from None
 
 
-def conclude(folder: Path, *, writes_report: bool) -> Leaderboard:
-    if not job_records(folder):
-        raise HiernnError(f"The jobs do not share {folder}. Choose another {FOLDER_KEY}.")
-    board = rank_jobs(folder)
-    if writes_report:
-        write_sweep_report(board)
-    return board
+def new_record(overrides: Sequence[str]) -> JobRecord:
+    """Its overrides are those that can change results."""
+    kept = [override.lstrip("+") for override in overrides if key_of(override) not in MACHINE_KEYS]
+    return {"overrides": kept, "error": None, "release": version("hiernn")}
+
+
+def run_recorded(
+    name: str,
+    folder: Path,
+    record: JobRecord,
+    compose: Callable[[], TrainConfig],
+    pruner: Callable[[TrainConfig], IsHopeless] | None = None,
+) -> Run | None:
+    """Do what is left of a job. A failure goes into its record, and no further.
+
+    Only a folder that holds something else ends the whole sweep, and it is left as it is.
+    """
+    outputs.check_replaceable(folder / JOB, outputs.is_job_record, key=FOLDER_KEY)
+    if config := compose() if has_results(folder) else None:
+        check_is_the_same_job(config, folder)
+    if not (folder / METRICS).exists():
+        _write_record({**record, "error": "It has not finished."}, folder)
+    try:
+        config = config or compose()
+        is_hopeless = pruner(config) if pruner else None
+        run = finish_job(config, folder, list(map(key_of, record["overrides"])), is_hopeless)
+        if is_hopeless:
+            record["pruned"] |= is_hopeless(read_curves(folder))
+    except (HiernnError, OSError) as failure:
+        record["error"] = str(failure)
+    except (Exception, SystemExit):
+        record["error"] = traceback.format_exc()
+    _write_record(record, folder)
+    if not record["error"]:
+        return run
+    _log.error("%s failed: %s", name, record["error"])
+    return None
+
+
+def _write_record(record: JobRecord, folder: Path) -> None:
+    write_text(folder / JOB, json.dumps(without_secrets(record), indent=2) + "\n")

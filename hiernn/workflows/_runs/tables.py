@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from hiernn.data import (
     save_table,
 )
 from hiernn.errors import HiernnError
+from hiernn.workflows._config.compose import Command
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import global_rank
 from hiernn.workflows._runs.folder import CONFIG, TABLES
@@ -77,9 +78,12 @@ def as_files(
         yield files
 
 
-def keeping_folder(config: TrainConfig, folder: Path | None) -> Path | None:
+def kept_tables(
+    command: Command, folder: Path, configs: Sequence[TrainConfig]
+) -> AbstractContextManager[dict[str, object]]:
     """Only the first rank writes. `data.reader` passes over a table, but would be given its file."""
-    return None if config.data.reader or global_rank() > 0 else folder
+    keeps = command.keeps_tables and not configs[0].data.reader and global_rank() == 0
+    return as_files(command.sources, folder if keeps else None, [one.stored() for one in configs])
 
 
 def _is_read(configs: Sequence[Mapping[str, object]], keys: set[str], column: str) -> bool:

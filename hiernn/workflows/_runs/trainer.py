@@ -4,13 +4,13 @@ import re
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.plugins import CheckpointIO, Precision
@@ -20,7 +20,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException, SI
 
 from hiernn._plugins import Plugin, built, load_plugin
 from hiernn.errors import HiernnError, Interrupted
-from hiernn.training import EpochProgress, History, Row, TrainerSettings
+from hiernn.training import EpochProgress, TrainerSettings
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._runs.cluster import cluster_environment, launched_ranks
 
@@ -28,9 +28,6 @@ _NAMES_AN_ARGUMENT = re.compile(
     r"val_check_interval|devices=|num_nodes=|Received both|Tried to step"
 )
 _DEAD_WORKER = re.compile(r"DataLoader worker \(pid.*?\) (is killed|exited)")
-
-# Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
-IsHopeless = Callable[[Sequence[Row]], bool]
 
 
 def build_trainer(
@@ -98,8 +95,7 @@ def accelerator_of(settings: TrainerSettings) -> str:
 def lightning_errors() -> Iterator[None]:
     """Turns the ways in which a Trainer stops into hiernn's own errors."""
     try:
-        with _one_error_for_dead_workers():
-            yield
+        yield
     except (MisconfigurationException, ValueError) as error:
         if isinstance(error, ValueError) and not _NAMES_AN_ARGUMENT.search(str(error)):
             raise
@@ -108,6 +104,9 @@ def lightning_errors() -> Iterator[None]:
     except (RuntimeError, OSError, EOFError) as error:
         if not _is_of_dead_worker(error):
             raise
+        # torch's handler of SIGCHLD would raise again, at whichever line runs when the signal comes.
+        if threading.current_thread() is threading.main_thread() and hasattr(signal, "SIGCHLD"):
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         raise HiernnError(
             "A loader worker was killed, perhaps for lack of memory. Any checkpoints are intact. "
             "Try a lower data.num_workers or data.chunk_megabytes."
@@ -122,34 +121,9 @@ def lightning_errors() -> Iterator[None]:
         raise
 
 
-@contextmanager
-def _one_error_for_dead_workers() -> Iterator[None]:
-    """torch's handler of SIGCHLD would raise again, at whichever line runs when the signal comes."""
-    try:
-        yield
-    except Exception as error:
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and hasattr(signal, "SIGCHLD") and _is_of_dead_worker(error):
-            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        raise
-
-
 def _is_of_dead_worker(error: Exception) -> bool:
     """torch may notice the death itself, or may only fail to fetch the worker's last batch."""
     functions = {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}
     is_cut_off = isinstance(error, ConnectionError | EOFError | FileNotFoundError)
     is_noticed = bool(_DEAD_WORKER.search(str(error)))
     return is_noticed or (is_cut_off and "rebuild_storage_fd" in functions)
-
-
-class Pruning(Callback):
-    """It has no state of its own: the curves are in last.ckpt, so a pruned run resumes as pruned."""
-
-    def __init__(self, history: History, is_hopeless: IsHopeless | None) -> None:
-        self._history, self._is_hopeless = history, is_hopeless
-
-    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._is_hopeless and self._is_hopeless(self._history.rows):
-            trainer.should_stop = True
-
-    on_validation_end = on_train_start
