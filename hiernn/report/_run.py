@@ -14,17 +14,9 @@ from hiernn.evaluation import Judgement, Results, Scored, Verdict
 from hiernn.inference import Importance, TrainedModel
 from hiernn.report._figures import TEMPLATES, Banner, Cell, Figure, IntervalPlot, Section, Table
 from hiernn.report._kinds import view_for
+from hiernn.report._learning import CurveRows, learning_curve, over_epochs, throughput
 from hiernn.report._mistakes import Mistake, worst_mistakes
-from hiernn.report._scores import (
-    CurveRows,
-    banded,
-    headline_plot,
-    importance_bars,
-    learning_curve,
-    over_epochs,
-    score_tables,
-    throughput,
-)
+from hiernn.report._scores import banded, headline_plot, importance_bars, score_tables
 from hiernn.report._wording import SPLIT_NAMES, counted, listed, quoted, term_for, visible
 from hiernn.tasks import own_metrics
 

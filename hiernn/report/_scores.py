@@ -1,4 +1,4 @@
-"""The figures of scores: the headline, tables, parts of the cases, importance, and learning curves."""
+"""The figures of scores: the headline, the tables, parts of the cases, and the inputs' importance."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -6,25 +6,10 @@ import numpy as np
 
 from hiernn.evaluation import Estimate, Scored, estimates
 from hiernn.inference import Importance
-from hiernn.report._figures import (
-    TEMPLATES,
-    Axis,
-    Bars,
-    Cell,
-    Chart,
-    IntervalPlot,
-    Row,
-    Series,
-    Table,
-    estimate_in,
-)
-from hiernn.report._wording import SPLIT_NAMES, counted, number, sentence, term_for, visible
+from hiernn.report._figures import TEMPLATES, Bars, Cell, IntervalPlot, Row, Table, estimate_in
+from hiernn.report._wording import SPLIT_NAMES, counted, sentence, term_for, visible
 
 _FEWEST_CASES = 20  # in a band, on average
-HUES = 6  # The style sheet has so many.
-_MOST_DOTTED = 40  # A longer curve is a plain line.
-
-CurveRows = Sequence[Mapping[str, float]]  # those of curves.csv
 
 
 def headline_plot(metrics: Mapping[str, float], key: str) -> IntervalPlot:
@@ -110,39 +95,3 @@ def importance_bars(rows: Sequence[Importance]) -> Bars | None:
     split = SPLIT_NAMES[rows[0].metric.partition("/")[0]]
     note = f"How much worse the {split} {term.in_sentence} gets when an input's values are shuffled"
     return Bars("Inputs that matter", note + (", in points." if term.is_share else "."), bars)
-
-
-def learning_curve(rows: CurveRows, key: str, name: str, colour: str) -> Series:
-    epochs, values = ([row[column] for row in rows if key in row] for column in ("epoch", key))
-    is_dotted = len(epochs) <= _MOST_DOTTED
-    return Series(name, epochs, values, colour, "dotted line" if is_dotted else "line")
-
-
-def over_epochs(
-    key: str, note: str, curves: Sequence[Series], kept: float | None = None
-) -> list[Chart]:
-    """One chart, or none if no curve has a point."""
-    if not (curves := [curve for curve in curves if len(curve.x)]):
-        return []
-    term, last = term_for(key), max(curve.x[-1] for curve in curves)
-    values = Axis.around((value for curve in curves for value in curve.y), is_share=term.is_share)
-    epochs = Axis.around([0, last], "Epoch: a pass over the training data", finest=int(last >= 1))
-    mark = None if kept is None else (f"kept: epoch {round(kept, 2):g}", kept)
-    return [Chart(term.name, note, epochs, values, curves, mark)]
-
-
-def compared_runs(key: str, note: str, runs: Mapping[str, CurveRows]) -> list[Chart]:
-    """A curve for each run. Past the first few, they are grey and have no names."""
-    curves = [
-        learning_curve(rows, key, *((name, f"hue-{at}") if at < HUES else ("", "faint")))
-        for at, (name, rows) in enumerate(runs.items())
-    ]
-    return over_epochs(key, note, curves)
-
-
-def throughput(runs: Mapping[str, CurveRows]) -> list[Chart]:
-    rows = [row for rows in runs.values() for row in rows]
-    seconds = number(sum(row.get("seconds", 0) for row in rows))
-    items = sum(row.get("seconds", 0) * row.get("items_per_second", 0) for row in rows)
-    note = f"Training read {items:,.0f} items in {seconds} seconds, not counting validation."
-    return compared_runs("items_per_second", note, runs)

@@ -16,7 +16,7 @@ from hiernn.report._figures import (
     Table,
     estimate_in,
 )
-from hiernn.report._scores import HUES, CurveRows, compared_runs, throughput
+from hiernn.report._learning import HUES, CurveRows, compared_runs, throughput
 from hiernn.report._wording import SPLIT_NAMES, counted, listed, sentence, term_for, visible
 
 # A loss means little to a reader, so the first of these that the jobs have is shown beside it.
