@@ -12,12 +12,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hiernn._secrets import without_secrets
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
@@ -36,6 +38,9 @@ CUTOFF = f"{RESERVED}cutoff"  # Only the events before this time are seen.
 CUTOFF_ROWS = f"{RESERVED}cutoffs"  # a history's samples: its label rows, each with a cutoff
 IS_ORPHAN = f"{RESERVED}orphan"  # a label row with no events in this source
 
+# With a column's name, a key of `ReadLog.formats`: the file, if semicolons divide its cells.
+SEMICOLON_FILE = "semicolon file"
+
 # Text from a format without types, where 1.5 may be a number and NA a gap. Strings that a format
 # declares to be strings are `pa.string()`.
 UNTYPED = pa.large_string()
@@ -43,6 +48,7 @@ UNTYPED = pa.large_string()
 _LINE_BITS = 40
 _FEW_ROWS = 2_000  # For so few, NumPy's own sort is the quickest.
 _WARNING = "warning: "
+_shown_url = lru_cache(without_secrets)  # Predictions may ask for it at each row.
 
 
 @dataclass
@@ -67,10 +73,11 @@ class ReadLog:
     @property
     def files_to_store(self) -> tuple[tuple[str, str], ...]:
         """The files by their last names, since a whole path may be a URL with a password in it."""
-        return tuple((re.sub(r".*[/\\]|\?.*", "", name), unit) for name, unit in self.files)
+        return tuple((re.sub(r"^[^?]*[/\\]|\?.*", "", name), unit) for name, unit in self.files)
 
     def describe(self, origin: int) -> str:
         name, unit = self.files[origin >> _LINE_BITS]
+        name = _shown_url(name) if "://" in name else name
         return f"{name}, {unit} {origin % (1 << _LINE_BITS)}" if unit else name
 
     def note(self, what: str, count: int = 1) -> None:

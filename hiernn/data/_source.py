@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from hiernn.data._assembly import infer_schema, with_ties
 from hiernn.data._blocks import Block, ReadLog
+from hiernn.data._cutoffs.counted import refuse_copies
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
@@ -90,6 +91,9 @@ class SampleSource:
                 nesting = in_order_of_time(nesting, schema)
             elif may_overlap and self._settings.target_shift:
                 nesting = without_overlaps(nesting, schema)
+            # Tables of `data.events` may well have rows that look alike.
+            if self._is_history and len(self.log.files) > 1 and not schema.table.events:
+                refuse_copies(nesting)
             if time and nesting.block is block:
                 nesting.reuse_event_times(time.name, time.depth)
             yield nesting
@@ -135,7 +139,7 @@ class SampleSource:
             if found and not any(it.stats.present for it in found):
                 raise HiernnError(
                     f"'{found[0].name}' has no values: no '{lookup.key}' of the data finds one in "
-                    f"{lookup.files[0][0]}. Check that both write their keys alike, in the same case."
+                    f"{lookup.files[0][0]}. Check that both write their keys alike."
                 )
             for name in amounts & {*lookup.names} if lookup.key == self.reader.id_field else ():
                 raise HiernnError(
@@ -169,12 +173,16 @@ class SampleSource:
         )
 
     def _kept(self, lookup: Lookup, schema: Schema) -> Lookup:
-        """A table of whole samples' fields, with about a row for each, may be of their owners."""
+        """Only a catalogue's content is kept.
+
+        A table of whole samples' fields, with about a row for each, may be of their owners.
+        """
         depths = [
             field.depth for field in schema.fields if {*field.columns} & {lookup.key, *lookup.names}
         ]
         is_of_owners = depths and not any(depths) and 4 * len(lookup.rows) >= self.survey.samples
-        if lookup.is_private or is_of_owners:
+        assert self.reader.owners
+        if lookup.is_header or is_of_owners or self.reader.owners.has_one_each(lookup):
             return lookup.updated(content="", is_private=True)
         return lookup
 

@@ -32,7 +32,7 @@ from hiernn.data._samples import (
 from hiernn.data._schema import Schema
 
 # Part of every cache key. Raise it when the files change, or what is written into them does.
-LAYOUT_VERSION = 6
+LAYOUT_VERSION = 7
 
 _MANIFEST = "manifest.json"
 _DICTIONARIES = "dictionaries.json"

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
@@ -152,10 +153,11 @@ def _in_own_type(ids: pa.ChunkedArray, aliases: list[str | None], sources: list[
     """Ids are text. This gives the values that they were made from, if a source in memory has all."""
     for source in sources:
         for name in filter(None, aliases):
-            if (values := _distinct(source, name)) is not None:
-                places = pc.index_in(ids, KEY_FORMAT.parse(values))
-                if not places.null_count:
-                    return values.take(places)
+            with suppress(pa.ArrowException):  # Arrow cannot spell a UUID, which then stays text.
+                if (values := _distinct(source, name)) is not None:
+                    places = pc.index_in(ids, KEY_FORMAT.parse(values))
+                    if not places.null_count:
+                        return values.take(places)
     return ids
 
 
@@ -163,12 +165,12 @@ def _distinct(source: Any, name: str) -> pa.Array | None:
     """None unless the source is in memory, and has the column with values of one type."""
     try:
         if is_table(source):
-            values = as_table(source)[name].combine_chunks()
+            values = as_table(source, lambda own: own == name)[name].combine_chunks()
         elif isinstance(source, list) and not is_paths(source):
             values = pa.array([record[name] for record in source])
         else:
             return None
-    except (KeyError, pa.ArrowException):
+    except KeyError:
         return None
     values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
     return pc.unique(values.cast(pa.string()) if pa.types.is_string_view(values.type) else values)

@@ -4,7 +4,7 @@ import sqlite3
 import uuid
 import zipfile
 from contextlib import closing
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import fsspec
@@ -20,10 +20,11 @@ from tests.data.reading import read_columns
 
 
 @pytest.mark.parametrize("form", ["parquet", "dicts", "frame"])
-def test_uuids_are_their_text(form):
+@pytest.mark.parametrize("are_bytes", [False, True])
+def test_uuids_are_their_text(form, are_bytes):
     keys = [uuid.UUID(int=7), None]
     parquet.write_table(pa.table({"k": pa.array([keys[0].bytes, None], pa.uuid())}), "t.parquet")
-    records = [{"k": key} for key in keys]
+    records = [{"k": key and key.bytes if are_bytes else key} for key in keys]
     source = {"parquet": "t.parquet", "dicts": records, "frame": pd.DataFrame(records)}[form]
     assert read_columns(source, ["k"])["k"] == [str(keys[0]), None]
 
@@ -32,13 +33,34 @@ def test_uuids_are_their_text(form):
 def test_a_period_is_its_start(frequency):
     periods = pd.Series([datetime(2024, 5, 8, 9), None]).dt.to_period(frequency)
     (frame := pd.DataFrame({"t": periods})).to_parquet("t.parquet")
-    for source in (frame, "t.parquet"):
+    for source in (frame, frame.astype("category"), "t.parquet"):
         assert read_columns(source, ["t"])["t"] == [periods[0].start_time, None]
 
 
 def test_sparse_columns_are_read_or_passed_over():
     frame = pd.DataFrame({"x": ["a", "b"], "y": pd.arrays.SparseArray([0, 3])})
     assert read_columns(frame, ["x", "y"]) == {"x": ["a", "b"], "y": [0, 3]}
+
+
+def test_columns_that_arrow_cannot_hold_matter_only_if_they_are_read():
+    days = pd.period_range("2024-01-01", periods=2)
+    frame = pd.DataFrame(
+        {"t": days, "v": [[{"a": 1}], [{"a": "b"}]]}, pd.Index(["p", "q"], name="k")
+    )
+    odd = {"mixed": [1, "a"], "huge": [2**70] * 2, "half": ["\udc80"] * 2, "twice": [1, 2]}
+    for name, values in odd.items():
+        unused = pd.DataFrame({name: pd.Series(values, frame.index, object)})
+        source = pd.concat([frame, *[unused] * (1 + (name == "twice"))], axis=1)
+        assert read_columns(source, ["k", "t"]) == {"k": ["p", "q"], "t": list(days.start_time)}
+    assert read_columns(source, ["k", "v.a"]) == {"k": ["p", "q"], "v.a": [[1], ["b"]]}
+    with pytest.raises(HiernnError, match="2 fields that 'twice' could mean"):
+        read_columns(source, ["twice"])
+
+
+def test_a_databases_interval_is_a_duration():
+    intervals = pa.array([(9, 9, 9), (1, 2, 3 * 10**9), None], pa.month_day_nano_interval())
+    found = read_columns(pa.table({"x": intervals})[1:], ["x"])
+    assert found == {"x": [timedelta(days=32, seconds=3), None]}
 
 
 def test_a_formula_with_no_result_is_refused_only_if_it_is_read():

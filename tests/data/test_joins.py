@@ -158,3 +158,19 @@ def test_a_lookup_that_cannot_mean_what_is_asked_is_refused():
         spend(rows, {"target": "sum:limit"}, join=limits)
     with pytest.raises(HiernnError, match=r"no 'item' of the data finds one in items\.csv"):
         load(rows, join=write_text("items.csv", "item,aisle\nA,x\nB,y\n"), **KEYS)
+
+
+@pytest.mark.parametrize(
+    ("key", "levels", "is_kept"),
+    [
+        ("item", ["who"], True),
+        ("account", ["who"], False),
+        ("order", ["who"], False),
+        ("order", ["who", "order"], False),
+    ],
+)
+def test_only_a_catalogue_travels(key, levels, is_kept):
+    rows = orders().assign(item=list("abc") * 40, account=[f"IBAN{n % 8}" for n in range(120)])
+    rows[[key]].drop_duplicates().eval("limit = index + 0.5").to_csv("table.csv", index=False)
+    data = load(rows, levels=levels, inputs=["item", "limit"], join="table.csv")
+    assert bool(data.schema.table.lookups[0].content) == is_kept

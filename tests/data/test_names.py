@@ -187,3 +187,38 @@ def test_na_among_codes_is_a_class_only_where_that_is_settled():
     )
     with pytest.raises(HiernnError, match=r"data\.missing=NA"):
         labels("EU", "NA", "APAC")
+
+
+def test_a_schema_does_not_spell_a_name_that_is_too_rare():
+    source = table("a.csv", id=[1] * 7, x=["Tea", "Tea", "TEA", "Straße", "STRASSE", "a", "a"])
+    keys = {"levels": "id", "inputs": "x", "min_count": 3}
+    data = load(source, **keys)
+    assert decoded(data)["1"]["x"] == ["Tea"] * 3 + ["<unknown>"] * 4
+    assert not re.search("(?i)stra", data.schema.model_dump_json())
+    again = load(source, schema=data.schema, **keys)
+    assert again.splits["train"].fingerprint == data.splits["train"].fingerprint
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        (["SKU-A", "SKU-B", "X"], ["p", "p", "q", ""]),
+        (["SKU-A", "sku-a", "SKU-B"], ["p", "q", "", ""]),
+    ],
+)
+def test_a_lookups_keys_match_in_any_case_unless_case_tells_them_apart(keys, expected):
+    events = table("events.csv", id=[1] * 4, sku=["SKU-A", "sku-a", "sku-b", "x"])
+    lookup = table("skus.csv", sku=keys, kind="pqr")
+    assert decoded(load(events, levels="id", join=lookup, inputs="kind"))["1"]["kind"] == expected
+
+
+def test_a_label_tables_keys_match_in_any_case_and_some_must_match():
+    def labels(*ids):
+        events = table("events.csv", id=["ab-1", "cd-2", "CD-2"], x="abc")
+        keys = {"levels": "id", "inputs": "x", "target": "y", "depths": "x:1"}
+        data = load(events, labels=table("labels.csv", id=ids, y="pq"), **keys)
+        return {key: sample["target"] for key, sample in decoded(data).items()}
+
+    assert labels("AB-1", "CD-2") == {"ab-1": "p", "CD-2": "q", "cd-2": None}
+    with pytest.raises(HiernnError, match=r"'1', is one of the data's.*data\.labels_key"):
+        labels(1, 2)

@@ -196,12 +196,11 @@ def test_times_on_another_scale_than_in_training_are_refused(first, later):
         [datetime(2024, 3, 1, 9, tzinfo=ZoneInfo("Asia/Tokyo"))],
     ],
 )
-def test_a_zone_that_training_did_not_have_gets_a_warning(later):
+def test_a_zone_that_training_did_not_have_needs_the_key(later):
     trained = read(DATES)[1]
-    found, _, warnings = read(later, trained)
-    assert found == seconds(*DATES)
-    assert "set data.timezone" in warnings
-    assert not read(later, trained, timezone="Asia/Tokyo")[2]
+    with pytest.raises(HiernnError, match=r"Set data\.timezone"):
+        read(later, trained)
+    assert read(later, trained, timezone="Asia/Tokyo")[0] == seconds(*DATES)
     assert not read(["2024-03-01T00:00Z"], trained)[2]
     assert not read(later, read([1_700_000_000])[1])[2]
 
@@ -337,3 +336,19 @@ def test_a_spelling_is_for_a_column_that_is_read():
     assert data.schema.fields[0].kind == "time"
     with pytest.raises(HiernnError, match="no such column is read"):
         load(rows, levels="who", inputs="time", time_format="tmie:%Y")
+
+
+@pytest.mark.parametrize("kind", [str, int])
+@pytest.mark.parametrize("pattern", ["%d%m%Y", "%m%d%Y", "%y%m%d", "%y%m%d%H%M", "%y%m%d%H%M%S"])
+def test_dates_in_other_digits_are_not_taken_for_seconds(pattern, kind):
+    days = pd.date_range("2024-01-01", periods=12, freq="9D")
+    cells = [kind(day.strftime(pattern)) for day in days]
+    with pytest.raises(HiernnError, match=f"data.time_format=time:{pattern}"):
+        read(cells)
+    assert read(cells, time_format=[f"time:{pattern}"])[0] == seconds(*map(str, days))
+
+
+@pytest.mark.parametrize(("first", "step"), [(101, 1), (100_101, 1), (1_701_011_200, 3_600)])
+def test_counts_are_not_taken_for_dates_in_digits(first, step):
+    counts = [first + step * number for number in range(40)]
+    assert read(counts)[0] == counts

@@ -145,7 +145,35 @@ def test_quoted_prices_are_numbers(caplog):
     assert not caplog.text
 
 
-def test_points_beside_a_column_of_decimal_commas_need_the_key():
-    source = write_text("a.csv", "who;x;y\n1;1.250;2,5\n1;2.100;3,25\n")
-    with pytest.raises(HiernnError, match=r"data\.decimal=comma"):
-        load(source, levels="who", inputs=["x", "y"])
+@pytest.mark.parametrize(
+    ("mark", "amount", "other", "expected"),
+    [
+        (";", "207.100 €", "2,5", 207_100),
+        (";", "207.100", "2,5", 207_100),
+        (";", "207.100", "2.5", 207.1),
+        (",", "207.100", "2", 207.1),
+        (",", "207.100%", "2", 207.1),
+        (";", "207.100", "2", None),
+        (";", "207.100 €", "2.5", None),
+        (",", "$207.100", "2", None),
+        (",", "207.100 kr", "2.5", None),
+        (",", "207.100", '"2,5"', None),
+        (";", "2,07,100.00", "2", 207_100),
+        (";", "207 100 kr", "2", 207_100),
+        (";", "207 100 km", "2", 207_100),
+    ],
+)
+def test_a_point_before_three_digits_is_settled_by_its_file_or_the_key(
+    mark, amount, other, expected
+):
+    def read(**keys):
+        source = write_text("a.csv", "who|x|y\n".replace("|", mark) + row * 2)
+        data = load(source, levels="who", inputs=names, numeric=names, depths="x:1", **keys)
+        return decoded(data)["1"]["x"][0]
+
+    row, names = mark.join(["1", amount, other]) + "\n", ["x", "y"]
+    if expected:
+        assert read() == pytest.approx(expected)
+    else:
+        with pytest.raises(HiernnError, match=r"207\.100.*data\.decimal=comma"):
+            read()

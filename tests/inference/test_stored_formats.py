@@ -110,9 +110,9 @@ def test_a_model_keeps_its_lookup_table_until_it_is_given_another():
     assert hiernn.train([f"resume={run.path}", "trainer.max_epochs=2"]).metrics["test/loss"] != loss
 
 
-def test_a_stream_does_not_misread_times_in_silence(caplog):
+def test_a_stream_does_not_misread_times_in_silence():
     model = hiernn.load(trained(["2024-01-13;1.5", "2024-01-15;2.5"], "data.inputs=day,x"))
     with pytest.raises(hiernn.HiernnError, match="in training it held dates"):
         model.stream().update({"day": 45352, "x": 1})
-    model.stream().update({"day": "2024-03-01T09:00+09:00", "x": 1})
-    assert "set data.timezone" in caplog.text
+    with pytest.raises(hiernn.HiernnError, match=r"Set data\.timezone"):
+        model.stream().update({"day": "2024-03-01T09:00+09:00", "x": 1})

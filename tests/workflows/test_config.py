@@ -4,12 +4,15 @@ from pathlib import Path
 
 import pytest
 import yaml
+from upath import UPath
 
 import hiernn.conf
 from hiernn import HiernnError
 from hiernn._secrets import without_secrets
 from hiernn._validation import flattened
 from hiernn.cli import main
+from hiernn.data import ReadLog
+from hiernn.data._read import file_fields
 from hiernn.workflows._config.compose import TRAIN_TYPES, ConfigFiles, config_from
 from hiernn.workflows._config.train_config import TrainConfig
 from tests.data.helpers import write_text
@@ -190,6 +193,9 @@ def test_a_url_with_no_password_is_stored_as_it_is(url):
         "https://SECRET:x-oauth-basic@host/a.csv",
         "https://ann@example.com:SECRET@host/a.csv",
         "postgresql://ann:a/SECRET@host/shop/sales",
+        "postgresql://ann:a,SECRET@host/shop/sales",
+        "postgresql://host/shop/sales?password=a:b,SECRET",
+        "https://host/a.csv#access_token=SECRET",
         "https://host/a.csv?jwt=SECRET",
         "https://host/a.csv?format=csv&x=SECRET0123456789abcdefghij",
     ],
@@ -197,3 +203,12 @@ def test_a_url_with_no_password_is_stored_as_it_is(url):
 def test_no_form_of_a_secret_in_a_url_is_kept(url):
     assert "SECRET" not in without_secrets(url)
     assert without_secrets(plain := "https://host:8080/a@b.csv?format=csv:time") == plain
+    (entry,) = without_secrets({"events": [f"{url}:time"]})["events"]
+    assert entry == f"{without_secrets(url)}:time"
+
+
+def test_no_name_of_a_file_has_its_urls_secrets():
+    url, log = "https://ann:SECRET@host/shop/a.csv?sig=SECRET/SECRET.x", ReadLog()
+    assert log.describe(log.open(url) + 2) == "https://***@host/shop/a.csv?sig=***, line 2"
+    assert log.files_to_store == (("a.csv", "line"),)
+    assert file_fields(UPath(url)) == {"file": "a", "folder": "shop"}

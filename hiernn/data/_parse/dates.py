@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from datetime import datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
@@ -108,6 +109,14 @@ _DIRECTIVES = {
     "f": r"(?P<fraction>\d+)",
     "%": "%",
 }
+# Dates in nothing but digits, which only `data.time_format` can tell from numbers.
+_IN_DIGITS = [
+    day + clock
+    for day in ("%d%m%Y", "%m%d%Y", "%y%m%d", "%d%m%y", "%m%d%y")
+    for clock in ("", "%H%M", "%H%M%S")
+]
+_FEWEST_DATES = 8  # Fewer numbers may all be dates by chance.
+_MOST_YEARS = 30
 
 _NAMES = "january february march april may june july august september october november december"
 _MONTHS = {"sept": 9} | {
@@ -206,8 +215,9 @@ def _translated(pattern: str) -> str:
         )
     are_touching = not all(pieces[2:-1:2])
     for letter, literal in zip(letters, pieces[2::2], strict=True):
-        part = _DIRECTIVES[letter]
-        written += part.replace(r"\d\d?", r"\d\d") if are_touching and letter in "mdHMS" else part
+        # A date that was stored as a number has lost its first zero.
+        part, is_padded = _DIRECTIVES[letter], are_touching and letter != letters[0]
+        written += part.replace(r"\d\d?", r"\d\d") if is_padded and letter in "mdHMS" else part
         written += re.escape(literal)
     return f"(?i)^ *{written} *$"
 
@@ -222,6 +232,25 @@ def own_pattern(entries: Collection[str], name: str) -> str | None:
         if loosely(f":{name}").endswith(loosely(f":{found[1]}")):
             return _translated(found[2])
     return None
+
+
+def digit_patterns(numbers: Collection[str]) -> list[str]:
+    """Those that read all of these different numbers as dates. Any may have lost a first zero."""
+
+    def reads(pattern: str) -> bool:
+        with suppress(ValueError):
+            dates = [datetime.strptime(digits, pattern) for digits in padded]
+            years = {date.year for date in dates}
+            # A counter's last digits would give most of its numbers a year of their own.
+            is_likely = len(years) <= min(len(dates) / 2, _MOST_YEARS) or "%Y" in pattern
+            is_likely &= min(years) >= 1900 and max(years) < 2100
+            return is_likely and [date.strftime(pattern) for date in dates] == padded
+        return False
+
+    if len(numbers) < _FEWEST_DATES or (width := max(map(len, numbers))) < len("yymmdd"):
+        return []
+    padded = [number.zfill(width + width % 2) for number in numbers]
+    return list(filter(reads, _IN_DIGITS))
 
 
 def read_dates(

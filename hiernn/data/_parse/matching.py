@@ -133,6 +133,20 @@ class Matcher:
         return counts == counts.max()
 
 
+class CaselessMatcher(Matcher):
+    """Last of all it tries another case, but not for one letter, or if two known names differ only so."""
+
+    def respelled(self, given: Iterable[str]) -> dict[str, str]:
+        names = list(filterfalse(self.is_exact, given))
+        cased = {name: self._by_case.get(name.strip().casefold(), "") for name in names}
+        return {name: it for name, it in cased.items() if len(it) > 1} | super().respelled(names)
+
+    @cached_property
+    def _by_case(self) -> dict[str, str]:
+        by_case = {name.casefold(): name for name in self.known}
+        return by_case if len(by_case) == len(self.known) else {}
+
+
 class KeyMatcher:
     """Matches one table's keys with another's, a block at a time.
 
@@ -140,7 +154,7 @@ class KeyMatcher:
     """
 
     def __init__(self, known: Sequence[str]) -> None:
-        self._matcher = Matcher(known)
+        self._matcher = CaselessMatcher(known)
         self._taken: set[str] = set()
         self._respelled: dict[str, str] = {}  # By known key, the spelling that matched it loosely.
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from hashlib import blake2b
+from hashlib import blake2b, shake_128
 from itertools import count, filterfalse
+from operator import xor
 
 import numpy as np
 import pyarrow as pa
@@ -38,7 +39,8 @@ class NameFormat(Format):
         drops_point_zero: the text "7.0" is "7". pandas writes integers so when some are missing.
         lowers_truths: the texts "TRUE" and "True" are "true".
         trims: padding is no part of a name.
-        usual_cases: a name that differs from one of these only in case is that one.
+        usual_cases: a name that differs from one of these only in case is that one. Each is
+            `sealed`, since they include the rare names that a vocabulary leaves out.
     """
 
     literal: Spellings = ()
@@ -67,12 +69,21 @@ class NameFormat(Format):
     def _in_usual_case(self, names: pa.Array) -> pa.Array:
         distinct = encoded(names)
         given = distinct.dictionary.to_pylist()
-        usual = [self._by_case.get(name.casefold(), name) for name in given]
+        usual = [self._unsealed.get(name.casefold()) or self._unseal(name) for name in given]
         return names if usual == given else pa.array(usual, pa.string()).take(distinct.indices)
 
+    def _unseal(self, name: str) -> str:
+        if content := self._by_digest.get(digest(key := name.casefold())):
+            name = self._unsealed[key] = _masked(content, key).decode()
+        return name
+
     @cached_property
-    def _by_case(self) -> dict[str, str]:
-        return {name.casefold(): name for name in self.usual_cases}
+    def _unsealed(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def _by_digest(self) -> dict[bytes, bytes]:
+        return {entry[:8]: entry[8:] for entry in map(bytes.fromhex, self.usual_cases)}
 
     @cached_property
     def _usual(self) -> Spellings:
@@ -152,6 +163,15 @@ class Dictionary(dict[str, int]):
 def digest(name: str) -> bytes:
     """A 64-bit hash that is the same in every process, release and file format."""
     return blake2b(name.encode(), digest_size=8).digest()
+
+
+def sealed(name: str) -> str:
+    """A name in a form that can be found and read only with that name, in any case."""
+    return (digest(key := name.casefold()) + _masked(name.encode(), key)).hex()
+
+
+def _masked(content: bytes, key: str) -> bytes:
+    return bytes(map(xor, content, shake_128(key.encode()).digest(len(content))))
 
 
 def hash_names(names: Iterable[str]) -> np.ndarray:

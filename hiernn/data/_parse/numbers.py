@@ -22,8 +22,8 @@ from hiernn.data._parse.format import (
 DecimalMark = Literal["point", "comma"]
 
 _GROUPING = "[ '\xa0\u202f\u2019]"
-_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN"
-_CURRENCY = rf"(?:(?:R|US|[ACS])?\$|\p{{Sc}}|%$|^(?:{_CODES}) | (?:{_CODES})$)"
+_CODES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|SEK|NOK|DKK|PLN|kr|zł|Kč|Rp"
+_CURRENCY = rf"(?:(?:R|US|[ACS])?\$|\p{{Sc}}|%$|^(?:{_CODES})[ \x{{a0}}]|[ \x{{a0}}](?:{_CODES})$)"
 _WIDE_DIGIT = r"[\x{ff10}-\x{ff19}]"  # East Asian keyboards type these.
 _DEBIT_OR_CREDIT = r"(?i)^(.*\d |.*[.,]\d\d)(?:(D)|C)R\.?$"
 _LARGEST = np.finfo(np.float32).max
@@ -31,6 +31,8 @@ _LARGEST = np.finfo(np.float32).max
 
 def _pattern(decimal: str, thousands: str) -> str:
     whole = rf"(\d+|[1-9]\d{{0,2}}(({thousands}|{_GROUPING})\d{{3}})+)"
+    if thousands == ",":  # India writes 2,07,100.
+        whole = rf"({whole}|[1-9]\d?(,\d\d)+,\d{{3}})"
     return rf"(?i)^[+-]?(({whole}({decimal}\d*)?|{decimal}\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
@@ -84,7 +86,7 @@ class NumberFormat(Format):
 
 def _read(column: Column, cells: pa.Array, mark: DecimalMark | None) -> np.ndarray:
     if mark is None:
-        _refuse_points_of_thousands(column, cells)
+        _refuse_points_of_thousands(column, undecorated(cells))
     if mark != "comma":
         with suppress(pa.ArrowInvalid):
             return to_numpy(cells.cast(pa.float64()))
@@ -128,9 +130,14 @@ def _refuse_points_of_thousands(column: Column, cells: pa.Array) -> None:
         column.refuse(is_doubtful, f"{reason}. Set data.decimal to comma or point")
 
 
+def is_money(text: str) -> bool:
+    return "%" not in text and pc.match_substring_regex(pa.scalar(text), _CURRENCY).as_py()
+
+
 def shared_suffix(cells: pa.Array) -> str:
     """The unit that follows nearly all of these numbers, if there is one."""
-    found = pc.extract_regex(cells, r"^[-+]?\d[\d.,]*[ \x{a0}](?P<unit>[\pL°][\pL/]{0,9}[²³]?)$")
+    number = rf"[-+]?\d(?:[\d.,]|{_GROUPING})*"
+    found = pc.extract_regex(cells, rf"^{number}[ \x{{a0}}](?P<unit>[\pL°][\pL/]{{0,9}}[²³]?)$")
     units = pc.struct_field(found, 0).drop_null()
     is_shared = len(units) > 0.9 * len(cells) and len(units.unique()) == 1
     return units[0].as_py() if is_shared else ""

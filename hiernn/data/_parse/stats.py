@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import UNTYPED, ReadLog, encoded, is_encoded, is_text, to_numpy
+from hiernn.data._blocks import (
+    SEMICOLON_FILE,
+    UNTYPED,
+    ReadLog,
+    encoded,
+    is_encoded,
+    is_text,
+    to_numpy,
+)
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import Duration
 from hiernn.data._parse.dates import (
@@ -19,23 +27,26 @@ from hiernn.data._parse.dates import (
     UTC,
     DateOrder,
     Readings,
+    digit_patterns,
     own_pattern,
     read_dates,
     read_iso_dates,
     zones_meant,
 )
 from hiernn.data._parse.format import AMONG_NUMBERS, USUAL, without_missing
-from hiernn.data._parse.names import TRUTHS, NameFormat
+from hiernn.data._parse.names import TRUTHS, NameFormat, sealed
 from hiernn.data._parse.numbers import (
     NUMBERS,
     DecimalMark,
     NumberFormat,
+    is_money,
     shared_suffix,
     undecorated,
     without_suffix,
 )
 from hiernn.data._parse.text import count_word_breaks
 from hiernn.data._parse.times import (
+    DIGITS,
     EPOCH_UNITS,
     RECENT,
     Nature,
@@ -53,7 +64,7 @@ _MOST_STRAYS = 100
 _LONGEST_NUMBER_OR_TIME = 400  # bytes
 _YEAR = 3.2e7  # seconds
 _FEW_CLASSES = 20
-_WITH_COMMAS = "a column with decimal commas"  # A source's log has its name under this key.
+_MARKED = "decimal marks"  # Under this key, a source's log has the mark that each column shows.
 _CAPITAL_CODE = re.compile(r"(?!TRUE$|FALSE$|YES$)[A-Z]{2,5}")
 
 
@@ -186,8 +197,8 @@ class ColumnStats:
         """Returns which of the distinct `cells` are numbers."""
         point, comma = _matches(cells, NUMBERS["point"]), _matches(cells, NUMBERS["comma"])
         self._marks.update(point=int((point & ~comma).sum()), comma=int((comma & ~point).sum()))
-        if self._marks["comma"] > self._marks["point"]:
-            self._log.formats[_WITH_COMMAS] = self._name
+        if mark := _commonest(self._marks):
+            self._log.formats.setdefault(_MARKED, {})[self._name] = mark
         is_number = point | comma
         numbers = cells.filter(is_number)
         self.numbers += len(numbers)
@@ -297,7 +308,7 @@ class ColumnStats:
         for name in naming.parse(texts).drop_null().to_pylist():
             if len(name) > 1 and name.lower() != name.upper():
                 usual.setdefault(name.casefold(), name)
-        return tuple(sorted(usual.values()))
+        return tuple(sorted(map(sealed, usual.values())))
 
     def _is_na_a_name(self) -> bool:
         """Among codes such as EU and APAC it is, if empty cells show how the file writes a gap."""
@@ -314,14 +325,28 @@ class ColumnStats:
     def number_format(self) -> NumberFormat:
         found = NumberFormat(decimal=_commonest(self._marks), suffix=self.suffix)
         found = found.with_keys(self._settings)
-        other = self._log.formats.get(_WITH_COMMAS)
-        is_in_doubt = other and not found.decimal
-        if is_in_doubt and (dotted := [text for text in self.some_texts if "." in text]):
+        dotted = (text for text in self.some_texts if re.search(r"\d\.\d{3}", text))
+        if found.decimal or not (example := next(dotted, None)):
+            return found
+        return found.updated(decimal=self._mark_of_file(example))
+
+    def _mark_of_file(self, example: str) -> DecimalMark | None:
+        """Each of its points is before three digits, as in `example`, so they may mark thousands.
+
+        Money seldom has three decimals, and a file with semicolons seldom has decimal points.
+        """
+        formats = self._log.formats
+        marks, file = formats.get(_MARKED, {}), formats.get((SEMICOLON_FILE, self._name))
+        beside = {marks[it] for it in marks if file and formats.get((SEMICOLON_FILE, it)) == file}
+        is_shown = beside == {"comma"} or (beside == {"point"} and not is_money(example))
+        if is_shown and not self._settings.events:  # One name may be a column of several of those.
+            return beside.pop()
+        if file or is_money(example) or "comma" in marks.values():
             raise HiernnError(
-                f"'{self._name}' has numbers such as {dotted[0]}, but '{other}' has decimal commas, "
-                "so the point may mark thousands. If it does, set data.decimal=comma."
+                f"'{self._name}' has numbers such as {example}, where the point may mark thousands. "
+                "If it does, set data.decimal=comma, and if not, data.decimal=point."
             )
-        return found
+        return None
 
     def time_format(self) -> TimeFormat:
         """If all of its times name one zone, that is the column's own."""
@@ -340,6 +365,8 @@ class ColumnStats:
         unit = shown_unit(np.append(numbers, self._largest))
         nature: Nature = "numbers" if unit == "plain" else "dates"
         found = TimeFormat(nature=nature, unit=unit, decimal=_commonest(self._marks))
+        if unit not in DIGITS and self._name not in self._settings.numeric:
+            self._refuse_dates_in_digits()
         if unit == "plain":
             self._check_buckets()
         if unit not in EPOCH_UNITS:
@@ -349,6 +376,15 @@ class ColumnStats:
         has_early_dates = ((seconds > _YEAR) & (seconds < RECENT[0])).any()
         units = EPOCH_UNITS[EPOCH_UNITS.index(unit) :] if has_early_dates else found.units
         return found.updated(zone=UTC, units=units)
+
+    def _refuse_dates_in_digits(self) -> None:
+        texts = {str(value).removesuffix(".0") for value in self.distinct}
+        if patterns := digit_patterns(digits := sorted(filter(str.isdecimal, texts))):
+            raise HiernnError(
+                f"'{self._name}' has numbers such as {digits[-1]}, which would count as seconds, "
+                f"but all of them are dates as {' or '.join(patterns)}. "
+                f"Say which, as in data.time_format={self._name}:{patterns[0]}."
+            )
 
     def _check_buckets(self) -> None:
         """Plain numbers count as seconds. If one bucket then holds them all, they must be another unit."""

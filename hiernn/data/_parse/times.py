@@ -29,6 +29,7 @@ from hiernn.data._parse.dates import (
 )
 from hiernn.data._parse.format import read_one_way, without_missing
 from hiernn.data._parse.numbers import NUMBERS, NumberFormat, undecorated
+from hiernn.errors import HiernnError
 
 # What a number means: a count since 1970, a date such as 20241231, one such as 202412 or
 # 20241231235959, or just itself.
@@ -223,9 +224,9 @@ class TimeFormat(NumberFormat):
 
     def _check_zones(self, column: Column, zones: Iterable[str]) -> None:
         if self.lacks_zone and (named := set(zones) - {UTC}):
-            column.log.warn(
-                f"'{column.name}' has times in the zone {min(named)}, but those in training named no "
-                "zone, and are taken to be in UTC. If they were local, set data.timezone to their zone."
+            raise HiernnError(
+                f"'{column.name}' has times in the zone {min(named)}, but those in training named "
+                "none. Set data.timezone to the zone that they were in, or write these without one."
             )
 
     @property

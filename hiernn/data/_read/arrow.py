@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -34,6 +35,7 @@ IS_NOT_KEPT = {b"hiernn": b"not kept"}
 _OPTIONS = {"buffer_size": BLOCK_BYTES, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
 
 _UUID_BYTES = 16
+_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _MOST_BUFFER_BYTES = 1 << 30
 _FRAME_STARTS = (0xFD2FB528, 0x184D2204)  # These begin zstd and LZ4 data.
 _BEST_COMPRESSION = 1 << 16
@@ -63,8 +65,8 @@ class ArrowReader:
 
     @cached_property
     def _periods(self) -> dict[str, str]:
-        """The frequency of each column of pandas' periods, whether or not pandas is imported."""
-        found = {one.name: one.type.freq for one in self.schema if hasattr(one.type, "freq")}
+        """The frequency of each column of pandas' periods, if pandas has not registered their type."""
+        found = {}
         for one in self.schema:
             if (one.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
                 found[one.name] = json.loads(one.metadata[b"ARROW:extension:metadata"])["freq"]
@@ -106,13 +108,16 @@ class ArrowReader:
     def _plain(self, array: pa.Array, path: tuple[str, ...], name: str) -> pa.Array:
         """The field at `path`, in the few types that later stages know."""
         kind = array.type
-        if name in self._periods and not path:
-            return _starts_of(getattr(array, "storage", array), self._periods[name])
+        if (frequency := getattr(kind, "freq", self._periods.get(name))) and not path:
+            return _starts_of(getattr(array, "storage", array), frequency)
         if isinstance(kind, pa.BaseExtensionType):
             return self._plain(array.storage, path, name)
-        if kind == pa.binary(_UUID_BYTES):
-            spelled = [key and str(UUID(bytes=key)) for key in array.to_pylist()]
-            return pa.array(spelled, pa.string())
+        if kind in (pa.binary(_UUID_BYTES), pa.binary(), pa.large_binary(), pa.binary_view()):
+            with suppress(ValueError):  # Bytes of another length are refused below.
+                keys = [None if key is None else str(UUID(bytes=key)) for key in array.to_pylist()]
+                return pa.array(keys, pa.string())
+        if pa.types.is_interval(kind):
+            return _durations(array)
         if _is_list(kind):
             lengths = to_numpy(pc.list_value_length(array).fill_null(-1)).astype(np.int64)
             return nest(self._plain(array.flatten(), path, name), [lengths])
@@ -141,6 +146,15 @@ def _starts_of(periods: pa.Array, frequency: str) -> pa.Array:
     pandas = import_extra("pandas", "notebook")
     index = pandas.PeriodIndex.from_ordinals(to_numpy(periods.fill_null(0)), freq=frequency)
     return pa.array(index.start_time.to_numpy(), mask=to_numpy(periods.is_null()))
+
+
+def _durations(intervals: pa.Array) -> pa.Array:
+    """A month is 30 days, as it is when PostgreSQL or DuckDB gives an interval's seconds."""
+    end = intervals.offset + len(intervals)
+    parts = np.frombuffer(intervals.buffers()[1] or b"", _INTERVAL, end)[intervals.offset :]
+    days = (30 * parts["months"].astype(np.int64) + parts["days"]).astype("m8[D]")
+    spans = days + (parts["nanoseconds"] // 1000).astype("m8[us]")
+    return pa.array(spans, mask=to_numpy(intervals.is_null()))
 
 
 def _decoded_size(array: pa.Array) -> int:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hiernn.data._blocks import ORIGIN, UNTYPED, Block, to_numpy
+from hiernn.data._blocks import ORIGIN, SEMICOLON_FILE, UNTYPED, Block, to_numpy
 from hiernn.data._limits import MOST_ROW_CELLS, refuse_if_long
 from hiernn.data._read.files import TextFile, count_lines
 from hiernn.data._read.header import PADDING, ROWS_PEEKED, Header, find_header, is_total
@@ -49,6 +49,8 @@ class DelimitedReader:
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         places = self._header.places(names, self._file.path, self._log)
         path, base = self._file.path, self._log.open(self._file.path)
+        if self._delimiter == ";":
+            self._log.formats.update({(SEMICOLON_FILE, name): path for name in names})
         block = None
         for first, count, passage in self._passages():
             rows, lines = self._data_rows(passage, first, count, places)

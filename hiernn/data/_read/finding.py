@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from hiernn._files import as_path, is_on_server, is_url
 from hiernn.data._read.files import uncompressed_name
@@ -145,6 +145,8 @@ def _natural_order(path: Path) -> list[int | str]:
 
 def file_fields(path: Path) -> dict[str, str]:
     file = split_table(path)[0]
+    if is_url(file) and "?" in str(file):  # A query is no part of a name, and may hold a token.
+        file = Path(urlsplit(str(file)).path)
     return {"file": uncompressed_name(file).stem, "folder": file.absolute().parent.name}
 
 

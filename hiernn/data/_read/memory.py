@@ -1,6 +1,6 @@
 """A table in memory: a DataFrame, an Arrow table or a Hugging Face data set, and saving one."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,15 +8,16 @@ from typing import Any
 import pyarrow as pa
 
 from hiernn._files import replacing
-from hiernn.data._blocks import Column, ReadLog
+from hiernn.data._blocks import Block, Column, ReadLog
 from hiernn.data._read.arrow import ARROW_ERRORS, IS_NOT_KEPT, IS_UNTYPED, ArrowReader, class_names
 from hiernn.data._read.records import RecordReader, to_arrow
-from hiernn.data._read.request import Reader
+from hiernn.data._read.request import Reader, require
 from hiernn.errors import HiernnError, abridge
 
 _DATA_SET_ROWS = 1000
 
-_NOT_FOR_ARROW = (pa.ArrowInvalid, pa.ArrowNotImplementedError, TypeError)
+_NAME = "the table"
+_NOT_FOR_ARROW = (pa.ArrowNotImplementedError, OverflowError, TypeError, ValueError)
 _BATCH_ROWS = 10_000
 
 
@@ -30,9 +31,36 @@ def open_table(data: Any, log: ReadLog) -> Reader:
     try:
         table = pa.table(data)
     except _NOT_FOR_ARROW:
-        # A pandas column may be sparse or mix types, which Arrow does not allow.
-        return RecordReader.of("the table", data.to_dict("records"), log)
-    return ArrowReader("the table", table.schema, lambda own: table.select(own).to_batches(), log)
+        return _FrameReader(data, log)
+    return _arrow_reader(table, log)
+
+
+def _arrow_reader(table: pa.Table, log: ReadLog) -> Reader:
+    return ArrowReader(_NAME, table.schema, lambda own: table.select(own).to_batches(), log)
+
+
+class _FrameReader:
+    """A pandas frame that Arrow cannot take whole. Only the columns that are read are converted."""
+
+    def __init__(self, frame: Any, log: ReadLog) -> None:
+        self._columns, self._log = _columns(frame), log
+        self.fields: list[str] = []
+        for name, values in self._columns:
+            self.fields += RecordReader.of(_NAME, ({name: it} for it in values), log).fields or [
+                name
+            ]
+
+    def read(self, names: Sequence[str]) -> Iterator[Block]:
+        own = tuple(f"{require(name, self.fields, _NAME)}." for name in names)
+        used = {n: it for n, it in self._columns if any(path.startswith(f"{n}.") for path in own)}
+        try:
+            table = _table(_column(name, values, True) for name, values in used.items())
+        except (
+            HiernnError
+        ):  # Objects may have fields that mix types. A fault is named by its record.
+            rows = [dict(zip(used, row, strict=True)) for row in zip(*used.values(), strict=True)]
+            return RecordReader.of(_NAME, rows, self._log).read(names)
+        return _arrow_reader(table, self._log).read(names)
 
 
 def _open_data_set(data: Any, log: ReadLog) -> Reader:
@@ -67,13 +95,24 @@ def as_table(data: Any, is_wanted: Callable[[str], bool] = lambda _: True) -> pa
     try:
         table = pa.table(data)
     except _NOT_FOR_ARROW:
-        parts = [_column(str(name), data[name], is_wanted(str(name))) for name in data]
-        table = pa.table([values for _, values in parts], pa.schema(field for field, _ in parts))
+        table = _table(_column(name, values, is_wanted(name)) for name, values in _columns(data))
     for place, name in enumerate(table.column_names):
         if not is_wanted(name):
             blank = pa.field(name, pa.null(), metadata=IS_NOT_KEPT)
             table = table.set_column(place, blank, pa.nulls(len(table)))
     return table.replace_schema_metadata().unify_dictionaries()
+
+
+def _columns(frame: Any) -> list[tuple[str, Any]]:
+    """Those of a pandas frame, and the levels of its index that have other names."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    index = [(name, frame.index.get_level_values(name).to_series()) for name in levels]
+    return [(str(name), values) for name, values in (*frame.items(), *index)]
+
+
+def _table(columns: Iterable[tuple[pa.Field, pa.Array]]) -> pa.Table:
+    fields, arrays = zip(*columns, strict=True)
+    return pa.table(list(arrays), pa.schema(fields))
 
 
 def _column(name: str, values: Any, is_wanted: bool) -> tuple[pa.Field, pa.Array]:
@@ -82,7 +121,7 @@ def _column(name: str, values: Any, is_wanted: bool) -> tuple[pa.Field, pa.Array
         column = pa.array(values) if is_wanted else pa.nulls(len(values))
         return pa.field(name, column.type), column
     log = ReadLog()
-    origins = pa.repeat(log.open("the table", ""), len(values))
+    origins = pa.repeat(log.open(_NAME, ""), len(values))
     cells = values.astype(object).where(values.notna(), None).tolist()
     column = to_arrow(cells, Column(name, origins, origins, log))
     return pa.field(name, column.type, metadata=IS_UNTYPED), column

@@ -174,6 +174,9 @@ def to_arrow(nodes: list[Any], place: Column) -> pa.Array:
         lengths.append(np.array([-1 if node is None else len(node) for node in nodes], np.int64))
         nodes = list(chain.from_iterable(filter(None, nodes)))
 
+    if bytes in types:
+        nodes = [UUID(bytes=it) if type(it) is bytes and len(it) == 16 else it for it in nodes]
+        types = set(map(type, nodes))
     if not all(issubclass(kind, _SCALARS) for kind in types):
         refuse(
             lambda node: isinstance(node, Mapping),

@@ -38,7 +38,10 @@ class LabelTable:
         names: the fields that this table gives.
     """
 
-    def __init__(self, wanted: Sequence[str], id_field: str | None, request: Request) -> None:
+    def __init__(
+        self, wanted: Sequence[str], id_field: str | None, request: Request, *, is_training: bool
+    ) -> None:
+        self._is_training = is_training
         self._settings, self._log = settings, log = request.settings, request.log
         table, key = open_side_table(settings.labels, request), settings.labels_key or id_field
         if settings.meds:  # A task's folder may also hold its configuration and its logs.
@@ -105,6 +108,11 @@ class LabelTable:
             raise HiernnError(
                 f"The data has {count:,} samples, and {self.name} has {len(table):,} labels. "
                 "The first axis of each array must be its samples."
+            )
+        if self._is_training and count and is_orphan[:-1].all():
+            raise HiernnError(
+                f"No key of {self.name}, such as '{table[SAMPLE_ID][0]}', is one of the data's, such "
+                f"as '{ids[0]}'. Write both alike, or name the right column with data.labels_key."
             )
         matcher.report(self.name, self._log)
         found = np.flatnonzero(is_orphan[:-1])

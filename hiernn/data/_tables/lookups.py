@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import ORIGIN, SAMPLE_ID, Block, Column, ReadLog, to_numpy
-from hiernn.data._parse.matching import Matcher
+from hiernn.data._parse.matching import CaselessMatcher, Matcher
 from hiernn.data._parse.names import EXACT_KEY_FORMAT
 from hiernn.data._plain import Plain
 from hiernn.data._read import Records, Request, find, require
@@ -19,6 +20,8 @@ from hiernn.data._tables.joins import add_rows, keyed_rows, open_side_table, wit
 from hiernn.errors import HiernnError, abridge
 
 _WORDS = ("name", "title", "description")
+_ROWS_PEEKED = 100_000
+_SHARED = 1.02  # A few accounts have two holders.
 
 
 class Lookup(Plain):
@@ -29,7 +32,7 @@ class Lookup(Plain):
         key, own_key: the data's field that it is matched on, and its own column.
         names: the fields that it adds.
         content: those fields, with each row's key and origin, as an Arrow stream in base64.
-        is_private: it is about the samples themselves, so a schema has none of its content.
+        is_private: it is about the samples, or their accounts or orders, so a schema has no content.
         is_header: a row of it is one event or group, such as an order, however many rows match it.
         words: the column by which reasons name its keys. Its content has that too, if it can be read.
     """
@@ -95,7 +98,31 @@ class Lookup(Plain):
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(self.rows[SAMPLE_ID].to_pylist())
+        # An earlier release stored no `own_key`, and its model learned with cases kept apart.
+        return (CaselessMatcher if self.own_key else Matcher)(self.rows[SAMPLE_ID].to_pylist())
+
+
+class Owners:
+    """Which samples have each lookup's keys, as far as the first rows with such keys show."""
+
+    def __init__(self) -> None:
+        self._pairs: defaultdict[str, set[tuple[object, object]]] = defaultdict(set)
+        self._rows: Counter[str] = Counter()
+
+    def update(self, keys: Column, samples: pa.Array) -> None:
+        if (room := _ROWS_PEEKED - self._rows[keys.name]) > 0:
+            keys = keys.leaves()
+            given = np.flatnonzero(to_numpy(keys.values.is_valid()))[:room]
+            owners = map(str, samples.take(keys.owners()[given]).to_pylist())
+            pairs = zip(keys.values.take(given).to_pylist(), owners, strict=True)
+            self._pairs[keys.name].update(pairs)
+            self._rows[keys.name] += len(given)
+
+    def has_one_each(self, lookup: Lookup) -> bool:
+        """Whether each key belongs to one sample of several, as an account does and a product does not."""
+        pairs = self._pairs[lookup.key]
+        keys, samples = ({pair[side] for pair in pairs} for side in (0, 1))
+        return len(samples) > 1 and len(pairs) <= _SHARED * len(keys)
 
 
 class Roles(NamedTuple):
@@ -122,7 +149,8 @@ def read_lookups(
         raise HiernnError("data.join_key needs one entry for each table of data.join.")
     kept, available, new = list(trained), list(fields), []
     for number, path in enumerate(paths):
-        log = ReadLog(notes=request.log.notes)  # Its origins count from its own first file.
+        # Its origins count from its own first file.
+        log = ReadLog(notes=request.log.notes, formats=request.log.formats)
         table = open_side_table([path], replace(request, log=log))
         added = [name for name in table.own_fields if not find(name, available)]
         alike = [

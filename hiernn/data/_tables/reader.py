@@ -30,6 +30,7 @@ from hiernn.data._tables.events import EventTables
 from hiernn.data._tables.labels import LabelTable
 from hiernn.data._tables.layout import (
     Grouping,
+    Joins,
     LevelKey,
     TableLayout,
     inner_keys,
@@ -37,7 +38,7 @@ from hiernn.data._tables.layout import (
     ordering_columns,
     single_column,
 )
-from hiernn.data._tables.lookups import Roles, read_lookups
+from hiernn.data._tables.lookups import Owners, Roles, read_lookups
 from hiernn.data._tables.meds import MedsRecords
 from hiernn.data._tables.sorting import SortedRows, Spool, for_each, in_runs, thread_map
 from hiernn.data._tables.times import TimeColumns
@@ -59,6 +60,7 @@ class TableReader:
         row_fields: the fields that have a value for each row of a long table.
         id_field: the field that names a sample, if there is one.
         coverage: that of the events, if they meet cutoffs. `samples` finds it.
+        owners: those of the lookups' keys, once training has read the samples.
     """
 
     def __init__(
@@ -74,6 +76,7 @@ class TableReader:
         self._grouping: Grouping | None = None
         self._times = None if trained else TimeColumns(settings, log)
         layout, self.coverage = trained or TableLayout(), Coverage()
+        self.owners = None if trained else Owners()
         keys = [LevelKey.parse(entry).column for entry in settings.levels]
         # With no target the samples are to be predicted for, and predictions name their groups.
         fields = _distinct(*names, *(() if settings.target else keys[1:]), settings.id)
@@ -106,7 +109,7 @@ class TableReader:
 
         self.labels = None
         if has_labels:
-            self.labels = LabelTable(fields, self.id_field, request)
+            self.labels = LabelTable(fields, self.id_field, request, is_training=not trained)
             for name in set(self.labels.names) & set(fields) - set(settings.targets):
                 if find(name, self._table.own_fields):
                     raise HiernnError(
@@ -203,7 +206,7 @@ class TableReader:
             blocks, self.layout = table.survey(inputs, self.layout, self._times, self._scratch)
         else:
             blocks = table.read(inputs, self.layout)
-        blocks = (joined(block, joins, self._log) for block in blocks)
+        blocks = (self._joined(block, joins) for block in blocks)
         if isinstance(table, EventTables):  # It has checked each table's keys.
             return in_runs(blocks)
         blocks = in_runs(blocks) if grouping.levels else blocks
@@ -211,6 +214,13 @@ class TableReader:
         inner = [key for key in inner_keys(grouping.levels) if key not in grouping.fallbacks]
         keys, refused = _distinct(self.id_field, *inner), self.layout.refused_keys
         return filter(len, (without_empty_keys(it, keys, request, refused) for it in blocks))
+
+    def _joined(self, rows: Block, joins: Joins) -> Block:
+        rows = joined(rows, joins, self._log)
+        if self.owners:
+            for key in {lookup.key for lookup, _ in joins}:
+                self.owners.update(Column.of(rows, key, self._log), rows[self.id_field or ORIGIN])
+        return rows
 
     def _surveyed(
         self, rows: Iterable[Block], times: TimeColumns, *, needs_dates: bool
