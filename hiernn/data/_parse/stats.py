@@ -325,13 +325,13 @@ class ColumnStats:
     def number_format(self) -> NumberFormat:
         found = NumberFormat(decimal=_commonest(self._marks), suffix=self.suffix)
         found = found.with_keys(self._settings)
-        dotted = (text for text in self.some_texts if re.search(r"\d\.\d{3}", text))
+        dotted = (text for text in self.some_texts if re.search(r"\d[.,]\d{3}", text))
         if found.decimal or not (example := next(dotted, None)):
             return found
         return found.updated(decimal=self._mark_of_file(example))
 
     def _mark_of_file(self, example: str) -> DecimalMark | None:
-        """Each of its points is before three digits, as in `example`, so they may mark thousands.
+        """Each of its marks is before three digits, as in `example`, so they may mark thousands.
 
         Money seldom has three decimals, and a file with semicolons seldom has decimal points.
         """
@@ -341,12 +341,12 @@ class ColumnStats:
         is_shown = beside == {"comma"} or (beside == {"point"} and not is_money(example))
         if is_shown and not self._settings.events:  # One name may be a column of several of those.
             return beside.pop()
-        if file or is_money(example) or "comma" in marks.values():
+        if "." in example and (file or is_money(example) or "comma" in marks.values()):
             raise HiernnError(
                 f"'{self._name}' has numbers such as {example}, where the point may mark thousands. "
                 "If it does, set data.decimal=comma, and if not, data.decimal=point."
             )
-        return None
+        return None  # Parsing takes a point for decimals, and refuses a comma.
 
     def time_format(self) -> TimeFormat:
         """If all of its times name one zone, that is the column's own."""
