@@ -19,7 +19,8 @@ from hiernn.kernels.weights import Packed, Weights, pack
 
 _ROW, _ROWS, _STACK = (np.empty((0,) * axes, np.float32) for axes in (1, 2, 3))
 _INDEX, _INDICES = np.empty(0, np.int64), np.empty((0, 0), np.int64)
-_LAYER = Layer(0, False, _ROWS, _STACK, (_STACK,) * 4, _STACK, _INDICES, _ROWS, _STACK)
+_STATE = (_STACK,) * 4
+_LAYER = Layer(0, False, _ROWS, _STACK, _STATE, _STATE, _STACK, _INDICES, _ROWS, _STACK)
 _PACKED = Packed(_ROWS, (0, 0), ((0, 0), (0, 0)))
 _SETTING = (Schedule(_INDEX, _INDICES, _INDEX, _INDICES, _INDICES), _PACKED, Threads(1, 1, 1))
 _GRADIENTS = Gradients((_ROWS, _ROWS), (_STACK, _STACK), _STACK, (_STACK, _STACK))
@@ -27,7 +28,7 @@ _GRADIENTS = Gradients((_ROWS, _ROWS), (_STACK, _STACK), _STACK, (_STACK, _STACK
 # For each kernel, arguments of the types that it takes. The two passes take about equally long.
 _PASSES: dict[str, dict[Kernel[..., object], tuple[object, ...]]] = {
     "forward": {
-        plan: (_INDEX, _INDEX, _INDEX, 1, 1, 1),
+        plan: (_INDEX, _INDEX, _INDEX, 1, 1, 1, 1),
         pack: (_PACKED, (Weights((_ROWS, _ROWS), (_ROW, _ROW)),) * 2, True),
         run_forward: (_LAYER, *_SETTING),
     },

@@ -20,6 +20,7 @@ from hiernn.kernels.layer import (
     chunk_rows,
     copy_states,
     gather,
+    pass_on_states,
     request_visits,
     state_part,
 )
@@ -86,7 +87,8 @@ def run_backward(
     threads: Threads,
 ) -> None:
     (width, features), size = weights.shapes[INPUT], layer.outputs.shape[2]
-    count, chunk = threads.shares, chunk_rows(weights, DEPTH, 2 * DEPTH)
+    # A chunk and the next one, which is being fetched, share the second-level cache.
+    count, chunk = threads.shares, chunk_rows(weights, 2 * DEPTH // 3, 2 * DEPTH)
     gates = new_matrices(count, chunk, width)
     job = _Job(
         layer,
@@ -96,10 +98,11 @@ def run_backward(
         weights,
         threads,
         chunk,
-        new_matrices(count, len(layer.state) * BLOCK, size),
+        new_matrices(count, len(layer.given) * BLOCK, size),
         (new_matrices(count, chunk, features + 1), new_matrices(count, chunk, size + 1)),
         (gates, new_matrices(count, chunk, width) if layer.cell == cells.GRU else gates),
     )
+    pass_on_states(layer, schedule, matrix_at(job.states, 0))
     in_parallel(_read_shares, (job,), count)
     if len(layer.terms):
         in_parallel(_read_values, (job, np.arange(len(layer.inputs))), count)
@@ -123,7 +126,8 @@ def _read_shares(job: _Job, part: int, parts: int) -> None:
             # A chunk stays within a block, so only its first run can start sequences.
             while runs[first, 2] and runs[end, 0] - runs[first - 1, 0] <= job.chunk:
                 first -= 1
-            ahead = max(runs[first, 0] - job.chunk, runs[start, 0])
+            # A step also reads the tape of the run before it.
+            ahead = max(runs[first, 0] - job.chunk - BLOCK, runs[start, 0])
             visits = (runs[first, 0], runs[end, 0])
             forget(requests)
             request_visits(requests, layer, job.schedule, direction, share, (ahead, requested))
@@ -148,14 +152,14 @@ def _step(job: _Job, part: int, direction: int, index: int, offset: int, request
     run, states = run_at(schedule.runs, index), matrix_at(job.states, part)
     sequences = schedule.sequences[run.rank :][: run_at(schedule.runs, index - run.tick).rows]
     if run.is_last:
-        copy_states(layer.state, states, direction, sequences, True)
+        copy_states(layer, states, direction, sequences, True)
 
     hidden, memory = state_part(states, HIDDEN), state_part(states, MEMORY)
     for row in range(run.rows if len(layer.outputs) else 0):
         output = (schedule.outputs[direction, run.visit + row], direction)
         add_row(row_of(hidden, row), address(layer.outputs, output), size)
     peaks, ticks = state_part(states, PEAK), state_part(states, PEAK_TICK)
-    for row in range(run.rows if len(layer.state[PEAK]) else 0):
+    for row in range(run.rows if len(layer.given[PEAK]) else 0):
         max_backward(row_of(peaks, row), row_of(ticks, row), row_of(hidden, row), run.tick, size)
 
     tape = matrix_at(layer.tape, direction)
@@ -177,7 +181,7 @@ def _step(job: _Job, part: int, direction: int, index: int, offset: int, request
     if run.tick == 0 and layer.has_state:  # No earlier row of the tape tells these previous states.
         for row, sequence in enumerate(sequences):
             copy_row(row_of(rows.previous, row), address(job.initial, (direction, sequence)), size)
-        copy_states(layer.state, states, direction, sequences, False)
+        copy_states(layer, states, direction, sequences, False)
 
 
 @inlined
@@ -210,6 +214,9 @@ def _read_values(job: _Job, values: np.ndarray, part: int, parts: int) -> None:
         end = len(values) * (index + 1) // slices
         for first in range(len(values) * index // slices, end, job.chunk):
             count = min(job.chunk, end - first)
+            forget(requests)
+            for other in range(direction, len(projections), directions):
+                request(requests, address(projections, (other, first + count)), count * width)
             for row in range(count):
                 total = address(job.gates[INPUT], (part, row))
                 copy_row(total, address(projections, (direction, first + row)), width)

@@ -15,7 +15,7 @@ Each equation is written for one group, whose `lanes` units it finds through poi
 
 from typing import NamedTuple
 
-from hiernn.kernels.rows import Matrix, row_of
+from hiernn.kernels.rows import Matrix, row_of, serve
 from hiernn.kernels.runtime import inlined, subroutine
 from hiernn.kernels.simd import WIDTH, Pointer, Vector, advance, if_equal, if_less, load, store
 
@@ -204,11 +204,12 @@ def _backward_group(cell: int, at: _Group) -> None:
 
 
 @subroutine
-def forward(cell: int, rows: Rows, count: int, size: int) -> None:
+def forward(cell: int, rows: Rows, count: int, size: int, requests: Pointer) -> None:
     """The whole groups have a loop of their own, whose code then needs no masks."""
     whole = size - size % WIDTH
     for row in range(count):
         for unit in range(0, whole, WIDTH):
+            serve(requests)  # With terms, forward has too few products to serve them all.
             _forward_group(cell, _group(cell, rows, row, unit, WIDTH))
         if whole < size:
             _forward_group(cell, _group(cell, rows, row, whole, size % WIDTH))

@@ -16,6 +16,7 @@ from hiernn.kernels.layer import (
     chunk_rows,
     copy_states,
     gather,
+    pass_on_states,
     request_visits,
     state_part,
 )
@@ -29,6 +30,7 @@ from hiernn.kernels.rows import (
     matrix_at,
     new_matrices,
     new_requests,
+    request,
     row_of,
     rows_from,
 )
@@ -62,7 +64,7 @@ def run_forward(layer: Layer, schedule: Schedule, weights: Packed, threads: Thre
         weights,
         threads,
         chunk,
-        new_matrices(count, len(layer.state) * BLOCK, size),
+        new_matrices(count, len(layer.given) * BLOCK, size),
         new_matrices(count, chunk, layer.inputs.shape[1]),
         new_matrices(count, chunk, width),
         new_matrices(count, BLOCK, width),
@@ -70,6 +72,7 @@ def run_forward(layer: Layer, schedule: Schedule, weights: Packed, threads: Thre
     )
     if len(layer.terms):
         in_parallel(_project_values, (layer, weights, chunk, job.spare), max(threads))
+    pass_on_states(layer, schedule, matrix_at(job.states, 0))
     in_parallel(_read_shares, (job,), count)
 
 
@@ -88,6 +91,8 @@ def _project_values(
         direction, first = index // chunks, index % chunks * chunk
         out = rows_from(matrix_at(layer.projections, direction), first)
         count, panels = min(chunk, values - first), panels_of(weights, INPUT, direction)
+        forget(requests)
+        request(requests, row_of(out, count), count * width)
         multiply(
             Product(out, zeros, rows_from(inputs, first), 1, count, panels), index, requests, 0, 1
         )
@@ -146,7 +151,7 @@ def _step(job: _Job, part: int, direction: int, index: int, offset: int, request
     run, states = run_at(schedule.runs, index), matrix_at(job.states, part)
     sequences = schedule.sequences[run.rank :][: run_at(schedule.runs, index - run.tick).rows]
     if run.tick == 0:
-        copy_states(layer.state, states, direction, sequences, True)
+        copy_states(layer, states, direction, sequences, True)
 
     hidden, panels = state_part(states, HIDDEN), panels_of(job.weights, RECURRENT, direction)
     recurrent = bias_of(panels)
@@ -159,13 +164,13 @@ def _step(job: _Job, part: int, direction: int, index: int, offset: int, request
         tape = rows_from(matrix_at(layer.tape, direction), run.visit)
     inputs, memory = rows_from(matrix_at(job.projected, part), offset), state_part(states, MEMORY)
     rows = cells.Rows(inputs, recurrent, hidden, memory, tape, tape, hidden)
-    cells.forward(layer.cell, rows, run.rows, size)
+    cells.forward(layer.cell, rows, run.rows, size, requests)
 
     for row in range(run.rows if len(layer.outputs) else 0):
         output = (schedule.outputs[direction, run.visit + row], direction)
         copy_row(address(layer.outputs, output), row_of(hidden, row), size)
     peaks, ticks = state_part(states, PEAK), state_part(states, PEAK_TICK)
-    for row in range(run.rows if len(layer.state[PEAK]) else 0):
+    for row in range(run.rows if len(layer.found[PEAK]) else 0):
         max_forward(row_of(peaks, row), row_of(ticks, row), row_of(hidden, row), run.tick, size)
     if run.is_last:
-        copy_states(layer.state, states, direction, sequences, False)
+        copy_states(layer, states, direction, sequences, False)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.kernels.rows import Matrix, copy_row, request, row_of, rows_from
+from hiernn.kernels.rows import Matrix, clear_row, copy_row, request, row_of, rows_from
 from hiernn.kernels.runtime import inlined, subroutine
 from hiernn.kernels.schedule import BLOCK, Schedule
 from hiernn.kernels.simd import Pointer, address
@@ -21,15 +21,17 @@ _CACHED_WEIGHTS = 2**17  # floats
 class Layer(NamedTuple):
     """The arrays of one pass, all contiguous. One that is not wanted is empty.
 
-    Backward reads `outputs` and `state`, but for its ticks, as gradients.
+    Backward runs from the end of each sequence to its start. Its `outputs`, which it reads, and
+    its states, but for their ticks, are gradients.
     """
 
     cell: int
     has_state: bool  # false: the initial state is zero and needs no gradient
     inputs: np.ndarray  # (rows, features)
     outputs: np.ndarray  # (rows, directions, hidden)
-    # for each part, (directions, sequences, hidden), updated in place
-    state: tuple[np.ndarray, ...]
+    # Each part of the state is (directions, sequences, hidden). The peaks' first two axes are swapped.
+    given: tuple[np.ndarray, ...]  # where the pass starts. An empty part is zeros.
+    found: tuple[np.ndarray, ...]  # where it ends
     tape: np.ndarray  # (directions, visits, padded floats)
     # With `terms`, each row is a scaled sum of some of the `inputs`, which are projected only once.
     terms: np.ndarray  # (rows, terms)
@@ -60,18 +62,25 @@ def state_part(states: Matrix, part: int) -> Matrix:
 
 @subroutine
 def copy_states(
-    state: tuple[np.ndarray, ...],
-    states: Matrix,
-    direction: int,
-    sequences: np.ndarray,
-    is_loading: bool,
+    layer: Layer, states: Matrix, direction: int, sequences: np.ndarray, is_loading: bool
 ) -> None:
-    """Between the layer's `state` of some `sequences`, and a thread's `states`."""
-    for part, array in enumerate(state):
+    """Into a thread's `states` from what is given of some `sequences`, or out to what is found."""
+    for part, array in enumerate(layer.given if is_loading else layer.found):
+        if is_loading and not len(array):
+            clear_row(state_part(states, part).start, len(sequences) * states.stride)
         for row, sequence in enumerate(sequences[: len(sequences) * min(len(array), 1)]):
             own = row_of(state_part(states, part), row)
-            shared = address(array, (direction, sequence))
+            shared = address(array, (direction, sequence) if part < PEAK else (sequence, direction))
             copy_row(own if is_loading else shared, shared if is_loading else own, array.shape[2])
+
+
+@subroutine
+def pass_on_states(layer: Layer, schedule: Schedule, states: Matrix) -> None:
+    """An empty sequence ends as it starts."""
+    for rank in range(schedule.runs[schedule.shares[-1], 1], len(schedule.sequences), BLOCK):
+        for direction in range(layer.outputs.shape[1]):
+            for is_loading in (True, False):
+                copy_states(layer, states, direction, schedule.sequences[rank:][:BLOCK], is_loading)
 
 
 @subroutine

@@ -1,6 +1,6 @@
 """Whole-row operations through pointers, and fetching rows ahead of their use.
 
-A loop *requests* the rows that it will need after the next matrix products, and a product *serves*
+A loop *requests* the rows that it will need after the next matrix products, and the arithmetic *serves*
 them one by one as it goes. Left to the hardware, arithmetic and memory would take turns.
 Requests are only hints, so one that is never served changes no result.
 """
@@ -133,9 +133,11 @@ def forget(requests: Pointer) -> None:
 
 @inlined
 def request(requests: Pointer, row: Pointer, size: int) -> None:
-    for index in range(0, size, _PIECE):
-        height = min(requests[0] + 1, _CAPACITY)
-        requests[0], requests[height] = height, as_integer(row) + 4 * index
+    height = requests[0]
+    for index in range(0, min(size, (_CAPACITY - height) * _PIECE), _PIECE):
+        height += 1
+        requests[height] = as_integer(row) + 4 * index
+    requests[0] = height
 
 
 def emit_serve(builder: IRBuilder, requests: ir.Value) -> None:
@@ -145,4 +147,10 @@ def emit_serve(builder: IRBuilder, requests: ir.Value) -> None:
         builder.store(builder.sub(height, height.type(1)), requests)
         piece = builder.inttoptr(builder.load(builder.gep(requests, [height])), cgutils.voidptr_t)
         for index in range(0, _PIECE, LINE):
-            emit_prefetch(builder, builder.gep(piece, [height.type(4 * index)]))
+            emit_prefetch(builder, builder.gep(piece, [height.type(4 * index)]), level=2)
+
+
+@intrinsic
+def serve(_: Context, requests: types.Type) -> Intrinsic:
+    """`emit_serve`, for a loop that is written in Python."""
+    return types.void(requests), lambda _, builder, __, args: emit_serve(builder, args[0])

@@ -22,7 +22,8 @@ class Schedule(NamedTuple):
     """Both directions have the same runs, and differ only in the row at each visit."""
 
     shares: np.ndarray  # (shares + 1), the first run of each
-    runs: np.ndarray  # (runs + 1, 3), each one's first visit, first rank and tick
+    # (runs + 1, 3), each one's first visit, first rank and tick. The last has the empty sequences.
+    runs: np.ndarray
     sequences: np.ndarray  # the sequence that has each rank
     inputs: np.ndarray  # (directions, visits), the row that is read
     outputs: np.ndarray  # (directions, visits), the row that is written
@@ -49,18 +50,19 @@ def plan(
     offsets: np.ndarray,
     order: np.ndarray,
     rows: int,
+    count: int,
     directions: int,
     most_shares: int,
 ) -> Schedule:
-    """For rows that `offsets` divides into sequences, or else that are packed by `step_sizes`.
+    """For rows that `offsets` divides into `count` sequences, or else that are packed by `step_sizes`.
 
     Packed rows may be read from elsewhere, through an `order`. If the sizes or offsets do not fit
-    the `rows`, the schedule has no shares.
+    the `rows` and the `count`, the schedule has no shares.
     """
     is_valid, sequences, lengths = (
-        _rank_lists(offsets, rows) if len(offsets) else _rank_packed(step_sizes, rows)
+        _rank_lists(offsets, rows) if len(offsets) else _rank_packed(step_sizes, rows, count)
     )
-    count = len(lengths) if is_valid else 0
+    count *= is_valid and len(lengths) == count
     runs, shares = np.empty((rows + 1, 3), np.int64), np.empty(most_shares + 1, np.int64)
     shares_made = _cut_runs(runs, shares, lengths[:count], rows)
 
@@ -106,16 +108,17 @@ def _rank_lists(offsets: np.ndarray, rows: int) -> tuple[bool, np.ndarray, np.nd
 
 
 @inlined
-def _rank_packed(step_sizes: np.ndarray, rows: int) -> tuple[bool, np.ndarray, np.ndarray]:
+def _rank_packed(
+    step_sizes: np.ndarray, rows: int, count: int
+) -> tuple[bool, np.ndarray, np.ndarray]:
     """The same, of sequences that are ranked already."""
-    total, before, is_valid = 0, rows, len(step_sizes) > 0
+    total, before, is_valid, length = 0, count, True, len(step_sizes)
     for size in step_sizes:
         is_valid &= 0 < size <= before
         total, before = total + size, size
-    count, length = step_sizes[0] if is_valid else 0, len(step_sizes)
     sequences, lengths = np.empty(count, np.int64), np.empty(count, np.int64)
     for rank in range(count):
-        while step_sizes[length - 1] <= rank:
+        while length and step_sizes[length - 1] <= rank:
             length -= 1
         sequences[rank], lengths[rank] = rank, length
     return is_valid and total == rows, sequences, lengths
@@ -139,7 +142,7 @@ def _cut_runs(runs: np.ndarray, shares: np.ndarray, lengths: np.ndarray, rows: i
                 runs[run, 0], runs[run, 1], runs[run, 2] = visit, rank, tick
                 run, visit = run + 1, visit + size
         share, first = share + 1, end
-    shares[share], runs[run, 0], runs[run, 2] = run, visit, 0
+    shares[share], runs[run, 0], runs[run, 1], runs[run, 2] = run, visit, first, 0
     return share
 
 

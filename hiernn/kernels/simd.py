@@ -174,11 +174,11 @@ def as_integer(_: Context, pointer: types.Type) -> Intrinsic:
     return types.int64(pointer), lambda _, builder, __, args: builder.ptrtoint(args[0], _INT64)
 
 
-def emit_prefetch(builder: IRBuilder, pointer: ir.Value) -> None:
-    """Start to load the cache line at this address. An invalid one does no harm."""
-    to_read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+def emit_prefetch(builder: IRBuilder, pointer: ir.Value, level: int) -> None:
+    """Start to load the line at this address into a `level` of cache. An invalid one does no harm."""
+    to_read, locality, data = _INT32(0), _INT32(4 - level), _INT32(1)
     line = builder.bitcast(pointer, cgutils.voidptr_t)
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, second_level, data)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, locality, data)
 
 
 def _as_vector(

@@ -72,7 +72,7 @@ def _emit_tile(builder: IRBuilder, height: int, width: int, *arguments: ir.Value
         for place in product(range(height), columns)
     }
     for place in product(range(height), range(0, width, LINE)):
-        emit_prefetch(builder, vector_of(base, *place))
+        emit_prefetch(builder, vector_of(base, *place), level=1)
     # The tile's shorter side stays in registers while its longer side passes through one.
     order = sorted(sums, key=itemgetter(0 if height > len(columns) else 1))
     # A lower tile is busy enough with its own loads.

@@ -6,6 +6,7 @@ so a row is padded once and not once for each gate.
 
 Packing a matrix costs about as much as comparing it with a copy would, and nothing less can tell
 that a weight has changed: writes through `.data` leave no trace. So every pass packs its own.
+Backward could not use forward's panels in any case, since it needs them transposed.
 """
 
 from typing import NamedTuple

@@ -89,7 +89,9 @@ NONE = np.empty(0, np.int64)
 @given(lengths=st.lists(st.integers(0, 9), min_size=1, max_size=99), parts=st.integers(1, 9))
 def test_a_schedule_reads_each_sequence_in_order_and_in_one_share(lengths, parts):
     offsets = np.cumsum([0, *lengths])
-    shares, runs, sequences, rows, _ = plan(NONE, offsets, NONE, offsets[-1], 2, parts)
+    shares, runs, sequences, rows, _ = plan(
+        NONE, offsets, NONE, offsets[-1], len(lengths), 2, parts
+    )
     read, owners = {}, {}
     for share, (first, end) in enumerate(pairwise(shares)):
         for (visit, rank, _), stop in zip(runs[first:end], runs[first + 1 :, 0], strict=False):
@@ -105,7 +107,7 @@ def test_a_schedule_reads_each_sequence_in_order_and_in_one_share(lengths, parts
 
 
 def test_equal_sequences_are_shared_equally():
-    shares, runs, *_ = plan(np.full(10, 64), NONE, NONE, 640, 1, 4)
+    shares, runs, *_ = plan(np.full(10, 64), NONE, NONE, 640, 64, 1, 4)
     assert runs[shares, 0].tolist() == [0, 160, 320, 480, 640]
 
 
@@ -159,7 +161,7 @@ def test_a_truncated_cache_is_compiled_again(tmp_path):
     script = """
 import numpy as np
 from hiernn.kernels import plan
-print(plan(np.arange(0), np.array([0, 2]), np.arange(0), 2, 2, 1).inputs.tolist())
+print(plan(np.arange(0), np.array([0, 2]), np.arange(0), 2, 1, 2, 1).inputs.tolist())
 """
     assert run_python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)) == "[[0, 1], [1, 0]]\n"
     files = list(tmp_path.rglob("*.nb?"))

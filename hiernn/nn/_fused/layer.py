@@ -68,7 +68,7 @@ def fused_layer(
     arguments = Arguments(rows.values.float(), hidden, memory, weights)
     outputs, hidden, memory, maxima = _run(call, arguments)
     final = [hidden, memory] if mode == "LSTM" else [hidden]
-    return Outputs(outputs, final, maxima.transpose(0, 1).flatten(1) if wanted.maxima else None)
+    return Outputs(outputs, final, maxima.flatten(1) if wanted.maxima else None)
 
 
 def _run(call: Call, arguments: Arguments) -> Sequence[Tensor]:
@@ -92,7 +92,7 @@ _threads._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 @lru_cache(maxsize=256)
 def _schedule_of_one(steps: int, directions: int) -> kernels.Schedule:
-    return kernels.plan(NO_INDEX, np.array([0, steps]), NO_INDEX, steps, directions, 1)
+    return kernels.plan(NO_INDEX, np.array([0, steps]), NO_INDEX, steps, 1, directions, 1)
 
 
 class FrozenLayer:
@@ -105,8 +105,8 @@ class FrozenLayer:
         """The outputs at each step. The state is moved on in place."""
         steps, (directions, _, size) = len(values), hidden.shape
         outputs = np.empty((steps, directions, size), np.float32)
-        state = (hidden, memory, NO_STACK, NO_STACK)
-        layer = kernels.Layer(self._cell, True, values, outputs, state, NO_STACK, *WITHOUT_TERMS)
+        states = ((hidden, memory, NO_STACK, NO_STACK),) * 2
+        layer = kernels.Layer(self._cell, True, values, outputs, *states, NO_STACK, *WITHOUT_TERMS)
         schedule = _schedule_of_one(steps, directions)
         kernels.run_forward(layer, schedule, self._weights, kernels.Threads(1, 1, 1))
         return outputs.reshape(steps, -1)

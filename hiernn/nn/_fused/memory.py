@@ -26,13 +26,6 @@ def tensors(results: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(torch.from_numpy(own) if isinstance(own, np.ndarray) else own for own in results)
 
 
-def filled(shape: tuple[int, ...], source: Tensor | None) -> np.ndarray:
-    """A copy, or else zeros, for the kernels to update in place."""
-    result = empty(*shape)
-    result[...] = 0 if source is None else source.numpy(force=True)
-    return result
-
-
 def empty(*shape: int) -> np.ndarray:
     """Uninitialised floats. The memory of a large array is reused once nothing refers to it.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hiernn import kernels
 from hiernn.errors import HiernnError
-from hiernn.nn._fused.memory import aligned, array, empty, filled
+from hiernn.nn._fused.memory import aligned, array, empty
 from hiernn.nn._packed import step_sizes_error
 
 CELLS = {
@@ -59,19 +59,20 @@ def result_shapes(call: Call, arguments: Arguments) -> list[tuple[int, ...]]:
     rows, size = _rows(call, arguments), arguments.weights[1].shape[1]
     directions, taped = call.directions, kernels.padded(kernels.TAPED[CELLS[call.mode]] * size)
     records_ticks = call.wants_maxima and call.wants_gradients
-    parts = (True, call.mode == "LSTM", call.wants_maxima, records_ticks)
     return [
         (rows * call.wants_steps, directions * size),
-        *((directions * is_used, call.sequences, size) for is_used in parts),
+        (directions, call.sequences, size),
+        (directions * (call.mode == "LSTM"), call.sequences, size),
+        (call.sequences * call.wants_maxima, directions, size),
+        (call.sequences * records_ticks, directions, size),
         (directions * call.wants_gradients, rows, taped),
     ]
 
 
 def forward(call: Call, arguments: Arguments) -> tuple[np.ndarray, ...]:
-    steps_shape, *state_shapes, tape_shape = result_shapes(call, arguments)
-    steps, tape = empty(*steps_shape), empty(*tape_shape)
-    state = tuple(map(filled, state_shapes, (arguments.hidden, arguments.memory, None, None)))
-    _run(call, arguments, steps, state, tape)
+    steps, *state, tape = (empty(*shape) for shape in result_shapes(call, arguments))
+    given = (arguments.hidden, arguments.memory, None, None)
+    _run(call, arguments, steps, given, tuple(state), tape)
     return steps, *state, tape
 
 
@@ -83,8 +84,8 @@ def gradient_shapes(
     directions, trained = call.directions, call.directions * of_weights
     return [
         (rows * of_inputs, features),
-        (directions, call.sequences, size),
-        (directions * (call.mode == "LSTM"), call.sequences, size),
+        (directions * (arguments.hidden is not None), call.sequences, size),
+        (directions * (arguments.memory is not None), call.sequences, size),
         (trained, width, features),
         (trained, width, size),
         (2, trained, width),
@@ -100,26 +101,23 @@ def backward(
     of_weights: bool,
 ) -> tuple[np.ndarray, ...]:
     """From the last two results of `forward`, and the `gradients` of the others."""
-    (ticks, tape), (d_steps, d_hidden, d_memory, d_maxima) = map(array, recorded), gradients
+    (ticks, tape), (d_steps, *d_final) = recorded, gradients
     shapes = gradient_shapes(call, arguments, of_inputs, of_weights)
-    d_inputs, *matrices, biases = (empty(*shape) for shape in (shapes[0], *shapes[3:]))
+    d_inputs, d_hidden, d_memory, *matrices, biases = results = [empty(*shape) for shape in shapes]
     d_reversed = empty(*shapes[0]) if call.directions == 2 else d_inputs[:0]
-    state = (
-        filled(shapes[1], d_hidden),
-        filled(shapes[2], d_memory),
-        NO_STACK if d_maxima is None else filled(ticks.shape, d_maxima),
-        ticks,
-    )
-    found = ((d_inputs, d_reversed), (matrices[0], matrices[1]), biases)
-    _run(call, arguments, _NO_ROWS if d_steps is None else array(d_steps), state, tape, found)
-    return d_inputs, *state[:2], *matrices, biases
+    steps = _NO_ROWS if d_steps is None else array(d_steps)
+    d_initial = (d_hidden, d_memory, NO_STACK, NO_STACK)
+    others = ((d_inputs, d_reversed), tuple(matrices), biases)
+    _run(call, arguments, steps, (*d_final, ticks), d_initial, array(tape), others)
+    return tuple(results)
 
 
 def _run(
     call: Call,
     arguments: Arguments,
     steps: np.ndarray,
-    state: tuple[np.ndarray, ...],
+    given: Sequence[Tensor | None],
+    found: tuple[np.ndarray, ...],
     tape: np.ndarray,
     gradients: tuple[Any, ...] = (),
 ) -> None:
@@ -136,7 +134,8 @@ def _run(
         terms = (array(call.places), array(call.scales), projections)
     outputs = steps.reshape(len(steps), directions, size)
     has_state = arguments.hidden is not None
-    layer = kernels.Layer(CELLS[call.mode], has_state, inputs, outputs, state, tape, *terms)
+    state = tuple(NO_STACK if part is None else array(part) for part in given)
+    layer = kernels.Layer(CELLS[call.mode], has_state, inputs, outputs, state, found, tape, *terms)
     weights = packed(arguments.weights, directions, is_forward=not gradients)
     with threads_for(work) as count:
         threads = kernels.Threads(min(count, shares), 1, 1)
@@ -147,8 +146,8 @@ def _run(
             initial = NO_STACK if arguments.hidden is None else array(arguments.hidden)
             stride, summed = kernels.stride_for(width), shares * bool(gradients[-1].size)
             sums = (aligned(summed, inputs.shape[1] + 1, stride), aligned(summed, size + 1, stride))
-            found = kernels.Gradients._make((*gradients, sums))
-            kernels.run_backward(layer, initial, found, schedule, weights, threads)
+            results = kernels.Gradients._make((*gradients, sums))
+            kernels.run_backward(layer, initial, results, schedule, weights, threads)
         else:
             kernels.run_forward(layer, schedule, weights, threads)
 
@@ -164,10 +163,10 @@ def shares_per_direction(threads: int, directions: int) -> int:
 def _schedule(call: Call, rows: int, threads: int) -> kernels.Schedule:
     """The kernels trust it as addresses, and anyone can build or change a PackedSequence or a Ragged."""
     indices = (call.step_sizes, call.offsets, call.order)
-    step_sizes, offsets, order = (NO_INDEX if index is None else array(index) for index in indices)
+    sizes, offsets, order = (NO_INDEX if index is None else array(index) for index in indices)
     shares = shares_per_direction(threads, call.directions)
-    schedule = kernels.plan(step_sizes, offsets, order, rows, call.directions, shares)
-    if len(schedule.shares) > 1 and len(schedule.sequences) <= call.sequences:
+    schedule = kernels.plan(sizes, offsets, order, rows, call.sequences, call.directions, shares)
+    if len(schedule.shares) > 1:
         return schedule
     if call.offsets is not None:
         raise HiernnError(

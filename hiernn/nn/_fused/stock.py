@@ -49,8 +49,9 @@ def _forward(
     assert call.offsets is not None
     (plan,) = plan_levels([call.offsets])
     ranked = along_sequences(plan.sort, state)
-    steps, *others = _forward_packed(call.mode, plan.pack(inputs), plan.step_sizes, ranked, weights)
-    return plan.unpack(steps), *along_sequences(plan.unsort, others)
+    rows = plan.pack(inputs)
+    steps, *final, maxima = _forward_packed(call.mode, rows, plan.step_sizes, ranked, weights)
+    return plan.unpack(steps), *along_sequences(plan.unsort, final), plan.unsort(maxima)
 
 
 def _forward_packed(
@@ -74,4 +75,4 @@ def _forward_packed(
     owners = torch.from_numpy(ranges(np.zeros_like(sizes), sizes)).unsqueeze(1).expand_as(steps)
     lowest = steps.new_full((sequences, directions * size), -torch.inf)
     maxima = lowest.scatter_reduce(0, owners, steps, "amax")
-    return steps, *state, maxima.unflatten(1, (directions, size)).transpose(0, 1)
+    return steps, *state, maxima.unflatten(1, (directions, size))
