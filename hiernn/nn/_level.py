@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple, TypedDict, cast, get_args
 
 import torch
@@ -194,14 +194,18 @@ def projected(rows: Rows | Sequence[Rows], linear: nn.Module) -> Tensor:
     if not (is_plain and any(part.terms for part in parts)):
         return linear(torch.cat([part.expanded() for part in parts], 1))
     assert isinstance(linear, nn.Linear)
-    total: Tensor = linear.bias
     weights = linear.weight.split([part.values.shape[1] for part in parts], 1)
+    lookups, columns, matrices = [], [], []
     for part, weight in zip(parts, weights, strict=True):
         if part.terms and weight.shape[1] > _NARROW:
-            total = total + Rows(functional.linear(part.values, weight), part.terms).expanded()
-        else:
-            total = torch.addmm(total, part.expanded(), weight.T)
-    return total
+            lookups.append(Rows(functional.linear(part.values, weight), part.terms).expanded())
+        else:  # These share one product, since each would pass over all of the result.
+            columns.append(part.expanded())
+            matrices.append(weight)
+    if not columns:
+        return reduce(torch.add, lookups, linear.bias)
+    total = functional.linear(torch.cat(columns, 1), torch.cat(matrices, 1), linear.bias)
+    return reduce(Tensor.add_, lookups, total)
 
 
 class UsersLevel(Level):
