@@ -16,7 +16,7 @@ from hiernn.inference._explain.copies import without_copies
 from hiernn.inference._model import Model, Rows, finite, reading_keys
 from hiernn.ragged import Batch, Plan, plan_levels
 from hiernn.tasks import Predictions, TaskSettings, tasks_for
-from hiernn.training import Checkpoint, build_network
+from hiernn.training import Checkpoint, build_network, load_weights
 
 _KERNELS_RUN_ON = {"fused": "cpu", "triton": "cuda"}
 
@@ -43,12 +43,7 @@ def load_network(
     weights = checkpoint.weights
     prefix = "average." if any(name.startswith("average.") for name in weights) else "network."
     own = {name.removeprefix(prefix): weights[name] for name in weights if name.startswith(prefix)}
-    try:
-        network.load_state_dict(own)
-    except RuntimeError:
-        raise HiernnError(
-            f"The weights in {checkpoint.path} do not fit the model that it describes."
-        ) from None
+    load_weights(network, own, checkpoint.path)
     return network.to(device).eval().requires_grad_(False)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from hiernn.data import DataModule, RefitDataModule, held_out_of_training
+from hiernn.data import DataModule, RefitDataModule, held_out_of_training, release_freed_memory
 from hiernn.errors import HiernnError
 from hiernn.evaluation import calibration_of, why_unsuited
 from hiernn.inference import TrainedModel
@@ -96,6 +96,7 @@ def _trained_further(
     }
     callbacks = [StopIdleRNN(whole)] if config.early_stopping.rnn else []
     trainer = build_trainer(config.trainer.model_copy(update=limits), callbacks)
+    release_freed_memory()  # Scoring and fitting leave many small pieces, which no chunk can use.
     with lightning_errors():
         trainer.fit(module, datamodule=whole)
     return module
