@@ -1,9 +1,9 @@
-"""What the events that count for a target show of their source: repeated amounts, and stale tables.
+"""What a source's events show of it: repeated amounts, files that overlap, and stale tables.
 
-Each block adds to tallies in the source's log, which are judged once all of it has been read.
+Most of that is tallied in the source's log, and is judged once all of it has been read.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,8 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hiernn.data._blocks import ORIGIN, Column, ReadLog, file_numbers, first_equal, to_numpy
+from hiernn.data._blocks import (
+    ORIGIN,
+    Column,
+    ReadLog,
+    codes_of,
+    file_numbers,
+    first_equal,
+    to_numpy,
+)
 from hiernn.data._nesting import Nesting, equality_codes, singles
+from hiernn.data._parse.names import mix
 from hiernn.errors import HiernnError
 
 _FEWEST = 20  # So many rows show a habit, and not chance.
@@ -21,6 +30,7 @@ _LEAST_AGREEING = 0.3  # of the ties. The lines of an order often have one price
 _MOST_SPREAD = 0.1  # the share of an order's later lines that may lie apart from its first
 # A table with fewer events or keys, or a smaller part of the labels, may end early, as births do.
 _FEWEST_EVENTS, _FEWEST_KEYS, _LEAST_SHARE = 100, 10, 0.25
+_FEWEST_COPIES, _LEAST_COPIED = 5, 0.8  # Some rows may have changed between two exports.
 _TIMES_KEPT = 2_000  # of each table in each block
 
 
@@ -121,6 +131,39 @@ def refuse_repeats(log: ReadLog, filled: Iterable[str], *, is_training: bool) ->
             raise HiernnError(
                 f"{doubt}. future.per={name}:COLUMN counts it once for each order, which "
                 f"COLUMN names, and future.per={name}:row counts it at every row."
+            )
+
+
+def refuse_copies(nesting: Nesting) -> None:
+    """Refuse two files whose rows are the same, as far as they are read, in the period that both have."""
+    origins = Column.of(nesting.block, ORIGIN, nesting.log).leaves()
+    if not origins.depth:
+        return
+    files, owners = file_numbers(to_numpy(origins.values)), origins.owners()
+    times = nesting.event_times(origins.depth)
+    if not ((times[1:] == times[:-1]) & (files[1:] != files[:-1])).any():
+        return
+    hashes = mix(times.view(np.uint64), owners)
+    for name in filter(nesting.has, nesting.rows.fields):
+        column = Column.of(nesting.block, name, nesting.log).leaves()
+        if column.depth == origins.depth and not pa.types.is_nested(column.value_type):
+            hashes = mix(hashes, codes_of(column.array))
+    firsts = files[first_equal(owners, pa.array(hashes))]
+    is_copy = (firsts != files) & np.isfinite(times)
+    pairs = Counter(zip(firsts[is_copy].tolist(), files[is_copy].tolist(), strict=True))
+    for pair, _ in pairs.most_common(1):
+        rows = [(files == file) & np.isfinite(times) for file in pair]
+        start, end = max(times[own].min() for own in rows), min(times[own].max() for own in rows)
+        # Busy keys have equal rows by chance, but not equally many.
+        is_shared = (start <= times) & (times <= end)
+        one, other = (mix(*np.unique(hashes[own & is_shared], return_counts=True)) for own in rows)
+        same = np.intersect1d(one, other)
+        if len(same) >= max(_FEWEST_COPIES, _LEAST_COPIED * min(len(one), len(other))):
+            row = int((is_copy & rows[1] & (firsts == pair[0])).argmax())
+            raise HiernnError(
+                f"{origins.locate(row)} is also in {nesting.log.files[pair[0]][0]}, like most rows of "
+                "the period that both files cover, so those events would count twice. Give each once; "
+                "or, if they are different events, give one of the files as data.events."
             )
 
 

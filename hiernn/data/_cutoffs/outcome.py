@@ -1,6 +1,7 @@
 """`future.target` and `future.where`: which events count for a target, and what is kept of them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ from hiernn.data._blocks import (
     UNTYPED,
     Column,
     ReadLog,
+    first_equal,
     stable_order,
     sum_within,
     to_numpy,
@@ -22,7 +24,7 @@ from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
 from hiernn.data._parse.matching import NO_MATCH, Matcher
-from hiernn.data._parse.names import Dictionary, NameFormat
+from hiernn.data._parse.names import Dictionary, NameFormat, sealed
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
 from hiernn.data._samples import OUTCOMES, TARGET, Part, Parts, Samples
@@ -35,6 +37,7 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
 EACH_ROW = "row"
+_FEWEST_SHARING = 3  # A value that fewer keys have may identify them, so no model stores it.
 _MOMENT = 300  # seconds. A till may stamp each line of an order as it is scanned.
 
 
@@ -135,7 +138,8 @@ class _Spellings(Plain):
     """How training read a column of `future.where`, so that other spellings of its values count too.
 
     Attributes:
-        matched: the values that matched a pattern.
+        names: its `usual_cases` are the patterns whose case does not count.
+        matched: the values that are a pattern, or that matched one and that several keys share.
         lookalikes: those that did not, though they look like one that did.
     """
 
@@ -143,9 +147,21 @@ class _Spellings(Plain):
     matched: list[str] = []
     lookalikes: list[str] = []
 
+    @classmethod
+    def of(cls, names: NameFormat, patterns: list[str]) -> Self:
+        own = cls(names=names.updated(missing=("",)))
+        caseless = [it for it in own.parsed(patterns) if len(it) > 1 and names.usual_cases]
+        return cls(names=own.names.updated(usual_cases=tuple(map(sealed, caseless))))
+
+    def parsed(self, patterns: list[str]) -> list[str]:
+        return list(self.names.parse(pa.array(patterns, UNTYPED)).fill_null("").to_pylist())
+
     def regexes(self, patterns: list[str]) -> list[re.Pattern[str]]:
-        names = self.names.parse(pa.array(patterns, UNTYPED)).fill_null("").to_pylist()
-        return [re.compile(re.escape(name).replace(r"\*", ".*"), re.DOTALL) for name in names]
+        regexes = []
+        for name in self.parsed(patterns):
+            case = re.IGNORECASE if sealed(name) in self.names.usual_cases else re.NOFLAG
+            regexes.append(re.compile(re.escape(name).replace(r"\*", ".*"), re.DOTALL | case))
+        return regexes
 
 
 class Outcome(Plain):
@@ -258,8 +274,8 @@ class Outcome(Plain):
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())
         spellings = {
-            name: _Spellings(names=survey.stats(name).name_format().updated(missing=("",)))
-            for name in self.where
+            name: _Spellings.of(survey.stats(name).name_format(), patterns)
+            for name, patterns in self.where.items()
         }
         outcome = outcome.updated(spellings=spellings)
         return outcome, TARGETS[outcome.target_kind].of_outcome(self.name, stats)
@@ -268,7 +284,8 @@ class Outcome(Plain):
         """With what `read` noted of the training source, once all of that has been read."""
         spellings = {}
         for name, own in self.spellings.items():
-            values = sorted(log.formats[_Spellings, name])
+            keys = log.formats[self.owner, _Spellings, name]
+            values = sorted(filter(None, keys))
             patterns = self.where[name]
             matched = set()
             for pattern, regex in zip(patterns, own.regexes(patterns), strict=True):
@@ -278,7 +295,12 @@ class Outcome(Plain):
                         f"that. {suggest(pattern, values)}"
                     )
                 matched |= found
-            lookalikes = Matcher(sorted(matched)).lookalikes(values)
+            others = [value for value in values if value not in matched]
+            matched &= {
+                *own.parsed(patterns),
+                *(it for it in matched if keys[it] >= _FEWEST_SHARING),
+            }
+            lookalikes = Matcher(sorted(matched)).lookalikes(others)
             spellings[name] = own.updated(matched=sorted(matched), lookalikes=lookalikes)
         ends = table_ends(log, self.owner, are_files=not self.compares_tables)
         return self.updated(spellings=spellings, compares_tables=False, table_ends=ends)
@@ -293,7 +315,7 @@ class Outcome(Plain):
             others: takes them if they are only counted.
         """
         ranks = Column.of(nesting.block, ROW_RANK, nesting.log).leaves()
-        rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, len(ranks.values))
+        rows, does_count = np.arange(len(ranks.values)), self._matches(nesting, ranks.owners())
         columns, (of_times, of_values) = {}, self.stored_columns
         if self.column:
             column = self._rows(nesting, self.column)
@@ -361,19 +383,27 @@ class Outcome(Plain):
             column.refuse(codes >= most, f"passes the limit of {most:,} classes")
         return codes
 
-    def _matches(self, nesting: Nesting, rows: int) -> np.ndarray:
-        matches = np.ones(rows, bool)
+    def _matches(self, nesting: Nesting, owners: np.ndarray) -> np.ndarray:
+        matches = np.ones(len(owners), bool)
         for name, patterns in self.where.items():
             cells = singles(self._rows(nesting, name)).values.dictionary_encode()
             own = self.spellings.get(name, _Spellings())
             values = own.names.parse(cells.dictionary).fill_null("").to_pylist()
-            nesting.log.formats.setdefault((_Spellings, name), set()).update(filter(None, values))
+            places = to_numpy(cells.indices.fill_null(-1))
+            firsts = places[first_equal(owners, cells) == np.arange(len(places))]
+            keys = nesting.log.formats.setdefault((self.owner, _Spellings, name), Counter())
+            for value, count in zip(
+                values,
+                np.bincount(firsts[firsts >= 0], minlength=len(values)).tolist(),
+                strict=True,
+            ):
+                keys[value] += count
             regexes, matcher = own.regexes(patterns), Matcher(own.matched, others=own.lookalikes)
             found = [
                 bool(value) and (place != NO_MATCH or any(one.fullmatch(value) for one in regexes))
                 for value, place in zip(values, matcher.places(values), strict=True)
             ]
-            matches &= np.array([*found, False])[to_numpy(cells.indices.fill_null(-1))]
+            matches &= np.array([*found, False])[places]
         return matches
 
     def _rows(self, nesting: Nesting, name: str) -> Column:
