@@ -34,12 +34,13 @@ from hiernn.errors import HiernnError, abridge
 from hiernn.ragged import offsets_of, owners_of, ranges
 
 if TYPE_CHECKING:
+    from hiernn.data._cutoffs.input_end import InputEnd
     from hiernn.data._shortlist import Shortlist
 
 _log = logging.getLogger(__name__)
 
 # With fewer, the input's last event says more about those keys than about the time.
-_FEWEST_KEYS, _FEWEST_RECENT = 10, 3
+_FEWEST_KEYS = 10
 _GIVE_AT = "give the cutoff: at=now, or at=TIME."
 
 Keys = dict[str, pa.Array]
@@ -106,7 +107,13 @@ class KeyedReader:
             profile: what to compare the source with, unless it is quiet.
         """
         settings, schema = self.settings.model_copy(update=sources), self._schema
-        source = SampleSource(settings.test, settings, self._reading)
+        reading, end = self._reading, None
+        if reading.cutoffs and not (at or settings.cutoff):
+            from hiernn.data._cutoffs.input_end import InputEnd  # noqa: PLC0415  No request needs it.
+
+            end = InputEnd(with_overrides(schema, settings))
+            reading = reading.updated(cutoffs=reading.cutoffs.asking(end.outcomes))
+        source = SampleSource(settings.test, settings, reading)
         # Folding moves the rows a level down, so a table's keys no longer name the groups.
         levels = [] if schema.group_size else source.reader.grouping.levels
         times, spelled = self._times_asked(source, at)
@@ -114,25 +121,26 @@ class KeyedReader:
         if len(times):
             make = partial(Dataset.at, times=times, is_inclusive=settings.cutoff_inclusive)
             source.stop_at(limits_of(times, is_inclusive=settings.cutoff_inclusive)[-1])
-        is_default = len(times) > 0 and not at
-        drift, histories, asked, recent = DriftLog(profile=profile), 0, 0, 0
+        drift, histories, asked = DriftLog(profile=profile), 0, 0
         for nesting in source:
             samples = Encoder(self._reading).samples(nesting)
             shown = _group_keys(nesting.of_target(), schema, levels)
             dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
-            recent += self._count_recent(samples, source.reader.coverage) if is_default else 0
+            if end:
+                counts = samples.spans[samples.extents[EVENT_TIMES]].counts
+                end.add(nesting, samples.columns[EVENT_TIMES], counts)
             if not is_quiet:
                 drift.watch(dataset)
                 drift.add(dataset.drifts() if settings.cutoff else _drifts(samples, schema))
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
                 yield KeyedBatch(arrays, keys, dataset, nesting, rows, levels)
-        if is_default:
-            self._check_tells_time(histories, recent, source.reader.coverage, spelled[0].as_py())
+        if end:
+            self._check_tells_time(histories, end, source.reader.coverage)
         if len(times):
             self._count_unasked(histories, asked, spelled, source.log)
         if not is_quiet:
-            if is_default:
+            if end:
                 _log.info("The answers are as of %s. To choose the time, set at.", spelled[0])
             log_notes("input", source.log.notes)
             drift.log("input")
@@ -166,23 +174,17 @@ class KeyedReader:
         last = max(coverage.last, ended - 0.001)
         return time_after(last, self._schema, coverage.resolution)
 
-    def _count_recent(self, samples: Samples, coverage: Coverage) -> int:
-        """The keys with an event near the input's end: within a horizon, or a twentieth of its span."""
-        horizon = self._schema.schedule.horizon.seconds if self._schema.schedule else 0
-        reach = max((coverage.last - coverage.first) / 20, horizon)
-        owners = owners_of(offsets_of(samples.spans[samples.extents[EVENT_TIMES]].counts))
-        return len(np.unique(owners[samples.column(EVENT_TIMES) >= coverage.last - reach]))
-
-    def _check_tells_time(self, keys: int, recent: int, coverage: Coverage, time: object) -> None:
+    def _check_tells_time(self, keys: int, end: "InputEnd", coverage: Coverage) -> None:
         if keys < _FEWEST_KEYS:
             raise HiernnError(
                 f"An input of fewer than {_FEWEST_KEYS} keys cannot tell what time it is, so {_GIVE_AT}"
             )
-        schedule = self._schema.schedule
-        if recent < _FEWEST_RECENT and schedule and coverage.last >= schedule.data_end:
+        if (thin := end.thins_at(coverage)) is not None:
+            assert self._schema.cutoffs
+            spell = self._schema.cutoffs.clock.spell
             raise HiernnError(
-                f"The input ends at {time}, but only {recent} of its {keys:,} keys have an event near "
-                f"then, so that may be a stray row. Correct it, or {_GIVE_AT}"
+                f"The input goes on to {spell(coverage.last)}, but the events that count are suddenly "
+                f"few after {spell(thin)}. Correct any stray rows or stale table, or {_GIVE_AT}"
             )
 
     def _keyed(
@@ -247,6 +249,16 @@ class KeyedBatch:
         assert self.arrays.places
         units = np.unique(self.arrays.places.units)
         return self._dataset.select(self._dataset.units.searchsorted(units))
+
+    def part(self, samples: slice) -> "KeyedBatch":
+        """Some of its samples, which must be whole units."""
+        if len(rows := self._rows[samples]) == len(self._rows):
+            return self
+        assert self.arrays.places
+        units = self._dataset.units.searchsorted(np.unique(self.arrays.places.units[samples]))
+        keys = {name: values[samples] for name, values in self.sample_keys.items()}
+        arrays = self._dataset.select(units).batch()
+        return replace(self, arrays=arrays, sample_keys=keys, _rows=rows)
 
     def as_given(self) -> Arrays:
         """With each row in its own group, where `arrays` may have it in the one that it overlaps."""

@@ -44,13 +44,57 @@ def labels(data, split="test"):
         ["2024-05-09", "2024-05-09", "2024-06-03"],
         ["1970-01-01"],
         pd.date_range("1950", "2000", 60).round("D"),
+        pd.date_range("1950", "2000", 2_500).round("D"),
+        ["1970-01-01"] * 1_000,
     ],
-    ids=["a wrong clock", "late rows", "a time of zero", "birth dates"],
+    ids=["a wrong clock", "late rows", "a time of zero", "birth dates", "many", "placeholders"],
 )
 def test_stray_rows_do_not_move_the_backtest(strays):
     events = orders()
-    extra = events.head(len(strays)).assign(time=pd.to_datetime(strays))
+    extra = orders(count=len(strays)).assign(time=pd.to_datetime(strays))
     assert cutoffs(asked(pd.concat([events, extra]))) == cutoffs(asked(events))
+
+
+def test_a_key_that_goes_on_alone_does_not_move_the_backtest():
+    events = orders()
+    alone = orders(40, 500, seed=1).assign(
+        customer=1, time=lambda it: it.time + pd.Timedelta("120D")
+    )
+    assert cutoffs(asked(pd.concat([events, alone]))) == cutoffs(asked(events))
+
+
+def test_events_that_are_suddenly_few_need_an_end_but_not_those_that_dwindle():
+    events, renewals = orders(), orders(30, 40, seed=1)
+    both = pd.concat([events, renewals.assign(time=renewals.time + pd.Timedelta("120D"))])
+    with pytest.raises(HiernnError, match=r"few after 2024-04-(29|30).*future\.end"):
+        asked(both).setup()
+    data = asked(both, end="2024-04-29")
+    assert cutoffs(data) == cutoffs(asked(events))
+    newer = asked(None, keys={"test": both, "schema": data.schema}, end="2024-04-29")
+    assert cutoffs(newer)["test"] == cutoffs(data)["test"]
+    fading = events[(events.time - START).dt.days < 15 + events.customer**2 / 20]
+    assert cutoffs(asked(fading))["test"] == cutoffs(asked(events))["test"]
+
+
+def test_quiet_weekends_are_no_end():
+    events = orders(119, 4_000)  # to a Sunday
+    events = events[(events.time.dt.day_of_week < 5) | (events.index % 8 == 0)]
+    assert cutoffs(asked(events, horizon="2d"))["test"] == ["2024-04-26"] * 2
+
+
+@pytest.mark.parametrize("are_days", [False, True])
+def test_files_that_share_a_period_are_refused_only_if_they_share_its_rows(are_days):
+    events = orders(count=6_000)
+    events = events.assign(time=events.time.dt.floor("D")) if are_days else events
+    question = {"inputs": ["code"], "target": "count"}
+    events[events.time < "2024-04-20"].to_csv("early.csv", index=False)
+    events[events.time >= "2024-04-19"].to_csv("late.csv", index=False)
+    with pytest.raises(HiernnError, match=r"late\.csv, line \d+ is also in .*early\.csv"):
+        asked(["early.csv", "late.csv"], **question).setup()
+    events[::2].to_csv("odd.csv", index=False)
+    events[1::2].to_csv("even.csv", index=False)
+    found, expected = (labels(asked(one, **question)) for one in (["odd.csv", "even.csv"], events))
+    assert np.sort(found, None) == pytest.approx(np.sort(expected, None), abs=1e-5)
 
 
 def test_the_backtest_ends_with_the_rows_that_give_the_labels():
@@ -118,6 +162,26 @@ def test_a_condition_finds_a_column_that_has_a_colon():
 def test_a_pattern_that_matches_nothing_is_named():
     with pytest.raises(HiernnError, match="where=code:021"):
         asked(orders(), where=["code:007", "code:021"]).setup()
+
+
+@pytest.mark.parametrize("pattern", ["paid*", "PAID*", "*_ca*"])
+def test_a_wildcard_takes_any_case(pattern):
+    events = orders().assign(status=np.resize(["paid_card", "Paid_Cash", "refund"], 1_500))
+    found = asked(events, target="count", where=f"status:{pattern}")
+    events["is_paid"] = events.status != "refund"
+    assert np.array_equal(
+        labels(found), labels(asked(events, target="count", where="is_paid:true"))
+    )
+
+
+def test_an_outcome_stores_no_keys_address_or_invoice():
+    events = orders().assign(invoice=lambda it: "INV" + it.index.astype(str))
+    events["customer"] = "person" + events.customer.astype(str) + "@example.com"
+    data = asked(events, target="count:invoice", where="customer:*@example.com")
+    stored = str(data.schema.model_dump())
+    assert "person1" not in stored
+    assert "INV1" not in stored
+    assert np.array_equal(labels(data), labels(asked(events, target="count")))
 
 
 @pytest.mark.parametrize("pattern", ["007", "00*"])

@@ -55,6 +55,31 @@ def test_an_input_that_cannot_tell_the_time_needs_at(checkpoint):
             model.predict(events)
 
 
+@pytest.mark.parametrize(
+    "times", [["2026-03-01", "1970-01-01"], ["2025-03-01"] * 3, [END + pd.Timedelta(days=45)]]
+)
+def test_stray_rows_do_not_set_the_time(checkpoint, times):
+    strays = EVENTS.drop_duplicates("customer").head(len(times))
+    events = pd.concat([EVENTS, strays.assign(invoice=999, time=pd.to_datetime(times))])
+    model = hiernn.load(checkpoint.path)
+    with pytest.raises(HiernnError, match=f"few after {EVENTS['time'].max().date()}.*at=now"):
+        model.predict(events)
+    assert cutoffs(model.predict(events, at=END)) == {END}
+
+
+@pytest.mark.parametrize("target", ["sum:amount", "none"])
+def test_a_table_that_goes_on_past_one_that_gives_labels_does_not_set_the_time(target):
+    mail = EVENTS[["customer", "time"]]
+    future, keys = {"target": target, "horizon": "14d"}, {"inputs": ["product", "time"], **KEYS}
+    run = hiernn.train(QUICK, data=EVENTS, events={"mail:time": mail}, future=future, **keys)
+    model, month = hiernn.load(run), pd.Timedelta(days=30)
+    later = {"mail:time": mail.assign(time=mail["time"] + month)}
+    with pytest.raises(HiernnError, match="at=now"):
+        model.predict(EVENTS, events=later)
+    newer = EVENTS.assign(time=EVENTS["time"] + month)
+    assert cutoffs(model.predict(newer, events=later)) == {END + month}
+
+
 def chances(records, target):
     return [record["probabilities"][target] for record in records]
 

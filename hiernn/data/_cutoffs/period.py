@@ -1,21 +1,17 @@
 """The period that a source's events wholly cover, within which a backtest's windows must lie."""
 
 import logging
+import math
 
-import numpy as np
-
+from hiernn.data._cutoffs.activity import Activity, telling_silence
 from hiernn.data._cutoffs.future_settings import FutureSettings
 from hiernn.data._cutoffs.schedule import Cutoffs
 from hiernn.data._parse.clock import Coverage
-from hiernn.data._samples import EVENT_TIMES, Samples
+from hiernn.data._samples import EVENT_TIMES
 from hiernn.data._store import Store
 from hiernn.errors import HiernnError
 
 _log = logging.getLogger(__name__)
-
-_TIMES_SAMPLED = 2_000_000
-_SPARSE = 1 / 20  # With less than this share of the usual rate of events, a stretch is not covered.
-_SLOW_START = 200  # Data often begins slowly, so a start that lacks fewer events than this is kept.
 
 
 def period_of(store: Store, layout: Cutoffs, future: FutureSettings) -> Coverage:
@@ -23,9 +19,24 @@ def period_of(store: Store, layout: Cutoffs, future: FutureSettings) -> Coverage
     whole, horizon, clock = store.manifest.coverage, future.duration("horizon"), layout.clock
     assert whole
     assert horizon
-    period = whole
-    for column in (EVENT_TIMES, *(outcome.stored_columns[0] for outcome in layout.outcomes)):
-        period = _bulk_of(_some(store.samples, column), period, horizon.seconds / 4)
+    columns = EVENT_TIMES, *(outcome.stored_columns[0] for outcome in layout.outcomes)
+    period, activities = whole, [_activity(store, column, horizon.seconds) for column in columns]
+    for activity in activities:
+        bulk = activity.within(period)
+        period = period._replace(first=bulk.first, last=bulk.last)
+    covered = layout.schedule.data_end if layout.schedule else -math.inf
+    for activity in () if future.end else activities:
+        if (thin := activity.within(period).thins_at(covered)) is None:
+            continue
+        if not layout.schedule:
+            raise HiernnError(
+                f"The events that give labels go on to {clock.spell(period.last)}, but they are "
+                f"suddenly few after {clock.spell(thin)}. Set future.end to the time up to which "
+                "they are complete."
+            )
+        period = period._replace(
+            last=max(thin, covered)
+        )  # Newer data is scored where that is sure.
     starts_late, ends_early = period.first > whole.first, period.last < whole.last
     if (starts_late and not future.start) or (ends_early and not future.end):
         _log.info(
@@ -49,7 +60,7 @@ def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> N
     assert horizon
     tables = (entry for one in layout.outcomes for entry in one.table_ends.items())
     for name, (end, silence) in tables:
-        if not future.end and period.last - end > _telling(silence, horizon.seconds / 2):
+        if not future.end and period.last - end > telling_silence(silence, horizon.seconds / 2):
             raise HiernnError(
                 f"The table '{name}' gives labels, but it ends at {spell(end)}, and the others go on "
                 f"to {spell(period.last)}. Set future.end to the time up to which all are complete, "
@@ -57,31 +68,8 @@ def check_tables(period: Coverage, layout: Cutoffs, future: FutureSettings) -> N
             )
 
 
-def _telling(longest_silence: float, most: float) -> float:
-    """How long some events must be silent to have stopped."""
-    return min(most, max(2 * longest_silence, most / 5))
-
-
-def _bulk_of(times: np.ndarray, coverage: Coverage, slack: float) -> Coverage:
-    """The coverage without a sparse stretch at either end. One that is longer than `slack` is no pause.
-
-    Stray rows, birth dates, and the time after one table's export all leave such a stretch. Each
-    event counts 1 for a period and each moment a little against it, and the best period wins.
-    """
-    inside = times[(coverage.first <= times) & (times <= coverage.last)]
-    times = np.sort(np.append(inside, (coverage.first, coverage.last)))
-    low, high = len(times) // 4, 3 * len(times) // 4
-    usual_rate = (high - low) / max(times[high] - times[low], 4 * slack)
-    gains = np.arange(len(times)) - _SPARSE * usual_rate * (times - times[low])
-    first, last = times[gains[: low + 1].argmin()], times[high + gains[high:].argmax()]
-    is_late = first - coverage.first > max(slack, _SLOW_START / usual_rate)
-    silence = _telling(np.diff(times[low : high + 1]).max(initial=0), slack)
-    return coverage._replace(
-        first=float(first) if is_late else coverage.first,
-        last=float(last) if coverage.last - last > silence else coverage.last,
-    )
-
-
-def _some(samples: Samples, column: str) -> np.ndarray:
-    step = 1 + len(samples.columns[column]) // _TIMES_SAMPLED
-    return np.concatenate([piece.column(column)[::step].copy() for piece in samples.pieces()])
+def _activity(store: Store, column: str, horizon: float) -> Activity:
+    activity = Activity(horizon)
+    for piece in store.samples.pieces():
+        activity.add(piece.column(column), piece.spans[piece.extents[column]].counts)
+    return activity
