@@ -1,11 +1,13 @@
 """Inputs that were worked out from the whole of each history, and so give away its future."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 
+from hiernn.data._blocks import codes_of, descendants
 from hiernn.data._cutoffs.histories import HistoryDataset
+from hiernn.data._cutoffs.lookahead import Steps, foretells_next, marks_last
 from hiernn.data._cutoffs.totals import (
     WIDE,
     SourceRows,
@@ -14,43 +16,113 @@ from hiernn.data._cutoffs.totals import (
     read_rows,
     source_totals,
     summed,
+    totals_past,
 )
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import Field
+from hiernn.data._parse.clock import limits_of
 from hiernn.data._parse.dates import DAY
 from hiernn.data._samples import CUTOFFS, EVENT_TIMES, HISTORY, TIMES, Samples, part_column
 from hiernn.errors import HiernnError
 
-_ITEMS_SAMPLED = 500_000
+_ITEMS_SAMPLED, _HISTORIES_FOLLOWED = 500_000, 300
 # Chance does not give so many different values, equal in such a share of the histories.
 _FEWEST_VALUES, _FEWEST_HISTORIES, _LEAST_SHARE = 3, 10, 0.8
+# Days, weeks and months: each with how far rounding moves a count, and a spread that is far wider.
+_UNITS = [(DAY, 1, WIDE), (7 * DAY, 0.6, 1.5), (30.4 * DAY, 0.6, 1.5)]
 
 _Period = np.ndarray  # (2, histories): the times of the first events, and of the last
 
 
 def refuse_hindsight(train: Dataset, settings: DataSettings) -> None:
+    if not (train.schema.cutoffs and isinstance(train, HistoryDataset)):
+        return
+    histories, has_dates = _some_histories(train), train.schema.cutoffs.has_dates
+    _refuse_totals(train, histories, settings, has_dates)
+    if not settings.allow_leakage:
+        _refuse_lookahead(train, histories, settings, has_dates)
+
+
+def _refuse_lookahead(
+    train: HistoryDataset, histories: Samples, settings: DataSettings, has_dates: bool
+) -> None:
+    """Refuse an input of each row or group that tells when the next one comes, or that none does."""
+    histories = histories.select(
+        slice(None, None, len(histories) // _HISTORIES_FOLLOWED or 1)
+    ).load()
+    schema, times = train.schema, histories.columns[EVENT_TIMES]
+    depth = int(histories.extents[EVENT_TIMES])
+    step, units = (DAY, (DAY, 3_600, 60, 1)) if has_dates else (1.0, (1,))
+    if schedule := schema.schedule:
+        ends = np.full(len(histories), schedule.data_end)
+    else:
+        ends = histories.columns[CUTOFFS]
+    step = min(step, schedule.horizon.seconds) if schedule else step
+    lengths = tuple(map(histories.lengths, range(depth)))
+    owners = np.arange(len(histories)).repeat(descendants(lengths))
+    # A group's value may be given on each of its rows, or each row may have the group's time.
+    sizes = [descendants(lengths[level:]) for level in range(1, depth)]
+    starts = [times[own.cumsum() - own].repeat(own) for own in sizes]
+    for owner, field in schema.owned_fields.items():
+        if not (field.columns and 0 < (own_depth := schema.depth_of(field)) <= depth):
+            continue
+        values = _values(histories, owner, field, np.inf)
+        values = values.repeat(sizes[own_depth - 1]) if own_depth < depth else values
+        for rows in (Steps.of(owners, own, values) for own in (*starts[:1], times)):
+            if foretells_next(rows, ends, () if field.is_time else units, step):
+                raise _looks_ahead(field.name, "when the key's next event is")
+            is_marked = marks_last(rows, are_whole=not train.rows)
+            if is_marked and train.rows:  # The store ends at the cutoffs, so ask the source.
+                tables = read_rows(settings, schema.table, histories.ids())
+                is_marked = any(_marks_last_in(table, field.name) for table in tables)
+            if is_marked:
+                raise _looks_ahead(field.name, "which event is a key's last")
+
+
+def _marks_last_in(table: SourceRows, name: str) -> bool:
+    if name not in table.columns:
+        return False
+    codes = codes_of(table.columns[name].values)
+    rows = Steps.of(table.owners, table.times, codes)
+    mark = np.bincount(1 + rows.least[~rows.goes_on].astype(int), minlength=1).argmax() - 1
+    return marks_last(Steps.of(table.owners, table.times, codes == mark))
+
+
+def _looks_ahead(name: str, what: str) -> HiernnError:
+    return HiernnError(
+        f"'{name}' was worked out afterwards: it tells {what}, even across a cutoff. That gives the "
+        "answer away, so leave it out of data.inputs. If it was booked in advance, give it as it stood "
+        "then, with the bookings that were not kept. If all were kept, set data.allow_leakage=true."
+    )
+
+
+def _refuse_totals(
+    train: HistoryDataset, histories: Samples, settings: DataSettings, has_dates: bool
+) -> None:
     """Refuse a fact about each key that equals a total of its events, with those after a cutoff."""
     schema = train.schema
     fields = schema.owned_fields.items()
     facts = {owner: it for owner, it in fields if it.columns and not schema.depth_of(it)}
-    if not (facts and schema.cutoffs and isinstance(train, HistoryDataset)):
+    if not facts:
         return
-    histories, has_dates = _some_histories(train), schema.cutoffs.has_dates
     end = schema.schedule.data_end if schema.schedule else np.inf
     values = {owner: _values(histories, owner, it, end) for owner, it in facts.items()}
     values = {owner: own for owner, own in values.items() if _are_varied(own)}
     numbers = [owner for owner in values if not facts[owner].is_time]
     is_read = numbers or (values and train.rows)
     tables = read_rows(settings, schema.table, histories.ids()) if is_read else []
-    totals = chain.from_iterable(source_totals(rows, len(histories), settings) for rows in tables)
+    totals: Iterator[Total]
     if train.rows:  # The store ends at the cutoffs, and only a history that goes on can tell.
+        cutoffs = limits_of(histories.columns[CUTOFFS], is_inclusive=settings.cutoff_inclusive)
         periods = [_period(tables, len(histories))]
-        goes_on = periods[0][1] >= histories.columns[CUTOFFS]
+        totals = chain.from_iterable(totals_past(rows, cutoffs, settings) for rows in tables)
+        goes_on = periods[0][1] >= cutoffs
         values = {owner: np.where(goes_on, own, np.nan) for owner, own in values.items()}
     else:
         periods = list(_stored_periods(train, histories))
-        totals = chain(_stored_totals(train, histories), totals)
+        unread = (source_totals(rows, len(histories), settings) for rows in tables)
+        totals = chain(_stored_totals(train, histories), *unread)
     for owner, own in values.items():
         for total in (_spans if owner in numbers else _last_times)(periods, own, has_dates):
             _refuse_equal(facts[owner].name, own, total)
@@ -108,7 +180,7 @@ def _period(tables: list[SourceRows], keys: int) -> _Period:
 def _last_times(periods: list[_Period], values: np.ndarray, has_dates: bool) -> Iterator[Total]:
     """NaN where the last event is also about the first, and so is known from the start.
 
-    The `values` may give a last order as its day, or as its month.
+    The `values` may give a last order as its day or its month, or a churn date some days after it.
     """
     step = DAY * has_dates
     are_months = has_dates and not (values - _month_of(values) >= DAY).any()
@@ -116,17 +188,26 @@ def _last_times(periods: list[_Period], values: np.ndarray, has_dates: bool) -> 
         shown = _month_of(last) if are_months else last
         late = np.where(shown - first > 2 * step, shown, np.nan)
         yield "the time of the last of their events", late, step
+        is_known = np.isfinite(values + late)
+        if is_known.any() and np.stack([last, last - first])[:, is_known].std(1).min() > WIDE * (
+            step or 1
+        ):
+            offset = np.median((values - late)[is_known])
+            yield "a fixed time from the last of their events", late + offset, step
 
 
 def _spans(periods: list[_Period], values: np.ndarray, has_dates: bool) -> Iterator[Total]:
-    """In days, if the times are dates. A recency counts to a time that only its `values` show."""
-    unit = DAY if has_dates else 1
-    for first, last in periods:
+    """A recency counts to a time that only its `values` show."""
+    for (first, last), (unit, allowed, wide) in product(
+        periods, _UNITS if has_dates else [(1, 1, WIDE)]
+    ):
         last, length = np.where(last - first > 2 * unit, [last, last - first], np.nan) / unit
-        is_known = np.isfinite(values + last)
-        if is_known.any() and last[is_known].std() > WIDE:
-            yield "the time since their last event", np.median((values + last)[is_known]) - last, 1
-        if is_known.any() and length[is_known].std() > WIDE:
+        if not (is_known := np.isfinite(values + last)).any():
+            continue
+        if last[is_known].std() > wide and length[is_known].std() > allowed:
+            since = np.median((values + last)[is_known]) - last
+            yield "the time since their last event", since, allowed
+        if length[is_known].std() > WIDE:
             yield "the time from their first event to their last", length, 1
 
 
@@ -158,13 +239,17 @@ def _reduced(how: np.ufunc, histories: Samples, column: str, values: np.ndarray)
 
 
 def _values(histories: Samples, owner: str, field: Field, end: float) -> np.ndarray:
-    """A fact as a time up to `end`, a number, or NaN. A count with few values may be a category."""
+    """An input as times up to `end`, or numbers, or NaN. A count with few values may be a category.
+
+    Two other names are 0 and 1, and more are all infinite.
+    """
     parts = histories.parts(owner)
     if field.is_time:
         return np.where(parts[TIMES] <= end, parts[TIMES], np.nan)
     if "numbers" in parts:
         return parts["numbers"][:, 0]
     if "sizes" in parts:
-        return np.full(len(histories), np.nan)
-    names = [*histories.dictionaries[part_column(owner, "codes")], ""]
-    return np.array([float(name) if name.isdecimal() else np.nan for name in names])[parts["codes"]]
+        return np.full(len(parts["sizes"]), np.nan)
+    names = histories.dictionaries[part_column(owner, "codes")]
+    numbers = [float(name) if name.isdecimal() else np.inf for name in names]
+    return np.array([*((0, 1) if len(names) == 2 else numbers), np.nan])[parts["codes"]]

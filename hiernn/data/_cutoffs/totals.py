@@ -73,9 +73,8 @@ def read_rows(settings: DataSettings, layout: TableLayout, ids: Sequence[str]) -
             owners = to_numpy(_places(rows, key, keys, request.log))
             names = [name for name in records.own_fields if name in rows.column_names]
             columns = {name: Column.of(rows, name, request.log) for name in names}
-            with suppress(
-                HiernnError
-            ):  # A joined table's column of that name may be another thing.
+            # A joined table's column of that name may be another thing.
+            with suppress(HiernnError):
                 seconds = writing.parse(Column.of(rows, time, request.log))
                 found.append(SourceRows(records.name, owners, seconds, columns))
     return found
@@ -99,6 +98,15 @@ def _readable(
         return
     if rows:
         yield rows.take(pc.sort_indices(_places(rows, needed[0], keys, log)))
+
+
+def totals_past(rows: SourceRows, cutoffs: np.ndarray, settings: DataSettings) -> Iterator[Total]:
+    """NaN for a key whose rows before its cutoff give the same total, as an honest input would."""
+    keys = len(cutoffs)
+    earlier = rows._replace(owners=np.where(rows.times < cutoffs[rows.owners], rows.owners, keys))
+    both = source_totals(rows, keys, settings), source_totals(earlier, keys + 1, settings)
+    for (words, whole, allowed), (_, so_far, _) in zip(*both, strict=True):
+        yield words, np.where(np.abs(whole - so_far[:keys]) <= allowed, np.nan, whole), allowed
 
 
 def source_totals(rows: SourceRows, keys: int, settings: DataSettings) -> Iterator[Total]:
