@@ -65,6 +65,20 @@ def test_pretraining_on_the_whole_table_is_known_to_have_seen_the_future():
         hiernn.train([*QUIET, *QUESTION], init=first)
 
 
+@pytest.mark.parametrize("earlier", [["task=pretrain"], ["task=next_item", "data.target=kind"]])
+def test_the_last_items_are_scored_only_if_no_earlier_run_predicted_their_histories(earlier):
+    draw = np.random.default_rng(0)
+    clicks = pd.DataFrame({"user": np.arange(200) // 10, "time": np.arange(200)})
+    clicks = clicks.assign(item=draw.choice(list("abcdef"), 200), kind=draw.choice(["x", "y"], 200))
+    keys = {"levels": "user", "order_by": "time", "inputs": ["kind", "item"], "val_fraction": 0}
+    last = [*QUIET, "task=next_item", "data.target=item", "data.hold_out=last"]
+    known = clicks[(clicks.user < 5) | (clicks.time % 10 < 9)]
+    first = hiernn.train([*QUIET, *earlier, "model=small", "model.causal=true"], data=known, **keys)
+    assert hiernn.train(last, init=first, data=clicks, **keys).metrics["test/trained_on"] == 5
+    with pytest.raises(HiernnError, match="test has only samples that the model has learned"):
+        hiernn.train(last, init=first, data=known, **keys)
+
+
 def test_samples_that_any_earlier_run_trained_on_are_counted(job):
     first = hiernn.train(job)
     second = hiernn.train(QUIET, init=first, data=make_records(30, 1), folder="second")

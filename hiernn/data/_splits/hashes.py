@@ -1,5 +1,7 @@
 """A compact record of some labelled samples, by which they are recognised in any other source."""
 
+from collections.abc import Iterator
+from itertools import islice
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -8,9 +10,20 @@ import pyarrow.compute as pc
 from pydantic import Field, PlainValidator
 
 from hiernn.data._blocks import to_numpy
-from hiernn.data._parse.names import mix
+from hiernn.data._parse.names import hash_names, hash_runs, mix
 from hiernn.data._plain import Plain
-from hiernn.data._samples import CUTOFFS, FIRST_SCORED, IDS, INPUTS, KEY, OPENING, Samples
+from hiernn.data._samples import (
+    CUTOFFS,
+    FIRST_SCORED,
+    IDS,
+    INPUTS,
+    KEY,
+    OPENING,
+    Samples,
+    part_column,
+    read_runs,
+)
+from hiernn.data._schema import Schema
 from hiernn.data._splits.strata import strata_of
 from hiernn.data._store import Store
 from hiernn.ragged import offsets_of, ranges
@@ -22,6 +35,7 @@ _MEAN_GAP = 2**27
 # could hold `_MANY_BITS`, if no sample of their size repeats.
 _FAIRLY_LONG, _LONG, _MANY_BITS = 8, 32, 32
 _BITS_OF_A_NUMBER = 4
+_FIRST_NAMES = 3
 _SIGMAS = 3
 _NUMBER_IN_ID = (r"^\D*(?P<n>\d{1,15})", r"(?P<n>\d{1,15})\D*$")
 _SPARSEST_COUNT = 4
@@ -45,7 +59,8 @@ class TrainingHashes(Plain):
         inputs: the samples' inputs, so that other labels make no difference.
         openings: each id together with its sample's first values, which stay as a history grows;
             or with its cutoff alone, unless the ids count from 0 or 1.
-        ends: for a forecast, each of those two together with its sample's number of groups.
+        ends: for a forecast, or if the inputs themselves were predicted, each of those two together
+            with its sample's number of groups; and likewise each of `_beginnings`.
         repeats: by number of values, the share of the samples whose inputs another sample has too.
         source: a hash of the inputs of the whole source, in any order.
         count: the number of samples.
@@ -69,7 +84,9 @@ class TrainingHashes(Plain):
         repeated = np.bincount(sizes, copies[which] > 1, _LONG + 1)
         has_ids = store.manifest.has_ids and (uses_ids or CUTOFFS in samples.columns)
         names = [inputs, mix(_ids(samples), samples.column(OPENING))] if has_ids else [inputs]
-        ends = [mix(one, samples.counts(1)) for one in names] if schema.is_forecast else [none]
+        has_ends = schema.is_forecast or schema.predicts_next or schema.is_pretraining
+        known_by = [*names, *_beginnings(schema, samples)] if has_ends else []
+        ends = [none, *(mix(one, samples.counts(1)) for one in known_by)]
         # A store cuts a history at its last cutoff, so even its first values may differ in another.
         if has_ids and CUTOFFS in samples.columns and not _has_counted_ids(store.samples):
             names[1] = _ids(samples)
@@ -91,6 +108,12 @@ class TrainingHashes(Plain):
         """
         schema, learned = store.manifest.inferred, np.zeros(len(samples), np.int64)
         is_other_question = self.targets and not schema.targets.keys() & self.targets
+        if is_other_question and len(self.ends) and _predicts_inputs(schema):
+            is_other_question = (
+                False  # The earlier run read these labels, perhaps among other inputs.
+            )
+            for names in islice(_beginnings(schema, samples), 1):
+                learned = self._groups_by_end(names, samples.counts(1))
         if is_other_question or (FIRST_SCORED in samples.columns and not len(self.ends)):
             return learned
         rows = _labelled(store, samples)
@@ -103,12 +126,17 @@ class TrainingHashes(Plain):
         known = samples.select(rows := rows[is_known])
         sizes = known.counts(1).clip(1)
         if schema.is_forecast:  # Its later groups are new if the recorded sample ended before them.
-            ends, owners = ranges(np.ones_like(sizes), sizes), rows.repeat(sizes)
             for names in (known.column(INPUTS), mix(_ids(known), known.column(OPENING))):
-                is_end = _contains(self.ends, mix(names.repeat(sizes), ends))
-                np.maximum.at(learned, owners[is_end], ends[is_end])
+                learned[rows] = np.maximum(learned[rows], self._groups_by_end(names, sizes))
         learned[rows] = np.where(learned[rows] > 0, learned[rows], sizes)
         return learned
+
+    def _groups_by_end(self, names: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """The number of groups, up to its size, that was recorded with each name; or zero."""
+        ends, found = ranges(np.ones_like(sizes), sizes), np.zeros(len(sizes), np.int64)
+        is_end = _contains(self.ends, mix(names.repeat(sizes), ends))
+        np.maximum.at(found, np.arange(len(sizes)).repeat(sizes)[is_end], ends[is_end])
+        return found
 
     def _match_by_inputs(self, samples: Samples) -> tuple[np.ndarray, np.ndarray, bool]:
         """Which are recorded, which could not be so by chance, and whether too many others are."""
@@ -140,6 +168,23 @@ class TrainingHashes(Plain):
         strangers = mix(ids[order], np.roll(openings[order], len(order) // 2))
         by_chance, found = _contains(self.openings, strangers).sum(), begins_alike.sum()
         return begins_alike & (found - by_chance > _SIGMAS * (found + by_chance) ** 0.5)
+
+
+def _predicts_inputs(schema: Schema) -> bool:
+    is_read = any(field.name in schema.targets for field in schema.fields)
+    return schema.predicts_next or (schema.is_forecast and is_read)
+
+
+def _beginnings(schema: Schema, samples: Samples) -> Iterator[np.ndarray]:
+    """For each input of names, each sample's id with its first few. No other input changes these."""
+    for owner, field in schema.owned_fields.items():
+        if schema.depth_of(field) and (name := part_column(owner, "codes")) in samples.dictionaries:
+            span, names = samples.spans[samples.extents[name]], [*samples.dictionaries[name], ""]
+            few = span.counts.clip(max=_FIRST_NAMES)
+            firsts = read_runs(samples.columns[name], span.starts, few)
+            codes, places = np.unique(firsts, return_inverse=True)
+            hashes = hash_names(names[code] for code in codes.tolist())[places]
+            yield mix(_ids(samples), hash_runs(hashes, few))
 
 
 def _labelled(store: Store, samples: Samples) -> np.ndarray:
