@@ -203,7 +203,7 @@ def projected(rows: Rows | Sequence[Rows], linear: nn.Module) -> Tensor:
             columns.append(part.expanded())
             matrices.append(weight)
     if not columns:
-        return reduce(torch.add, lookups, linear.bias)
+        return reduce(torch.add, [linear.bias, *lookups])
     total = functional.linear(torch.cat(columns, 1), torch.cat(matrices, 1), linear.bias)
     return reduce(Tensor.add_, lookups, total)
 
