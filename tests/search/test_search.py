@@ -70,6 +70,21 @@ def test_a_trial_that_trails_is_pruned_and_one_that_fails_is_passed_over(job, mo
         assert text in page
 
 
+def test_a_search_of_an_earlier_release_keeps_its_space_and_its_trials(job):
+    old = ["search.space=optimizer.lr:0.01|0.02|0.03", "model.dropout=0.1"]
+    assert search(job, "old", "search.trials=1", *old) == 0
+    path, finished = Path("old/0/job.json"), Path("old/0/metrics.json").read_text()
+    record = json.loads(path.read_text())
+    record["overrides"].remove(old[1])  # as if it had been the default
+    path.write_text(json.dumps(record))
+    assert search(job, "old", "search.trials=2") == 1
+    del record["release"]
+    path.write_text(json.dumps(record))
+    assert search(job, "old", "search.trials=2") == search(job, "old", "search.trials=3") == 0
+    assert {row["optimizer.lr"] for row in leaderboard("old")} == {"0.01", "0.02", "0.03"}
+    assert Path("old/0/metrics.json").read_text() == finished
+
+
 def test_from_python_a_small_space_is_tried_once_over(job):
     space = {"model": {"head.pool": ["mean", ["max", "mean"]]}}
     settings = {"search": {"trials": 9, "space": space}, "task__monitor": "accuracy", "folder": "s"}

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
@@ -48,8 +49,8 @@ def run_search(command: Command) -> Leaderboard:
         folder = _folder(composed.hydra, command)
     check_trainable(asked)
     with sweeping("search", folder, command, [asked]) as command, claimed(folder):
-        space, trials = _space(command, asked.search.space), list[Trial]()
-        record = _Record(space=space.entries, trials=_earlier_points(folder, space))
+        space, points = _continued(command, asked.search.space, folder)
+        record, trials = _Record(space=space.entries, trials=points), list[Trial]()
         _log.info("Searching for the best %s in %s", asked.task.monitor, ", ".join(space.entries))
         for number in range(asked.search.trials or 0):
             if number == len(record.trials):
@@ -104,20 +105,23 @@ def _space(command: Command, entries: Sequence[str]) -> Space:
     return space or default_space(config, data, command.keys)
 
 
-def _earlier_points(folder: Path, space: Space) -> list[Point]:
-    """Each trial's own folder shows whether the other settings and the data are still the same."""
+def _continued(command: Command, entries: Sequence[str], folder: Path) -> tuple[Space, list[Point]]:
+    """The space, and any earlier trials. Their folders show whether all else is still the same."""
     check_replaceable(path := folder / SEARCH, _is_record, key=FOLDER_KEY)
     if not is_recognised(path, _is_record):
         if job_records(folder) or any(map(has_results, (folder, *folder.glob("[0-9]*")))):
             raise HiernnError(f"{folder} holds a run or a sweep, not a search. Use a new folder.")
-        return []
+        return _space(command, entries), []
     before = _Record.model_validate_json(path.read_bytes())
+    # Another release had another default space.
+    is_older = any(job.get("release") != version("hiernn") for job in job_records(folder).values())
+    space = _space(command, entries or (before.space if is_older else ()))
     if sorted(before.space) != sorted(space.entries):
         raise HiernnError(
             f"{folder} holds another search, whose search.space is {','.join(before.space)}. "
             "Use a new folder."
         )
-    return before.trials
+    return space, before.trials
 
 
 def _is_record(path: Path) -> bool:

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import torch
@@ -16,18 +16,15 @@ from omegaconf import DictConfig, OmegaConf
 
 from hiernn._files import as_path, is_url
 from hiernn._plugins import Plugin, import_extra
-from hiernn._validation import validated, with_values
-from hiernn.errors import HiernnError, abridge
+from hiernn.errors import HiernnError
 from hiernn.workflows._config.checks import changes_the_monitor, check_trainable
 from hiernn.workflows._config.compose import Command, ConfigFiles, checked, composing, run_hydra
 from hiernn.workflows._config.keywords import Overrides, command_of
 from hiernn.workflows._config.overrides import each_choice, key_of, parse, quote
-from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._console import console
 from hiernn.workflows._runs.cluster import lasting_folder, requeuing_on_notice
-from hiernn.workflows._runs.folder import has_results, read_config
-from hiernn.workflows._runs.leaderboard import JobRecord, Leaderboard, job_records, rank_jobs
+from hiernn.workflows._runs.leaderboard import Leaderboard, job_records, rank_jobs
 from hiernn.workflows._runs.sweep_folder import FOLDER_KEY, new_record, run_recorded, sweeping
 from hiernn.workflows._runs.tables import without_lookups
 
@@ -143,32 +140,9 @@ def _job(composed: DictConfig, sources: Mapping[str, object], folder: Path) -> f
     name, record = f"job {settings.job.num}", new_record(settings.overrides.task)
     with console(), _threads_shared_out(settings.launcher.get("n_jobs", 1)):
         _log.info("\n%s: %s", name, " ".join(record["overrides"]))
-        compose = cache(lambda: _as_it_began(checked(composed, sources), record, folder))
+        compose = cache(partial(checked, composed, sources))
         run = run_recorded(name, folder, record, compose)
     return run.metrics.get(compose().task.monitor, math.nan) if run else math.nan
-
-
-def _as_it_began(config: TrainConfig, record: JobRecord, folder: Path) -> TrainConfig:
-    """Another release had other defaults and recipes. The same command leaves its job with those."""
-    if not has_results(folder):
-        return config
-    # A job with no record is one that an earlier release did not finish.
-    earlier = job_records(folder).get(folder, {**record, "release": None})
-    typed, then = (
-        {one.key_or_group: one.value() for one in parse(job["overrides"])}
-        for job in (record, earlier)
-    )
-    if earlier.get("release") == record["release"] or typed != then:
-        return config
-    record["release"] = earlier.get("release")
-    kept = {
-        key: value
-        for key, value in config.differences(read_config(folder)).items()
-        if key not in MACHINE_KEYS and not any(f"{one}.".startswith(f"{key}.") for one in typed)
-    }
-    if kept:
-        _log.info("Another release began %s, so it keeps its %s.", folder, abridge(kept))
-    return validated(TrainConfig, with_values(config.model_dump(), kept))
 
 
 @contextmanager

@@ -10,16 +10,17 @@ from pathlib import Path
 
 from hiernn._files import write_text
 from hiernn._secrets import without_secrets
-from hiernn.errors import HiernnError, Interrupted
+from hiernn._validation import validated, with_values
+from hiernn.errors import HiernnError, Interrupted, abridge
 from hiernn.training import read_curves
 from hiernn.workflows import _outputs as outputs
 from hiernn.workflows._config.compose import Command
-from hiernn.workflows._config.overrides import key_of
+from hiernn.workflows._config.overrides import key_of, parse
 from hiernn.workflows._config.stored import MACHINE_KEYS
 from hiernn.workflows._config.train_config import TrainConfig
-from hiernn.workflows._runs.folder import JOB, METRICS, REPORT, Run, has_results
+from hiernn.workflows._runs.folder import JOB, METRICS, REPORT, Run, has_results, read_config
 from hiernn.workflows._runs.job import IsHopeless, check_is_the_same_job, finish_job
-from hiernn.workflows._runs.leaderboard import LEADERBOARD, JobRecord
+from hiernn.workflows._runs.leaderboard import LEADERBOARD, JobRecord, job_records
 from hiernn.workflows._runs.tables import kept_tables
 
 _log = logging.getLogger(__name__)
@@ -64,7 +65,7 @@ def run_recorded(
     Only a folder that holds something else ends the whole sweep, and it is left as it is.
     """
     outputs.check_replaceable(folder / JOB, outputs.is_job_record, key=FOLDER_KEY)
-    if config := compose() if has_results(folder) else None:
+    if config := _as_it_began(compose(), record, folder) if has_results(folder) else None:
         check_is_the_same_job(config, folder)
     if not (folder / METRICS).exists():
         _write_record({**record, "error": "It has not finished."}, folder)
@@ -83,6 +84,27 @@ def run_recorded(
         return run
     _log.error("%s failed: %s", name, record["error"])
     return None
+
+
+def _as_it_began(config: TrainConfig, record: JobRecord, folder: Path) -> TrainConfig:
+    """Another release had other defaults and recipes. The same command leaves its job with those."""
+    # A job with no record is one that an earlier release did not finish.
+    earlier = job_records(folder).get(folder, {**record, "release": None})
+    typed, then = (
+        {one.key_or_group: one.value() for one in parse(job["overrides"])}
+        for job in (record, earlier)
+    )
+    if earlier.get("release") == record["release"] or typed != then:
+        return config
+    record["release"] = earlier.get("release")
+    kept = {
+        key: value
+        for key, value in config.differences(read_config(folder)).items()
+        if key not in MACHINE_KEYS and not any(f"{one}.".startswith(f"{key}.") for one in typed)
+    }
+    if kept:
+        _log.info("Another release began %s, so it keeps its %s.", folder, abridge(kept))
+    return validated(TrainConfig, with_values(config.model_dump(), kept))
 
 
 def _write_record(record: JobRecord, folder: Path) -> None:
