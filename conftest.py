@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 # At Python's default, collecting among torch's and pytest's objects takes a sixth of the time.
 gc.set_threshold(100_000)
 
+_THREADS = torch.get_num_threads()
+
 # Triton reads this as it is imported, which collecting the tests does.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -26,6 +28,13 @@ if not torch.cuda.is_available():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _threads(request):
+    """Tiny models only lose time to threads, so just the tests of layers and of threads have them."""
+    has_threads = {"nn", "kernels", "test_background.py"} & {*request.path.parts[-2:]}
+    torch.set_num_threads(_THREADS if has_threads else 1)
 
 
 @pytest.fixture(autouse=True)

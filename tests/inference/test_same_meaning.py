@@ -104,7 +104,8 @@ def run(tmp_path_factory):
     keys = [f"data.train={source}", f"data.cache_dir={folder}/cache", f"hydra.run.dir={folder}/run"]
     keys += [f"data.inputs={','.join(SPELLINGS)}", f"data.categorical={CATEGORIES}"]
     keys += ["data.levels=who", "data.order_by=time", "data.target=left", "data.val_fraction=0"]
-    return hiernn.train([*TINY, *keys, "model.causal=true", "trainer.max_epochs=1"])
+    keys += ["data.timezone=UTC", "model.causal=true", "trainer.max_epochs=1"]
+    return hiernn.train([*TINY, *keys])
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
