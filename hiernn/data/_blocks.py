@@ -58,12 +58,14 @@ class ReadLog:
     Attributes:
         formats: how each column has been read so far, since one source must be read one way.
         opened: the first origin of each lookup table.
+        tables: with `data.events`, the number of each file's table.
     """
 
     files: list[tuple[str, str]] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)
     formats: dict[Any, Any] = field(default_factory=dict)
     opened: dict[object, int] = field(default_factory=dict)
+    tables: dict[int, int] = field(default_factory=dict)
 
     def open(self, name: object, unit: str = "line") -> int:
         """Add a file. Its line `n` has the origin `n` plus the result."""

@@ -184,7 +184,8 @@ class KeyedReader:
             spell = self._schema.cutoffs.clock.spell
             raise HiernnError(
                 f"The input goes on to {spell(coverage.last)}, but the events that count are suddenly "
-                f"few after {spell(thin)}. Correct any stray rows or stale table, or {_GIVE_AT}"
+                f"few after {spell(thin)}. Correct any stray rows or stale table. If it is only a "
+                f"lull, {_GIVE_AT}"
             )
 
     def _keyed(

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._assembly import infer_schema, with_ties
-from hiernn.data._blocks import Block, ReadLog
+from hiernn.data._blocks import EVENT_TIME, Block, ReadLog
 from hiernn.data._cutoffs.counted import refuse_copies
 from hiernn.data._data_settings import ReadingSettings, Source
 from hiernn.data._fields import input_columns
@@ -91,8 +91,7 @@ class SampleSource:
                 nesting = in_order_of_time(nesting, schema)
             elif may_overlap and self._settings.target_shift:
                 nesting = without_overlaps(nesting, schema)
-            # Tables of `data.events` may well have rows that look alike.
-            if self._is_history and len(self.log.files) > 1 and not schema.table.events:
+            if len(self.log.files) > 1 and nesting.has(EVENT_TIME):
                 refuse_copies(nesting)
             if time and nesting.block is block:
                 nesting.reuse_event_times(time.name, time.depth)
@@ -182,7 +181,7 @@ class SampleSource:
         ]
         is_of_owners = depths and not any(depths) and 4 * len(lookup.rows) >= self.survey.samples
         assert self.reader.owners
-        if lookup.is_header or is_of_owners or self.reader.owners.has_one_each(lookup):
+        if lookup.is_private or is_of_owners or self.reader.owners.has_one_each(lookup):
             return lookup.updated(content="", is_private=True)
         return lookup
 

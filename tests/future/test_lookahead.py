@@ -37,6 +37,7 @@ def columns(rows):
         "days_since": own.diff().dt.days,
         "number": own.cumcount(),
         "month": rows.time.dt.month,
+        "stage": (10 * own.cumcount() % 80).where(rows.time < last, 90),
     }
 
 
@@ -94,6 +95,14 @@ def test_the_weeks_since_the_last_event_are_refused_but_not_those_since_the_firs
     with pytest.raises(HiernnError, match="the time since their last event"):
         prepared(rows.assign(it=since["max"]), "rows").setup()
     prepared(rows.assign(it=since["min"]), "rows").setup()
+
+
+def test_a_fact_that_the_first_event_already_gives_is_no_mean_of_all():
+    rows = visits()
+    rows["age"] = (
+        20 + rows.who % 60 + (rows.time - rows.groupby("who").time.transform("min")) / DAY / 365
+    )
+    assert "'it': number" in prepared(rows.assign(it=20.0 + rows.who % 60 + 0.1), "rows").describe()
 
 
 def test_a_total_as_of_ones_own_cutoff_is_kept_though_later_events_add_nothing():

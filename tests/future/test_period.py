@@ -55,6 +55,12 @@ def test_stray_rows_do_not_move_the_backtest(strays):
     assert cutoffs(asked(pd.concat([events, extra]))) == cutoffs(asked(events))
 
 
+def test_the_return_to_the_usual_rate_after_a_busy_season_is_no_end():
+    usual, busy = orders(395, 4_000), orders(61, 4_300, seed=1)
+    busy.time += pd.Timedelta("305D")
+    assert cutoffs(asked(pd.concat([usual, busy]))) == cutoffs(asked(usual))
+
+
 def test_a_key_that_goes_on_alone_does_not_move_the_backtest():
     events = orders()
     alone = orders(40, 500, seed=1).assign(
@@ -91,6 +97,15 @@ def test_files_that_share_a_period_are_refused_only_if_they_share_its_rows(are_d
     events[events.time >= "2024-04-19"].to_csv("late.csv", index=False)
     with pytest.raises(HiernnError, match=r"late\.csv, line \d+ is also in .*early\.csv"):
         asked(["early.csv", "late.csv"], **question).setup()
+    events.to_csv("alike.csv", index=False)
+    keys = {"events": "alike.csv:time"}
+    with pytest.raises(HiernnError, match=r"late\.csv, line \d+ is also in .*early\.csv"):
+        asked(["early.csv", "late.csv"], keys=keys, **question).setup()
+    events.to_csv("whole.csv", index=False)
+    assert len(labels(asked("whole.csv", keys=keys, where="table:whole", **question)))
+    by_key = {"levels": "customer", "order_by": "time", "inputs": "code", "target": "amount"}
+    with pytest.raises(HiernnError, match="is also in"):
+        DataModule(train=["early.csv", "late.csv"], target_kind="number", **by_key).setup()
     events[::2].to_csv("odd.csv", index=False)
     events[1::2].to_csv("even.csv", index=False)
     found, expected = (labels(asked(one, **question)) for one in (["odd.csv", "even.csv"], events))

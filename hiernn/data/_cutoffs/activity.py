@@ -95,13 +95,19 @@ class Bulk:
         All up to `covered` is known to be whole, however few its events.
         """
         times, totals, horizon = self._times, self._totals, self._horizon
+        start = times.searchsorted(self.first)
         for share in (_THIN, _SPARSE):
             gains = totals - self._cost(share)
             peak, core = self._peak(gains), gains[self._low : self._high + 1]
             pause = (np.maximum.accumulate(core) - core).max()
-            rate = (
+            lately = (
                 totals[peak] - self._before[times.searchsorted(times[peak] - horizon)]
             ) / horizon
+            # After a busy season, events fall back to the rate that they had before it.
+            overall = (totals[peak] - self._before[start]) / max(
+                times[peak] - times[start], horizon
+            )
+            rate = min(lately, overall)
             is_sudden = totals[-1] - totals[peak] < _THIN * rate * (times[-1] - times[peak])
             is_deep = gains[peak] - gains[-1] > max(_BEYOND_CHANCE * share / _THIN, 2 * pause)
             is_open = share == _SPARSE or times[peak] > covered - horizon

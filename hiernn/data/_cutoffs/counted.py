@@ -143,7 +143,9 @@ def refuse_copies(nesting: Nesting) -> None:
     times = nesting.event_times(origins.depth)
     if not ((times[1:] == times[:-1]) & (files[1:] != files[:-1])).any():
         return
-    hashes = mix(times.view(np.uint64), owners)
+    # Two tables of `data.events` may well have rows that look alike.
+    tables = np.array([nesting.log.tables.get(file, 0) for file in range(files.max() + 1)])
+    hashes = mix(mix(times.view(np.uint64), owners), tables[files])
     for name in filter(nesting.has, nesting.rows.fields):
         column = Column.of(nesting.block, name, nesting.log).leaves()
         if column.depth == origins.depth and not pa.types.is_nested(column.value_type):

@@ -36,12 +36,11 @@ _Period = np.ndarray  # (2, histories): the times of the first events, and of th
 
 
 def refuse_hindsight(train: Dataset, settings: DataSettings) -> None:
-    if not (train.schema.cutoffs and isinstance(train, HistoryDataset)):
+    if settings.allow_leakage or not (train.schema.cutoffs and isinstance(train, HistoryDataset)):
         return
     histories, has_dates = _some_histories(train), train.schema.cutoffs.has_dates
     _refuse_totals(train, histories, settings, has_dates)
-    if not settings.allow_leakage:
-        _refuse_lookahead(train, histories, settings, has_dates)
+    _refuse_lookahead(train, histories, settings, has_dates)
 
 
 def _refuse_lookahead(
@@ -93,7 +92,8 @@ def _looks_ahead(name: str, what: str) -> HiernnError:
     return HiernnError(
         f"'{name}' was worked out afterwards: it tells {what}, even across a cutoff. That gives the "
         "answer away, so leave it out of data.inputs. If it was booked in advance, give it as it stood "
-        "then, with the bookings that were not kept. If all were kept, set data.allow_leakage=true."
+        "then, with the bookings that were not kept. If all were kept, or if it records a closing "
+        "event as that happens, set data.allow_leakage=true."
     )
 
 
@@ -152,7 +152,8 @@ def _refuse_equal(name: str, values: np.ndarray, total: Total) -> None:
         raise HiernnError(
             f"'{name}' was worked out afterwards: for {len(equal) / is_telling.sum():.0%} of the keys "
             f"it is {words}, even those after a cutoff. That gives the answer away, so leave it out "
-            "of data.inputs. The model reads the earlier events itself."
+            "of data.inputs. The model reads the earlier events itself. If it was fixed in advance, "
+            "as a loan's term is, set data.allow_leakage=true."
         )
 
 

@@ -45,14 +45,16 @@ class Steps(NamedTuple):
 
 
 def marks_last(rows: Steps, *, are_whole: bool = True) -> bool:
-    """Whether the last step of every history, and no other, has a gap, the least value or the greatest.
+    """Whether the last step of every history, and no other, has a gap, the least value or a flag.
 
     A count of later events does. An event such as a cancellation does not, since some keys go on.
     If the histories are cut short, it can only say that no other step has the mark.
     """
     known = rows.take(rows.least > -np.inf)
+    # Among codes that rise with a process's stages, the greatest is that of a real last event.
+    is_flag = len(np.unique(known.least)) == 2
     for own, extreme in ((rows, np.min), (known, np.min), (known, np.max)):
-        if not len(own.times):
+        if not len(own.times) or (extreme is np.max and not is_flag):
             continue
         steps, mark = own.moments(), extreme(own.least)
         is_marked, goes_on = (steps.least == mark) | (steps.greatest == mark), steps.goes_on

@@ -32,15 +32,17 @@ def counted(what: str, counts: np.ndarray) -> Total:
 
 
 def summed(name: str, numbers: np.ndarray, owners: np.ndarray, keys: int) -> Iterator[Total]:
-    """The sum and the mean, for the keys whose numbers vary."""
+    """The sum and the mean, for the keys whose numbers vary, and whose first does not give those."""
     owners, numbers = owners[np.isfinite(numbers)], numbers[np.isfinite(numbers)]
-    varying = owners[1:][(numbers[1:] != numbers[:-1]) & (owners[1:] == owners[:-1])]
-    sums = np.where(
-        np.bincount(varying, minlength=keys), np.bincount(owners, numbers, keys), np.nan
-    )
+    known, starts = np.unique(owners, return_index=True)
+    firsts = np.full(keys, np.nan)
+    firsts[known] = numbers[starts]
+    do_vary = np.bincount(owners, numbers != firsts[owners], keys) > 0
+    sums = np.where(do_vary, np.bincount(owners, numbers, keys), np.nan)
     for word, total in (("sum", sums), ("mean", sums / np.bincount(owners, minlength=keys))):
-        is_wide = len(varying) and np.nanstd(total) > WIDE
+        is_wide = do_vary.any() and np.nanstd(total) > WIDE
         rounding = (0.5 if is_wide else 0.005) + 1e-4 * np.abs(total)
+        total = np.where(np.abs(total - firsts) > 2 * rounding, total, np.nan)
         yield f"the {word} of {name} over all their events", total, rounding
 
 

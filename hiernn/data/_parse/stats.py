@@ -383,7 +383,8 @@ class ColumnStats:
             raise HiernnError(
                 f"'{self._name}' has numbers such as {digits[-1]}, which would count as seconds, "
                 f"but all of them are dates as {' or '.join(patterns)}. "
-                f"Say which, as in data.time_format={self._name}:{patterns[0]}."
+                f"Say which, as in data.time_format={self._name}:{patterns[0]}. If they are "
+                "plain numbers, name the column in data.numeric."
             )
 
     def _check_buckets(self) -> None:

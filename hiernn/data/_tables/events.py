@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hiernn._files import is_on_server
-from hiernn.data._blocks import ORIGIN, Block, Column, nest, trimmed
+from hiernn.data._blocks import ORIGIN, Block, Column, file_numbers, nest, to_numpy, trimmed
 from hiernn.data._data_settings import Source, is_paths, loosely
 from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.numbers import NumberFormat
@@ -219,6 +219,8 @@ class EventTables:
     ) -> Iterator[Block]:
         for index, (table, source) in enumerate(zip(layout.events, self._sources, strict=True)):
             for rows in blocks[index]:
+                files = np.unique(file_numbers(to_numpy(rows[ORIGIN])))
+                self._log.tables |= dict.fromkeys(files.tolist(), index)
                 time = single_column(rows, source.time, self._log)
                 columns, seconds = merged_rows(rows, table, time, self._time, names, layout)
                 columns[self._key] = as_keys(Column.of(rows, self._key, self._log))
