@@ -141,7 +141,8 @@ def refuse_copies(nesting: Nesting) -> None:
         return
     files, owners = file_numbers(to_numpy(origins.values)), origins.owners()
     times = nesting.event_times(origins.depth)
-    if not ((times[1:] == times[:-1]) & (files[1:] != files[:-1])).any():
+    are_tied = (times[1:] == times[:-1]) & (owners[1:] == owners[:-1])
+    if not (are_tied & (files[1:] != files[:-1])).any():
         return
     # Two tables of `data.events` may well have rows that look alike.
     tables = np.array([nesting.log.tables.get(file, 0) for file in range(files.max() + 1)])
