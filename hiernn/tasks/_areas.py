@@ -5,6 +5,7 @@ counts, and never the matrix of all scores.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -124,12 +125,16 @@ class Areas(Metric):
         weights = Weights(np.concatenate([blocks[:0], *self._blocks]), matrix)
         pairs = zip(self._columns(list(rows_of)), edges, strict=True)
         of_ranks = gather([_at_least(column, thresholds, weights) for column, thresholds in pairs])
-        each = []
+        by_size = defaultdict(
+            list
+        )  # Curves of one size are measured together, which is far quicker.
         for rows, thresholds, *flagged in zip(rows_of.values(), edges, *of_ranks, strict=True):
             hits = _at_least(scores[rows], thresholds, Weights(blocks[rows], matrix))
-            each.append(Curve(thresholds, np.sum(flagged, 0), hits).areas)
+            by_size[len(thresholds)].append((thresholds, sum(flagged), hits))
+        curves = (Curve(*map(np.stack, zip(*own, strict=True))) for own in by_size.values())
+        each = np.concatenate([curve.areas for curve in curves], 1)
         with np.errstate(invalid="ignore"):
-            return dict(zip(self.names, np.nansum(each, 0) / np.isfinite(each).sum(0), strict=True))
+            return dict(zip(self.names, np.nansum(each, 1) / np.isfinite(each).sum(1), strict=True))
 
     def _columns(self, classes: list[int]) -> Iterator[np.ndarray]:
         """This rank's scores of each of some rising classes. Only a few are copied at a time."""
