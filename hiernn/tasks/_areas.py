@@ -125,9 +125,8 @@ class Areas(Metric):
         weights = Weights(np.concatenate([blocks[:0], *self._blocks]), matrix)
         pairs = zip(self._columns(list(rows_of)), edges, strict=True)
         of_ranks = gather([_at_least(column, thresholds, weights) for column, thresholds in pairs])
-        by_size = defaultdict(
-            list
-        )  # Curves of one size are measured together, which is far quicker.
+        # Curves of one size are measured together, which is far quicker.
+        by_size = defaultdict(list)
         for rows, thresholds, *flagged in zip(rows_of.values(), edges, *of_ranks, strict=True):
             hits = _at_least(scores[rows], thresholds, Weights(blocks[rows], matrix))
             by_size[len(thresholds)].append((thresholds, sum(flagged), hits))

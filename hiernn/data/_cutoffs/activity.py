@@ -95,19 +95,14 @@ class Bulk:
         All up to `covered` is known to be whole, however few its events.
         """
         times, totals, horizon = self._times, self._totals, self._horizon
-        start = times.searchsorted(self.first)
+        start = int(times.searchsorted(self.first))
         for share in (_THIN, _SPARSE):
             gains = totals - self._cost(share)
             peak, core = self._peak(gains), gains[self._low : self._high + 1]
             pause = (np.maximum.accumulate(core) - core).max()
-            lately = (
-                totals[peak] - self._before[times.searchsorted(times[peak] - horizon)]
-            ) / horizon
+            recent = int(times.searchsorted(times[peak] - horizon))
             # After a busy season, events fall back to the rate that they had before it.
-            overall = (totals[peak] - self._before[start]) / max(
-                times[peak] - times[start], horizon
-            )
-            rate = min(lately, overall)
+            rate = min(self._rate_over(recent, peak), self._rate_over(start, peak))
             is_sudden = totals[-1] - totals[peak] < _THIN * rate * (times[-1] - times[peak])
             is_deep = gains[peak] - gains[-1] > max(_BEYOND_CHANCE * share / _THIN, 2 * pause)
             is_open = share == _SPARSE or times[peak] > covered - horizon
@@ -115,6 +110,11 @@ class Bulk:
             if is_sudden and is_deep and is_open and is_long:
                 return float(times[peak])
         return None
+
+    def _rate_over(self, first: int, last: int) -> float:
+        """That of the events between two places, over at least a horizon."""
+        span = max(self._times[last] - self._times[first], self._horizon)
+        return (self._totals[last] - self._before[first]) / span
 
     def _cost(self, share: float) -> np.ndarray:
         return share * self._rate * (self._times - self._times[self._low])

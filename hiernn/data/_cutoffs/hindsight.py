@@ -54,21 +54,20 @@ def _refuse_lookahead(
     depth = int(histories.extents[EVENT_TIMES])
     step, units = (DAY, (DAY, 3_600, 60, 1)) if has_dates else (1.0, (1,))
     if schedule := schema.schedule:
-        ends = np.full(len(histories), schedule.data_end)
+        ends, step = np.full(len(histories), schedule.data_end), min(step, schedule.horizon.seconds)
     else:
         ends = histories.columns[CUTOFFS]
-    step = min(step, schedule.horizon.seconds) if schedule else step
     lengths = tuple(map(histories.lengths, range(depth)))
     owners = np.arange(len(histories)).repeat(descendants(lengths))
     # A group's value may be given on each of its rows, or each row may have the group's time.
     sizes = [descendants(lengths[level:]) for level in range(1, depth)]
-    starts = [times[own.cumsum() - own].repeat(own) for own in sizes]
+    starts = [times[own.cumsum() - own].repeat(own) for own in sizes[:1]]
     for owner, field in schema.owned_fields.items():
         if not (field.columns and 0 < (own_depth := schema.depth_of(field)) <= depth):
             continue
         values = _values(histories, owner, field, np.inf)
         values = values.repeat(sizes[own_depth - 1]) if own_depth < depth else values
-        for rows in (Steps.of(owners, own, values) for own in (*starts[:1], times)):
+        for rows in (Steps.of(owners, own, values) for own in (*starts, times)):
             if foretells_next(rows, ends, () if field.is_time else units, step):
                 raise _looks_ahead(field.name, "when the key's next event is")
             is_marked = marks_last(rows, are_whole=not train.rows)
@@ -190,9 +189,8 @@ def _last_times(periods: list[_Period], values: np.ndarray, has_dates: bool) -> 
         late = np.where(shown - first > 2 * step, shown, np.nan)
         yield "the time of the last of their events", late, step
         is_known = np.isfinite(values + late)
-        if is_known.any() and np.stack([last, last - first])[:, is_known].std(1).min() > WIDE * (
-            step or 1
-        ):
+        spreads = (own[is_known].std() for own in (last, last - first))
+        if is_known.any() and min(spreads) > WIDE * (step or 1):
             offset = np.median((values - late)[is_known])
             yield "a fixed time from the last of their events", late + offset, step
 

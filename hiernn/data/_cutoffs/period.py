@@ -34,9 +34,8 @@ def period_of(store: Store, layout: Cutoffs, future: FutureSettings) -> Coverage
                 f"suddenly few after {clock.spell(thin)}. Set future.end to the time up to which "
                 "they are complete."
             )
-        period = period._replace(
-            last=max(thin, covered)
-        )  # Newer data is scored where that is sure.
+        # Newer data is scored where that is sure.
+        period = period._replace(last=max(thin, covered))
     starts_late, ends_early = period.first > whole.first, period.last < whole.last
     if (starts_late and not future.start) or (ends_early and not future.end):
         _log.info(

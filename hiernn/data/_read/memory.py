@@ -55,9 +55,8 @@ class _FrameReader:
         used = {n: it for n, it in self._columns if any(path.startswith(f"{n}.") for path in own)}
         try:
             table = _table(_column(name, values, True) for name, values in used.items())
-        except (
-            HiernnError
-        ):  # Objects may have fields that mix types. A fault is named by its record.
+        except HiernnError:
+            # Objects may have fields that mix types. A fault is named by its record.
             rows = [dict(zip(used, row, strict=True)) for row in zip(*used.values(), strict=True)]
             return RecordReader.of(_NAME, rows, self._log).read(names)
         return _arrow_reader(table, self._log).read(names)

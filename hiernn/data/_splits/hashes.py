@@ -109,9 +109,8 @@ class TrainingHashes(Plain):
         schema, learned = store.manifest.inferred, np.zeros(len(samples), np.int64)
         is_other_question = self.targets and not schema.targets.keys() & self.targets
         if is_other_question and len(self.ends) and _predicts_inputs(schema):
-            is_other_question = (
-                False  # The earlier run read these labels, perhaps among other inputs.
-            )
+            # The earlier run read these labels, perhaps among other inputs.
+            is_other_question = False
             for names in islice(_beginnings(schema, samples), 1):
                 learned = self._groups_by_end(names, samples.counts(1))
         if is_other_question or (FIRST_SCORED in samples.columns and not len(self.ends)):

@@ -109,9 +109,8 @@ def _plain(key: str, value: Any, is_argument: bool = False) -> object:
         return span_as_text(value)
     if isinstance(value, Mapping) and (is_argument or plugins_in(value)):
         return {name: _plain(key, own, True) for name, own in value.items()}
-    if isinstance(
-        value, Mapping
-    ):  # The keys that pair names with values take `NAME:VALUE` entries.
+    if isinstance(value, Mapping):
+        # The keys that pair names with values take `NAME:VALUE` entries.
         pairs = ((_plain(key, name), _plain(key, own)) for name, own in value.items())
         return [
             f"{as_typed(name)}:{as_typed(one)}"
