@@ -14,7 +14,7 @@ from hiernn.data._demo import DEMO_FIELDS, write_demo
 from hiernn.data._drift import FEWEST_COMPARED, DriftLog, Move, Profile
 from hiernn.data._inheritance import same_targets
 from hiernn.data._keyed import KeyedBatch
-from hiernn.data._limits import MOST_CLASSES
+from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._parse.clock import as_texts, spans_as_texts
 from hiernn.data._parse.names import KEY_FORMAT
 from hiernn.data._plain import Plain

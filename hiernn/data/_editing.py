@@ -82,6 +82,10 @@ class EditableSamples:
             inputs.setdefault(field.name, []).append(owner)
         return inputs
 
+    @cached_property
+    def input_depths(self) -> dict[str, int]:
+        return {name: self.depth_of(owners[0]) for name, owners in self.inputs.items()}
+
     @property
     def elapsed(self) -> Elapsed | None:
         return next((field for field in self.schema.fields if isinstance(field, Elapsed)), None)
@@ -141,19 +145,20 @@ class EditableSamples:
         """Without the marked nodes. One that has targets keeps its place, and loses its values."""
         if depth > self.target_depth:
             return self.with_nodes(depth, np.flatnonzero(~is_marked))
-        own = [owner for owner in self.fields if self.depth_of(owner) == depth]
+        own = [name for name, at in self.input_depths.items() if at == depth]
         emptied = self.blanking(depth, dict.fromkeys(own, is_marked))
         if depth == self.levels:
             return emptied
         return emptied.leaving_out(depth + 1, is_marked.repeat(self.lengths(depth)))
 
     def blanking(self, depth: int, marks: Mapping[str, np.ndarray]) -> Self:
-        """With the values of some owners missing, at the nodes that each marks and under them."""
+        """With the values of some inputs missing, at the nodes that each marks and under them."""
         changed = self
-        for owner, is_marked in marks.items():
-            is_known = ~is_marked.ravel()[self.ancestors(self.depth_of(owner), depth)]
-            parts = taken(self.samples.parts(owner), np.arange(len(is_known)), is_known)
-            changed = changed.with_parts(owner, parts)
+        for owner, field in self.fields.items():
+            if field.name in marks and self.depth_of(owner) >= depth:
+                is_known = ~marks[field.name][self.ancestors(self.depth_of(owner), depth)]
+                parts = taken(self.samples.parts(owner), np.arange(len(is_known)), is_known)
+                changed = changed.with_parts(owner, parts)
         return changed.with_new_gaps()
 
     def typical(self, owner: str) -> Parts | None:
@@ -162,15 +167,17 @@ class EditableSamples:
         return self.fields[owner].typical(self.samples.parts(owner), ids)
 
     def made_typical(self, marks: Mapping[str, np.ndarray]) -> Self:
-        """With typical values for some owners, in the samples that each marks; or else missing ones."""
+        """With typical values for some inputs, in the samples that each marks; or else missing ones."""
         changed = self
-        for owner, is_marked in marks.items():
+        for name in (name for name in marks if self.input_depths.get(name) == 0):
+            # A time's calendar stays as it is, since no hour or weekday is typical.
+            owner, is_marked = self.inputs[name][0], marks[name]
             if (typical := self.typical(owner)) is None:
-                changed = changed.blanking(0, {owner: is_marked})
+                changed = changed.blanking(0, {name: is_marked})
                 continue
-            parts = {name: values.copy() for name, values in self.samples.parts(owner).items()}
-            for name, value in typical.items():
-                parts[name][is_marked] = value
+            parts = {part: values.copy() for part, values in self.samples.parts(owner).items()}
+            for part, value in typical.items():
+                parts[part][is_marked] = value
             changed = changed.with_parts(owner, parts)
         return changed
 

@@ -60,7 +60,9 @@ class Growth:
         if spec.name not in self._tokens:
             return np.zeros(0, np.int64)
         ids, bounds = self._tokens[spec.name]
-        return ids[ranges(bounds[classes], bounds[1:][classes] - bounds[classes])]
+        # A class that the model lacks has no tokens.
+        starts, stops = (bounds.take(np.add(classes, step), mode="clip") for step in (0, 1))
+        return ids[ranges(starts, stops - starts)]
 
 
 def _emptied(values: FieldArrays, spec: FieldSpec) -> FieldArrays:

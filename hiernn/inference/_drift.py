@@ -58,7 +58,7 @@ def _some(dataset: Dataset, samples: int, items: int) -> Dataset:
 def _add_predictions(profiler: Profiler, model: TrainedModel, batches: Iterable[Arrays]) -> None:
     for arrays in batches if model.schema.has_labels else ():
         assert arrays.places
-        for name, outputs in model.outputs(arrays, top_k=1).items():
+        for name, outputs in model.outputs([model.run(arrays)], top_k=1).items():
             what, values = model.schema.targets[name].heights(outputs, Choices())
             profiler.keep(Series(what, values, len(set(arrays.places.keys.tolist()))))
 

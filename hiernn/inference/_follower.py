@@ -10,8 +10,7 @@ import torch
 
 from hiernn.data import Arrays, Group, Observed, Plain, Record, Update, Updates, as_batch, log_notes
 from hiernn.errors import HiernnError
-from hiernn.inference._ensemble import Pass
-from hiernn.inference._trained import TrainedModel
+from hiernn.inference._trained import Pass, TrainedModel
 from hiernn.migrations import FORMAT_VERSION, earlier_fingerprint, upgrade_stream_state
 from hiernn.nn import OWN_HISTORY, TALLY, Carried, advance, restore_carried
 from hiernn.ragged import CarriedHistory, Plan, plan_levels

@@ -1,7 +1,7 @@
 """Continuing a text, one token at a time."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,8 +9,11 @@ from torch import Tensor
 
 from hiernn.data import Schema, text_field
 from hiernn.errors import HiernnError, abridge
+from hiernn.inference._members import check_agreement
+from hiernn.inference._trained import load_network
 from hiernn.nn import HierarchicalRNN, TokenStepper
 from hiernn.ragged import UNKNOWN_TOKEN
+from hiernn.training import Checkpoint
 
 _log = logging.getLogger(__name__)
 
@@ -22,17 +25,18 @@ def token_stepper(network: HierarchicalRNN, schema: Schema) -> TokenStepper:
 
 
 def continue_text(
-    network: HierarchicalRNN,
-    schema: Schema,
+    members: Sequence[Checkpoint],
     prompt: str,
     length: int,
     *,
+    trust_code: bool,
     temperature: float,
     top_k: int | None,
     seed: int,
 ) -> Iterator[str]:
     """The prompt, and then `length` more tokens, each as it is written."""
-    if not schema.is_plain_text:
+    check_agreement(members)
+    if not (schema := members[0].schema).is_plain_text:
         raise HiernnError(
             "Only a model trained with task=next_token on plain text takes a prompt. To continue "
             "samples, give input."
@@ -47,15 +51,19 @@ def continue_text(
             f"The model has never seen {abridge(dict.fromkeys(unknown))}, and reads each as unknown."
         )
 
-    stepper = token_stepper(network, schema)
+    steppers = [token_stepper(load_network(one, trust_code), one.schema) for one in members]
+
+    def read(token: int) -> Tensor:
+        return torch.stack([one.read(token) for one in steppers]).log_softmax(1).logsumexp(0)
+
     generator = torch.Generator().manual_seed(seed)
     previous = tokens[-1]
     yield prompt.rstrip(" ") if unit == "words" else prompt
     for token in ids[:-1]:
-        stepper.read(token)
+        read(token)
     token = ids[-1]
     for _ in range(length):
-        known = stepper.read(token)[1:]  # The unknown token comes first, and is never written.
+        known = read(token)[1:]  # The unknown token comes first, and is never written.
         token = 1 + drawn_token(known, temperature, top_k, generator)
         yield field.format.spelled(vocabulary[token - 1], previous)
         previous = vocabulary[token - 1]

@@ -5,13 +5,18 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
 
 from hiernn._files import as_path
 from hiernn._validation import as_list
-from hiernn.data import WaitTarget
+from hiernn.data import NextItemTarget, Schema, WaitTarget
 from hiernn.errors import HiernnError, abridge
 from hiernn.training import BEST, LAST, Checkpoint, read_checkpoint
+
+if TYPE_CHECKING:
+    from hiernn.data import DataModule
 
 _log = logging.getLogger(__name__)
 
@@ -36,13 +41,32 @@ def read_members(runs: Runs) -> list[Checkpoint]:
     return checkpoints
 
 
-def read_single(runs: Runs, command: str) -> Checkpoint:
-    """For a command that cannot take an ensemble."""
-    first, *others = checkpoints = read_members(runs)
-    if others:
-        names = abridge((checkpoint.path for checkpoint in checkpoints), 3)
-        raise HiernnError(f"{command} takes one model, not an ensemble. Choose one of {names}.")
-    return first
+def refits_of(checkpoints: Sequence[Checkpoint]) -> tuple[list[Checkpoint], float | None]:
+    """Each member's refit, if it has one; and the cutoff from which all of those may answer."""
+    untils = (one.refit_until for one in checkpoints if one.refit_until is not None)
+    return [one.refit or one for one in checkpoints], max(untils, default=None)
+
+
+def last_training_cutoff(schema: Schema) -> float:
+    return max(schema.schedule.cutoffs["train"]) if schema.schedule else 0
+
+
+def asked_alike(schema: Schema, members: Sequence[Schema]) -> Schema:
+    """To be scored together, members are asked at the cutoffs of the one that trained last."""
+    if not schema.cutoffs:
+        return schema
+    cutoffs = schema.cutoffs.updated(
+        schedule=max(members, key=last_training_cutoff).schedule,
+        is_single_pass=all(member.is_single_pass for member in members),
+    )
+    return schema.updated(cutoffs=cutoffs)
+
+
+def odd_ones_in(members: Sequence["DataModule"], split: str) -> list[int]:
+    """The members whose split has other samples of the source than the first one's has."""
+    splits = [data.splits.get(split) for data in members]
+    places = [own.samples.spans["0"].starts if own else np.zeros(0) for own in splits]
+    return [at for at, own in enumerate(places) if not np.array_equal(own, places[0])]
 
 
 def _paths(runs: Runs) -> list[Path]:
@@ -81,12 +105,6 @@ def _has_succeeded(record: Path) -> bool:
 
 def check_agreement(members: Sequence[Checkpoint]) -> None:
     """Refuse members that do not answer the same question about the same things."""
-    for member in members:
-        # Its classes are its own vocabulary, and not the data's.
-        if member.schema.predicts_next and not member.schema.has_labels:
-            raise HiernnError(f"{member.path} predicts next tokens, so it cannot join an ensemble.")
-        if member.config["task"]["timed"]:
-            raise HiernnError(f"{member.path} has task.timed, so it cannot join an ensemble.")
     first, *others = members
     for other in others:
         misfit = f"{first.path} and {other.path} cannot form an ensemble"
@@ -95,6 +113,9 @@ def check_agreement(members: Sequence[Checkpoint]) -> None:
                 raise HiernnError(
                     f"{misfit}: {what} is {_shown(ours)} in one and {_shown(theirs)} in the other."
                 )
+        # Each model's "unknown" would stand for other tokens, so their mean would mean nothing.
+        if _next_tokens(first.schema) != _next_tokens(other.schema):
+            raise HiernnError(f"{misfit}: they predict the next token of different vocabularies.")
         for name, target in first.schema.targets.items():
             classes, other_classes = target.classes, other.schema.targets[name].classes
             if classes and set(classes).isdisjoint(other_classes):
@@ -102,6 +123,11 @@ def check_agreement(members: Sequence[Checkpoint]) -> None:
                     f"{misfit}: they share no class. One has {abridge(classes)}, and the other "
                     f"{abridge(other_classes)}."
                 )
+
+
+def _next_tokens(schema: Schema) -> object:
+    is_next_token = schema.predicts_next and not schema.has_labels
+    return (schema.fields[0].format, schema.fitted[0].vocabulary) if is_next_token else None
 
 
 def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
@@ -116,6 +142,9 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         if isinstance(target, WaitTarget):
             yield "the kinds of event", target.kinds
             yield "the unit of the waits", target.unit.unit
+        if isinstance(target, NextItemTarget):
+            yield "task.timed", target.is_timed
+            yield "the seconds in a unit of the waits", target.unit
         yield "the type of the labels", next((type(one).__name__ for one in target.labels), None)
     yield "data.target_shift", int(schema.is_forecast)
     yield "future.target", future.get("target")
@@ -125,6 +154,7 @@ def _question(member: Checkpoint) -> Iterator[tuple[str, object]]:
         span = getattr(schema.schedule, name, None)
         yield f"future.{name}", span and span.in_words()
     keys = _SAMPLE_KEYS + (_GROUP_KEYS if schema.deepest_target else ())
+    keys += ("sequence_length",) if schema.is_plain_text else ()
     # An event's time decides what a cutoff sees, and what its window holds.
     for key in (*keys, "order_by") if schema.cutoffs else keys:
         yield f"data.{key}", data.get(key) or None

@@ -1,7 +1,8 @@
 """A model that answers batches: a checkpoint's network, an ensemble, or an ONNX export."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -30,7 +31,7 @@ from hiernn.errors import HiernnError
 if TYPE_CHECKING:
     from hiernn.data import Shortlist
     from hiernn.inference._explain.wording import Reason
-    from hiernn.inference._trained import TrainedModel
+    from hiernn.inference._trained import TorchModel
 
 # For each target that is wanted: its places in a batch, or None for all of them.
 Rows = Mapping[str, np.ndarray | None]
@@ -58,8 +59,18 @@ class Query(NamedTuple):
     shortlist: "Shortlist | None" = None
 
 
-class Model(ABC):
-    """What a `Predictor` asks. This module imports no torch, so that an export can run without it.
+@dataclass(frozen=True)
+class JointBatch(KeyedBatch):
+    of_members: Sequence[KeyedBatch]  # Each has the same samples.
+
+
+def of_members(batch: KeyedBatch) -> Sequence[KeyedBatch]:
+    """The batch as each network of an ensemble reads it, or as the only one does."""
+    return batch.of_members if isinstance(batch, JointBatch) else [batch]
+
+
+class InputReader:
+    """Turns a query into a model's batches. It imports no torch, so that an export can run without it.
 
     Args:
         name: what errors call the model.
@@ -75,55 +86,6 @@ class Model(ABC):
         self.schema = for_records(schema) if schema.is_plain_text else schema
         self.profile: Profile = {}  # what it compares its inputs with
         self._readers: dict[bool, KeyedReader] = {}  # with a label table, and without
-
-    @abstractmethod
-    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
-        """Each target's outputs at its `rows`. They may leave out all but the `top_k` classes."""
-
-    @abstractmethod
-    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
-        """A vector for each node at `depth`."""
-
-    @abstractmethod
-    def networks(self, feature: str) -> "list[TrainedModel]":
-        """The torch networks that serve a `feature` such as "stream", or else an error."""
-
-    def trained(self, feature: str) -> "TrainedModel":
-        """The only one, for a `feature` that looks into a single network."""
-        only, *others = self.networks(feature)
-        if others:
-            raise HiernnError(
-                f"{feature} is for one model, not an ensemble. Use one of its runs, which in Python "
-                "are in `members`."
-            )
-        return only
-
-    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
-        return self.trained("surprise").surprise(batch, target)
-
-    def reasons(
-        self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
-    ) -> list[list["Reason"]]:
-        """At most `count` for each of a target's places, or for those in `rows`."""
-        trained = self.trained("explain")
-        from hiernn.inference._explain.reasons import reasons_for  # noqa: PLC0415  (it needs torch)
-
-        return reasons_for(trained, batch.dataset(), target, count, label, rows)
-
-    def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:
-        """By depth, each node's weight in the attention pool of its level."""
-        if not (weights := self.trained("attention").attention_of(batch.arrays)):
-            raise HiernnError(
-                "No attention pool has a say in this model's answers. Train it with "
-                "model.bridge.pool=attention or model.head.pool=attention."
-            )
-        return weights
-
-    def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
-        networks = self.networks("stream")
-        from hiernn.inference._stream import Stream  # noqa: PLC0415  (it needs torch)
-
-        return Stream(self, networks, sample, state, explain)
 
     def times(self, at: object) -> list[str]:
         """The times in `at` as they would be typed, with the present in place of "now"."""
@@ -187,6 +149,38 @@ class Model(ABC):
         values = {**self.reading, **changes, **labels, "test": "input"}
         reader = KeyedReader(self.schema, validated(DataSettings, values, "data"))
         return reader if changes else self._readers.setdefault(has_labels, reader)
+
+
+class Model(InputReader, ABC):
+    """What a `Predictor` asks. It leaves all but `answer` to its torch networks, if it has any."""
+
+    @abstractmethod
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        """Each target's outputs at its `rows`. They may leave out all but the `top_k` classes."""
+
+    @abstractmethod
+    def trained(self, feature: str) -> "TorchModel":
+        """The networks that serve a `feature` such as "stream", or else an error."""
+
+    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
+        """A vector for each node at `depth`."""
+        return self.trained("embed").embed(batch, depth)
+
+    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
+        return self.trained("surprise").surprise(batch, target)
+
+    def reasons(
+        self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
+    ) -> list[list["Reason"]]:
+        """At most `count` for each of a target's places, or for those in `rows`."""
+        return self.trained("explain").reasons(batch, target, count, label, rows)
+
+    def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:
+        """By depth, each node's weight in the attention pool of its level."""
+        return self.trained("attention").attention(batch)
+
+    def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
+        return self.trained("stream").stream(sample, state, explain)
 
 
 def reading_keys(data: Mapping[str, object], schema: Schema) -> dict[str, object]:

@@ -5,8 +5,7 @@ What needs torch is imported where it is used, so that an ONNX export runs witho
 
 # ruff: noqa: PLC0415
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -30,6 +29,7 @@ from hiernn.ragged import unwrapped
 if TYPE_CHECKING:
     from hiernn.inference._members import Runs
     from hiernn.inference._stream import Stream
+    from hiernn.inference._trained import TrainedModel
     from hiernn.nn import HierarchicalRNN
 
 _USUAL = Choices()
@@ -53,29 +53,21 @@ def load(
         device: where the network runs: "cpu", "cuda", "cuda:N" or "mps".
         check_drift: compare each input with the training data, and refuse one in other units.
     """
-    from hiernn.inference._ensemble import EnsembleModel
-    from hiernn.inference._members import read_members
-    from hiernn.inference._trained import TrainedModel
+    from hiernn.inference._ensemble import torch_model
+    from hiernn.inference._members import read_members, refits_of
 
     checkpoints = read_members(run)
-    untils = [one.refit_until for one in checkpoints]
-    refits = [one.refit or one for one in checkpoints]
-    has_refits = any(one.refit for one in checkpoints)
-    if not check_drift:
-        checkpoints = [replace(one, profile={}) for one in checkpoints]
-        refits = [replace(one, profile={}) for one in refits]
-    if len(checkpoints) == 1:
-        model: Model = TrainedModel(checkpoints[0], trust_code, device)
-        if has_refits:
-            model = RefittedModel(TrainedModel(refits[0], trust_code, device), model, untils[0])
-        return Predictor(model)
-    joint = EnsembleModel(checkpoints, trust_code, device)
-    if not has_refits:
-        return Ensemble(joint, joint.members)
-    late = EnsembleModel(refits, trust_code, device)
-    latest = max((until for until in untils if until is not None), default=None)
-    members = map(RefittedModel, late.members, joint.members, untils)
-    return Ensemble(RefittedModel(late, joint, latest), members)
+    (refits, until), backtest = refits_of(checkpoints), torch_model(checkpoints, trust_code, device)
+    model: Model = backtest
+    members: Sequence[Model] = backtest.members
+    if any(one.refit for one in checkpoints):
+        refit = torch_model(refits, trust_code, device)
+        untils = (one.refit_until for one in checkpoints)
+        model = RefittedModel(refit, backtest, until)
+        members = list(map(RefittedModel, refit.members, backtest.members, untils))
+    for member in () if check_drift else (*backtest.members, *model.trained("load").members):
+        member.profile = {}
+    return Ensemble(model, members) if len(members) > 1 else Predictor(model)
 
 
 class Predictor:
@@ -94,11 +86,17 @@ class Predictor:
     @property
     def network(self) -> "HierarchicalRNN":
         """The trained network, on the `device` that it was loaded to, until you move it."""
-        return self._model.trained("network").network
+        return self._only_member().network
 
     @network.setter
     def network(self, network: "HierarchicalRNN") -> None:
-        self._model.trained("network").network = network
+        self._only_member().network = network
+
+    def _only_member(self) -> "TrainedModel":
+        only, *others = self._model.trained("network").members
+        if others:
+            raise HiernnError("An ensemble has a network for each of its `members`.")
+        return only
 
     def predict(
         self,
@@ -304,7 +302,7 @@ class Predictor:
         A row says `what` it is, whether it `moved` ("no", "some" or "far"), its `distance`, a `text`,
         and any `factor` between its units and training's. The arguments are those of `predict`.
         """
-        networks = self._model.networks("drift")
+        networks = self._model.trained("drift").members
         from hiernn.inference._drift import drift_of
 
         query = Query(records, _sources(labels, events, join), at)

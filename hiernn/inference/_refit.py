@@ -14,7 +14,7 @@ from hiernn.ragged import NO_CLASS, owners_of
 if TYPE_CHECKING:
     from hiernn.inference._explain.wording import Reason
     from hiernn.inference._stream import Stream
-    from hiernn.inference._trained import TrainedModel
+    from hiernn.inference._trained import TorchModel
 
 _MOST_ITEMS, _MOST_OUTPUTS = 2**15, 2**22  # in a batch that both models read
 
@@ -33,12 +33,9 @@ class RefittedModel(Model):
         super().__init__(refit.name, refit.schema, refit.reading, refit.trust_code)
         self.refit, self.backtest, self.until = refit, backtest, until
 
-    def networks(self, feature: str) -> "list[TrainedModel]":
+    def trained(self, feature: str) -> "TorchModel":
         # Importance is a score, and the refit has learned the labels that it is measured on.
-        return (self.backtest if feature == "importance" else self.refit).networks(feature)
-
-    def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
-        return self.refit.surprise(batch, target)
+        return (self.backtest if feature == "importance" else self.refit).trained(feature)
 
     def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
         if self.until is None or not self.schema.cutoffs:

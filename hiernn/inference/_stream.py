@@ -9,11 +9,9 @@ import torch
 from hiernn._validation import validated
 from hiernn.data import Choices, plain, spans_as_texts
 from hiernn.errors import HiernnError
-from hiernn.inference._ensemble import EnsembleModel, Pass
 from hiernn.inference._follower import NOT_A_STATE, Follower
-from hiernn.inference._model import Model, finite
 from hiernn.inference._records import joined_results
-from hiernn.inference._trained import TrainedModel
+from hiernn.inference._trained import Pass, TorchModel
 
 _EVERY_LABEL = Choices()
 
@@ -31,15 +29,14 @@ class Stream:
 
     def __init__(
         self,
-        model: Model,
-        networks: Sequence[TrainedModel],
+        model: TorchModel,
         sample: Mapping[str, object],
         state: Mapping[str, object] | None = None,
         explain: int | None = None,
     ) -> None:
         _refuse_reasons(explain)
         own = {name: plain(value) for name, value in sample.items()}
-        self._model, self._followers = model, [Follower.of(one, own) for one in networks]
+        self._model, self._followers = model, [Follower.of(one, own) for one in model.members]
         self.limit = np.inf  # The latest answer saw the events before this time.
         if state is not None:
             self.load_state_dict(state)
@@ -109,12 +106,7 @@ class Stream:
         return self._results([follower.asked(known) for follower in self._followers])
 
     def _results(self, passes: Sequence[Pass], within: object = ()) -> dict[str, Any]:
-        model, (arrays, logits, batch) = self._model, passes[0]
-        if isinstance(model, EnsembleModel):
-            outputs = model.outputs(passes, None, dict.fromkeys(logits))
-        else:
-            decoded = self._followers[0].model.decoded
-            outputs = {name: finite(decoded(name, logits[name], batch), arrays) for name in logits}
+        model, arrays, outputs = self._model, passes[0].arrays, self._model.outputs(passes)
         spans = spans_as_texts(within)
         choices = validated(Choices, {"within": spans}) if spans else _EVERY_LABEL
         results = {}

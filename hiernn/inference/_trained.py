@@ -1,22 +1,26 @@
-"""The trained model in a checkpoint: from a batch's arrays to its outputs."""
+"""Trained networks: from a batch's arrays to outputs. Each use is written once, for one or several."""
 
 import hashlib
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from hiernn import nn
 from hiernn._validation import validated
 from hiernn.data import Arrays, DriftLog, KeyedBatch, Outputs, ReadingSettings, as_batch
 from hiernn.errors import HiernnError
 from hiernn.inference._explain.copies import without_copies
-from hiernn.inference._model import Model, Rows, finite, reading_keys
+from hiernn.inference._model import Model, Rows, finite, of_members, reading_keys
 from hiernn.ragged import Batch, Plan, plan_levels
-from hiernn.tasks import Predictions, TaskSettings, tasks_for
+from hiernn.tasks import Predictions, Task, TaskSettings, tasks_for
 from hiernn.training import Checkpoint, build_network, load_weights
+
+if TYPE_CHECKING:
+    from hiernn.inference._explain.wording import Reason
 
 _KERNELS_RUN_ON = {"fused": "cpu", "triton": "cuda"}
 
@@ -47,7 +51,101 @@ def load_network(
     return network.to(device).eval().requires_grad_(False)
 
 
-class TrainedModel(Model):
+class Pass(NamedTuple):
+    """One network's forward pass: what it was given, each target's logits, and the batch that it read."""
+
+    arrays: Arrays
+    logits: dict[str, Any]
+    batch: Batch
+
+
+class TorchModel(Model):
+    """One network, or an ensemble. An argument `batches` has the same samples as each member reads them."""
+
+    tasks: dict[str, Task]
+
+    @property
+    @abstractmethod
+    def members(self) -> "Sequence[TrainedModel]": ...
+
+    @abstractmethod
+    def joined(self, passes: Sequence[Pass], target: str) -> tuple[Any, nn.CRF | None]:
+        """The logits that answer for all members, and any CRF that decodes them."""
+
+    def trained(self, feature: str) -> "TorchModel":
+        return self
+
+    def passes(self, batches: Sequence[Arrays]) -> list[Pass]:
+        return [member.run(arrays) for member, arrays in zip(self.members, batches, strict=True)]
+
+    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
+        return self.outputs(self.passes([own.arrays for own in of_members(batch)]), top_k, rows)
+
+    @torch.no_grad()
+    def outputs(
+        self, passes: Sequence[Pass], top_k: int | None = None, rows: Rows | None = None
+    ) -> dict[str, Outputs]:
+        """Those of every target, or those of some `rows`. Of a next set, only the `top_k` are computed."""
+        (arrays, _, batch), found = passes[0], {}
+        for name, own in (rows or dict.fromkeys(self.tasks)).items():
+            logits, crf = self.joined(passes, name)
+            found[name] = finite(self.tasks[name].decode(logits, batch, crf, top_k, own), arrays)
+        return found
+
+    @torch.no_grad()
+    def outputs_at(
+        self, batches: Sequence[Arrays], target: str, rows: np.ndarray, outputs: np.ndarray
+    ) -> np.ndarray:
+        """For each of some rows, the probability of one class, or one of its numbers."""
+        passes = [
+            member.run(
+                without_copies(arrays, member.schema) if member.network.needs_rnn else arrays
+            )
+            for member, arrays in zip(self.members, batches, strict=True)
+        ]
+        if (task := self.tasks[target]).target.is_sampled:
+            scores = task.conditioned(self.joined(passes, target)[0][torch.from_numpy(rows)])
+            found = scores.at(torch.from_numpy(outputs).to(scores.device)[:, None])
+            return scores.head.probabilities(found[:, 0].cpu().double()).numpy()
+        values = self.outputs(passes, rows={target: rows})[target].values
+        return values[np.arange(len(rows)), outputs].astype(np.float64)
+
+    @torch.no_grad()
+    def predictions(
+        self, labelled: Arrays, target: str, batches: Sequence[Arrays] = ()
+    ) -> Iterator[Predictions]:
+        """Those that an evaluation would score. A single network reads the `labelled` batch itself."""
+        passes = self.passes(batches or [labelled])
+        batch = self.members[0].on_device(labelled) if batches else passes[0].batch
+        logits, crf = self.joined(passes, target)
+        yield from self.tasks[target].predictions(logits, batch, crf)
+
+    def reasons(
+        self, batch: KeyedBatch, target: str, count: int, label: str | None, rows: np.ndarray | None
+    ) -> list[list["Reason"]]:
+        from hiernn.inference._explain.reasons import reasons_for  # noqa: PLC0415
+
+        datasets = [own.dataset() for own in of_members(batch)]
+        return reasons_for(self, datasets, target, count, label, rows)
+
+    def attention(self, batch: KeyedBatch) -> dict[int, np.ndarray]:
+        if not (weights := self.attention_of([own.arrays for own in of_members(batch)])):
+            raise HiernnError(
+                "No attention pool has a say in this model's answers. Train it with "
+                "model.bridge.pool=attention or model.head.pool=attention."
+            )
+        return weights
+
+    @abstractmethod
+    def attention_of(self, batches: Sequence[Arrays]) -> dict[int, np.ndarray]: ...
+
+    def stream(self, sample: Mapping[str, object], state: Any, explain: int | None) -> Any:
+        from hiernn.inference._stream import Stream  # noqa: PLC0415
+
+        return Stream(self, sample, state, explain)
+
+
+class TrainedModel(TorchModel):
     """One network with its tasks. A predictor, its streams and a report all share it.
 
     Attributes:
@@ -67,86 +165,41 @@ class TrainedModel(Model):
         super().__init__(str(checkpoint.path), checkpoint.schema, reading, trust_code)
         self.profile = checkpoint.profile
 
-    def networks(self, feature: str) -> "list[TrainedModel]":
+    @property
+    def members(self) -> "Sequence[TrainedModel]":
         return [self]
 
-    def answer(self, batch: KeyedBatch, top_k: int | None, rows: Rows) -> dict[str, Outputs]:
-        return self.outputs(batch.arrays, top_k, rows)
-
-    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
-        return self.embeddings(batch.arrays, depth)
+    def joined(self, passes: Sequence[Pass], target: str) -> tuple[Any, nn.CRF | None]:
+        return passes[0].logits[target], self.network.heads[target].crf
 
     @torch.no_grad()
-    def logits(self, arrays: Arrays) -> tuple[dict[str, Tensor], Batch]:
-        """Each target's, and the batch as the network read it."""
-        schema, plans = self.schema, tuple[Plan, ...]()
+    def run(self, arrays: Arrays) -> Pass:
+        schema, read, plans = self.schema, arrays, tuple[Plan, ...]()
         if not (self.network.needs_rnn or schema.deepest_target or schema.ranked):
             offsets, plans = _without_groups(len(arrays.ids), len(arrays.offsets))
-            arrays = arrays._replace(offsets=offsets, paths=None)
-        batch = self._on_device(arrays, plans)
-        return self.network.logits(batch), batch
-
-    def outputs(
-        self, arrays: Arrays, top_k: int | None = None, rows: Rows | None = None
-    ) -> dict[str, Outputs]:
-        """Those of every target, or those of some `rows`. Of a next set, only the `top_k` are computed."""
-        logits, batch = self.logits(arrays)
-        return {
-            name: finite(self.decoded(name, logits[name], batch, top_k, own), arrays)
-            for name, own in (rows or dict.fromkeys(logits)).items()
-        }
-
-    @torch.no_grad()
-    def decoded(
-        self,
-        target: str,
-        logits: Tensor,
-        batch: Batch,
-        top_k: int | None = None,
-        rows: np.ndarray | None = None,
-    ) -> Outputs:
-        return self.tasks[target].decode(logits, batch, self.network.heads[target].crf, top_k, rows)
-
-    @torch.no_grad()
-    def outputs_at(
-        self, arrays: Arrays, target: str, rows: np.ndarray, outputs: np.ndarray
-    ) -> np.ndarray:
-        """For each of some rows, the probability of one class, or one of its numbers."""
-        if self.network.needs_rnn:
-            arrays = without_copies(arrays, self.schema)
-        by_target, batch = self.logits(arrays)
-        if isinstance(logits := by_target[target], nn.Scores):
-            scores = self.tasks[target].conditioned(logits[torch.from_numpy(rows)])
-            found = scores.at(torch.from_numpy(outputs).to(scores.device)[:, None])
-            return scores.head.probabilities(found[:, 0].cpu().double()).numpy()
-        values = finite(self.decoded(target, logits, batch, rows=rows), arrays).values
-        return values[np.arange(len(rows)), outputs].astype(np.float64)
+            read = arrays._replace(offsets=offsets, paths=None)
+        batch = self.on_device(read, plans)
+        return Pass(arrays, self.network.logits(batch), batch)
 
     @torch.no_grad()
     def surprise(self, batch: KeyedBatch, target: str) -> np.ndarray:
-        logits, _ = self.logits(batch.arrays)
-        return self.tasks[target].surprise(logits[target], self._on_device(batch.as_given()))
+        logits = self.run(batch.arrays).logits[target]
+        return self.tasks[target].surprise(logits, self.on_device(batch.as_given()))
 
     @torch.no_grad()
-    def predictions(self, arrays: Arrays, target: str) -> Iterator[Predictions]:
-        """Those that an evaluation would score."""
-        logits, batch = self.logits(arrays)
-        crf = self.network.heads[target].crf
-        yield from self.tasks[target].predictions(logits[target], batch, crf)
-
-    @torch.no_grad()
-    def embeddings(self, arrays: Arrays, depth: int) -> np.ndarray:
+    def embed(self, batch: KeyedBatch, depth: int) -> np.ndarray:
         is_skipped = self.config.get("early_stopping", {}).get("rnn") and not self.network.needs_rnn
         if is_skipped and self.config["model"]["rnn_share"] == 0 and not self.config["init"]:
             raise HiernnError(
                 "Embeddings come from the RNN, which model.rnn_share=0 left untrained. Train with "
                 "early_stopping.rnn=false too."
             )
-        return self.network.embed(self._on_device(arrays), depth).float().cpu().numpy()
+        return self.network.embed(self.on_device(batch.arrays), depth).float().cpu().numpy()
 
     @torch.no_grad()
-    def attention_of(self, arrays: Arrays) -> dict[int, np.ndarray]:
-        weights = self.network.attention(self._on_device(arrays)) if self.network.needs_rnn else {}
+    def attention_of(self, batches: Sequence[Arrays]) -> dict[int, np.ndarray]:
+        network = self.network
+        weights = network.attention(self.on_device(batches[0])) if network.needs_rnn else {}
         return {depth: own.float().cpu().numpy() for depth, own in weights.items()}
 
     @cached_property
@@ -166,7 +219,7 @@ class TrainedModel(Model):
             digest.update(weight.cpu().float().numpy().tobytes())
         return digest.hexdigest()[:16]
 
-    def _on_device(self, arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
+    def on_device(self, arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
         batch, weight = as_batch(arrays, plans), next(self.network.parameters())
         is_as_built = weight.is_cpu and weight.dtype == torch.float32
         return batch if is_as_built else batch.to(weight.device, weight.dtype)

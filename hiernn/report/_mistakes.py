@@ -1,14 +1,13 @@
 """The worst mistakes, each as a short timeline in the user's own values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hiernn.data import Dataset, EditableSamples, Target
+from hiernn.data import Dataset, Target
 from hiernn.evaluation import Scored
-from hiernn.inference import Explanation, TrainedModel, explain
+from hiernn.inference import Explanation, TorchModel, explain, shared_levels, views_of
 from hiernn.report._kinds import Miss, view_for
 from hiernn.report._wording import counted, decimals_for, signed, visible
 
@@ -58,7 +57,7 @@ class Mistake(NamedTuple):
 
 
 def worst_mistakes(
-    model: TrainedModel, dataset: Dataset, scored: Scored, noun: str
+    model: TorchModel, datasets: Sequence[Dataset], scored: Scored, noun: str
 ) -> Iterator[Mistake]:
     """No two are of one key, since they would be nearly the same. `noun` is what a sample is called."""
     target, places = scored.task.target, scored.places
@@ -70,12 +69,13 @@ def worst_mistakes(
         if model.schema.predicts_next:
             yield _passage(scored, row, miss, is_plain_text=model.schema.is_plain_text)
             continue
-        unit = dataset.select(places.units[[row]])
-        samples = EditableSamples.load(unit, target.name, model.settings)
-        sample, place = samples.select([places.samples[row]]), places.targets[[row]]
-        (explanation,) = explain(model, target.name, sample, [place], _REASONS, miss.output)
-        alone = replace(sample.as_dataset(), is_single_pass=False)
-        attention = model.attention_of(alone.batch())
+        units = views_of(model, [own.select(places.units[[row]]) for own in datasets], target.name)
+        views, place = [unit.select([places.samples[row]]) for unit in units], places.targets[[row]]
+        (explanation,) = explain(model, target.name, views, [place], _REASONS, miss.output)
+        # Members that cut a sample into different nodes have no mean attention.
+        is_alike = all(view.levels == shared_levels(model, views) for view in views)
+        batches = [view.as_dataset().batch() for view in views]
+        attention = model.attention_of(batches) if is_alike else {}
         yield _Timeline(explanation, target, place[0], attention).of(miss, noun)
 
 
@@ -106,7 +106,8 @@ class _Timeline:
         attention: Mapping[int, np.ndarray],
     ) -> None:
         self._attention = attention
-        self._sample, self._readable = sample, readable = explanation.sample, explanation.readable
+        self._readable = readable = explanation.readables[0]
+        self._sample = sample = readable.sample
         self._target, schema, self._levels = target, sample.schema, sample.levels
         (self._reasons,) = explanation.reasons()
         # The nodes that are the target or that hold it, and each node's effect where it was measured.

@@ -11,7 +11,7 @@ import yaml
 
 from hiernn.data import DataModule, LevelKey, Target
 from hiernn.evaluation import Judgement, Results, Scored, Verdict
-from hiernn.inference import Importance, TrainedModel
+from hiernn.inference import Importance, TorchModel
 from hiernn.report._figures import TEMPLATES, Banner, Cell, Figure, IntervalPlot, Section, Table
 from hiernn.report._kinds import view_for
 from hiernn.report._learning import CurveRows, learning_curve, over_epochs, throughput
@@ -37,16 +37,18 @@ class ReportInputs:
         data: None if it could not be read. The results are then only the run's stored scores.
         curves: are empty for an evaluation.
         title: the user's own heading, above the question.
+        members: the same data as each member reads it, if the model is an ensemble.
     """
 
     name: str
     config: Mapping[str, Any]
-    model: TrainedModel
+    model: TorchModel
     data: DataModule | None
     results: Results
     importance: Sequence[Importance]
     curves: CurveRows = ()
     title: str | None = None
+    members: Sequence[DataModule] = ()
 
 
 def run_pages(inputs: ReportInputs, mistakes_name: str) -> tuple[str, str]:
@@ -109,10 +111,17 @@ class _Chapter:
             ends = map(schema.cutoffs.clock.spell, (min(times), max(times)))
             first, last = (str(end).partition("T")[0] for end in ends)
             text += f", with events from {first} to {last}"
+        members = self._inputs.model.members
         if not schema.is_plain_text:
             # The demo's config names no inputs.
-            inputs = keys.get("inputs") or [field.name for field in schema.fields]
-            text += f". The model reads {listed(list(map(visible, inputs)))}"
+            inputs = dict.fromkeys(
+                name
+                for member in members
+                for name in member.config["data"].get("inputs")
+                or [field.name for field in member.schema.fields]
+            )
+            reader = f"The ensemble of {len(members)} models" if len(members) > 1 else "The model"
+            text += f". {reader} reads {listed(list(map(visible, inputs)))}"
         return text + (", up to each cutoff." if schema.cutoffs else ".")
 
     def banner(self) -> Banner:
@@ -173,7 +182,8 @@ class _Chapter:
         if not (data and parts):
             return "", []
         split = "val" if "val" in parts else "test"
-        found = worst_mistakes(model, data.datasets[split], parts[split].scored, self._noun(0))
+        datasets = [own.datasets[split] for own in self._inputs.members or [data]]
+        found = worst_mistakes(model, datasets, parts[split].scored, self._noun(0))
         return SPLIT_NAMES[split], list(found)
 
     def _noun(self, depth: int) -> str:

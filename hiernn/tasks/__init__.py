@@ -10,7 +10,7 @@ from hiernn.tasks._settings import TaskSettings
 
 if TYPE_CHECKING:
     from hiernn.tasks._areas import Curve
-    from hiernn.tasks._classes import FEW_CLASSES, Classification
+    from hiernn.tasks._classes import FEW_CLASSES, Classification, ClassTask
     from hiernn.tasks._metrics import F1, is_minimized
     from hiernn.tasks._next_item import NextItemTask
     from hiernn.tasks._numbers import NumberTask

@@ -68,7 +68,7 @@ class NextItemTask(RankedTask, ClassTask):
         is_end = batch.labels(self.name).values[rows] == (self.target.end or -1)
         return waits.masked_fill(is_end | (waits < 0), torch.nan)
 
-    def _wait_chances(self, scores: ItemScores, classes: np.ndarray) -> Tensor:
+    def wait_chances(self, scores: ItemScores, classes: np.ndarray) -> Tensor:
         """Given each target's class. That says which way is likely, and each way has its own wait."""
         assert self.hazards
         each = [self.hazards.chances(scores.wait_outputs(classes, way)) for way in scores.ways]
@@ -83,7 +83,7 @@ class NextItemTask(RankedTask, ClassTask):
         """Minus the log density of the wait after each of `rows`, or 0 if it has none."""
         assert self.hazards
         waits, truth = self._waits(batch, rows), to_numpy(batch.labels(self.name).values)[rows]
-        outputs = self.hazards.outputs_of(self._wait_chances(scores, truth).double())
+        outputs = self.hazards.outputs_of(self.wait_chances(scores, truth).double())
         label = waits.nan_to_num(), torch.zeros_like(waits)
         losses = self.hazards.losses(outputs, *label) + self.hazards.log_widths(*label)
         return to_numpy(losses * ~waits.isnan())
@@ -93,7 +93,7 @@ class NextItemTask(RankedTask, ClassTask):
         if not self.hazards:
             return outputs
         best = outputs.values.argmax(1) if outputs.classes is None else outputs.classes[:, 0]
-        waits = self._wait_chances(self.conditioned(scores), best)
+        waits = self.wait_chances(self.conditioned(scores), best)
         return outputs._replace(details=to_numpy(waits))
 
     def conditioned(self, logits: ItemScores) -> ItemScores:

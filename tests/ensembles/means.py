@@ -3,6 +3,7 @@
 import numpy as np
 
 import hiernn
+from hiernn.cli import main
 from tests.conftest import TINY
 
 
@@ -26,3 +27,12 @@ def table_of(records, labels):
 def mean_table(runs, labels, /, *arguments, **options):
     own = (hiernn.load(run).predict(*arguments, **options) for run in runs)
     return np.mean([table_of(records, labels) for records in own], 0)
+
+
+def joined(runs):
+    return "checkpoint=" + ",".join(str(run.path) for run in runs)
+
+
+def exported(runs):
+    assert main(["export", joined(runs), "output=ensemble.onnx"]) == 0
+    return hiernn.load_onnx("ensemble.onnx")

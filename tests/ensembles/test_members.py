@@ -17,7 +17,7 @@ from hiernn.cli import main
 from hiernn.data import Dataset
 from tests.conftest import TINY, make_records
 from tests.data.helpers import write_jsonl
-from tests.ensembles.means import flat, mean_table, table_of, trained
+from tests.ensembles.means import exported, flat, joined, mean_table, table_of, trained
 
 KEYS = ["data.inputs=x", "data.target=y", "data.id=id", "data.val_fraction=0"]
 
@@ -40,10 +40,6 @@ def runs(tmp_path_factory):
         trained(home / "first", [*KEYS, "data.batch_size=5"], data=FIRST),
         trained(home / "second", [*KEYS, "data.inputs=x,long", "data.batch_size=3"], data=SECOND),
     ]
-
-
-def joined(runs):
-    return "checkpoint=" + ",".join(str(run.path) for run in runs)
 
 
 def test_it_predicts_the_mean_of_its_members_probabilities(runs):
@@ -111,26 +107,14 @@ def test_no_score_rests_on_samples_that_any_member_trained_on(runs, tmp_path):
     assert (scores["test/trained_on"], scores["test/count"]) == (5, len(NEW))
 
 
-def test_what_takes_one_model_is_refused_by_name(runs, capsys):
-    model = hiernn.load(runs)
-    calls = {
-        "attention": lambda: model.predict(NEW, attention=True),
-        "importance": model.importance,
-        "network": lambda: model.network,
-        "explain": lambda: model.predict(NEW, explain=1),
-    }
-    for name, call in calls.items():
-        with pytest.raises(HiernnError, match=f"{name} is for one model, not an ensemble"):
-            call()
-    test = f"data.test={write_jsonl('new.jsonl', NEW)}"
-    commands = {
-        "export takes one model": ["export", "output=model.onnx"],
-        "generate takes one model": ["generate"],
-        "report is for one model": ["evaluate", test, "report=page.html"],
-    }
-    for message, command in commands.items():
-        assert main([*command, joined(runs)]) == 1
-        assert message in capsys.readouterr().err
+def test_an_export_is_the_mean_in_one_graph(runs):
+    found = table_of(exported(runs).predict(NEW), "abc")
+    np.testing.assert_allclose(found, mean_table(runs, "abc", NEW), atol=1e-5)
+
+
+def test_it_has_no_one_network_and_no_member_twice(runs):
+    with pytest.raises(HiernnError, match="a network for each of its `members`"):
+        _ = hiernn.load(runs).network
     with pytest.raises(HiernnError, match=r"has .*first.* twice"):
         hiernn.load([*runs, runs[0].best_checkpoint])
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from sklearn.metrics import f1_score, log_loss, mean_absolute_error
 import hiernn
 from hiernn import HiernnError
 from hiernn.data import Dataset
-from tests.ensembles.means import flat, mean_table, table_of, trained
+from tests.ensembles.means import exported, flat, mean_table, table_of, trained
 from tests.future.events import JOB, QUESTION, make_events, naive_labels
 from tests.inference.cases import patients
 from tests.next_set.shops import NEXT_BASKET, means, ranking_oracle, rows_of, shoppers
+from tests.report.pages import Page
 
 NEW = patients(14, 7)
 
@@ -32,6 +34,7 @@ def test_labels_of_groups(tmp_path):
     runs = pair(tmp_path, settings, second=["model.head.crf=true"])
     model, expected = hiernn.load(runs), mean_table(runs, "xyz", NEW)
     np.testing.assert_allclose(table_of(model.predict(NEW), "xyz"), expected, atol=1e-6)
+    np.testing.assert_allclose(table_of(exported(runs).predict(NEW), "xyz"), expected, atol=1e-5)
     some = [record for record in NEW if record["visits"]]
     np.testing.assert_allclose(
         table_of(model.predict(some, groups="last"), "xyz"),
@@ -67,8 +70,9 @@ def test_waits_with_other_bins(tmp_path):
     settings = ["task=survival", "data.inputs=x", "data.target=wait", "data.event=ended"]
     runs = [trained(tmp_path / str(at), settings, data=records[at : at + 60]) for at in (0, 60)]
     spans, new = ["0.3", "2", "7.5", "15"], records[120:]
-    found = table_of(hiernn.load(runs).predict(new, within=spans), spans)
-    np.testing.assert_allclose(found, mean_table(runs, spans, new, within=spans), atol=1e-6)
+    for model in (hiernn.load(runs), exported(runs)):
+        found = table_of(model.predict(new, within=spans), spans)
+        np.testing.assert_allclose(found, mean_table(runs, spans, new, within=spans), atol=1e-5)
 
     one = next(one for one in new if one["ended"] and one["wait"] < 15)
     own = [hiernn.evaluate(checkpoint=run, test=[one])["test/log_likelihood"] for run in runs]
@@ -89,6 +93,11 @@ def test_members_that_cut_a_sample_into_other_groups_are_refused(tmp_path):
     assert len(hiernn.load(runs).predict(notes)) == len(notes)
     with pytest.raises(HiernnError, match=r"lines.* finds 2 groups in the sample '0', not 3"):
         hiernn.load(runs).embed(notes, of="groups")
+    with pytest.raises(HiernnError, match="finds 2 groups"):
+        hiernn.load(runs).explain(notes)
+    new = [{"text": f"Five six. Seven {n}.\nEight", "next": n % 2} for n in range(8)]
+    hiernn.evaluate("report=page.html", checkpoint=runs, test=new)
+    assert "The ensemble of 2 models reads text" in Page("page.html").text
 
 
 @pytest.mark.parametrize("second", ["task.loss=tweedie", "task.loss=squared"])
@@ -96,8 +105,9 @@ def test_numbers_are_averaged_in_the_users_units(tmp_path, second):
     settings = "data.inputs=visits.codes,age task=regression data.target=cost task.loss=tweedie"
     runs = pair(tmp_path, settings, second=[second])
     own = [[record["prediction"] for record in hiernn.load(run).predict(NEW)] for run in runs]
-    found = [record["prediction"] for record in hiernn.load(runs).predict(NEW)]
-    assert found == pytest.approx(np.mean(own, 0), abs=1e-5)
+    for model in (exported(runs), hiernn.load(runs)):
+        found = [record["prediction"] for record in model.predict(NEW)]
+        assert found == pytest.approx(np.mean(own, 0), abs=1e-4)
     error = mean_absolute_error([record["cost"] for record in NEW], found)
     assert hiernn.evaluate(checkpoint=runs, test=NEW)["test/mae"] == pytest.approx(error, abs=1e-5)
 
@@ -123,11 +133,12 @@ def test_copies_of_a_calibrated_model_with_class_weights_choose_as_it_does(tmp_p
     run = trained(
         tmp_path / "one", [*settings.split(), "data.val_fraction=0.4"], data=patients(30, 0)
     )
-    runs = [run, shutil.copytree(run, tmp_path / "copy")]
+    runs = [run, replace(run, path=shutil.copytree(run, tmp_path / "copy"))]
     alone = hiernn.load(run).predict(NEW)
     chosen = [record["prediction"] for record in alone]
     assert chosen != table_of(alone, range(3)).argmax(1).tolist()
-    assert [record["prediction"] for record in hiernn.load(runs).predict(NEW)] == chosen
+    for model in (hiernn.load(runs), exported(runs)):
+        assert [record["prediction"] for record in model.predict(NEW)] == chosen
     scores = hiernn.evaluate(checkpoint=run, test=NEW)
     assert hiernn.evaluate(checkpoint=runs, test=NEW) == pytest.approx(scores, abs=1e-5)
 
@@ -149,6 +160,13 @@ def test_the_next_set_out_of_two_catalogues(tmp_path):
     best = [[model.labels[place] for place in row] for row in np.argsort(-expected)[:, :5]]
     ranked = flat([record["probabilities"] for record in model.predict(new, top_k=5)])
     assert list(map(list, ranked)) == best
+    for options in ({"top_k": 5}, {"top_k": 5, "exclude": "seen"}):
+        ours, theirs = (one.predict(new, **options) for one in (exported(runs), model))
+        ours, theirs = (table_of(records, model.labels) for records in (ours, theirs))
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    lasts = model.predict(new, top_k=1, groups="last")
+    for drawn, last in zip(model.generate(new, groups=2, temperature=0), lasts, strict=True):
+        assert drawn["continuation"][0][0] == next(iter(last["probabilities"]))
 
     steps = [(baskets, step) for baskets in histories for step in range(1, len(baskets) + 1)]
     oracle = means(
@@ -177,9 +195,13 @@ def test_a_historys_cutoffs_stay_together_where_batches_differ(tmp_path, monkeyp
     ]
     expected, sizes = mean_table(runs, [0, 1], events, labels=labels), itertools.cycle([5, 2])
     batches = Dataset.batches
-    monkeypatch.setattr(Dataset, "batches", lambda self, *_: batches(self, next(sizes)))
-    found = table_of(hiernn.load(runs).predict(events, labels=labels), [0, 1])
+    with monkeypatch.context() as patched:
+        patched.setattr(Dataset, "batches", lambda self, *_: batches(self, next(sizes)))
+        found = table_of(hiernn.load(runs).predict(events, labels=labels), [0, 1])
     np.testing.assert_allclose(found, expected, atol=1e-5)
+    new = {"test": events, "labels": labels}
+    loss = hiernn.evaluate("data.allow_leakage=true", checkpoint=runs, **new)["test/loss"]
+    assert loss == pytest.approx(log_loss([row["y"] for row in labels], expected[:, 1]), abs=1e-4)
 
 
 def test_members_whose_data_ended_at_other_times_answer_at_the_later(tmp_path):
@@ -204,6 +226,10 @@ def test_a_question_about_the_future_is_scored_after_the_latest_members_training
     records = hiernn.load(runs).predict(events, at=[30, 34])
     expected = mean_table(runs, [False, True], events, at=[30, 34])
     np.testing.assert_allclose(table_of(records, [False, True]), expected, atol=1e-6)
+
+    found = table_of(exported(runs).predict(events, at=[30, 34]), [False, True])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert "time" in [row["input"] for row in hiernn.load(runs).importance()]
 
     scores = hiernn.evaluate(checkpoint=runs)
     for cutoff in (30, 34):

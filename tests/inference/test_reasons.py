@@ -98,8 +98,8 @@ def follow_rule(monkeypatch, name):
     """A model then says 0.9 if its first input has `name`, and else 0.1. Returns the batches' sizes."""
     sizes = []
 
-    def by_rule(model, arrays, target, rows, outputs):
-        field = model.schema.fields[0]
+    def by_rule(model, batches, target, rows, outputs):
+        field, (arrays,) = model.schema.fields[0], batches
         values = arrays.fields[field.name]
         ids = values[0] if isinstance(values, tuple) else values
         samples = np.split(ids, arrays.bounds(2)[1:-1])
@@ -124,13 +124,13 @@ def test_a_long_history_is_searched_in_few_passes(complaints, monkeypatch):
 def test_many_samples_share_their_batches_and_each_keeps_its_reasons(complaints, monkeypatch):
     model, orders = blended(complaints, 0.5), planted.orders(12, 2)
     alone = [model.explain(rows, 3)[0] for _, rows in orders.groupby("customer", sort=False)]
-    read, logits = [], TrainedModel.logits
+    read, run = [], TrainedModel.run
 
     def noted(model, arrays):
         read.append((arrays.offsets[0][-1], len(arrays.offsets[1]) - 1))
-        return logits(model, arrays)
+        return run(model, arrays)
 
-    monkeypatch.setattr(TrainedModel, "logits", noted)
+    monkeypatch.setattr(TrainedModel, "run", noted)
     for one, other in zip(alone, model.explain(orders, 3), strict=True):
         found = {reason["text"]: reason["effect"] for reason in other["reasons"]}
         assert found == pytest.approx({it["text"]: it["effect"] for it in one["reasons"]}, **CLOSE)

@@ -11,7 +11,7 @@ import pytest
 
 import hiernn
 from hiernn.errors import HiernnError
-from hiernn.inference import Predictor, TrainedModel, export_onnx, read_single
+from hiernn.inference import Predictor, TrainedModel, export_onnx, read_members
 from hiernn.inference._refit import RefittedModel
 from tests.notebook.shop import KEYS, QUICK, labels, orders
 
@@ -23,7 +23,7 @@ def trained(folder, events, **keys):
     future = {"target": ["none", "first:product"], "horizon": "14d"}
     inputs = ["product", "amount", "time"]
     keys |= {"inputs": inputs, "cache_dir": folder / "cache", "folder": folder / "run", **KEYS}
-    return read_single(hiernn.train(QUICK, data=events, future=future, refit=False, **keys), "it")
+    return read_members(hiernn.train(QUICK, data=events, future=future, refit=False, **keys))[0]
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_the_backtest_answers_where_the_refit_learned_the_window(checkpoint, tmp
             assert next(texts) == next(texts)
 
     whole = dataclasses.replace(checkpoint, refit=refit, refit_until=END.timestamp())
-    export_onnx(whole, tmp_path / "model.onnx")
+    export_onnx([whole], tmp_path / "model.onnx")
     exported = hiernn.load_onnx(tmp_path / "model.onnx").predict(EVENTS, at=times)
     for ours, theirs in zip(chances(exported, "none"), chances(found, "none"), strict=True):
         assert np.allclose(list(ours.values()), list(theirs.values()), atol=1e-4)
@@ -127,7 +127,7 @@ def test_refits_with_a_new_class_answer_each_time_as_if_asked_alone():
         hiernn.train(QUICK, data=events, future=future, folder=f"run{seed}", seed=seed, **keys)
         for seed in range(2)
     ]
-    export_onnx(read_single(runs[0], "it"), Path("model.onnx"))
+    export_onnx(read_members(runs[0]), Path("model.onnx"))
     models = hiernn.load(runs[0]), hiernn.load(runs), hiernn.load_onnx("model.onnx")
     for model, top_k in itertools.product(models, [None, 6]):
         given = {"join": "customers.csv", "top_k": top_k}

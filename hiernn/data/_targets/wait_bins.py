@@ -63,6 +63,13 @@ class WaitBins(Plain):
         curves, low = self._curves(chances), min(int(place), len(self.edges) - 1)
         return curves[..., low] + (place - low) * (curves[..., low + 1] - curves[..., low])
 
+    def rebinned(self, chances: np.ndarray, edges: list[float]) -> np.ndarray:
+        """The chances by other edges, of which none lies past the last of these."""
+        if edges == self.edges:
+            return chances
+        curves = np.stack([self.by(chances, edge) for edge in edges], 2)
+        return curves.reshape(len(curves), curves.shape[1] * len(edges))
+
     def quantiles(self, chances: np.ndarray, shares: np.ndarray | float) -> np.ndarray:
         """The time by which each target has so much chance of any event; NaN if that is past the edges."""
         curves, edges = self._curves(chances).sum(1), np.array([0, *self.edges])

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ from hiernn._validation import as_list
 from hiernn.data import DEMO_FIELDS, IN_MEMORY, DataModule, Source, is_paths, write_demo
 from hiernn.errors import HiernnError
 from hiernn.inference._explain.importance import Importance, importance_of
-from hiernn.inference._trained import TrainedModel
+from hiernn.inference._members import asked_alike, last_training_cutoff, odd_ones_in
+from hiernn.inference._trained import TorchModel, TrainedModel
 
 _NO_SPLITTING = {"fold": 0, **dict.fromkeys(("train", "val", "folds", "split_by", "split_as"))}
+_SOURCES = ("train", "val", "test", "labels", "events")
 
 
 def held_out(data: DataModule) -> str:
@@ -22,7 +24,7 @@ def held_out(data: DataModule) -> str:
 
 
 def importance_on(
-    model: TrainedModel,
+    model: TorchModel,
     records: Source,
     sources: Mapping[str, Source],
     metric: str | None,
@@ -31,19 +33,30 @@ def importance_on(
     """`sources` are `data.labels` and `data.events`. None there, or for `records`, is the run's own."""
     if samples is not None and (not isinstance(samples, int) or samples < 1):
         raise HiernnError(f"samples is a whole number above zero, not {samples!r}.")
-    split = held_out(data := _labelled(model, records, sources))
-    if split != "train":
-        data.leakage.recall(model.data_state, [split])
-    wanted = re.sub("^(train|val|test)/", "", metric or model.config["task"]["monitor"])
-    rows = importance_of(
-        model, data.datasets[split], wanted, split, most_samples=samples, insists=bool(metric)
-    )
+    members = model.members
+    each = [_labelled(member, members, records, sources) for member in members]
+    split = held_out(each[0])
+    files = {str([member.config["data"].get(key) for key in _SOURCES]) for member in members}
+    if (records is None and len(files) > 1) or odd_ones_in(each, split):
+        raise HiernnError(
+            "The members did not hold out the same samples. Give records that none has learned from."
+        )
+    for member, data in zip(members, each, strict=True) if split != "train" else ():
+        data.leakage.recall(member.data_state, [split])
+    wanted = re.sub("^(train|val|test)/", "", metric or members[0].config["task"]["monitor"])
+    datasets = [data.datasets[split] for data in each]
+    rows = importance_of(model, datasets, wanted, split, most_samples=samples, insists=bool(metric))
     if not rows:
         raise HiernnError("Importance needs labelled samples, and these have no labels.")
     return rows
 
 
-def _labelled(model: TrainedModel, records: Source, sources: Mapping[str, Source]) -> DataModule:
+def _labelled(
+    model: TrainedModel,
+    members: Sequence[TrainedModel],
+    records: Source,
+    sources: Mapping[str, Source],
+) -> DataModule:
     settings: dict[str, Any] = dict(model.config["data"])
     is_demo = settings.get("train") is None
     if not Path(settings.get("cache_dir") or "").is_dir():  # It was on another machine.
@@ -53,6 +66,8 @@ def _labelled(model: TrainedModel, records: Source, sources: Mapping[str, Source
     if records is not None:
         settings |= (DEMO_FIELDS if is_demo else {}) | _NO_SPLITTING
         settings |= {"test": records, "events": None}
+    elif len(members) > 1 and settings.get("test"):  # Few samples are in every seed's validation.
+        settings |= _NO_SPLITTING
     settings |= {key: source for key, source in sources.items() if source is not None}
     for key, source in settings.items():
         if isinstance(source, list) and source == [IN_MEMORY]:
@@ -61,16 +76,17 @@ def _labelled(model: TrainedModel, records: Source, sources: Mapping[str, Source
     if records is None or is_paths(as_list(records)):
         check_reader(model.name, settings.get("reader"), model.trust_code)
     kinds: Any = {name: target.stored_kind for name, target in model.schema.targets.items()}
+    latest = max(members, key=lambda member: last_training_cutoff(member.schema))
     with tempfile.TemporaryDirectory() as scratch:
         if records is None and is_demo:
             settings |= write_demo(Path(scratch))
         data = DataModule(
             seed=model.config.get("seed", 0),
-            schema=model.schema,
-            stored=model.data_state,
+            schema=asked_alike(model.schema, [member.schema for member in members]),
+            stored=model.data_state.after(*(member.data_state for member in members)),
             has_own_labels=sources["labels"] is not None,
             target_kind=kinds,
-            future=model.config.get("future"),
+            future=latest.config.get("future"),
             **settings,
         )
         data.setup()

@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 
 
 class Question(NamedTuple):
-    """The effects of leaving out each set of `marked` nodes, or of making its `blanked` fields missing.
+    """The effects of leaving out each set of `marked` nodes, or of making its `blanked` inputs missing.
 
     The sample itself cannot be left out. At depth 0, that stands for a cutoff after the median wait,
     and a field gets its typical value, since a missing one may itself be telling.
@@ -53,14 +53,22 @@ class Cause(NamedTuple):
 class Search:
     """For `count` reasons for each of so many `targets` of one sample. `run` finds the attributes.
 
+    Args:
+        views: the sample as each member of the model reads it.
+        levels: down to this depth, all of those have the same nodes.
+
     Attributes:
         causes: all that were measured. At depth 0, one with no input is the wait since the last event.
         chosen: for each target, the places of its reasons among the causes.
         by_input: for each of those, the effect of blanking each input within it alone.
     """
 
-    def __init__(self, sample: EditableSamples, targets: int, count: int) -> None:
-        self._sample, self._targets, self._count = sample, targets, count
+    def __init__(
+        self, views: Sequence[EditableSamples], levels: int, targets: int, count: int
+    ) -> None:
+        self._views, self._sample, self._levels = views, views[0], levels
+        self._targets, self._count = targets, count
+        self._depths = {name: at for view in views for name, at in view.input_depths.items()}
         self.causes: list[Cause] = []
         self.chosen: list[list[int]] = []
         self.by_input: dict[int, dict[str, np.ndarray]] = {}
@@ -96,41 +104,37 @@ class Search:
 
     def _inputs(self, indices: Sequence[int]) -> Asking[None]:
         """A cause's only input has all of its effect."""
-        sample, self.by_input = self._sample, {index: {} for index in indices}
-        depths = {name: sample.depth_of(owners[0]) for name, owners in sample.inputs.items()}
-        for depth in range(1, sample.levels + 1):
+        self.by_input = {index: {} for index in indices}
+        for depth in range(1, self._levels + 1):
             here = [index for index in indices if self.causes[index].depth == depth]
-            within = [name for name, own in depths.items() if own >= depth]
+            within = [name for name, own in self._depths.items() if own >= depth]
             pairs = list(product(here, within))
             effects = [self.causes[index].effects for index, _ in pairs]
             if len(within) > 1:
                 nodes = [self.causes[index].nodes for index, _ in pairs]
-                owners = [sample.inputs[name] for _, name in pairs]
-                effects = list((yield Question(depth, nodes, owners)))
+                effects = list((yield Question(depth, nodes, [[name] for _, name in pairs])))
             for (index, name), own in zip(pairs, effects, strict=True):
                 self.by_input[index][name] = own
 
     def _own_fields(self) -> Asking[None]:
-        sample = self._sample
-        own = {name: at for name, at in sample.inputs.items() if not any(map(sample.depth_of, at))}
-        # A time's calendar stays as it is, since no hour or weekday is typical.
-        effects = yield Question(0, [_WHOLE] * len(own), [owners[:1] for owners in own.values()])
+        own = [name for name, depth in self._depths.items() if not depth]
+        effects = yield Question(0, [_WHOLE] * len(own), [[name] for name in own])
         self.causes += map(partial(Cause, 0, _WHOLE), effects, own)
 
     def _wait(self) -> Asking[None]:
-        if self._sample.elapsed and np.isfinite(self._sample.since_last_event()[0]):
+        if any(view.elapsed and np.isfinite(view.since_last_event()[0]) for view in self._views):
             self.causes += map(partial(Cause, 0, _WHOLE), (yield Question(0, [_WHOLE])))
 
     def _nodes(self) -> Asking[None]:
         sample, is_followed = self._sample, np.ones(1, bool)
-        for depth in range(1, sample.levels + 1):
+        for depth in range(1, self._levels + 1):
             parents = sample.ancestors(depth, depth - 1)
             is_open = is_followed[parents] | (len(parents) <= _TRIED_SINGLY)
             is_alone = np.bincount(parents)[parents] == 1
             blanked = None
             if depth == 1 and len(parents) == 1:
                 # Few models have seen a sample with nothing in it, so its one group only goes blank.
-                blanked = [[owner for owner in sample.fields if sample.depth_of(owner)]]
+                blanked = [[name for name, own in self._depths.items() if own]]
                 is_alone = ~is_alone
             # Leaving out an only child is leaving out its parent, which has been measured.
             singles = list(np.flatnonzero(is_open & ~is_alone)[:, None])
@@ -143,21 +147,24 @@ class Search:
 
     def _repeats(self) -> Asking[None]:
         """Items that say the same thing hide each other's effect, so they are also left out together."""
-        sample, depth = self._sample, self._sample.levels
-        items = sample.count(depth)
+        depth, items = self._levels, self._sample.count(self._levels)
         most = min(items - 1, max(_FEW_REPEATS, items // 4))  # More would be most of the sample.
-        candidates, names = [], []
-        for owner, field in sample.fields.items():
-            is_name = field.spec(depth).kind in ("token", "measurement")
-            if is_name and sample.depth_of(owner) == depth and not sample.target_depth:
-                codes = sample.samples.parts(owner)["codes"]
-                _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-                order, ends = np.argsort(codes, kind="stable"), counts.cumsum()
-                # The codes depend on the other samples in the file, and the places do not.
-                repeated = [at for at in firsts.argsort().tolist() if 1 < counts[at] <= most]
-                sets = [order[ends[at] - counts[at] : ends[at]] for at in repeated]
-                candidates += (kept := (yield from self._screened(depth, sets)))
-                names += [field.name] * len(kept)
+        candidates, names, by_input = [], [], dict[str, np.ndarray]()
+        for view in (
+            view for view in self._views if view.levels == depth and not view.target_depth
+        ):
+            for owner, field in view.fields.items():
+                is_name = field.spec(depth).kind in ("token", "measurement")
+                if is_name and view.depth_of(owner) == depth:
+                    by_input.setdefault(field.name, view.samples.parts(owner)["codes"])
+        for name, codes in by_input.items():
+            _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+            order, ends = np.argsort(codes, kind="stable"), counts.cumsum()
+            # The codes depend on the other samples in the file, and the places do not.
+            repeated = [at for at in firsts.argsort().tolist() if 1 < counts[at] <= most]
+            sets = [order[ends[at] - counts[at] : ends[at]] for at in repeated]
+            candidates += (kept := (yield from self._screened(depth, sets)))
+            names += [name] * len(kept)
         effects = yield Question(depth, candidates)
         self.causes += map(partial(Cause, depth), candidates, effects, names)
 

@@ -46,11 +46,20 @@ class Reason(NamedTuple):
     field_effects: dict[str, float]
 
 
-def as_reason(readable: ReadableSample, search: Search, index: int, target: int) -> Reason:
-    """The cause at `index`, with no label yet. Several items are placed by the last of them."""
-    sample, (depth, nodes, effects, name) = readable.sample, search.causes[index]
-    node, effect = int(nodes[-1]), float(effects[target])
-    fields = _fields(readable, depth, nodes) if depth else {}
+def as_reason(views: Sequence[ReadableSample], search: Search, index: int, target: int) -> Reason:
+    """The cause at `index`, with no label yet. Several items are placed by the last of them.
+
+    Args:
+        views: the sample as each member reads it. The first that reads the cause's input tells of it.
+    """
+    depth, nodes, effects, name = search.causes[index]
+    readable = next(
+        view for view in views if (name in view.values if name else depth or view.sample.elapsed)
+    )
+    sample, node, effect = readable.sample, int(nodes[-1]), float(effects[target])
+    fields: dict[str, object] = {}
+    for view in views if depth else ():
+        fields |= _fields(view, depth, nodes)
     field_effects = {name: float(own[target]) for name, own in search.by_input[index].items()}
     if depth and name:
         text = _of_repeats(readable, depth, nodes, name)

@@ -25,12 +25,14 @@ Value = str  # the name of a tensor in the graph
 
 class Graph:
     def __init__(self) -> None:
+        self.scope = ""  # It begins the names of inputs, which keeps an ensemble's members apart.
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
 
     def input(self, name: str, dtype: type, *row_shape: int) -> Value:
+        name = self.scope + name
         if all(known.name != name for known in self._inputs):
             self._inputs.append(_declared(name, dtype, f"rows of {name}", *row_shape))
         return name

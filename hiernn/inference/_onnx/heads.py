@@ -5,8 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from hiernn.data import MOST_CATALOGUE
 from hiernn.inference._onnx.graph import Graph, Grid, Value
-from hiernn.inference._onnx.runtime import ITEMS_INPUT, RANKING_INPUTS, SUMMARIES_INPUT, input_names
+from hiernn.inference._onnx.runtime import (
+    ITEMS_INPUT,
+    RANKING_INPUTS,
+    SUMMARIES_INPUT,
+    TOP_K_INPUT,
+    input_names,
+)
 from hiernn.nn import BLOCK_CLASSES, ItemHead, NextItemHead, SetHead, SummaryNets
 from hiernn.ragged import RECENT_ITEMS, REPEAT_FEATURES, FieldSpec
 from hiernn.tasks import Hazards
@@ -18,10 +25,11 @@ def queries(graph: Graph, head: SetHead, context: Value) -> Value:
 
 
 def _ranking_inputs(graph: Graph) -> list[Value]:
-    targets, top_k, pairs, features = RANKING_INPUTS
+    (targets, pairs, features), top_k = RANKING_INPUTS, TOP_K_INPUT
     return [
         graph.input(targets, np.int64),
-        graph.input(top_k, np.int64),
+        # A member of an ensemble ranks all of its classes, since their mean decides the best.
+        graph.op("Identity", [MOST_CATALOGUE]) if graph.scope else graph.input(top_k, np.int64),
         graph.input(pairs, np.int64, 2),
         graph.input(features, np.float32, REPEAT_FEATURES),
     ]
@@ -157,9 +165,9 @@ def _columns(graph: Graph, outer: Grid, nets: SummaryNets) -> Value:
         return outer.spread(values) if nets.target_depth and spec.depth == 0 else values
 
     # These fields have been encoded, so they are inputs of the graph already.
-    vectors = [by_row(spec, input_names(spec)[0]) for spec in nets.vectors]
+    vectors = [by_row(spec, graph.scope + input_names(spec)[0]) for spec in nets.vectors]
     effects = [
-        by_row(spec, graph.op("Gather", table, input_names(spec)[0]))
+        by_row(spec, graph.op("Gather", table, graph.scope + input_names(spec)[0]))
         for spec, table in zip(nets.tokens, nets.effects, strict=True)
     ]
     statistics = graph.input(SUMMARIES_INPUT, np.float32, nets.statistics)

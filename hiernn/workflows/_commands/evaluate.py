@@ -13,9 +13,18 @@ from torch import Tensor
 
 from hiernn._files import as_path
 from hiernn._validation import Settings, Several
-from hiernn.data import DataModule, Dataset, Schema, Shortlist, is_paths
+from hiernn.data import DataModule, Schema, Shortlist, is_paths
 from hiernn.errors import HiernnError
-from hiernn.inference import EnsembleModel, Runs, TrainedModel, read_members
+from hiernn.inference import (
+    Runs,
+    TorchModel,
+    TrainedModel,
+    asked_alike,
+    last_training_cutoff,
+    odd_ones_in,
+    read_members,
+    torch_model,
+)
 from hiernn.nn import CRF
 from hiernn.ragged import Batch
 from hiernn.training import BEST, Checkpoint, ScoringModule
@@ -109,8 +118,6 @@ def evaluate(
         raise HiernnError("Set checkpoint to a run folder or a .ckpt file.")
     members = [_member(saved, changes, keys.trust_code) for saved in read_members(runs)]
     config = members[0].config
-    if keys.report and len(members) > 1:
-        raise HiernnError("report is for one model, not an ensemble. Evaluate one of its runs.")
     output = _output("output", keys.output, METRICS, is_scores, config)
     if page := _output("report", keys.report, REPORT, is_report, config):
         check_replaceable(
@@ -167,11 +174,12 @@ def _scoring(members: Sequence[_Member]) -> Scoring:
 def _score(
     members: Sequence[_Member], page: Path | None, exclude: object, candidates: object
 ) -> dict[str, float]:
-    scoring, (checkpoint, config) = _scoring(members), members[0]
-    data, module = scoring.data, scoring.module
+    scoring, checkpoint = _scoring(members), members[0].checkpoint
+    config, data, module = scoring.config, scoring.data, scoring.module
+    each = module.members if isinstance(module, _Ensemble) else [data]
     if exclude or candidates is not None:
         shortlist = Shortlist(data.schema, exclude, candidates, config.data.id)
-        for dataset in module.datasets if isinstance(module, _Ensemble) else data.datasets.values():
+        for dataset in (dataset for own in each for dataset in own.datasets.values()):
             dataset.batcher.shortlist = shortlist
     if config.future.target:
         _log.info(data.describe())
@@ -184,14 +192,17 @@ def _score(
     for warning in results.warnings:
         _log.warning("%s", warning)
     if page and global_rank() == 0:
-        write_evaluation_report(page, config, TrainedModel(checkpoint, True), data, results)
+        model = module.model if isinstance(module, _Ensemble) else TrainedModel(checkpoint, True)
+        write_evaluation_report(page, config, model, data, each, results)
     return results.metrics
 
 
 def _ensemble_scoring(members: Sequence[_Member]) -> Scoring:
     """Any code that the members name is trusted by now."""
     # Every member is asked at the cutoffs of the one that trained last.
-    members = sorted(members, key=_last_training_cutoff, reverse=True)
+    members = sorted(
+        members, key=lambda one: last_training_cutoff(one.checkpoint.schema), reverse=True
+    )
     # No score may rest on what any member learned.
     states = [saved.data_state for saved, _ in members]
     members = [
@@ -199,46 +210,37 @@ def _ensemble_scoring(members: Sequence[_Member]) -> Scoring:
         for saved, config in members
     ]
     checkpoints = [replace(saved, config=config.stored()) for saved, config in members]
-    ensemble, (first, config) = EnsembleModel(checkpoints, trust_code=True), members[0]
+    ensemble, (first, config) = torch_model(checkpoints, trust_code=True), members[0]
     _check_same_test(members)
-    data = data_to_score(config, first, ensemble.schema)
-    own_data = [_member_data(member, members[0]) for member in members]
-    datasets = [own.datasets["test"] for own in own_data]
-    places = [own.splits["test"].samples.spans["0"].starts for own in (data, *own_data)]
+    schemas = [saved.schema for saved in checkpoints]
+    joint = first.schema.with_targets(ensemble.schema.targets.values())
+    data = data_to_score(config, first, asked_alike(joint, schemas))
+    each = [_member_data(member, members[0], schemas) for member in members]
     # Members with other inputs cannot recognise the samples that the others learned.
-    for member, own in zip(checkpoints, places[1:], strict=True):
-        if not np.array_equal(own, places[0]):
-            raise HiernnError(
-                f"{first.path} and {member.path} would score different samples, as one has learned "
-                "from some of them. Give data.test only samples that no member trained on, or set "
-                "data.allow_leakage=true."
-            )
-    return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, datasets), data)
+    for place in odd_ones_in(each, "test"):
+        raise HiernnError(
+            f"{first.path} and {checkpoints[place].path} would score different samples, as one has "
+            "learned from some of them. Give data.test only samples that no member trained on, or "
+            "set data.allow_leakage=true."
+        )
+    return Scoring(config, build_trainer(config.trainer), _Ensemble(ensemble, each), data)
 
 
 class _Ensemble(ScoringModule):
-    """Its batches give only the labels. Each member reads the same units of its own dataset."""
+    """Its batches give only the labels. Each member reads the same units of its own data."""
 
-    def __init__(self, ensemble: EnsembleModel, datasets: Sequence[Dataset]) -> None:
-        super().__init__(ensemble.tasks)
-        self._ensemble, self.datasets = ensemble, datasets
+    def __init__(self, model: TorchModel, members: Sequence[DataModule]) -> None:
+        super().__init__(model.tasks)
+        self.model, self.members = model, members
         # As submodules, they follow the trainer's device and precision.
-        self.networks = torch.nn.ModuleList(member.network for member in ensemble.members)
+        self.networks = torch.nn.ModuleList(member.network for member in model.members)
 
     def _logits(self, batch: Batch) -> dict[str, tuple[Tensor, CRF | None]]:
         units = batch._places.units[batch._places.samples == 0]
-        by_target = self._ensemble.logits(
-            [own.select(np.searchsorted(own.units, units)).batch() for own in self.datasets]
-        )
-        return {
-            name: (logits.to(self.device) if isinstance(logits, Tensor) else logits, None)
-            for name, logits in by_target.items()
-        }
-
-
-def _last_training_cutoff(member: _Member) -> float:
-    cutoffs = member.checkpoint.schema.cutoffs
-    return max(cutoffs.schedule.cutoffs["train"]) if cutoffs and cutoffs.schedule else 0
+        datasets = (data.datasets["test"] for data in self.members)
+        batches = [own.select(np.searchsorted(own.units, units)).batch() for own in datasets]
+        passes = self.model.passes(batches)
+        return {name: self.model.joined(passes, name) for name in self.tasks}
 
 
 def _check_same_test(members: Sequence[_Member]) -> None:
@@ -259,19 +261,11 @@ def _test_source(config: TrainConfig) -> list[object]:
     return [source if is_paths(source) else source is None for source in sources] + drawing
 
 
-def _member_data(member: _Member, first: _Member) -> DataModule:
+def _member_data(member: _Member, first: _Member, schemas: Sequence[Schema]) -> DataModule:
     checkpoint, config = member
     config = config.model_copy(update={"future": first.config.future})
     # A member with the first one's inputs would only repeat the warnings of the ensemble's data.
     with console(is_silent=config.data.inputs == first.config.data.inputs):
-        data = data_to_score(config, checkpoint, _asked_like(checkpoint.schema, first))
+        data = data_to_score(config, checkpoint, asked_alike(checkpoint.schema, schemas))
         data.leakage.recall(checkpoint.data_state, ["test"])
     return data
-
-
-def _asked_like(schema: Schema, first: _Member) -> Schema:
-    """A question about the future is put to every member at the first one's cutoffs."""
-    cutoffs = first.checkpoint.schema.cutoffs
-    if not (cutoffs and schema.cutoffs):
-        return schema
-    return schema.updated(cutoffs=schema.cutoffs.updated(schedule=cutoffs.schedule))

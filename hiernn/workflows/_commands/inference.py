@@ -17,7 +17,7 @@ from hiernn._plugins import import_extra
 from hiernn._validation import Settings, Several, as_list
 from hiernn.data import DATABASE_SUFFIXES, Choices, Move, event_sources
 from hiernn.errors import HiernnError, suggest
-from hiernn.inference import DEPTHS, Predictor, Query, load, read_single, write_predictions
+from hiernn.inference import DEPTHS, Predictor, Query, load, read_members, write_predictions
 from hiernn.workflows._config.overrides import command_keys
 from hiernn.workflows._config.stored import SOURCE_KEYS
 from hiernn.workflows._config.train_config import TRAIN_TYPES, Seed
@@ -100,7 +100,7 @@ def drift(overrides: Sequence[str]) -> list[Move]:
     with console():
         model = load(keys.checkpoint, trust_code=keys.trust_code, device=keys.device)._model
         query = Query(keys.input, reading, keys.at or None)
-        return inference.drift_of(model.networks("drift"), query)
+        return inference.drift_of(model.trained("drift").members, query)
 
 
 def predict(overrides: Sequence[str]) -> Path | str:
@@ -188,27 +188,26 @@ def generate(overrides: Sequence[str]) -> Iterator[str]:
     others = [one for one in overrides if one not in prompts]
     keys, reading = _with_reading(_GenerateKeys, others, "checkpoint=RUN")
     keys = keys.model_copy(update=dict(prompt.split("=", 1) for prompt in prompts))
-    checkpoint = read_single(keys.checkpoint, "generate")
+    members = read_members(keys.checkpoint)
     with console():
         if keys.input:
-            yield from _continuations(keys, reading, checkpoint.refit or checkpoint)
+            yield from _continuations(keys, reading, inference.refits_of(members)[0])
             return
         for_samples = keys.model_fields_set & {"output", "draws", "groups"}
         for_samples |= {f"data.{key}" for key in reading}
         if for_samples:
             raise HiernnError(f"{min(for_samples)} is for continuing samples, so give input too.")
-        network = inference.load_network(checkpoint, keys.trust_code)
         drawing = keys.model_dump(include={"prompt", "length", "temperature", "top_k", "seed"})
-        yield from inference.continue_text(network, checkpoint.schema, **drawing)
+        yield from inference.continue_text(members, trust_code=keys.trust_code, **drawing)
 
 
 def _continuations(
-    keys: _GenerateKeys, reading: dict[str, object], checkpoint: "Checkpoint"
+    keys: _GenerateKeys, reading: dict[str, object], members: Sequence["Checkpoint"]
 ) -> Iterator[str]:
     if keys.prompt:
         raise HiernnError("prompt is for plain text, and input for samples. Leave out one of them.")
     drawing = inference.Drawing(**keys.model_dump(include=set(inference.Drawing.model_fields)))
-    model = inference.TrainedModel(checkpoint, keys.trust_code)
+    model = inference.torch_model(members, keys.trust_code)
     records = inference.continuations(model, Query(keys.input, reading), drawing)
     lines = (json.dumps(record, ensure_ascii=False) for record in records)
     if not keys.output:
@@ -224,5 +223,5 @@ def export(overrides: Sequence[str]) -> Path:
     """Write the model as ONNX, and return where."""
     keys, _ = command_keys(_ExportKeys, overrides, needs="checkpoint=RUN output=model.onnx")
     output = output_path(str(keys.output), ".onnx", is_exported_model)
-    inference.export_onnx(read_single(keys.checkpoint, "export"), output)
+    inference.export_onnx(read_members(keys.checkpoint), output)
     return output

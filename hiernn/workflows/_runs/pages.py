@@ -6,8 +6,16 @@ from pathlib import Path
 from hiernn import report
 from hiernn._files import write_text
 from hiernn.data import DataModule
+from hiernn.errors import abridge
 from hiernn.evaluation import Results
-from hiernn.inference import Importance, TrainedModel, held_out, importance_of, read_importance
+from hiernn.inference import (
+    Importance,
+    TorchModel,
+    TrainedModel,
+    held_out,
+    importance_of,
+    read_importance,
+)
 from hiernn.training import Row
 from hiernn.workflows._config.train_config import TrainConfig
 from hiernn.workflows._outputs import check_replaceable, is_importance, is_recognised, is_report
@@ -38,11 +46,21 @@ def write_run_report(
 
 
 def write_evaluation_report(
-    path: Path, config: TrainConfig, model: TrainedModel, data: DataModule, results: Results
+    path: Path,
+    config: TrainConfig,
+    model: TorchModel,
+    data: DataModule,
+    members: Sequence[DataModule],
+    results: Results,
 ) -> None:
-    name = f"Evaluation of {Path(*Path(model.name).parts[-3:])}"
-    rows, stored = run_importance(config, model, data, "test"), config.stored()
-    inputs = report.ReportInputs(name, stored, model, data, results, rows, title=config.title)
+    """`members` have the same data as each of the model's members reads it."""
+    name = (
+        f"Evaluation of {abridge((Path(*Path(one.name).parts[-3:]) for one in model.members), 3)}"
+    )
+    rows = _importance(config, model, members, "test")
+    inputs = report.ReportInputs(
+        name, config.stored(), model, data, results, rows, title=config.title, members=members
+    )
     _write_pages(path, inputs)
 
 
@@ -61,11 +79,17 @@ def mistakes_beside(page: Path) -> Path:
 
 
 def run_importance(
-    config: TrainConfig, model: TrainedModel, data: DataModule | None, split: str | None = None
+    config: TrainConfig, model: TrainedModel, data: DataModule | None
 ) -> list[Importance]:
-    if not (data and config.importance) or model.schema.is_pretraining:
+    return _importance(config, model, [data], held_out(data)) if data else []
+
+
+def _importance(
+    config: TrainConfig, model: TorchModel, members: Sequence[DataModule], split: str
+) -> list[Importance]:
+    if not config.importance or model.schema.is_pretraining:
         return []
-    split, metric = split or held_out(data), config.task.monitor.removeprefix("val/")
+    metric = config.task.monitor.removeprefix("val/")
     if config.task.monitored[1] in (name.rpartition("/")[2] for name in config.task.metrics):
         metric = "loss"  # Shuffling is scored by hiernn's own metrics.
-    return importance_of(model, data.datasets[split], metric, split)
+    return importance_of(model, [data.datasets[split] for data in members], metric, split)
