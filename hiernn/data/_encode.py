@@ -112,7 +112,9 @@ class Encoder:
         depth = min(nesting.rows.depth, schema.leading_field.depth)
         extent = str(schema.levels if depth == schema.unfolded_levels else depth)
         columns.parts[EVENT_TIMES] = Part(extent, nesting.event_times(depth))
-        filled = with_lines_filled(nesting, schema.table.filled if schema.outcomes else {})
+        if not schema.outcomes:
+            return
+        filled = with_lines_filled(nesting, schema.table.filled)
         has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
         for outcome in schema.outcomes:
             dictionaries = self.dictionaries[outcome.owner], self._counted_values

@@ -36,7 +36,7 @@ from hiernn.errors import HiernnError, abridge
 class SampleSource:
     """Iterate over it once. Given a purpose in place of a model's schema, it infers a schema.
 
-    A model's schema should come from `with_overrides`.
+    A model's schema should come from `with_overrides`. A stream gives the `log` of its earlier groups.
 
     Attributes:
         coverage: that of the events, if the source is read as histories.
@@ -49,8 +49,9 @@ class SampleSource:
         settings: ReadingSettings,
         schema: Schema | Purpose,
         scratch: Path | None = None,
+        log: ReadLog | None = None,
     ) -> None:
-        self.log, self._settings, self._scratch = ReadLog(), settings, scratch
+        self.log, self._settings, self._scratch = log or ReadLog(), settings, scratch
         if isinstance(schema, Schema):
             layout, inputs = schema.table, [name for it in schema.fields for name in it.columns]
         else:
@@ -84,7 +85,7 @@ class SampleSource:
         rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
         may_overlap = schema.table.may_move_rows and not self._is_history and rows.depth > 1
         leader = schema.leading_field.name
-        time = parsed_field(schema, self.reader.grouping) if rows.depth else None
+        time = _parsed_field(schema, self.reader.grouping) if rows.depth else None
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
             if may_overlap and schema.table.keeps_time_order:
@@ -186,7 +187,7 @@ class SampleSource:
         return lookup
 
 
-def parsed_field(schema: Schema, grouping: Grouping) -> Field | None:
+def _parsed_field(schema: Schema, grouping: Grouping) -> Field | None:
     """The input, if there is one, whose values are the events' times, and so are parsed already."""
     for field in schema.fields:
         is_same = [field.name] == grouping.event_columns and field.format == grouping.event_format

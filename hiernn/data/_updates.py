@@ -1,7 +1,7 @@
-"""A stream's updates. The new group's rows are merged, joined, ordered and encoded as a file's are."""
+"""A stream's updates. A new group is read as a source of one sample, and must follow the last one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, cast
@@ -11,17 +11,7 @@ import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
-from hiernn.data._blocks import (
-    CUTOFF,
-    EVENT_TIME,
-    ORIGIN,
-    RESERVED,
-    Block,
-    Column,
-    ReadLog,
-    concat,
-    to_numpy,
-)
+from hiernn.data._blocks import CUTOFF, ORIGIN, RESERVED, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Drift
 from hiernn.data._encode import Encoder
@@ -30,22 +20,22 @@ from hiernn.data._known_inputs import with_known
 from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
 from hiernn.data._parse.clock import Clock, Coverage, limits_of
 from hiernn.data._parse.format import USUAL
-from hiernn.data._read.records import to_arrow
+from hiernn.data._read.records import RecordReader, to_arrow
 from hiernn.data._samples import Stored
 from hiernn.data._schema import Schema
-from hiernn.data._source import parsed_field, with_overrides
-from hiernn.data._tables.events import TABLE, merged_rows
-from hiernn.data._tables.layout import PARSED, EventTable, Grouping, joined, single_column
-from hiernn.data._tables.overlaps import in_order_of_time
-from hiernn.errors import HiernnError, abridge, suggest
+from hiernn.data._source import SampleSource, with_overrides
+from hiernn.data._tables.events import by_table, table_of
+from hiernn.data._tables.layout import EventTime, Grouping
+from hiernn.errors import HiernnError, abridge
 
-Record = dict[str, object]
+Record = dict[str, Any]
 Group = Record | list[Record]  # its fields, or its rows
-_Columns = dict[str, list[object]]
 
 _SINGLES = {str, int, float, type(None)}
 _FIRST_GROUP = np.zeros(1, np.int64)
 _LAST_GROUP = f"{RESERVED}group"  # Among the sample's fields, the key of its latest group.
+_SHARED_KEY = f"{RESERVED}key"  # It stands for the keys that an update's rows need not have.
+_OF_FILES = {"id": None, "labels": None, "cutoff": None, "columns": [], "delimiter": None}
 
 
 @dataclass
@@ -63,68 +53,48 @@ class Update:
         return self.clocks.get(LATEST_EVENT, -np.inf)
 
     def continued(self) -> "Update":
-        log = ReadLog([("The group", "")], self.log.notes.copy(), self.log.formats.copy())
+        log = ReadLog([], self.log.notes.copy(), self.log.formats.copy())
         return Update(self.sample.copy(), self.clocks.copy(), log)
 
 
 class Updates:
     """Makes a batch of one sample from each new group. It keeps nothing between calls."""
 
-    def __init__(self, schema: Schema, settings: ReadingSettings, *, is_whole: bool = True) -> None:
-        self._is_whole = is_whole  # Otherwise it reads only what is known of a group in advance.
+    def __init__(self, schema: Schema, settings: ReadingSettings) -> None:
         self._schema, self._settings = schema, settings
-        self._reading = reading = with_overrides(schema.with_targets([]), settings)
-        self._grouping = grouping = Grouping(reading.table, settings)
-        leader = schema.leading_field
-        self._leader, self._time = leader.name, parsed_field(reading, grouping)
+        self._reading = with_overrides(schema.with_targets([]), settings)
+        self._layout, self._grouping = schema.table, Grouping(self._reading.table, settings)
         self._depths = {name: it.depth for it in schema.fields for name in it.columns}
         streamed = (it.columns for it in schema.fields if schema.depth_of(it))
         self._streamed = list(dict.fromkeys(chain(*streamed)))
         self._static = [name for name in self._depths if name not in self._streamed]
-        self._of_sample = [*self._static, *filter(None, [settings.cutoff])]
-        self._needed = [*self._streamed, *(grouping.event_columns if schema.is_single_pass else ())]
-        subgroups = [key.column for key in grouping.levels[2:]]
-        self._wanted = [*self._depths, *self._of_sample, *grouping.order, *subgroups]
-        # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
-        self._is_cut = not leader.depth or (schema.group_size and schema.unfolded_levels == 1)
+        joins, _ = self._layout.joins(self._streamed, ())
+        self._of_groups = {*self._streamed, *(lookup.key for lookup, _ in joins)}
+        self._narrowed = lru_cache(16)(self._narrow)
 
     def encode(self, group: Group, before: Update, at: Sequence[str] = ()) -> tuple[Update, Arrays]:
-        update, columns = before.continued(), self._columns(group)
-        sample, log = update.sample, update.log
-        joins, inputs = self._grouping.layout.joins(self._wanted, [*columns, *sample])
-        rows = joined(self._rows(columns, sample, inputs, log), joins, log)
-        present = rows.column_names
-        for name in (name for name in self._needed if name not in present):
-            raise HiernnError(f"The group has no field '{name}'. It has: {abridge(columns, 20)}.")
-        # A table repeats the sample's own fields down its rows.
-        repeated = {name for name in self._of_sample if name in present and len(rows)} - {*sample}
-        sample |= {name: rows[name][0].as_py() for name in repeated}
-        rows = self._grouping.parsed(rows, log)
-        if self._grouping.levels and len(rows):
-            self._check_keys(columns, rows, update)
-        latest = self._latest(rows, update.clocks)
-        own = self._own(update, at, latest.values())
-        names = [*self._streamed, *repeated.intersection(self._static)]
-        nested, depth = self._nested(rows, names, log)
-        layout = Rows(names, depth, tuple(self._settings.missing))
-        nesting = Nesting(pa.record_batch(own | nested), log, self._leader, layout, update.clocks)
-        if depth > 2 and self._schema.table.keeps_time_order and self._schema.table.may_move_rows:
-            nesting = in_order_of_time(nesting, self._schema)
-        is_nested = len(rows) > 0 and depth == len(self._grouping.levels)
-        if self._time and is_nested and nesting.has(EVENT_TIME):
-            nesting.reuse_event_times(self._time.name, self._time.depth)
-        arrays = self._encoded(nesting, update)
+        update = before.continued()
+        records = self._rows(group) if self._layout.levels else [self._record(group)]
+        if not records:
+            return self.encode_wait(before, at)
+        self._check_sample(records, update.sample)
+        source = self._source(records, update)
+        (nesting,) = source
+        # A table repeats the sample's own fields down its rows, or joins them to its key.
+        for name in filter(nesting.has, self._static):
+            update.sample[name] = nesting.nodes(name, nesting.rows.depth).array[0].as_py()
+        self._check_group(nesting, source.reader.grouping, records, update.sample)
+        latest = self._latest(nesting, source.reader.grouping, update.clocks)
+        arrays = self._encoded(nesting, update, at, latest.values())
         update.clocks |= latest
         return update, arrays
 
     def encode_wait(self, before: Update, at: Sequence[str]) -> tuple[Update, Arrays]:
         """A batch of the sample with no new group, as of a time."""
         update = before.continued()
-        block = pa.record_batch(
-            self._own(update, at) | dict.fromkeys(self._streamed, pa.array([[]]))
-        )
-        nesting = Nesting(block, update.log, self._leader, Rows(), update.clocks)
-        return update, self._encoded(nesting, update)
+        block = pa.record_batch(dict.fromkeys([*self._streamed, ORIGIN], pa.array([[]])))
+        nesting = Nesting(block, update.log, self._schema.leading_field.name, Rows())
+        return update, self._encoded(nesting, update, at)
 
     def followed_by(self, arrays: Arrays, following: Arrays) -> Arrays:
         """One group's batch, with the `data.known` fields of another's."""
@@ -142,6 +112,8 @@ class Updates:
             # Where a group has several times or tokens, one may stand for a list of one.
             listed = (name for name in known if self._depths.get(name, 0) > 1)
             known |= {name: [known[name]] for name in listed if not isinstance(known[name], list)}
+        # What is only announced may be in the last group's bucket, or repeat its key.
+        update = replace(update, sample=update.sample | {_LAST_GROUP: None})
         try:
             updates = self._of_known_fields
             _, following = updates.encode(updates.named(known), update)
@@ -163,7 +135,9 @@ class Updates:
             summaries=None,
             group_size=schema.group_size if schema.depth_of(leader) == schema.levels else None,
         )
-        return Updates(alone, self._settings, is_whole=False)
+        return Updates(alone, self._settings)
+
+    # A group as a source.
 
     def named(self, group: object) -> Group:
         """A group as its rows or its fields. The value of an only field gets that field's name."""
@@ -176,115 +150,136 @@ class Updates:
             raise HiernnError(f"A group is a dict of {fields}, or a list of such rows.")
         return dict.fromkeys(self._streamed, group)
 
-    def _columns(self, group: Group) -> _Columns:
-        """A group as the columns of its rows. The group of a nested record is one row."""
-        are_rows = isinstance(group, list)
+    def _record(self, group: Group) -> Record:
+        """The nested record that has only this group."""
         if isinstance(group, list):
-            names = dict.fromkeys(chain(*group)) or self._needed
+            names = dict.fromkeys(chain(*group)) or self._streamed
             group = {name: [row.get(name) for row in group] for name in names}
         # The field `visits.codes` is the `codes` of a visit.
-        paths = (*self._streamed, *(lookup.key for lookup in self._schema.table.lookups))
-        inner = {path: group[name] for path in paths if (name := path.partition(".")[2]) in group}
-        given: dict[str, Any] = inner | group
-        levels = len(self._grouping.levels)
-        listed = {
-            name: len(values)
-            for name, values in given.items()
-            if levels and isinstance(values, list)
-            if are_rows or levels > 1 or self._depths.get(name, 1) <= 1
+        inner = {
+            it: group[name] for it in self._of_groups if (name := it.partition(".")[2]) in group
         }
-        sizes = {listed[name] for name in self._wanted if name in listed}
-        if len(sizes) > 1:
+        record, schema = inner | group, self._schema
+        # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
+        if not schema.leading_field.depth or (schema.group_size and schema.unfolded_levels == 1):
+            return record
+        return record | {name: [record[name]] for name in self._of_groups & record.keys()}
+
+    def _rows(self, group: Group) -> list[Record]:
+        """Those of a long table. A dict has a list for each column, or one value for all rows."""
+        if isinstance(group, list):
+            blank = dict.fromkeys(chain(*group))
+            return [blank | row for row in group]
+        is_flat = len(self._layout.levels) == 1  # A deeper field's list is then one row's cell.
+        lists = {name: it for name, it in group.items() if isinstance(it, list)}
+        lists = {n: it for n, it in lists.items() if not is_flat or self._depths.get(n, 1) <= 1}
+        read = {*self._depths, *self._of_groups, *self._grouping.order}
+        if len(sizes := {len(lists[name]) for name in read & lists.keys()}) > 1:
             raise HiernnError(
                 f"The group's columns have different lengths: {abridge(sorted(sizes))}."
             )
         size = max(sizes, default=1)
-        return {name: it if listed.get(name) == size else [it] * size for name, it in given.items()}
+        columns = {name: values for name, values in lists.items() if len(values) == size}
+        return [group | {name: it[row] for name, it in columns.items()} for row in range(size)]
 
-    def _rows(self, columns: _Columns, sample: Record, names: Sequence[str], log: ReadLog) -> Block:
-        size, layout = len(next(iter(columns.values()), [])), self._grouping.layout
-        keys = {it.key: [sample[it.key]] * size for it in layout.lookups if it.key in sample}
-        columns = keys | columns
-        if not layout.events or not size:
-            given = {name: columns[name] for name in names if name in columns}
-            return pa.record_batch(_as_arrow(given, size, log))
-        tables = [self._table_of(columns, row) for row in range(size)]
-        # A field that these tables lack is missing. One that they have and the rows lack is an error.
-        lacking = {name for table in layout.events for name in table.fields}
-        lacking -= {name for table in tables for name in table.fields}
-        time, blocks = self._grouping.order[0], []
-        names = [name for name in names if name in (*columns, *lacking, TABLE)]
-        for table in layout.events:
-            if not (places := [row for row, own in enumerate(tables) if own is table]):
-                continue
-            # Rows that are merged already have every time in the first table's column.
-            if (own_time := table.time if table.time in columns else time) not in columns:
-                raise HiernnError(f"The rows of '{table.name}' need their time, '{table.time}'.")
-            others = {name for other in layout.events for name in other.fields} - {*table.fields}
-            own = [own_time, *(name for name in names if name in columns and name not in others)]
-            given = {name: [columns[name][row] for row in places] for name in own}
-            rows = pa.record_batch(_as_arrow(given, len(places), log))
-            times = single_column(rows, own_time, log)
-            merged, _ = merged_rows(rows, table, times, time, names, layout)
-            blocks.append(pa.record_batch(merged))
-        return concat(blocks, "The group")
+    def _source(self, records: list[Record], update: Update) -> SampleSource:
+        sample, layout, log = update.sample, self._layout, update.log
+        keys = {it.key: sample[it.key] for it in layout.lookups if it.key in sample}
+        records = [{_SHARED_KEY: "all", **keys, **record} for record in records]
+        schema, settings = self._narrowed(tuple(records[0]), tuple(sample))
 
-    def _table_of(self, columns: _Columns, row: int) -> EventTable:
-        """The table that a row names; or else the only one whose time column it has."""
-        tables = {table.name: table for table in self._grouping.layout.events}
-        if TABLE in columns and (named := columns[TABLE][row]) is not None:
-            if named not in list(tables):
-                raise HiernnError(
-                    f"There is no event table '{named}'. {suggest(str(named), tables)}"
-                )
-            return tables[str(named)]
-        timed = [
-            it for it in tables.values() if it.time in columns and columns[it.time][row] is not None
-        ]
-        if len(timed) != 1:
-            raise HiernnError(
-                f"Give each row the field '{TABLE}', which is one of {abridge(tables)}."
-            )
-        return timed[0]
+        def opened(rows: list[Record]) -> RecordReader:
+            unit = "row" if layout.levels else ""
+            return RecordReader("The group", unit, lambda: enumerate(rows, 1), log)
 
-    def _check_keys(self, columns: _Columns, rows: Block, update: Update) -> None:
-        """Where the rows have the keys, they must show the stream's own sample, and one new group."""
-        (outermost, *inner), sample = self._grouping.levels, update.sample
-        steady = {outermost.column, *self._static} - {*self._grouping.layout.pinned}
-        for name in steady & columns.keys():
-            given = rows[name].to_pylist() if name in rows.column_names else columns[name]
-            if len(values := _distinct([sample.get(name), *given])) > 1:
+        if layout.events:
+            (_, records), *others = by_table(records, layout).items()
+            events = {entry: opened(rows) for entry, rows in others}
+            settings = settings.model_copy(update={"events": events})
+        return SampleSource(opened(records), settings, schema, log=log)
+
+    def _narrow(self, given: Sequence[str], own: Sequence[str]) -> tuple[Schema, ReadingSettings]:
+        """How to read records that have the `given` fields, beside those that are the sample's `own`.
+
+        Rows may lack their keys and, unless the model has cutoffs, the columns that order them.
+        """
+        schema, grouping, layout = self._reading, self._grouping, self._reading.table
+        present = {*given, *(grouping.order[:1] if layout.events else ())}
+        for lookup in layout.lookups:
+            present.update(lookup.names if lookup.key in present else ())
+        needed = [*self._streamed, *(grouping.event_columns if schema.cutoffs else ())]
+        for name in (name for name in needed if name not in present and not layout.events):
+            names = abridge((name for name in given if name != _SHARED_KEY), 20)
+            raise HiernnError(f"The group has no field '{name}'. It has: {names}.")
+        readable = {*self._streamed, *present.difference(own)}
+        fields = tuple(it for it in schema.fields if readable.issuperset(it.columns))
+
+        has_key = [key.column in present for key in grouping.levels]
+        levels = [_SHARED_KEY for _ in layout.levels[:2]]
+        levels[1:] = layout.levels[1:2] if all(has_key[1:2]) else levels[1:]
+        # Without the keys of subgroups, the rows' cells hold those as lists.
+        levels += layout.levels[2:] if all(has_key[2:]) else ()
+        order, time = [name for name in grouping.order if name in present], EventTime()
+        if order and present.issuperset(grouping.event_columns):
+            time = layout.event_time.updated(place=order.index(grouping.event_columns[0]))
+        layout = layout.updated(levels=tuple(levels), event_time=time, takes_own_keys=False)
+        return (
+            schema.updated(fields=fields, leader=fields.index(schema.leading_field), table=layout),
+            self._settings.model_copy(update=_OF_FILES | {"levels": levels, "order_by": order}),
+        )
+
+    # A group beside the earlier ones.
+
+    def _check_sample(self, rows: list[Record], sample: Record) -> None:
+        """Where a table's rows have the sample's key and its fields, they must be the stream's."""
+        if not (levels := self._grouping.levels):
+            return
+        key, cutoff = levels[0].column, self._settings.cutoff
+        for name in ({key, *self._static} - {*self._layout.pinned}) & rows[0].keys():
+            if len(values := _distinct([sample.get(name), *(row[name] for row in rows)])) > 1:
                 raise HiernnError(
                     f"A stream follows one sample, with one '{name}', but has been given {abridge(values)}."
                 )
-            if name not in sample and values:
-                sample[name] = values[0]
-        if not inner or not self._is_whole:
+            if name == key and values:
+                sample.setdefault(name, values[0])
+        if cutoff in rows[0] and cutoff not in self._grouping.order:
+            sample.setdefault(cutoff, rows[0][cutoff])
+
+    def _check_group(
+        self, nesting: Nesting, grouping: Grouping, rows: list[Record], sample: Record
+    ) -> None:
+        """Where the rows have the key of their group, they must be one, and a new one."""
+        if len(grouping.levels) < 2:
             return
-        if inner[0].count:
-            has_key = PARSED + inner[0].column in rows.column_names
-            keys = self._grouping.keys(rows, inner[0], update.log).to_pylist() if has_key else []
-        else:
-            keys = columns.get(inner[0].column, [])
-        if len(groups := _distinct(keys)) > 1:
+        level, name = grouping.levels[1], self._grouping.levels[1].column
+        column = Column.of(nesting.block, level.column, nesting.log).leaves()
+        if (groups := column.lengths[0][0]) > 1:
             raise HiernnError(
-                f"An update takes one group, but by '{inner[0].column}' these rows are {len(groups)}."
+                f"An update takes one group, but by '{name}' these rows are {groups}."
             )
-        if self._grouping.layout.events and groups and not inner[0].count:
-            groups[0] += f" of {self._table_of(columns, 0).name}"
-        if groups and groups[0] == sample.get(_LAST_GROUP):
+        keys = column.values[:1].to_pylist() if level.column == name else []
+        if level.count:
+            writing = grouping.layout.time_format(name)
+            seconds = writing.parse(column)
+            keys = level.buckets(seconds[np.isfinite(seconds)][:1], writing).tolist()
+        key = next(iter(_distinct(keys)), None)
+        if key and self._layout.events and not level.count:
+            key += f" of {table_of(rows[0], self._layout).name}"
+        if key and key == sample.get(_LAST_GROUP):
             raise HiernnError(
-                f"By '{inner[0].column}', these rows are of the group that the stream had last. "
+                f"By '{name}', these rows are of the group that the stream had last. "
                 "An update takes a whole new group."
             )
-        sample[_LAST_GROUP] = next(iter(groups), None)
+        sample[_LAST_GROUP] = key
 
-    def _latest(self, rows: Block, clocks: dict[str, float]) -> dict[str, float]:
+    def _latest(
+        self, nesting: Nesting, grouping: Grouping, clocks: dict[str, float]
+    ) -> dict[str, float]:
         """The latest of a group's times, once they are known to come after those before them."""
-        if EVENT_TIME not in rows.column_names or not len(rows):
+        if not grouping.order or grouping.event_columns != self._grouping.event_columns:
             return {}
-        seconds, name = to_numpy(rows[EVENT_TIME]), " ".join(self._grouping.event_columns)
-        if seconds.min() < clocks.get(name, -np.inf) and self._schema.table.shared_order != "none":
+        seconds, name = nesting.event_times(nesting.rows.depth), " ".join(grouping.event_columns)
+        if seconds.min() < clocks.get(name, -np.inf) and self._layout.shared_order != "none":
             raise HiernnError(f"The group's '{name}' is before the last group's.")
         if not np.isfinite(latest := float(seconds.max())):  # Static rows have no time.
             return {}
@@ -293,97 +288,65 @@ class Updates:
             clocks[LATEST_EVENT] = latest
         return {name: latest}
 
-    def _nested(
-        self, rows: Block, names: list[str], log: ReadLog
-    ) -> tuple[dict[str, pa.Array], int]:
-        """The rows as one sample's, and how deep they then lie."""
-        levels = self._grouping.levels
-        if not levels:
-            depth = 0 if self._is_cut else 1
-            return {name: _enclosed(rows[name]) if depth else rows[name] for name in names}, depth
-        # Without the keys of subgroups, the rows' cells hold those as lists.
-        inner = levels[2:] if {key.column for key in levels[2:]} <= {*rows.column_names} else []
-        columns = self._grouping.nested(rows, range(1), inner, names, log)
-        if len(levels) == 1:
-            return columns, 1
-        return {name: _enclosed(group) for name, group in columns.items()}, 2 + len(inner)
-
-    def _own(
-        self, update: Update, at: Sequence[str], new: Iterable[float] = ()
-    ) -> dict[str, pa.Array]:
-        """The sample's own columns, with any cutoff, which must come after the new times."""
-        schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
-        sample, log = update.sample, update.log
-        latest = max([update.latest_time, *new])
-        # A model that reads a history in one pass can be told its cutoff at any update.
-        for name in self._static if schema.is_single_pass else self._of_sample:
-            if name not in sample:
-                raise HiernnError(
-                    f"The model needs the sample's '{name}': stream({{'{name}': ...}})."
-                )
-        given = {name: [sample[name]] for name in self._of_sample if name in sample}
-        columns = _as_arrow(given, 1, log)
-        if at:
-            if not (schema.cutoffs and schema.is_single_pass):
-                raise HiernnError(
-                    "at is for a causal model that was trained with future.target or data.cutoff."
-                )
-            times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse(at, "at")
-        elif cutoff in sample:
-            times = grouping.cutoffs(single_column(pa.record_batch(columns), cutoff, log))
-        elif schema.is_single_pass:
-            times = np.array([np.inf])
-            if np.isfinite(latest):
-                coverage = Coverage().including(np.array([latest]), grouping.event_format)
-                # One row cannot show the data's resolution. It can only refine that of training.
-                is_known = schema.schedule and schema.schedule.resolution
-                times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
-        else:
-            return columns
-        if len(times) > 1:
-            raise HiernnError("A stream answers at one time, so give one as at.")
-        limits = limits_of(times, is_inclusive=self._settings.cutoff_inclusive)
-        if latest >= limits[0]:
-            raise HiernnError(
-                f"The stream's latest '{grouping.event_columns[0]}' is not before the cutoff. "
-                "A stream cannot answer for an earlier time; predict can, with at."
-            )
-        update.limit = float(limits[0])
-        return columns | {CUTOFF: pa.array(limits)}
-
-    def _encoded(self, nesting: Nesting, update: Update) -> Arrays:
+    def _encoded(
+        self, nesting: Nesting, update: Update, at: Sequence[str], new: Iterable[float] = ()
+    ) -> Arrays:
+        """With the sample's own fields and any cutoff, which must come after the `new` times."""
+        for name in (name for name in self._static if not nesting.has(name)):
+            column = _own_column(name, update)
+            nesting.block = nesting.block.append_column(name, column.array)
+            nesting.block = nesting.block.append_column(ORIGIN + name, column.origins)
+        if self._settings.cutoff or self._schema.is_single_pass or at:
+            update.limit = self._limit(update, at, max([update.latest_time, *new]))
+            nesting.block = nesting.block.append_column(CUTOFF, pa.array(np.array([update.limit])))
+        nesting.clocks = update.clocks
         encoded = (encoder := Encoder(self._reading))(nesting)
         dictionaries = encoder.entries()
         for owner, kind in self._schema.owned_fields.items():
             update.drifts += kind.drifts(Stored.of(owner, encoded.parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
+    def _limit(self, update: Update, at: Sequence[str], latest: float) -> float:
+        schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
+        if at:
+            if not (schema.cutoffs and schema.is_single_pass):
+                raise HiernnError(
+                    "at is for a causal model that was trained with future.target or data.cutoff."
+                )
+            times = Clock(grouping.event_format, schema.cutoffs.has_dates).parse(at, "at")
+        # A model that reads a history in one pass can be told its cutoff at any update.
+        elif cutoff and (cutoff in update.sample or not schema.is_single_pass):
+            times = grouping.cutoffs(_own_column(cutoff, update))
+        else:
+            times = np.array([np.inf])
+            if np.isfinite(latest):
+                coverage = Coverage().including(np.array([latest]), grouping.event_format)
+                # One row cannot show the data's resolution. It can only refine that of training.
+                is_known = schema.schedule and schema.schedule.resolution
+                times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
+        if len(times) > 1:
+            raise HiernnError("A stream answers at one time, so give one as at.")
+        (limit,) = limits_of(times, is_inclusive=self._settings.cutoff_inclusive).tolist()
+        if latest >= limit:
+            raise HiernnError(
+                f"The stream's latest '{grouping.event_columns[0]}' is not before the cutoff. "
+                "A stream cannot answer for an earlier time; predict can, with at."
+            )
+        return limit
 
-def _as_arrow(columns: _Columns, size: int, log: ReadLog) -> dict[str, pa.Array]:
-    origins = _origins(size)
-    places = {name: Column(name, origins, origins, log) for name in columns}
-    return {name: to_arrow(it, places[name]) for name, it in columns.items()} | {ORIGIN: origins}
 
-
-@lru_cache(maxsize=256)
-def _origins(size: int) -> pa.Array:
-    return pa.array(np.zeros(size, np.int64))
+def _own_column(name: str, update: Update) -> Column:
+    if name not in update.sample:
+        raise HiernnError(f"The model needs the sample's '{name}': stream({{'{name}': ...}}).")
+    origins = pa.array(np.array([update.log.open("The sample", "")]))
+    place = Column(name, origins, origins, update.log)
+    return place.holding(to_arrow([update.sample[name]], place))
 
 
 def _distinct(values: Iterable[object]) -> list[str]:
     """As text, without gaps. As in a file, 7 and 7.0 are one value."""
     texts = {str(value).strip().removesuffix(".0") for value in values if value is not None}
     return sorted(texts - {"", *USUAL})
-
-
-def _enclosed(values: pa.Array) -> pa.Array:
-    """One list of them all."""
-    return pa.ListArray.from_arrays(_bounds(len(values)), values)
-
-
-@lru_cache(maxsize=256)
-def _bounds(size: int) -> pa.Array:
-    return pa.array([0, size], pa.int32())
 
 
 def plain(value: object) -> object:

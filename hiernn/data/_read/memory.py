@@ -23,6 +23,8 @@ _BATCH_ROWS = 10_000
 
 def open_table(data: Any, log: ReadLog) -> Reader:
     """`data` is known by its methods, so that none of the libraries that make it is imported."""
+    if isinstance(data, RecordReader):
+        return data
     if hasattr(type(data), "with_format"):
         return _open_data_set(data, log)
     if not hasattr(data, "__arrow_c_stream__"):

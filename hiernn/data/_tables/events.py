@@ -33,9 +33,11 @@ from hiernn.data._tables.layout import (
 )
 from hiernn.data._tables.sorting import Spool
 from hiernn.data._tables.times import TimeColumns
-from hiernn.errors import HiernnError, abridge
+from hiernn.errors import HiernnError, abridge, suggest
 
 TABLE = "table"  # This field names the table that a row came from.
+
+_Row = dict[str, object]
 
 # A column's name may have colons too. The path ends at its last part's suffix, or else at a colon.
 _ENTRY = re.compile(r"((?:.*[/\\])?(?:[^/\\]*?\.\w+|[^:/\\]*)):([^/\\]+)")
@@ -80,26 +82,30 @@ def _name(pattern: str) -> str:
     return uncompressed_name(path).stem.rstrip("-_ ")
 
 
-def merged_rows(
-    rows: Block,
-    table: EventTable,
-    time: Column,
-    into: str,
-    names: Sequence[str],
-    layout: TableLayout,
-) -> tuple[dict[str, pa.Array], np.ndarray]:
-    """One table's rows in the columns that all tables share, with the times `into` one; and those seconds."""
-    seconds, present = layout.time_format(table.time_key).parse(time), rows.column_names
-    if table is not layout.events[0]:  # Only the first may have rows with no time, as MEDS does.
-        time.refuse(np.isnan(seconds), "is missing, so its row has no place in the order")
-    columns = {name: rows[name] if name in present else pa.nulls(len(rows)) for name in names}
-    for name in table.numbers.keys() & present:
-        cells = Column.of(rows, name, time.log).leaves()
-        numbers = pa.array(table.numbers[name].parse(cells), from_pandas=True)
-        columns[name] = nest(numbers, cells.lengths)
-    if TABLE in names:
-        columns[TABLE] = pa.repeat(table.name, len(rows))
-    return columns | {into: layout.time_format(into).typed(seconds), ORIGIN: rows[ORIGIN]}, seconds
+def table_of(row: Mapping[str, object], layout: TableLayout) -> EventTable:
+    """The table that a row names; or else the only one whose time column it has."""
+    tables = {table.name: table for table in layout.events}
+    if (named := row.get(TABLE)) is not None:
+        if named not in list(tables):
+            raise HiernnError(f"There is no event table '{named}'. {suggest(str(named), tables)}")
+        return tables[str(named)]
+    timed = [table for table in layout.events if row.get(table.time) is not None]
+    if len(timed) != 1:
+        raise HiernnError(f"Give each row the field '{TABLE}', which is one of {abridge(tables)}.")
+    return timed[0]
+
+
+def by_table(rows: Sequence[_Row], layout: TableLayout) -> dict[str, list[_Row]]:
+    """Rows that all have the same fields, under the `NAME:TIME_COLUMN` of each of a model's tables."""
+    found: dict[str, list[_Row]] = {table.name: [] for table in layout.events}
+    for row in rows:
+        found[table_of(row, layout).name].append({it: row[it] for it in row if it != TABLE})
+    # Rows that are merged already have every time in the first table's column.
+    first = layout.events[0].time
+    times = (
+        it.time if it.time in rows[0] or first not in rows[0] else first for it in layout.events
+    )
+    return {f"{name}:{time}": found[name] for name, time in zip(found, times, strict=True)}
 
 
 class EventTables:
@@ -124,7 +130,9 @@ class EventTables:
             mentioned = replace(request, mentioned=[*request.mentioned, other.time])
             self._records.append(open_side_table(other.source, mentioned))
         self.name = ", ".join(records.name for records in self._records)
-        self.fields = _distinct(records.fields for records in self._records)
+        # A table with no rows shows no fields, but a model knows them.
+        trained = [(self._key, self._time, *table.fields) for table in layout.events]
+        self.fields = _distinct([*(records.fields for records in self._records), *trained])
         self.own_fields = _distinct(records.own_fields for records in self._records)
 
     def read(self, names: Sequence[str], layout: TableLayout) -> Iterator[Block]:
@@ -197,7 +205,7 @@ class EventTables:
             ids = trimmed(as_keys(single_column(block, self._key, self._log)))
             if records is first:
                 own_keys.update(ids.unique().to_pylist())
-            else:
+            elif own_keys or layout.takes_own_keys:
                 is_known = pc.is_in(ids, known)
                 rows, strangers = rows + len(block), strangers + is_known.false_count
                 block = block.filter(is_known) if layout.takes_own_keys else block
@@ -221,11 +229,24 @@ class EventTables:
             for rows in blocks[index]:
                 files = np.unique(file_numbers(to_numpy(rows[ORIGIN])))
                 self._log.tables |= dict.fromkeys(files.tolist(), index)
-                time = single_column(rows, source.time, self._log)
-                columns, seconds = merged_rows(rows, table, time, self._time, names, layout)
+                time, present = single_column(rows, source.time, self._log), rows.schema.names
+                seconds = layout.time_format(table.time_key).parse(time)
+                if index:  # Only the first table may have rows with no time, as MEDS does.
+                    time.refuse(
+                        np.isnan(seconds), "is missing, so its row has no place in the order"
+                    )
+                columns = {it: rows[it] if it in present else pa.nulls(len(rows)) for it in names}
+                for name in table.numbers.keys() & present:
+                    cells = Column.of(rows, name, self._log).leaves()
+                    numbers = pa.array(table.numbers[name].parse(cells), from_pandas=True)
+                    columns[name] = nest(numbers, cells.lengths)
+                if TABLE in names:
+                    columns[TABLE] = pa.repeat(table.name, len(rows))
+                columns[self._time] = layout.time_format(self._time).typed(seconds)
+                columns[ORIGIN] = rows[ORIGIN]
                 columns[self._key] = as_keys(Column.of(rows, self._key, self._log))
                 for key in self._inner_keys:
-                    if key in rows.column_names and key != self._time:
+                    if key in present and key != self._time:
                         groups = trimmed(as_keys(single_column(rows, key, self._log)))
                     else:  # The table's rows at one time then form a group.
                         groups = pa.array(seconds).cast(pa.string())

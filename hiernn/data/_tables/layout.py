@@ -215,13 +215,6 @@ class TableLayout(Plain):
         )
 
 
-def joined(rows: Block, joins: Joins, log: ReadLog) -> Block:
-    for lookup, names in joins:
-        if lookup.key in rows.column_names:  # A stream needs a sample's own key only once.
-            rows = lookup.add_to(rows, names, log)
-    return rows
-
-
 class Grouping:
     """Applies a layout to rows, whether they are a file's, a request's or a stream's.
 

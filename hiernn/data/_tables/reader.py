@@ -34,7 +34,6 @@ from hiernn.data._tables.layout import (
     LevelKey,
     TableLayout,
     inner_keys,
-    joined,
     ordering_columns,
     single_column,
 )
@@ -216,7 +215,8 @@ class TableReader:
         return filter(len, (without_empty_keys(it, keys, request, refused) for it in blocks))
 
     def _joined(self, rows: Block, joins: Joins) -> Block:
-        rows = joined(rows, joins, self._log)
+        for lookup, names in joins:
+            rows = lookup.add_to(rows, names, self._log)
         if self.owners:
             for key in {lookup.key for lookup, _ in joins}:
                 self.owners.update(Column.of(rows, key, self._log), rows[self.id_field or ORIGIN])
