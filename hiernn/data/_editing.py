@@ -11,6 +11,9 @@ from typing import Self
 
 import numpy as np
 
+from hiernn.data._arrays import Arrays
+from hiernn.data._cutoffs.histories import HistoryDataset
+from hiernn.data._cutoffs.timeline import Copies, Timeline
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._dataset import Dataset
 from hiernn.data._fields.field import Field
@@ -60,6 +63,21 @@ class EditableSamples:
 
     def as_dataset(self) -> Dataset:
         return self.source.holding(self.samples)
+
+    def batch_of_copies(self, originals: np.ndarray, same_groups: np.ndarray) -> Arrays:
+        """Where a model can, it reads only once the groups that copies of one sample begin with."""
+        dataset = self.as_dataset()
+        if isinstance(dataset, HistoryDataset) and self.schema.is_single_pass:
+            return dataset.batch(Copies(originals, same_groups))
+        return dataset.batch()
+
+    def groups_before(self, depth: int) -> np.ndarray:
+        """For each node: how many of its sample's leading groups no change to that node can reach."""
+        if not depth:
+            return self.samples.counts(1)
+        if not self.schema.is_single_pass:
+            return np.zeros(self.count(depth), np.int64)
+        return Timeline(self.samples).over(self.ancestors(depth), self.event_times(depth))
 
     @property
     def schema(self) -> Schema:

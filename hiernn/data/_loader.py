@@ -42,11 +42,11 @@ def as_batch(arrays: Arrays, plans: tuple[Plan, ...] = ()) -> Batch:
         for name, (values, unshifted, unseen) in arrays.targets.items()
     }
     offsets = tuple(map(torch.from_numpy, arrays.offsets))
-    pasts = None
+    pasts, upper = None, offsets[:-1] if GROUP_COPIES in fields else offsets
     if arrays.paths is not None:
-        pasts, plans = Pasts.plan(arrays.paths, offsets)
-    elif GROUP_COPIES in fields:
-        plans = (*plan_levels(offsets[:-1]), *plan_levels(offsets[-1:]))
+        pasts, plans = Pasts.plan(arrays.paths, upper)
+    if GROUP_COPIES in fields:
+        plans = (*(plans or plan_levels(upper)), *plan_levels(offsets[-1:]))
     return Batch(
         fields,
         offsets,

@@ -139,7 +139,8 @@ class SharedPastStages(BatchStages):
         if depth:
             pooled = super().bridge(depth, bridge, steps)
             # A group may be on several paths, so the level below could not put it in its place.
-            return self._plans[0].pack(pooled) if depth == 1 else pooled
+            is_placed = depth > 1 or (GROUP_COPIES in self._batch.fields and len(self._plans) == 2)
+            return pooled if is_placed else self._plans[0].pack(pooled)
         pasts = self._batch._pasts
         assert pasts
         rows = pasts.segments.pack(steps)

@@ -18,16 +18,17 @@ from tests.next_item.clicks import NESTED, chances, clicks
 NEW = clicks(4, seed=1).assign(user=lambda rows: "new" + rows.user)
 
 
-def pair(folder, *keys):
+def pair(folder, table, *keys):
     """Each member lacks a page that the other has."""
-    table = clicks(40)
     learning = "trainer.max_epochs=4 optimizer.averaging=false model.dropout=0 data.batch_size=4"
     keys = [*NESTED, *learning.split(), "data.train=null", "refit=false", *keys]
     return [trained(folder / page, keys, data=table[table.page != page]) for page in ("p1", "p2")]
 
 
 def test_a_greedy_continuation_is_what_predict_says_step_by_step(tmp_path):
-    runs = pair(tmp_path, "data.levels=user", "data.inputs=page", "data.order_by=null")
+    rings = [{"user": user, "page": f"p{(user + at) % 6}"} for user in range(40) for at in range(5)]
+    keys = "data.levels=user data.inputs=page data.order_by=null data.val_fraction=0"
+    runs = pair(tmp_path, pd.DataFrame(rings), *keys.split())
     model = hiernn.load(runs)
     np.testing.assert_allclose(chances(exported(runs), NEW), chances(model, NEW), atol=1e-5)
     rows = pd.DataFrame({"user": model.labels, "page": model.labels})
@@ -39,7 +40,7 @@ def test_a_greedy_continuation_is_what_predict_says_step_by_step(tmp_path):
 
 
 def test_the_likelihood_of_a_class_and_its_wait_is_the_members_mean(tmp_path):
-    runs = pair(tmp_path, "task.timed=true")
+    runs = pair(tmp_path, clicks(40), "task.timed=true")
     model, new = hiernn.load(runs), NEW[~NEW.page.isin(["p1", "p2"])]
     own = [
         [

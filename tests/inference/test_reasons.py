@@ -13,9 +13,11 @@ from pyarrow import parquet
 
 import hiernn
 from hiernn import workflows
+from hiernn.data import EditableSamples
 from hiernn.errors import HiernnError
 from hiernn.inference import TrainedModel
 from tests.conftest import TINY
+from tests.future.events import JOB, QUESTION, make_events
 from tests.inference import planted
 from tests.inference.cases import patients, trained
 from tests.report.pages import Page
@@ -164,6 +166,28 @@ def test_each_cutoff_is_explained_by_its_own_past(lapses):
                 assert reason["time"] < record["cutoff"]
                 changed = model.predict(without(seen, reason, "visit"), at=record["cutoff"])
             assert reason["effect"] == pytest.approx(chance(record) - chance(changed[0]), **CLOSE)
+
+
+@pytest.mark.parametrize("levels", ["customer", "customer,visit", "customer,channel,visit"])
+def test_copies_share_the_history_before_their_change_though_groups_overlap(levels, monkeypatch):
+    events = make_events(0, customers=30).sort_values("time", kind="stable")
+    keys = [*JOB, *QUESTION, "data.train=null", f"data.levels={levels}", "model.rnn_share=0.5"]
+    model = hiernn.load(hiernn.train([*keys, "refit=false"], data=events))
+    items, outputs_at = [], TrainedModel.outputs_at
+
+    def noted(model, batches, *others):
+        items.append(batches[0].offsets[-1][-1])
+        return outputs_at(model, batches, *others)
+
+    monkeypatch.setattr(TrainedModel, "outputs_at", noted)
+    shared, shared_items = model.explain(events, 4, at=41), sum(items)
+    monkeypatch.setattr(
+        EditableSamples, "batch_of_copies", lambda own, *_: own.as_dataset().batch()
+    )
+    for ours, theirs in zip(shared, model.explain(events, 4, at=41), strict=True):
+        effects = ([reason["effect"] for reason in one["reasons"]] for one in (ours, theirs))
+        assert next(effects) == pytest.approx(next(effects), **CLOSE)
+    assert shared_items < sum(items) - shared_items
 
 
 def test_a_number_is_explained_in_its_own_units():

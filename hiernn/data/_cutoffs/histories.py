@@ -13,7 +13,7 @@ import numpy as np
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._blocks import descendants, sum_within
-from hiernn.data._cutoffs.timeline import Timeline, View
+from hiernn.data._cutoffs.timeline import Copies, Timeline, View
 from hiernn.data._dataset import Dataset, Places
 from hiernn.data._encode import Encoded
 from hiernn.data._fields.field import Moments
@@ -157,11 +157,14 @@ class HistoryDataset(Dataset):
     def sizes(self, depth: int) -> np.ndarray:
         return self.counts[self.units] * self.samples.counts(depth)
 
-    def batch(self) -> Arrays:
+    def batch(self, copies: Copies | None = None) -> Arrays:
+        """If the units are `copies`, they share what came before their changes, as cutoffs do."""
         timeline = Timeline(loaded := self.samples.load())
         owners, limits, _ = asked = self._ask(timeline)
-        if self.is_single_pass:
-            runs, sharing = timeline.shared(owners, limits)
+        if self.is_single_pass or copies:
+            runs, sharing = (
+                timeline.branching(copies, limits) if copies else timeline.shared(owners, limits)
+            )
             view = timeline.view(runs)
             paths = sharing.paths(view.lengths[0])
         else:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hiernn.data._blocks import descendants, sum_within
 from hiernn.data._samples import EVENT_TIMES, Samples
-from hiernn.ragged import Paths, offsets_of, owners_of, ranges
+from hiernn.ragged import Paths, inverse, offsets_of, owners_of, ranges
 
 
 class Runs(NamedTuple):
@@ -20,6 +20,13 @@ class Runs(NamedTuple):
     starts: np.ndarray
     counts: np.ndarray
     limits: np.ndarray
+
+
+class Copies(NamedTuple):
+    """Changed copies of a few histories, each with one cutoff."""
+
+    originals: np.ndarray  # a number that the copies of one history share
+    same_groups: np.ndarray  # how many of its leading groups each still has
 
 
 class View(NamedTuple):
@@ -66,6 +73,11 @@ class Timeline:
         """How many of its history's groups each cutoff needs."""
         return np.searchsorted(self._starts, paired(owners, limits)) - self._first_groups[owners]
 
+    def over(self, owners: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """How many of its history's leading groups have all of their events before each limit."""
+        ends = np.maximum.accumulate(paired(self._group_owners, self._reduced(np.maximum, 1)))
+        return np.searchsorted(ends, paired(owners, limits)) - self._first_groups[owners]
+
     def apart(self, owners: np.ndarray, limits: np.ndarray, most_groups: int | None = None) -> Runs:
         """A run for each cutoff, with all that it sees or with just the last groups of that."""
         begun = self.begun(owners, limits)
@@ -75,8 +87,7 @@ class Timeline:
     def shared(self, owners: np.ndarray, limits: np.ndarray) -> tuple[Runs, "Sharing"]:
         """A run for each history, with the groups that are over at some cutoff; then one for each tail."""
         pairs, firsts = paired(owners, limits), self._first_groups[:-1]
-        ends = np.maximum.accumulate(paired(self._group_owners, self._reduced(np.maximum, 1)))
-        over = np.searchsorted(ends, pairs) - firsts[owners]
+        over = self.over(owners, limits)
         begun, trunks = self.begun(owners, limits), np.zeros(len(firsts), np.int64)
         np.maximum.at(trunks, owners, over)
         spanning = np.flatnonzero(begun > over)
@@ -89,6 +100,19 @@ class Timeline:
         counts = np.append(trunks, (begun - over)[tails])
         run_limits = np.append(np.full(len(firsts), np.inf), limits[tails])
         return Runs(starts, counts, run_limits), Sharing(runs, over, owners[tails], over[tails])
+
+    def branching(self, copies: "Copies", limits: np.ndarray) -> tuple[Runs, "Sharing"]:
+        """Of each original, the copy that changes latest has a whole run. The others have only tails."""
+        order = np.lexsort((copies.same_groups, copies.originals))
+        is_trunk = np.diff(copies.originals[order], append=-1) != 0
+        trunks, tails = order[is_trunk], order[~is_trunk]
+        owners, over = np.append(trunks, tails), copies.same_groups.copy()
+        over[trunks] = self.begun(trunks, limits[trunks])
+        skipped = np.append(0 * trunks, over[tails])
+        starts, counts, limits = self.apart(owners, limits[owners])
+        tail_owners = copies.originals[trunks].searchsorted(copies.originals[tails])
+        sharing = Sharing(inverse(owners), over, tail_owners, over[tails])
+        return Runs(starts + skipped, counts - skipped, limits), sharing
 
     def view(self, runs: Runs) -> View:
         """The nodes of the runs that begin before their limits, at every depth."""

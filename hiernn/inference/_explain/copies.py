@@ -9,7 +9,7 @@ from hiernn.ragged import GROUP_COPIES, offsets_of, ranges
 def without_copies(arrays: Arrays, schema: Schema) -> Arrays:
     """With only the distinct innermost groups, if nothing needs the items but to pool them."""
     bounds, items = arrays.offsets[-1], arrays.offsets[-1][-1]
-    if schema.levels < 2 or schema.deepest_target == schema.levels or arrays.paths or not items:
+    if schema.levels < 2 or schema.deepest_target == schema.levels or not items:
         return arrays
     fields = {
         it.name: arrays.fields[it.name] for it in schema.field_specs if it.depth == schema.levels

@@ -143,7 +143,7 @@ class _Effects:
     ) -> None:
         self._model, self.target, self._views = model, target, views
         self._places, self._firsts = np.concatenate(places), offsets_of(list(map(len, places)))
-        self._counts, batches = np.diff(self._firsts), _batches(views)
+        self._counts, batches = np.diff(self._firsts), [view.as_dataset().batch() for view in views]
         rows, _ = self._rows(views[0], np.arange(len(places)))
         self._outputs = (
             self._leading(batches, rows) if output is None else np.full(len(rows), output)
@@ -154,15 +154,20 @@ class _Effects:
     def of(self, questions: dict[int, Question]) -> list[np.ndarray]:
         """The answers to questions of one kind, by sample. Each change has a copy of its sample."""
         asked, views = list(questions.values()), self._views
-        sizes = np.array([len(question.marked) for question in asked])
+        sizes, depth = np.array([len(question.marked) for question in asked]), asked[0].depth
         owners, effects = np.array(list(questions)).repeat(sizes), [np.zeros(0)]
         marked = [nodes for question in asked for nodes in question.marked]
         blanked = [names for question in asked for names in question.blanked or ()]
         items = 1 + views[0].samples.counts(views[0].levels)[owners]
+        same_groups = [_same_groups(view, depth, owners, marked) for view in views if marked]
         for some in cut_into_pieces(items.cumsum(), _BATCH_ITEMS) if marked else ():
-            copies = [view.select(owners[some]) for view in views]
-            changed = _changed(copies, asked[0].depth, marked[some], blanked[some])
-            effects.append(self._of_copies(changed, owners[some]))
+            own = owners[some]
+            copies = _changed(
+                [view.select(own) for view in views], depth, marked[some], blanked[some]
+            )
+            pairs = zip(copies, same_groups, strict=True)
+            batches = [view.batch_of_copies(own, same[some]) for view, same in pairs]
+            effects.append(self._of_copies(batches, *self._rows(copies[0], own)))
         widths = self._counts[list(questions)]
         answers = np.split(np.concatenate(effects), (sizes * widths).cumsum()[:-1])
         return [own.reshape(-1, width) for own, width in zip(answers, widths, strict=True)]
@@ -173,10 +178,11 @@ class _Effects:
         firsts = offsets_of(copies.samples.counts(copies.target_depth))[:-1]
         return firsts.repeat(counts) + self._places[targets], targets
 
-    def _of_copies(self, copies: Views, owners: np.ndarray) -> np.ndarray:
-        rows, targets = self._rows(copies[0], owners)
+    def _of_copies(
+        self, batches: Sequence[Arrays], rows: np.ndarray, targets: np.ndarray
+    ) -> np.ndarray:
         values, outputs = self._values[targets], self._outputs[targets]
-        effects = values - self._model.outputs_at(_batches(copies), self.target.name, rows, outputs)
+        effects = values - self._model.outputs_at(batches, self.target.name, rows, outputs)
         if scales := self.target.scales:
             rounding = _LOGIT_ROUNDING * (np.abs(values) + np.take(scales, outputs))
         else:
@@ -198,8 +204,13 @@ class _Effects:
         return outputs.values.argmax(1) if outputs.path is None else outputs.path
 
 
-def _batches(views: Views) -> list[Arrays]:
-    return [view.as_dataset().batch() for view in views]
+def _same_groups(
+    samples: EditableSamples, depth: int, owners: np.ndarray, marked: list[np.ndarray]
+) -> np.ndarray:
+    """For each change, how many leading groups of its sample stay as they are."""
+    sizes, firsts = list(map(len, marked)), offsets_of(samples.samples.counts(depth))[owners]
+    nodes = firsts.repeat(sizes) + np.concatenate(marked)
+    return np.minimum.reduceat(samples.groups_before(depth)[nodes], offsets_of(sizes)[:-1])
 
 
 def _changed(
