@@ -34,13 +34,8 @@ _FORMAT_1_RULES = {
 }
 
 
-def upgrade_schema(schema: _Stored) -> _Stored:
-    """Formats lie in fields, targets, outcomes and the table's layout, so all of it is searched."""
-    _upgrade(schema)
-    return schema
-
-
-def _upgrade(stored: object) -> None:
+def upgrade_formats(stored: object) -> None:
+    """Formats lie in fields, targets, outcomes and the table's layout, so all of a schema is searched."""
     if isinstance(stored, dict):
         known = stored.get("vocabulary") or stored.get("classes")
         if known and stored.get("format") == {} and stored.get("kind") != "text":
@@ -49,7 +44,7 @@ def _upgrade(stored: object) -> None:
         stored = list(stored.values())
     for part in stored if isinstance(stored, list | tuple) else ():
         if not isinstance(part, str | float | int):
-            _upgrade(part)
+            upgrade_formats(part)
 
 
 def _keeping(names: list[str]) -> _Stored:

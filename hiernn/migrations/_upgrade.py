@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from hiernn.errors import HiernnError
-from hiernn.migrations import _cutoffs, _formats, _tables, _targets
 from hiernn.migrations._format1 import schema_as_format_2
+from hiernn.migrations._format2 import schema_as_format_3, upgrade_content
 from hiernn.migrations._splits import Format1State, Format2State, upgraded_hashes
 
 # Raise this when an older release could not read what this one writes, and add the steps here.
@@ -37,7 +37,7 @@ def upgrade_checkpoint(content: dict[str, Any], name: str) -> dict[str, Any]:
             content[key] = kind.model_validate(upgraded_hashes(content[key]))
         if "callbacks" in content:
             content["callbacks"].setdefault("History", {"rows": []})
-        _targets.upgrade_content(content)
+        upgrade_content(content)
     return content
 
 
@@ -56,12 +56,13 @@ def upgrade_stream_state(state: Mapping[str, Any]) -> dict[str, Any]:
     return {**state, "format_version": FORMAT_VERSION}
 
 
+def release_of(job: Mapping[str, Any] | None) -> str:
+    """The one that began a sweep's job. Until format 3 a record did not say, and came only at the end."""
+    return str((job or {}).get("release") or "before format 3")
+
+
 def _upgraded_schema(schema: dict[str, Any], version: int) -> dict[str, Any]:
-    schema = copy.deepcopy(schema_as_format_2(schema) if version == 1 else schema)
-    for part in (_targets, _formats, _tables, _cutoffs):
-        schema = part.upgrade_schema(schema)
-    schema.pop("splits_as_format_1", None)
-    return schema
+    return schema_as_format_3(schema_as_format_2(schema) if version == 1 else schema)
 
 
 def count_entries(node: object) -> int:

@@ -7,11 +7,11 @@ import pytest
 
 from hiernn.data import TextDataModule
 from hiernn.data._parse.text import TextFormat
-from hiernn.migrations._formats import upgrade_schema
+from hiernn.migrations._formats import upgrade_formats
 from tests.data.helpers import load, write_text
 
 INVISIBLE = "\xad\u200b\u200c\u200d\u200e\u202a\u2060\ufeff\ufe0f\x00\x1b"
-FORMAT_1 = upgrade_schema({"rules": "format1"})
+upgrade_formats(FORMAT_1 := {"rules": "format1"})
 
 
 def split(text, step, **options):

@@ -30,6 +30,7 @@ class Lookup(Plain):
     Attributes:
         files: the name of each file that it was read from, and what that file's places are called.
         key, own_key: the data's field that it is matched on, and its own column.
+        ignores_case: a key that it lacks may match one that differs only in case.
         names: the fields that it adds.
         content: those fields, with each row's key and origin, as an Arrow stream in base64.
         is_private: it is about the samples, or their accounts or orders, so a schema has no content.
@@ -39,7 +40,8 @@ class Lookup(Plain):
 
     files: tuple[tuple[str, str], ...] = ()
     key: str
-    own_key: str = ""
+    own_key: str
+    ignores_case: bool = True
     names: tuple[str, ...]
     content: str = ""
     is_private: bool = False
@@ -48,7 +50,7 @@ class Lookup(Plain):
 
     def holding(self, table: Records, log: ReadLog) -> "Lookup":
         """With the content of a table. `log` is that table's alone."""
-        own = require(self.own_key or self.key.rpartition(".")[2], table.own_fields, table.name)
+        own = require(self.own_key, table.own_fields, table.name)
 
         def read(kept: Sequence[str]) -> Block:
             rows = keyed_rows(table.read([own, *kept]), own, table.name, log, EXACT_KEY_FORMAT)
@@ -98,8 +100,7 @@ class Lookup(Plain):
 
     @cached_property
     def _matcher(self) -> Matcher:
-        # An earlier release stored no `own_key`, and its model learned with cases kept apart.
-        return (CaselessMatcher if self.own_key else Matcher)(self.rows[SAMPLE_ID].to_pylist())
+        return (CaselessMatcher if self.ignores_case else Matcher)(self.rows[SAMPLE_ID].to_pylist())
 
 
 class Owners:

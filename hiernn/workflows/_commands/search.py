@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from hiernn._files import as_path, write_text
 from hiernn.errors import HiernnError
+from hiernn.migrations import release_of
 from hiernn.training import read_curves
 from hiernn.workflows._config.checks import check_trainable
 from hiernn.workflows._config.compose import Command, checked, composing
@@ -113,9 +114,9 @@ def _continued(command: Command, entries: Sequence[str], folder: Path) -> tuple[
             raise HiernnError(f"{folder} holds a run or a sweep, not a search. Use a new folder.")
         return _space(command, entries), []
     before = _Record.model_validate_json(path.read_bytes())
-    # Another release had another default space.
-    is_older = any(job.get("release") != version("hiernn") for job in job_records(folder).values())
-    space = _space(command, entries or (before.space if is_older else ()))
+    # The default space changes between releases.
+    releases = {*map(release_of, job_records(folder).values())} - {version("hiernn")}
+    space = _space(command, entries or (before.space if releases else ()))
     if sorted(before.space) != sorted(space.entries):
         raise HiernnError(
             f"{folder} holds another search, whose search.space is {','.join(before.space)}. "

@@ -12,6 +12,7 @@ from hiernn._files import write_text
 from hiernn._secrets import without_secrets
 from hiernn._validation import validated, with_values
 from hiernn.errors import HiernnError, Interrupted, abridge
+from hiernn.migrations import release_of
 from hiernn.training import read_curves
 from hiernn.workflows import _outputs as outputs
 from hiernn.workflows._config.compose import Command
@@ -87,16 +88,15 @@ def run_recorded(
 
 
 def _as_it_began(config: TrainConfig, record: JobRecord, folder: Path) -> TrainConfig:
-    """Another release had other defaults and recipes. The same command leaves its job with those."""
-    # A job with no record is one that an earlier release did not finish.
-    earlier = job_records(folder).get(folder, {**record, "release": None})
+    """Defaults and recipes change between releases. The same command leaves a job with its own."""
+    earlier = job_records(folder).get(folder)
     typed, then = (
         {one.key_or_group: one.value() for one in parse(job["overrides"])}
-        for job in (record, earlier)
+        for job in (record, earlier or record)
     )
-    if earlier.get("release") == record["release"] or typed != then:
+    if release_of(earlier) == record["release"] or typed != then:
         return config
-    record["release"] = earlier.get("release")
+    record["release"] = release_of(earlier)
     kept = {
         key: value
         for key, value in config.differences(read_config(folder)).items()

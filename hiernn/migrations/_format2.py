@@ -1,15 +1,27 @@
-"""Format 2 stored one `target`, which held any others, and named a head's weights in two ways."""
+"""Format 2's schema and weights, as format 3 has them."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from hiernn.migrations._formats import upgrade_formats
+
 _PARTS = {"head": "output", "crf": "crf", "summary_nets": "summary_nets"}
 _OLD_PARTS = {part: old for old, part in _PARTS.items()}
 
 
-def upgrade_schema(schema: dict[str, Any]) -> dict[str, Any]:
+def schema_as_format_3(schema: dict[str, Any]) -> dict[str, Any]:
+    schema = _with_targets(copy.deepcopy(schema))
+    upgrade_formats(schema)
+    _upgrade_table(schema)
+    _upgrade_cutoffs(schema)
+    return schema
+
+
+def _with_targets(schema: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 stored one `target`, which held any others."""
     target = schema.pop("target")
     members = [] if target["kind"] == "none" else target.get("members", [target])
     for member in members:
@@ -21,6 +33,31 @@ def upgrade_schema(schema: dict[str, Any]) -> dict[str, Any]:
                 "depth": depth,
             }
     return schema | {"targets": {member["name"]: member for member in members}}
+
+
+def _upgrade_table(schema: dict[str, Any]) -> None:
+    table = schema["table"]
+    # Keys are now always matched in one way.
+    table.pop("keys", None)
+    for lookup in table.get("lookups", ()):
+        lookup.pop("naming", None)
+        lookup |= {"own_key": lookup["key"].rpartition(".")[2], "ignores_case": False}
+    fields = schema["fields"]
+    # Rows could not move in format 1, nor out of subgroups, nor where `data.known` read them all.
+    deep = {
+        it["name"] for it in fields if it["depth"] > 1 and it["kind"] not in ("time", "calendar")
+    }
+    are_stuck = len(table["levels"]) > 2 or deep & set(schema.get("known", ()))
+    table["moves_late_rows"] = not (schema.pop("splits_as_format_1", None) or are_stuck)
+    table["refused_keys"], table["pinned"] = [], [field["name"] for field in fields]
+
+
+def _upgrade_cutoffs(schema: dict[str, Any]) -> None:
+    """Format 2 kept the first target's outcome apart from the others."""
+    if cutoffs := schema.get("cutoffs"):
+        outcomes = [cutoffs.pop("outcome", None), *cutoffs.pop("other_outcomes", ())]
+        # An amount counted at every row.
+        cutoffs["outcomes"] = [outcome | {"per": "row"} for outcome in outcomes if outcome]
 
 
 def upgrade_content(content: dict[str, Any]) -> None:
