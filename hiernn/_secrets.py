@@ -12,6 +12,7 @@ _REST = rf"[^\s&]*{_VALUE}"  # Punctuation at its end belongs to the sentence ar
 _SECRETS = (
     r"(\bhttps?://)[^\s/]+(?=@)",  # https://TOKEN@host, where either half may be the token
     r"(://[^\s/:]*:)(?!\d+/)(?:(?!://)\S)+(?=@)",  # scheme://user:PASSWORD@host
+    r"(\bpostgres\w*://[^\s/:]*:)(?:(?!://)[^\s?])+(?=@)",  # Here one such as 12/ab is no port.
     rf"([?&#;][\w.-]*(?:{_NAMES})[\w.-]*=){_REST}",  # ?access_token=TOKEN
     rf"([?&][\w.-]+=)(?={_VALUE}{{24}}){_REST}",  # A value as long as a token, under any name.
 )

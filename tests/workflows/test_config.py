@@ -194,6 +194,7 @@ def test_a_url_with_no_password_is_stored_as_it_is(url):
         "https://ann@example.com:SECRET@host/a.csv",
         "postgresql://ann:a/SECRET@host/shop/sales",
         "postgresql://ann:a,SECRET@host/shop/sales",
+        "postgresql://ann:12/SECRET@host/shop/sales",
         "postgresql://host/shop/sales?password=a:b,SECRET",
         "https://host/a.csv#access_token=SECRET",
         "https://host/a.csv?jwt=SECRET",
