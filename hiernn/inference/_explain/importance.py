@@ -28,6 +28,7 @@ _FEWEST_UNITS = 8
 _MOST_REPEATS = 3
 _CONFIRMED = 10  # Of many rows, so many are measured again, on more samples.
 _BATCH_ITEMS = 8_000
+_SUMMARIES_BATCHES = 3  # With no RNN an item takes little memory, so a batch is so many usual ones.
 
 
 class Importance(NamedTuple):
@@ -202,7 +203,10 @@ class _Trial:
     def _batches(self, views: Views) -> Iterator[tuple[Arrays, list[Arrays]]]:
         """Each labelled batch; and of an ensemble, the same samples as each member reads them."""
         members = [view.as_dataset() for view in views] if len(views) > 1 else []
-        for labelled in self._source.holding(views[0].samples).batches(max_items=_BATCH_ITEMS):
+        dataset, items = self._source.holding(views[0].samples), _BATCH_ITEMS
+        if not any(member.network.needs_rnn for member in self._model.members):
+            items = _SUMMARIES_BATCHES * dataset.evaluation_items
+        for labelled in dataset.batches(max_items=items):
             assert labelled.places
             yield labelled, [own.select(labelled.places.units).batch() for own in members]
 
