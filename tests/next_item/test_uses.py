@@ -95,6 +95,16 @@ def test_within_scores_the_items_that_follow_another_in_their_group(run):
     )
 
 
+@pytest.mark.parametrize("kind", ["model", "ensemble"])
+def test_importance_is_measured_from_python(run, kind, request):
+    model = request.getfixturevalue(kind)
+    first, *_ = model.importance(NEW, metric="loss")
+    assert first["score"] == pytest.approx(
+        hiernn.evaluate(checkpoint=run, test=NEW)["test/loss"], rel=1e-4
+    )
+    assert (first["input"], model.importance()[0]["input"]) == ("page", "page")
+
+
 def test_exports_and_ensembles_agree_with_predict(model, exported, ensemble):
     expected = chances(model, NEW)
     np.testing.assert_allclose(chances(exported, NEW), expected, atol=1e-5)

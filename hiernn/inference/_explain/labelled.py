@@ -14,7 +14,10 @@ from hiernn.inference._explain.importance import Importance, importance_of
 from hiernn.inference._members import asked_alike, last_training_cutoff, odd_ones_in
 from hiernn.inference._trained import TorchModel, TrainedModel
 
-_NO_SPLITTING = {"fold": 0, **dict.fromkeys(("train", "val", "folds", "split_by", "split_as"))}
+_NO_SPLITTING = {
+    "fold": 0,
+    **dict.fromkeys(("train", "val", "folds", "split_by", "split_as", "hold_out")),
+}
 _SOURCES = ("train", "val", "test", "labels", "events")
 
 
@@ -85,7 +88,7 @@ def _labelled(
             schema=asked_alike(model.schema, [member.schema for member in members]),
             stored=model.data_state.after(*(member.data_state for member in members)),
             has_own_labels=sources["labels"] is not None,
-            target_kind=kinds,
+            target_kind=kinds if len(kinds) > 1 else model.schema.target.stored_kind,
             future=latest.config.get("future"),
             **settings,
         )
