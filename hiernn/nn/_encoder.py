@@ -8,12 +8,12 @@ plan of the level that will read them. A new form is a class here, a name in `Fi
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from hiernn.errors import HiernnError, suggest
 from hiernn.nn._backends import Backend
@@ -89,20 +89,32 @@ class Numbers(Form):
 
     takes_dropout = False
     checked = staticmethod(Vectors.checked)
-    knots: Tensor
-    widths: Tensor
+    # All numbers are embedded at once, so those with fewer knots are filled up.
+    knots: Tensor  # (knots, numbers)
+    widths: Tensor  # from each knot to the next
+    bounds: Tensor  # (numbers, knots - 2), without the first and the last
+    rows: Tensor  # (knots + 1, numbers): the places in `steps`. The last are for missing values.
 
     def __init__(self, spec: FieldSpec, embedding_size: int, token_dropout: float) -> None:
         super().__init__(spec, embedding_size, token_dropout)
         are_rising = all(len(own) > 1 and [*own] == sorted({*own}) for own in spec.knots)
         if not are_rising or spec.size not in (len(spec.knots), 2 * len(spec.knots)):
             raise HiernnError(f"Each number of '{spec.name}' needs two or more rising knots.")
-        self.size, self._counts = embedding_size, [len(own) for own in spec.knots]
-        self.register_buffer("knots", torch.tensor([*chain(*spec.knots)]), persistent=False)
-        # These are kept apart because, in half precision, two knots may round to the same number.
-        self.register_buffer("widths", self.knots.diff(append=self.knots[-1:]), persistent=False)
+        self.size, counts = embedding_size, [len(own) + 1 for own in spec.knots]
+        each = [torch.tensor(own, dtype=torch.get_default_dtype()) for own in spec.knots]
+        places = torch.arange(sum(counts)).split(counts)
+        missing = torch.stack([own[-1] for own in places])
+        grids = {
+            "knots": pad_sequence(each),
+            # These are kept apart because, in half precision, two knots may round to the same number.
+            "widths": pad_sequence([knots.diff() for knots in each]),
+            "bounds": pad_sequence([knots[1:-1] for knots in each], True, torch.inf),
+            "rows": torch.vstack([pad_sequence([own[:-1] for own in places]), missing]),
+        }
+        for name, grid in grids.items():
+            self.register_buffer(name, grid, persistent=False)
         tables = []
-        for column, knots in enumerate(map(torch.tensor, spec.knots)):
+        for column, knots in enumerate(each):
             # The rows are the first knot's vector, the steps, and the vector of a missing value.
             tables.append(torch.randn(len(knots) + 1, embedding_size) * _STEP_STD)
             # One feature starts as the number itself, so learning begins as fast as with that alone.
@@ -110,22 +122,18 @@ class Numbers(Form):
         self.steps = nn.Parameter(torch.cat(tables))
 
     def forward(self, vectors: Tensor, plan: Plan | None) -> Rows:
-        columns, first = _pack(vectors, plan).unbind(1), 0
-        tables, places, scales = [], [], []
-        for column, knots in enumerate(self.knots.split(self._counts)):
-            steps = self.steps[first : first + len(knots) + 1]
-            numbers, widths = columns[column].contiguous(), self.widths.split(self._counts)[column]
-            below = torch.bucketize(numbers, knots[1:-1].to(numbers.dtype))
-            along = ((numbers - knots[below]) / widths[below]).to(steps.dtype)
-            pair = torch.stack([below, below + 1], 1)
-            if len(columns) > len(self._counts):
-                is_missing = columns[len(self._counts) + column] > 0
-                pair = pair.masked_fill(is_missing[:, None], len(knots))
-            tables += [steps[:-1].cumsum(0), steps[-1:]]
-            places.append(first + pair)
-            scales += [1 - along, along]
-            first += len(steps)
-        rows = Rows(torch.cat(tables), Terms(torch.cat(places, 1), torch.stack(scales, 1)))
+        packed, steps, (most, count) = _pack(vectors, plan), self.steps[self.rows], self.knots.shape
+        table = torch.cat([steps[:-1].cumsum(0), steps[-1:]])
+        numbers = packed[:, :count]
+        below = torch.searchsorted(self.bounds.to(numbers.dtype), numbers.T.contiguous()).T
+        along = (numbers - self.knots.gather(0, below)) / self.widths.gather(0, below)
+        along, pairs = along.to(steps.dtype), torch.stack([below, below + 1], 2)
+        if packed.shape[1] > count:
+            pairs = pairs.masked_fill(packed[:, count:, None] > 0, most)
+        if count > 1:  # The table lists all numbers at one knot, and then at the next.
+            pairs = pairs * count + torch.arange(count, device=pairs.device)[:, None]
+        scales = torch.stack([1 - along, along], 2)
+        rows = Rows(table.flatten(0, 1), Terms(pairs.flatten(1), scales.flatten(1)))
         stays_a_lookup = _shares_lookups(vectors) and not vectors.requires_grad
         return rows if stays_a_lookup else Rows(rows.expanded())
 

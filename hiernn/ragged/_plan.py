@@ -250,7 +250,7 @@ class UnevenPlan(Plan):
     def _zero_empty(self, parents: Tensor) -> Tensor:
         # A test of a tensor's values would break a compiled graph.
         can_tell = len(self.step_sizes) and not torch.compiler.is_compiling()
-        if can_tell and self.step_sizes[0] == self.sequences:
+        if can_tell and int(self.step_sizes[0]) == self.sequences:
             return parents
         return parents.masked_fill((self.lengths == 0).unsqueeze(1), 0)
 
@@ -273,7 +273,7 @@ def plan_even(shape: tuple[int, ...]) -> EvenPlan:
 
 def plan_uneven(starts: np.ndarray, lengths: np.ndarray, order: np.ndarray) -> UnevenPlan:
     """The plan for sequences given in parent order, which `order` sorts longest first."""
-    step_sizes = len(lengths) - np.cumsum(np.bincount(lengths))[:-1]
+    step_sizes = len(lengths) - np.bincount(lengths).cumsum()[:-1]
     step_starts = offsets_of(step_sizes)
     steps = owners_of(step_starts)
     owners = order[np.arange(len(steps)) - step_starts[steps]]
@@ -290,23 +290,33 @@ def plan_uneven(starts: np.ndarray, lengths: np.ndarray, order: np.ndarray) -> U
 
 
 def _plan_level(offsets: np.ndarray, above: Tensor | tuple[int, ...]) -> Plan:
-    lengths = np.diff(offsets)
-    length = int(lengths[0]) if len(lengths) and lengths.min() == lengths.max() else 0
-    if length and isinstance(above, tuple):
-        return plan_even((*above, length))
-    if isinstance(above, tuple):
-        natural = np.arange(len(lengths)).reshape(above).T.ravel()
-    else:
+    lengths = offsets[1:] - offsets[:-1]
+    if not isinstance(above, tuple):
         natural = above.numpy()
-    if length:
+    elif length := _common_length(lengths):
+        return plan_even((*above, length))
+    else:
+        natural = np.arange(len(lengths)).reshape(above).T.ravel()
+    return _plan_sequences(offsets[natural], lengths[natural])
+
+
+def _plan_sequences(starts: np.ndarray, lengths: np.ndarray) -> Plan:
+    """For sequences given in parent order. Its `packing` is an index."""
+    if length := _common_length(lengths):
         plan = plan_even((len(lengths), length))
-        plan.packing = torch.from_numpy((offsets[natural] + np.arange(length)[:, None]).ravel())
+        plan.packing = torch.from_numpy((starts + np.arange(length)[:, None]).ravel())
         return plan
-    lengths = lengths[natural]
-    return plan_uneven(offsets[natural], lengths, np.argsort(-lengths, kind="stable"))
+    return plan_uneven(starts, lengths, (-lengths).argsort(kind="stable"))
+
+
+def _common_length(lengths: np.ndarray) -> int:
+    """Zero if they differ."""
+    return int(lengths[0]) if len(lengths) and not np.count_nonzero(lengths - lengths[0]) else 0
 
 
 def _reverse_axes(flat: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if math.prod(shape) == max(shape):  # Only one axis is longer than 1.
+        return flat
     axes = tuple(range(len(shape)))
     return flat.unflatten(0, shape).movedim(axes, axes[::-1]).flatten(0, len(shape) - 1)
 
@@ -328,18 +338,18 @@ class Pasts(Transferable):
     @classmethod
     def plan(cls, paths: Paths, offsets: Sequence[Tensor]) -> tuple[Self, tuple[Plan, ...]]:
         """The pasts, and a plan for each level. The bridge to the outer level gives natural order."""
-        lengths = np.diff(paths.offsets)
-        outer = plan_uneven(paths.offsets[:-1], lengths, np.argsort(-lengths, kind="stable"))
-        steps = torch.as_tensor(outer.packing).numpy()
+        outer = _plan_sequences(paths.offsets[:-1], np.diff(paths.offsets))
+        steps = outer.order.numpy()
         outer.packing = torch.from_numpy(paths.groups[steps])
 
         stops = np.where(paths.seen > 0, paths.offsets[paths.of_samples] + paths.seen, 0)
-        bounds, ends = np.unique(np.append(stops, paths.offsets), return_inverse=True)
-        sizes = np.diff(bounds)
-        segments = plan_uneven(bounds[:-1], sizes, np.argsort(-sizes, kind="stable"))
-        segments.packing = torch.from_numpy(inverse(steps))[segments.packing]
+        is_bound = np.zeros(len(steps) + 1, bool)
+        is_bound[stops] = is_bound[paths.offsets] = True
+        (bounds,) = is_bound.nonzero()
+        segments = _plan_sequences(bounds[:-1], np.diff(bounds))
+        segments.packing = torch.from_numpy(inverse(steps)[segments.order.numpy()])
 
-        indices = (*_grid(np.diff(np.searchsorted(bounds, paths.offsets))), ends[: len(stops)])
+        indices = (*_grid(bounds.searchsorted(paths.offsets)), bounds.searchsorted(stops))
         inner = plan_levels(offsets[1:]) if len(offsets) > 1 else ()
         return cls(segments, *map(torch.from_numpy, indices)), (outer, *inner)
 
@@ -356,11 +366,13 @@ class Pasts(Transferable):
         return functional.pad(values, (0, 0, 1, 0)).index_select(0, self.ends)
 
 
-def _grid(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Given each path's number of segments. A short path's column repeats its last one."""
-    firsts, accumulated = offsets_of(counts)[:-1], np.arange(counts.sum())
-    firsts, counts = firsts[counts > 1], counts[counts > 1]
-    grid = firsts + np.minimum(np.arange(counts.max(initial=0))[:, None], counts - 1)
+def _grid(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given the offsets of the paths in the segments. A short path's column repeats its last one."""
+    counts, accumulated = np.diff(offsets), np.arange(offsets[-1])
+    firsts, counts = offsets[:-1][counts > 1], counts[counts > 1]
+    if not len(counts):
+        return counts.reshape(0, 0), accumulated
+    grid = firsts + np.minimum(np.arange(counts.max())[:, None], counts - 1)
     rows, columns = ranges(np.zeros_like(counts), counts), np.arange(len(counts)).repeat(counts)
     accumulated[ranges(firsts, counts)] = len(accumulated) + rows * len(counts) + columns
     return grid, accumulated

@@ -43,7 +43,7 @@ class Ragged(Transferable):
                 "A Ragged needs at least one level of offsets, and values with an axis."
             )
         self.offsets = checked_offsets(self.offsets)
-        if self.offsets[-1][-1] != len(self.values):
+        if self.offsets[-1].numpy()[-1] != self.values.shape[0]:
             raise HiernnError(
                 f"The innermost offsets end at {int(self.offsets[-1][-1])}, "
                 f"but the values have shape {tuple(self.values.shape)}."

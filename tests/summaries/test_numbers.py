@@ -34,6 +34,22 @@ def test_a_missing_number_has_a_vector_of_its_own():
     assert not np.allclose(missing, median)
 
 
+@pytest.mark.parametrize("knots", [((0.0, 1.0), KNOTS, (-2.0, 0.0, 2.0)), ((0, 1),) * 3])
+def test_several_numbers_give_the_sum_of_their_own_vectors(knots):
+    form = FORMS["number"](FieldSpec("x", "number", 6, knots=knots), 3, 0)
+    rows = torch.cat([3 * torch.randn(40, 3), torch.rand(40, 3).round()], 1)
+    rows[0] = torch.tensor([0, 0, torch.nan, 0, 0, 0])
+    expected = torch.zeros(40, 3)
+    for column, steps in enumerate(form.steps.split([len(own) + 1 for own in knots])):
+        at = torch.tensor(knots[column])
+        ramps = (rows[:, column, None] - at[:-1]) / at.diff()
+        ramps[:, 1:].clamp_(min=0)
+        ramps[:, :-1].clamp_(max=1)
+        expected += steps[-1].where(rows[:, 3 + column, None] > 0, steps[0] + ramps @ steps[1:-1])
+    found = form(rows, None).expanded()
+    torch.testing.assert_close(found, expected, equal_nan=True)
+
+
 @pytest.mark.parametrize("knots", [(), ((1.0,),), ((1.0, 1.0),), ((2.0, 1.0),)])
 def test_knots_that_do_not_rise_are_refused(knots):
     with pytest.raises(HiernnError, match="two or more rising knots"):
