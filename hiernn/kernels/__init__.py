@@ -18,6 +18,6 @@ from hiernn.kernels.running import (
     interpolate,
     read_statistics,
 )
-from hiernn.kernels.runtime import borrowed_threads, can_split_steps, useful_threads
+from hiernn.kernels.runtime import can_split_steps, useful_threads, with_threads
 from hiernn.kernels.schedule import Schedule, plan
 from hiernn.kernels.weights import Packed, Weights, pack, packed_shapes

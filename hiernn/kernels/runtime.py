@@ -4,8 +4,7 @@ import hashlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from subprocess import Popen
@@ -165,18 +164,17 @@ def useful_threads(most: int, work: int) -> int:
     return max(1, min(most, work // _WORK_PER_THREAD, numba.config.NUMBA_NUM_THREADS))
 
 
-@contextmanager
-def borrowed_threads(most: int, work: int) -> Iterator[int]:
-    """How many threads a kernel of `work` multiply-adds may use. With one, it must not use the pool."""
+def with_threads(run: Callable[[int], None], most: int, work: int) -> None:
+    """Tell `run` how many threads its `work` multiply-adds may use. One means not to use the pool."""
     threads = useful_threads(most, work)
     if threads <= 1 or not _pool.acquire(blocking=False):
-        yield 1
+        run(1)
         return
     callers_threads = threads
     try:
         if (callers_threads := numba.get_num_threads()) != threads:
             numba.set_num_threads(threads)
-        yield threads
+        run(threads)
     finally:
         if callers_threads != threads:
             numba.set_num_threads(callers_threads)

@@ -3,10 +3,6 @@
 torch lists the gates one after another. Here a row of gates holds a *group* for each vector of
 units: all of the gates of those units, side by side. The last group is only as wide as its units,
 so a row is padded once and not once for each gate.
-
-Packing a matrix costs about as much as comparing it with a copy would, and nothing less can tell
-that a weight has changed: writes through `.data` leave no trace. So every pass packs its own.
-Backward could not use forward's panels in any case, since it needs them transposed.
 """
 
 from typing import NamedTuple

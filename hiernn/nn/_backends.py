@@ -128,7 +128,7 @@ def _obstacle(rnn: nn.RNNBase, inputs: Tensor, state: State, anywhere: bool = Fa
     if len(state) not in (0, state_parts(rnn.mode)):
         return f"a state of {len(state)} tensors"
     rnn._update_flat_weights()
-    return obstacle(rnn._flat_weights, anywhere)
+    return _unreadable(rnn._flat_weights, anywhere, is_narrowed=False)
 
 
 def _mismatch(inputs: Tensor, state: State, weights: list[Tensor]) -> str | None:
@@ -186,8 +186,10 @@ def obstacle(
     They must be float32 on the CPU, unless they may be of any type and `anywhere`. What autocast
     has narrowed, the CPU kernels widen again.
     """
-    if found := interceptor(allows_compile=not anywhere):
-        return found
+    return interceptor(allows_compile=not anywhere) or _unreadable(tensors, anywhere, is_narrowed)
+
+
+def _unreadable(tensors: Iterable[object], anywhere: bool, is_narrowed: bool) -> str | None:
     types = (torch.float32, torch.bfloat16, torch.float16) if is_narrowed else (torch.float32,)
     is_real = not torch.compiler.is_compiling()
     for tensor in tensors:

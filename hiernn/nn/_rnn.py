@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast, get_args
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch._C._dynamo import eval_frame
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
@@ -65,6 +66,8 @@ class FusedRNNBase(nn.RNNBase):
         return _become_torchs(copy.copy(self)) if type(self) in _TORCH_CLASSES else self
 
     def forward(self, input: Any, hx: Any = None) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and eval_frame.get_eval_frame_callback():
+            return self._forward_uncompiled(input, hx)
         # torch's LSTM also takes its pair of states stacked in one tensor.
         state = tuple(hx) if self.mode == "LSTM" and hx is not None else unwrap_state(hx)
         if isinstance(input, Ragged):
@@ -80,6 +83,11 @@ class FusedRNNBase(nn.RNNBase):
         if ranks not in ({2}, {3}) or not input.numel() or self._is_faster_in_torch(input):
             return super().forward(input, hx)
         return self._forward_dense(way, input, state)
+
+    @torch._disable_dynamo
+    def _forward_uncompiled(self, input: Any, hx: Any) -> Any:
+        """torch.compile has declined to trace this RNN, and would now compile each callee alone."""
+        return FusedRNNBase.forward(self, input, hx)
 
     def _is_faster_in_torch(self, dense: Tensor) -> bool:
         """With AVX-512, oneDNN's fused LSTM is as fast on large dense input with no gradient."""

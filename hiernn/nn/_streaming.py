@@ -105,7 +105,7 @@ def frozen(network: HierarchicalRNN) -> HierarchicalRNN:
 
 
 class _FrozenLevel(Level):
-    """On so little data, laying the weights out for the kernels takes far longer than using them.
+    """On so little data, checking the weights at each call would double the network's time.
 
     They no longer change, so here that is done once.
     """

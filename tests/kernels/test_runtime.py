@@ -131,10 +131,12 @@ def test_concurrent_calls_agree(pool):
     script = """
 from concurrent.futures import ThreadPoolExecutor
 import torch, hiernn.nn
-rnn, inputs = hiernn.nn.LSTM(8, 64), torch.randn(50, 40, 8)
+rnn, inputs = hiernn.nn.LSTM(8, 64, backend="fused"), torch.randn(50, 40, 8)
 expected = rnn(inputs)[0]
 with ThreadPoolExecutor(4) as pool:
-    assert all(torch.allclose(out, expected, atol=1e-6) for out, _ in pool.map(rnn, [inputs] * 40))
+    for trains in (True, False):
+        results = pool.map(rnn.requires_grad_(trains), [inputs] * 20)
+        assert all(torch.allclose(out, expected, atol=1e-6) for out, _ in results)
 """
     run_python("-c", script, NUMBA_THREADING_LAYER=pool)
 

@@ -68,6 +68,13 @@ def test_the_kernels_stay_where_torch_will_not_trace_an_rnn():
     assert_close(values_and_gradients(compiled, rnn, inputs), expected)
 
 
+def test_an_rnn_that_torch_will_not_trace_is_not_compiled_in_pieces():
+    rnn, inputs, graphs = hiernn.nn.GRU(4, 5), Ragged.from_lists(sequences(3, 2)), []
+    compiled = torch.compile(rnn, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(*(values_and_gradients(run, rnn, inputs) for run in (compiled, rnn)))
+    assert not graphs
+
+
 def test_an_exported_program_needs_no_operator_of_ours():
     for strict in (False, True):
         program = torch.export.export(hiernn.nn.GRU(4, 5), (torch.randn(3, 2, 4),), strict=strict)

@@ -1,6 +1,7 @@
 import copy
 import io
 import math
+import weakref
 from unittest import mock
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.testing import assert_close
 
+import hiernn.kernels
 import hiernn.nn
 from hiernn import HiernnError
 
@@ -374,14 +376,61 @@ def test_offsets_that_were_changed_after_their_check_are_refused(offsets):
         hiernn.nn.GRU(4, 9)(ragged)
 
 
-def test_a_write_that_autograd_does_not_see_changes_the_next_call():
-    ours, stock = twins("LSTM", 4, 9)
+def step_optimiser(rnn):
+    rnn.bias_ih_l1.grad = torch.ones(36)
+    torch.optim.Adam(rnn.parameters(), lr=1, fused=True).step()
+
+
+CHANGES = {
+    "optimiser": step_optimiser,
+    "state_dict": lambda rnn: rnn.load_state_dict({"bias_hh_l0": torch.ones(36)}, strict=False),
+    "data": lambda rnn: rnn.weight_hh_l0.data[7].fill_(1),
+    "new data": lambda rnn: setattr(rnn.weight_hh_l0_reverse, "data", torch.ones(9, 36).T),
+    "numpy": lambda rnn: rnn.bias_hh_l1_reverse.data.numpy()[-1:].fill(3),
+    "nan": lambda rnn: rnn.weight_ih_l1.data[-1, -1].fill_(torch.nan),
+    "to": lambda rnn: rnn.to(torch.bfloat16).to(torch.float32),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_weights_are_packed_again_only_after_a_change(change):
+    ours, stock = twins("LSTM", 4, 9, 2, bidirectional=True)
     inputs = torch.randn(3, 2, 4)
-    with torch.no_grad():
+    with torch.no_grad(), mock.patch("hiernn.kernels.pack", wraps=hiernn.kernels.pack) as pack:
         for rnn in (ours, stock):
             rnn(inputs)
-            rnn.weight_hh_l0.data[7] = 1
+            CHANGES[change](rnn)
+        assert_close(ours(inputs), stock(inputs), equal_nan=True)
+        pack.reset_mock()
+        assert_close(ours(inputs), stock(inputs), equal_nan=True)
+    pack.assert_not_called()
+
+
+def test_a_write_while_weights_are_being_packed_leaves_none_stale():
+    (ours, stock), pack = twins("GRU", 4, 9), hiernn.kernels.pack
+    inputs, weights = torch.randn(3, 2, 4), ours.weight_hh_l0.data
+
+    def interrupted(*arguments):
+        weights.neg_()
+        pack(*arguments)
+        weights.neg_()
+
+    with torch.no_grad():
+        with mock.patch("hiernn.kernels.pack", interrupted):
+            ours(inputs)
         assert_close(ours(inputs), stock(inputs))
+
+
+@pytest.mark.parametrize("end", [lambda rnns: rnns.clear(), lambda rnns: rnns[0].double()])
+def test_packed_weights_last_no_longer_than_the_weights(end):
+    rnns = [hiernn.nn.GRU(4, 9).requires_grad_(False)]
+    with mock.patch("hiernn.kernels.pack", wraps=hiernn.kernels.pack) as pack:
+        rnns[0](torch.randn(3, 2, 4))
+    floats = weakref.ref(pack.call_args.args[0].floats)
+    pack.reset_mock()
+    assert floats() is not None
+    end(rnns)
+    assert floats() is None
 
 
 def test_weights_of_the_wrong_shape_are_refused():

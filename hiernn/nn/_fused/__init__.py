@@ -2,4 +2,3 @@
 
 from hiernn.kernels import compile_ahead
 from hiernn.nn._fused.layer import FrozenLayer, fused_layer
-from hiernn.nn._fused.memory import array

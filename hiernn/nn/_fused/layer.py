@@ -10,7 +10,7 @@ from torch import Tensor
 from hiernn import kernels
 from hiernn.nn._fused import passes
 from hiernn.nn._fused.autograd import FusedLayer
-from hiernn.nn._fused.memory import tensors
+from hiernn.nn._fused.memory import array, tensors
 from hiernn.nn._fused.passes import CELLS, NO_INDEX, NO_STACK, WITHOUT_TERMS, Arguments, Call
 from hiernn.nn._packed import Lists, Outputs, Rows, Wanted, check_shapes
 
@@ -79,7 +79,7 @@ def _run(call: Call, arguments: Arguments) -> Sequence[Tensor]:
         return rnn_layer(*arguments, *call)[:4]
     if call.wants_gradients:
         return FusedLayer.apply(call, *arguments[:3], *arguments.weights)
-    return tensors(passes.forward(call, arguments)[:4])
+    return tensors(passes.forward(passes.plan(call, arguments), call, arguments)[:4])
 
 
 def _threads() -> int:
@@ -99,7 +99,8 @@ class FrozenLayer:
     """A layer whose weights are packed once, to read one sequence at a time."""
 
     def __init__(self, mode: str, weights: Sequence[Tensor], directions: int) -> None:
-        self._cell, self._weights = CELLS[mode], passes.packed(weights, directions, is_forward=True)
+        self._cell = CELLS[mode]
+        self._weights = passes.packed(list(map(array, weights)), directions, is_forward=True)
 
     def __call__(self, values: np.ndarray, hidden: np.ndarray, memory: np.ndarray) -> np.ndarray:
         """The outputs at each step. The state is moved on in place."""

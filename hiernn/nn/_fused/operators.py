@@ -30,14 +30,16 @@ def _unflattened(flat: Sequence[Any]) -> tuple[Call, Arguments]:
 
 @torch.library.custom_op("hiernn::rnn_layer", mutates_args=(), schema=f"({_LAYER}) -> {_RESULTS}")
 def rnn_layer(*flat: Any) -> tuple[Tensor, ...]:
-    return tensors(passes.forward(*_unflattened(flat)))
+    layer = _unflattened(flat)
+    return tensors(passes.forward(passes.plan(*layer), *layer))
 
 
 @torch.library.custom_op(
     "hiernn::rnn_layer_backward", mutates_args=(), schema=f"({_LAYER}, {_GIVEN}) -> {_RESULTS}"
 )
 def rnn_layer_backward(*flat: Any) -> tuple[Tensor, ...]:
-    return tensors(passes.backward(*_unflattened(flat[:-4]), *flat[-4:]))
+    layer = _unflattened(flat[:-4])
+    return tensors(passes.backward(passes.plan(*layer), *layer, *flat[-4:]))
 
 
 @rnn_layer.register_fake

@@ -1,9 +1,9 @@
 """A fused layer's forward and backward pass, on the arrays behind its tensors."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -26,6 +26,9 @@ _WEIGHTS_PER_THREAD = 80_000
 NO_INDEX, _NO_TERMS = np.empty(0, np.int64), np.empty((0, 0), np.int64)
 _NO_BIAS, _NO_ROWS, NO_STACK = (np.empty((0,) * axes, np.float32) for axes in (1, 2, 3))
 WITHOUT_TERMS = (_NO_TERMS, _NO_ROWS, NO_STACK)
+
+# By the storage of a layer's first weight, and while that lasts: what was packed, and the result.
+_kept = WeakKeyDictionary[torch.UntypedStorage, tuple[list[object], kernels.Packed]]()
 
 
 class Call(NamedTuple):
@@ -69,10 +72,10 @@ def result_shapes(call: Call, arguments: Arguments) -> list[tuple[int, ...]]:
     ]
 
 
-def forward(call: Call, arguments: Arguments) -> tuple[np.ndarray, ...]:
+def forward(schedule: kernels.Schedule, call: Call, arguments: Arguments) -> tuple[np.ndarray, ...]:
     steps, *state, tape = (empty(*shape) for shape in result_shapes(call, arguments))
     given = (arguments.hidden, arguments.memory, None, None)
-    _run(call, arguments, steps, given, tuple(state), tape)
+    _run(schedule, call, arguments, steps, given, tuple(state), tape)
     return steps, *state, tape
 
 
@@ -93,6 +96,7 @@ def gradient_shapes(
 
 
 def backward(
+    schedule: kernels.Schedule,
     call: Call,
     arguments: Arguments,
     recorded: Sequence[Tensor],
@@ -108,11 +112,12 @@ def backward(
     steps = _NO_ROWS if d_steps is None else array(d_steps)
     d_initial = (d_hidden, d_memory, NO_STACK, NO_STACK)
     others = ((d_inputs, d_reversed), tuple(matrices), biases)
-    _run(call, arguments, steps, (*d_final, ticks), d_initial, array(tape), others)
+    _run(schedule, call, arguments, steps, (*d_final, ticks), d_initial, array(tape), others)
     return tuple(results)
 
 
 def _run(
+    schedule: kernels.Schedule,
     call: Call,
     arguments: Arguments,
     steps: np.ndarray,
@@ -122,10 +127,8 @@ def _run(
     gradients: tuple[Any, ...] = (),
 ) -> None:
     """The backward pass if there are `gradients` to fill in, and otherwise the forward pass."""
-    inputs, directions, rows = array(arguments.inputs), call.directions, _rows(call, arguments)
+    inputs, directions = array(arguments.inputs), call.directions
     width, size = arguments.weights[1].shape
-    work = rows * directions * width * max(size, inputs.shape[1])
-    schedule = _schedule(call, rows, kernels.useful_threads(call.threads, work))
     shares = directions * (len(schedule.shares) - 1)
 
     terms = WITHOUT_TERMS
@@ -136,8 +139,13 @@ def _run(
     has_state = arguments.hidden is not None
     state = tuple(NO_STACK if part is None else array(part) for part in given)
     layer = kernels.Layer(CELLS[call.mode], has_state, inputs, outputs, state, found, tape, *terms)
-    weights = packed(arguments.weights, directions, is_forward=not gradients)
-    with threads_for(work) as count:
+    # Training changes the weights at every step, so keeping them would only add a copy.
+    if call.wants_gradients:
+        weights = packed(list(map(array, arguments.weights)), directions, is_forward=not gradients)
+    else:
+        weights = kept_packed(arguments.weights, directions)
+
+    def run(count: int) -> None:
         threads = kernels.Threads(min(count, shares), 1, 1)
         if shares == 1 and count > 1:
             step = min(count, width * size // _WEIGHTS_PER_THREAD) * kernels.can_split_steps()
@@ -151,6 +159,18 @@ def _run(
         else:
             kernels.run_forward(layer, schedule, weights, threads)
 
+    most = torch.get_num_threads()
+    kernels.with_threads(run, most, _work(call, arguments))
+    # Numba resets the OpenMP pool that it shares with torch as it starts.
+    if torch.get_num_threads() != most:
+        torch.set_num_threads(most)
+
+
+def _work(call: Call, arguments: Arguments) -> int:
+    """The multiply-adds of the larger product."""
+    (width, features), size = arguments.weights[0].shape, arguments.weights[1].shape[1]
+    return _rows(call, arguments) * call.directions * width * max(size, features)
+
 
 def _rows(call: Call, arguments: Arguments) -> int:
     return (arguments.inputs if call.places is None else call.places).shape[0]
@@ -160,11 +180,12 @@ def shares_per_direction(threads: int, directions: int) -> int:
     return threads // math.gcd(threads, directions)
 
 
-def _schedule(call: Call, rows: int, threads: int) -> kernels.Schedule:
+def plan(call: Call, arguments: Arguments) -> kernels.Schedule:
     """The kernels trust it as addresses, and anyone can build or change a PackedSequence or a Ragged."""
     indices = (call.step_sizes, call.offsets, call.order)
     sizes, offsets, order = (NO_INDEX if index is None else array(index) for index in indices)
-    shares = shares_per_direction(threads, call.directions)
+    threads = kernels.useful_threads(call.threads, _work(call, arguments))
+    rows, shares = _rows(call, arguments), shares_per_direction(threads, call.directions)
     schedule = kernels.plan(sizes, offsets, order, rows, call.sequences, call.directions, shares)
     if len(schedule.shares) > 1:
         return schedule
@@ -176,9 +197,9 @@ def _schedule(call: Call, rows: int, threads: int) -> kernels.Schedule:
     raise step_sizes_error(call.step_sizes, rows)
 
 
-def packed(weights: Sequence[Tensor], directions: int, *, is_forward: bool) -> kernels.Packed:
-    """`weights` are in the order of torch's parameters."""
-    arrays, roles = list(map(array, weights)), len(weights) // directions
+def packed(arrays: Sequence[np.ndarray], directions: int, *, is_forward: bool) -> kernels.Packed:
+    """The `arrays` are in the order of torch's parameters."""
+    roles = len(arrays) // directions
     pairs = [*zip(arrays[:roles], arrays[-roles:], strict=True), *[(_NO_BIAS, _NO_BIAS)] * 2]
     sides = (kernels.Weights(pairs[0], pairs[2]), kernels.Weights(pairs[1], pairs[3]))
     (width, features), size = arrays[0].shape, arrays[1].shape[1]
@@ -188,12 +209,21 @@ def packed(weights: Sequence[Tensor], directions: int, *, is_forward: bool) -> k
     return result
 
 
-@contextmanager
-def threads_for(work: int) -> Iterator[int]:
-    """As many of torch's threads as products of `work` multiply-adds can use."""
-    most = torch.get_num_threads()
-    with kernels.borrowed_threads(most, work) as threads:
-        yield threads
-    # Numba resets the OpenMP pool that it shares with torch as it starts.
-    if torch.get_num_threads() != most:
-        torch.set_num_threads(most)
+def kept_packed(weights: Sequence[Tensor], directions: int) -> kernels.Packed:
+    """For the forward pass. They are packed again only if a byte of them has changed.
+
+    Nothing less could tell, since writes through `.data` or NumPy leave no trace.
+    """
+    arrays, storage = list(map(array, weights)), weights[0].untyped_storage()
+    layout = (directions, arrays[1].shape)
+    source, result = _kept.get(storage, (None, None))
+    # A bytearray compares itself with an array by `memcmp`.
+    if result is None or source != [layout, *arrays]:
+        copies = [bytearray(own.data) for own in arrays]
+        # The result must match the copies, even if another thread is changing the weights.
+        arrays = [
+            np.ndarray(own.shape, own.dtype, copy) for own, copy in zip(arrays, copies, strict=True)
+        ]
+        result = packed(arrays, directions, is_forward=True)
+        _kept[storage] = ([layout, *copies], result)
+    return result
