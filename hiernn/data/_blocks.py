@@ -47,6 +47,7 @@ UNTYPED = pa.large_string()
 
 _LINE_BITS = 40
 _FEW_ROWS = 2_000  # For so few, NumPy's own sort is the quickest.
+_VISIBLE = bytes(range(ord("!"), ord("~") + 1))
 _WARNING = "warning: "
 _shown_url = lru_cache(without_secrets)  # Predictions may ask for it at each row.
 
@@ -278,7 +279,7 @@ def with_dictionary(codes: pa.Array, dictionary: pa.Array) -> pa.DictionaryArray
 
 def codes_of(array: pa.Array) -> np.ndarray:
     """Numbers that are equal where the values are, and -1 for a null."""
-    codes = array.dictionary_encode().indices
+    codes = (array if is_encoded(array) else array.dictionary_encode()).indices
     return to_numpy(codes.fill_null(-1) if codes.null_count else codes)
 
 
@@ -292,7 +293,9 @@ def respelled(texts: pa.DictionaryArray, respell: Callable[[pa.Array], pa.Array]
 
 def trimmed(keys: pa.Array) -> pa.Array:
     """Padding is no part of a key, in a typed file as in a delimited one."""
-    return respelled(keys, trimmed) if is_encoded(keys) else pc.utf8_trim_whitespace(keys)
+    if is_encoded(keys):
+        return respelled(keys, trimmed)
+    return pc.utf8_trim_whitespace(keys) if text_bytes(keys).translate(None, _VISIBLE) else keys
 
 
 def stable_order(*keys: np.ndarray) -> np.ndarray:
@@ -318,13 +321,17 @@ def stable_order(*keys: np.ndarray) -> np.ndarray:
     return order
 
 
-def first_equal(groups: np.ndarray, keys: pa.Array) -> np.ndarray:
-    """For each row, the first that is in the same group and has the same key."""
-    pairs = groups.astype(np.int64) << 32 | codes_of(keys).view(np.uint32)
+def first_equal(
+    groups: np.ndarray, keys: pa.Array, order: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """For each row, the first that is in the same group and has the same key, taken in `order`."""
+    pairs = groups.astype(np.int64) << 32 | codes_of(keys)[order].view(np.uint32)
     bounds = run_bounds(pairs)  # Equal rows tend to be together, so runs are far fewer than rows.
-    runs = codes_of(pa.array(pairs[bounds[:-1]]))
-    firsts = np.maximum.accumulate(runs).searchsorted(runs)
-    return bounds[firsts].repeat(bounds[1:] - bounds[:-1])
+    firsts, pairs = bounds[:-1], pairs[bounds[:-1]]
+    if np.count_nonzero(pairs[1:] < pairs[:-1]):  # Otherwise no pair comes back.
+        runs = codes_of(pa.array(pairs))
+        firsts = bounds[np.maximum.accumulate(runs).searchsorted(runs)]
+    return firsts.repeat(bounds[1:] - bounds[:-1])
 
 
 def run_bounds(values: np.ndarray) -> np.ndarray:
@@ -366,14 +373,19 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
 
+def text_bounds(texts: pa.Array) -> np.ndarray:
+    """Where each of one or more texts starts among the bytes, and where the last one ends."""
+    bounds = np.frombuffer(texts.buffers()[1], np.int64 if texts.type == UNTYPED else np.int32)
+    return bounds[texts.offset : texts.offset + len(texts) + 1]
+
+
 def text_bytes(texts: pa.Array) -> bytes:
     """Those of all the texts together, in which a search is far quicker than one in each."""
-    _, offsets, content = texts.buffers()
-    if not len(texts) or not content:
+    if not len(texts) or not (content := texts.buffers()[2]):
         return b""
-    bounds = np.frombuffer(offsets, np.int64 if texts.type == UNTYPED else np.int32)
-    return content[bounds[texts.offset] : bounds[texts.offset + len(texts)]].to_pybytes()
+    bounds = text_bounds(texts)
+    return bytes(memoryview(content)[bounds[0] : bounds[-1]])
 
 
 def is_text(array: pa.Array) -> bool:
-    return array.type in (pa.string(), UNTYPED)
+    return isinstance(array, (pa.StringArray, pa.LargeStringArray))

@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -69,7 +69,7 @@ def time_after(last: float, schema: Schema, resolution: float = np.inf) -> float
     start = float(clock.format.from_wall_clock(reading // (step := min(resolution, DAY)) * step)[0])
     if schedule and schedule.is_inclusive:
         return start
-    return clock.end_of(Coverage(start, start, resolution))
+    return start + step if resolution < DAY else clock.end_of(Coverage(start, start, resolution))
 
 
 def time_now(schema: Schema) -> str:
@@ -124,8 +124,8 @@ class KeyedReader:
         drift, histories, asked = DriftLog(profile=profile), 0, 0
         for nesting in source:
             samples = Encoder(self._reading).samples(nesting)
-            shown = _group_keys(nesting.of_target(), schema, levels)
-            dataset = make(samples, schema, shown=shown, is_single_pass=is_single_pass)
+            shown = cache(partial(_group_keys, nesting.of_target(), schema, levels))
+            dataset = make(samples, schema, is_single_pass=is_single_pass)
             histories, asked = histories + len(nesting.block), asked + len(dataset)
             if end:
                 counts = samples.spans[samples.extents[EVENT_TIMES]].counts
@@ -134,7 +134,7 @@ class KeyedReader:
                 drift.watch(dataset)
                 drift.add(dataset.drifts() if settings.cutoff else _drifts(samples, schema))
             for arrays, keys, rows in self._keyed(dataset, nesting, times, spelled):
-                yield KeyedBatch(arrays, keys, dataset, nesting, rows, levels)
+                yield KeyedBatch(arrays, keys, dataset, nesting, rows, levels, shown)
         if end:
             self._check_tells_time(histories, end, source.reader.coverage)
         if len(times):
@@ -153,13 +153,13 @@ class KeyedReader:
             return np.zeros(0), pa.nulls(0)
         clock = Clock(source.reader.grouping.event_format, self._schema.cutoffs.has_dates)
         if at:
-            times = np.unique(clock.parse(at, "at"))
+            times = np.array(sorted({*clock.parse(at, "at").tolist()}))
         elif np.isfinite(source.reader.coverage.last):
             times = np.array([self._default_time(source.reader.coverage, clock)])
         else:
             next(iter(source))  # An input with no rows has an error of its own.
             raise HiernnError("No one is asked: no row of the input has a time.")
-        return times, pa.array(list(map(clock.spell, times)))
+        return times, pa.array(list(map(clock.spell, times.tolist())))
 
     def _default_time(self, coverage: Coverage, clock: Clock) -> float:
         """The end of the input or of the training data, whichever is later."""
@@ -201,7 +201,9 @@ class KeyedReader:
                 keys[_free_name(name, keys)] = nesting.samples.block[name][start:stop]
             elif len(times):
                 places = times.searchsorted(arrays.places.cutoffs, "right") - 1
-                keys["cutoff"] = spelled.take(places)
+                keys["cutoff"] = (
+                    spelled if len(places) == len(spelled) == 1 else spelled.take(places)
+                )
             if nesting.has(CUTOFF_ROWS):
                 ends = nesting.block[CUTOFF_ROWS].offsets.to_numpy()[1:]
                 rows = ends.searchsorted(np.arange(start, stop), "right")
@@ -244,12 +246,14 @@ class KeyedBatch:
     _nesting: Nesting
     _rows: np.ndarray  # each sample's row in that block
     _levels: Sequence[LevelKey]
+    _shown: Callable[[], dict[str, Part]]  # the keys of that block's groups
 
     def dataset(self) -> Dataset:
         """The same samples, with the keys of their groups."""
         assert self.arrays.places
         units = np.unique(self.arrays.places.units)
-        return self._dataset.select(self._dataset.units.searchsorted(units))
+        own = self._dataset.select(self._dataset.units.searchsorted(units))
+        return replace(own, shown=self._shown())
 
     def part(self, samples: slice) -> "KeyedBatch":
         """Some of its samples, which must be whole units."""

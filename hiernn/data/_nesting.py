@@ -32,8 +32,6 @@ from hiernn.data._parse.names import NameFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
-# A stream's clocks have the times of its first and its latest event under these names.
-FIRST_EVENT, LATEST_EVENT = f"{EVENT_TIME}.first", f"{EVENT_TIME}.latest"
 _FEW_ROWS = 100  # Python compares so few, as in a stream's update, sooner than Arrow does.
 
 

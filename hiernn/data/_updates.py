@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from hiernn.data._arrays import Arrays
 from hiernn.data._batcher import Batcher
-from hiernn.data._blocks import CUTOFF, ORIGIN, RESERVED, Column, ReadLog
+from hiernn.data._blocks import EVENT_TIME, ORIGIN, RESERVED, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._drift import Drift
 from hiernn.data._encode import Encoder
+from hiernn.data._fields.field import Moments
 from hiernn.data._keyed import time_after
 from hiernn.data._known_inputs import with_known
-from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting, Rows
+from hiernn.data._nesting import Nesting, Rows
 from hiernn.data._parse.clock import Clock, Coverage, limits_of
 from hiernn.data._parse.format import USUAL
 from hiernn.data._read.records import RecordReader, to_arrow
@@ -33,6 +34,7 @@ Group = Record | list[Record]  # its fields, or its rows
 
 _SINGLES = {str, int, float, type(None)}
 _FIRST_GROUP = np.zeros(1, np.int64)
+_FIRST_EVENT, _LATEST_EVENT = f"{EVENT_TIME}.first", f"{EVENT_TIME}.latest"  # among the clocks
 _LAST_GROUP = f"{RESERVED}group"  # Among the sample's fields, the key of its latest group.
 _SHARED_KEY = f"{RESERVED}key"  # It stands for the keys that an update's rows need not have.
 _OF_FILES = {"id": None, "labels": None, "cutoff": None, "columns": [], "delimiter": None}
@@ -50,7 +52,7 @@ class Update:
 
     @property
     def latest_time(self) -> float:
-        return self.clocks.get(LATEST_EVENT, -np.inf)
+        return self.clocks.get(_LATEST_EVENT, -np.inf)
 
     def continued(self) -> "Update":
         log = ReadLog([], self.log.notes.copy(), self.log.formats.copy())
@@ -85,7 +87,8 @@ class Updates:
             update.sample[name] = nesting.nodes(name, nesting.rows.depth).array[0].as_py()
         self._check_group(nesting, source.reader.grouping, records, update.sample)
         latest = self._latest(nesting, source.reader.grouping, update.clocks)
-        arrays = self._encoded(nesting, update, at, latest.values())
+        seen = source.reader.coverage._replace(last=max([update.latest_time, *latest.values()]))
+        arrays = self._encoded(nesting, update, at, seen)
         update.clocks |= latest
         return update, arrays
 
@@ -94,7 +97,8 @@ class Updates:
         update = before.continued()
         block = pa.record_batch(dict.fromkeys([*self._streamed, ORIGIN], pa.array([[]])))
         nesting = Nesting(block, update.log, self._schema.leading_field.name, Rows())
-        return update, self._encoded(nesting, update, at)
+        seen = Coverage().including(np.array([update.latest_time]), self._grouping.event_format)
+        return update, self._encoded(nesting, update, at, seen)
 
     def followed_by(self, arrays: Arrays, following: Arrays) -> Arrays:
         """One group's batch, with the `data.known` fields of another's."""
@@ -284,29 +288,31 @@ class Updates:
         if not np.isfinite(latest := float(seconds.max())):  # Static rows have no time.
             return {}
         if self._schema.is_single_pass:
-            clocks.setdefault(FIRST_EVENT, float(seconds[np.isfinite(seconds)].min()))
-            clocks[LATEST_EVENT] = latest
+            clocks.setdefault(_FIRST_EVENT, float(seconds[np.isfinite(seconds)].min()))
+            clocks[_LATEST_EVENT] = latest
         return {name: latest}
 
     def _encoded(
-        self, nesting: Nesting, update: Update, at: Sequence[str], new: Iterable[float] = ()
+        self, nesting: Nesting, update: Update, at: Sequence[str], seen: Coverage
     ) -> Arrays:
-        """With the sample's own fields and any cutoff, which must come after the `new` times."""
+        """With the sample's own fields and any cutoff, which must come after the events `seen`."""
         for name in (name for name in self._static if not nesting.has(name)):
             column = _own_column(name, update)
             nesting.block = nesting.block.append_column(name, column.array)
             nesting.block = nesting.block.append_column(ORIGIN + name, column.origins)
-        if self._settings.cutoff or self._schema.is_single_pass or at:
-            update.limit = self._limit(update, at, max([update.latest_time, *new]))
-            nesting.block = nesting.block.append_column(CUTOFF, pa.array(np.array([update.limit])))
         nesting.clocks = update.clocks
+        nesting.is_history = bool(self._settings.cutoff or self._schema.is_single_pass or at)
+        update.limit = self._limit(update, at, seen) if nesting.is_history else np.inf
+        times = update.limit, update.clocks.get(_FIRST_EVENT, -np.inf), update.latest_time
+        moments = Moments(*np.array(times)[:, None])
         encoded = (encoder := Encoder(self._reading))(nesting)
-        dictionaries = encoder.entries()
+        parts, dictionaries = encoded.parts, encoder.entries()
         for owner, kind in self._schema.owned_fields.items():
-            update.drifts += kind.drifts(Stored.of(owner, encoded.parts[owner], dictionaries))
+            parts[owner] = kind.as_of(parts[owner], moments)
+            update.drifts += kind.drifts(Stored.of(owner, parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
-    def _limit(self, update: Update, at: Sequence[str], latest: float) -> float:
+    def _limit(self, update: Update, at: Sequence[str], seen: Coverage) -> float:
         schema, grouping, cutoff = self._schema, self._grouping, self._settings.cutoff
         if at:
             if not (schema.cutoffs and schema.is_single_pass):
@@ -317,17 +323,16 @@ class Updates:
         # A model that reads a history in one pass can be told its cutoff at any update.
         elif cutoff and (cutoff in update.sample or not schema.is_single_pass):
             times = grouping.cutoffs(_own_column(cutoff, update))
+        elif seen.last > -np.inf:
+            # One group cannot show the data's resolution. It can only refine that of training.
+            is_known = schema.schedule and schema.schedule.resolution
+            times = np.array([time_after(seen.last, schema, seen.resolution if is_known else 0)])
         else:
-            times = np.array([np.inf])
-            if np.isfinite(latest):
-                coverage = Coverage().including(np.array([latest]), grouping.event_format)
-                # One row cannot show the data's resolution. It can only refine that of training.
-                is_known = schema.schedule and schema.schedule.resolution
-                times[0] = time_after(latest, schema, coverage.resolution if is_known else 0)
+            return np.inf
         if len(times) > 1:
             raise HiernnError("A stream answers at one time, so give one as at.")
         (limit,) = limits_of(times, is_inclusive=self._settings.cutoff_inclusive).tolist()
-        if latest >= limit:
+        if seen.last >= limit:
             raise HiernnError(
                 f"The stream's latest '{grouping.event_columns[0]}' is not before the cutoff. "
                 "A stream cannot answer for an earlier time; predict can, with at."

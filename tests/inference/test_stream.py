@@ -153,3 +153,75 @@ def test_a_models_streams_count_unknown_values_and_take_no_known_fields(caplog):
         model.stream().update(["a"], known={"words": "b"})
     with pytest.raises(HiernnError, match=r"trained with data\.known"):
         model.stream().ask({"words": "b"})
+
+
+def visits():
+    """Rows that are not in the order of their times, with a group's rows apart."""
+    return pd.DataFrame(
+        {
+            "who": who,
+            "visit": day,
+            "tab": line % 2,
+            "t": f"2024-01-{10 + day} {11 - line:02}:00",
+            "page": f"p{(who + day * line) % 3}",
+            "plan": "ab"[(who + (line == 0)) % 2],
+            "y": who % 2,
+        }
+        for who in range(6)
+        for day in range(3)
+        for line in range(3)
+    )
+
+
+def table_model(keys):
+    usual = "data.order_by=t data.inputs=page data.target=y model.causal=true trainer.max_epochs=1"
+    return hiernn.load(hiernn.train([*TINY, *usual.split(), *keys.split()], data=visits()))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "data.levels=who",
+        "data.levels=who,visit",
+        "data.levels=who,t:1d data.inputs=page,t",
+        "data.levels=who,visit,tab",
+        "data.levels=who,visit data.order_by=visit,t",
+    ],
+)
+def test_a_tables_group_may_lack_what_only_names_or_orders_its_rows(keys):
+    model, rows = table_model(keys), visits().query("who == 1")
+    expected = pytest.approx(numbers(model.predict(rows)), abs=1e-5)
+    needed = [name for name in ("page", "tab") if name == "page" or name in keys]
+    needed += ["t"] if "page,t" in keys else []
+    for form in (
+        lambda group: group,
+        lambda group: group.rename(columns={"who": "other"}).to_dict("list"),
+        lambda group: group.sort_values("t")[needed].to_dict("records"),
+    ):
+        stream = model.stream()
+        answers = [stream.update(form(group)) for _, group in rows.groupby("visit")]
+        assert numbers(answers[-1]) == expected
+        assert numbers(stream.update(rows[:0])) == expected
+
+
+def test_a_tables_group_is_refused_as_a_file_is_and_by_its_row():
+    stream, rows = table_model("data.levels=who,t:1d").stream(), visits().query("who == 1")
+    stream.update(rows[:2])
+    for group, message in [
+        (rows[2:3], "the group that the stream had last"),
+        (rows[3:], "by 't' these rows are 2"),
+        (rows[3:5].assign(t=["2024-01-11", "soon"]), "The group, row 2: field 't' is 'soon'"),
+        (rows[3:5].drop(columns="page"), "The group has no field 'page'. It has: who, visit"),
+        ({"page": ["p1"], "t": ["2024-01-11"] * 2}, "different lengths: 1, 2"),
+    ]:
+        with pytest.raises(HiernnError, match=message):
+            stream.update(group)
+
+
+def test_a_pinned_field_keeps_the_value_of_a_streams_earliest_row():
+    keys = "data.levels=who,visit data.inputs=page,plan data.depths=plan:0 data.target=null"
+    model = table_model(f"{keys} future.target=count future.horizon=6h future.every=6h")
+    stream, rows = model.stream(), visits().query("who == 1")
+    answers = [stream.update(group, at="2024-02-01") for _, group in rows.groupby("visit")]
+    (expected,) = model.predict(rows, at="2024-02-01")
+    assert answers[-1]["prediction"] == pytest.approx(expected["prediction"], abs=1e-5)

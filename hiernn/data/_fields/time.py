@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from hiernn.data._arrays import FieldArrays
-from hiernn.data._blocks import stable_order
+from hiernn.data._blocks import EVENT_TIME, stable_order
 from hiernn.data._data_settings import DataSettings
 from hiernn.data._fields.field import Field, Moments, Originals
 from hiernn.data._fields.number import ScaledField
-from hiernn.data._nesting import FIRST_EVENT, LATEST_EVENT, Nesting
+from hiernn.data._nesting import Nesting
 from hiernn.data._parse.clock import spelled_times
 from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.names import Dictionary
@@ -51,7 +51,8 @@ class Time(ScaledField):
         owners = column.owners()
         gaps = seconds  # A sample's lone time has nothing before it, and counts from 1970.
         if self.depth:
-            event_times = nesting.event_times(self.depth) if nesting.is_history else None
+            is_timed = nesting.is_history and nesting.has(EVENT_TIME)
+            event_times = nesting.event_times(self.depth) if is_timed else None
             gaps = self._gaps(seconds, owners, event_times, nesting.clocks)
         parts = {"numbers": _on_log_scale(gaps), TIMES: seconds}
         if self.counts_down and (cutoffs := nesting.cutoffs) is not None:
@@ -192,15 +193,6 @@ class Elapsed(ScaledField):
         """The median time since the last event, at the training cutoffs."""
         return float(np.expm1(self.centers[0]) * self.unit)
 
-    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
-        """A store keeps nothing for it. A stream has its cutoff at hand, and the two times."""
-        if (cutoffs := nesting.cutoffs) is None:
-            return {}
-        first, latest = (
-            np.array([nesting.clocks.get(name, -np.inf)]) for name in (FIRST_EVENT, LATEST_EVENT)
-        )
-        return self.as_of({}, Moments(cutoffs, first, latest))
-
     def as_of(self, parts: Parts, moments: Moments) -> Parts:
         is_known = np.isfinite(moments.cutoffs) & np.isfinite(moments.latest)
         spans = np.full((len(is_known), 2), np.nan, np.float32)
@@ -236,9 +228,6 @@ class Weekday(Field):
     @property
     def columns(self) -> tuple[str, ...]:
         return ()
-
-    def read(self, nesting: Nesting, dictionary: Dictionary) -> Parts:
-        return {} if nesting.cutoffs is None else self.as_of({}, Moments(nesting.cutoffs))
 
     def as_of(self, parts: Parts, moments: Moments) -> Parts:
         days = self.times.wall_clock(np.nan_to_num(moments.cutoffs, posinf=0)) // DAY

@@ -99,13 +99,13 @@ class TokenField(Field):
 
     def _unknown(self, stored: Stored, counts: np.ndarray) -> Drift:
         is_unknown = self.ids_of(stored.dictionary) == UNKNOWN_TOKEN
-        tokens = [*stored.dictionary, ""]
+        tokens, found = [*stored.dictionary, ""], sum(counts[is_unknown].tolist())
         return Drift(
             f"unknown values of '{self.title}'",
             "The model cannot tell them apart",
-            int(counts[is_unknown].sum()),
-            int(counts.sum()),
-            [shown(tokens[code]) for code in commonest(counts, is_unknown)],
+            found,
+            sum(counts.tolist()),
+            [shown(tokens[code]) for code in commonest(counts, is_unknown)] if found else [],
             _USUALLY_UNKNOWN,
         )
 

@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -28,6 +29,7 @@ CALENDAR_UNITS = {"d", "w", *MONTHS}
 UNITS = "s, min, h, d, w, mo or y"
 
 _PATTERN = r"(\d*\.?\d+(?:e[+-]?\d+)?) ?([a-zA-Z]*)"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _MEAN_MONTH = 365.25 / 12 * DAY
 _NAMES = {
     "": "time unit",
@@ -108,7 +110,7 @@ class Coverage(NamedTuple):
 
 
 def _are_round(readings: np.ndarray, step: int) -> bool:
-    if (readings % min(step, DAY)).any():
+    if any(np.count_nonzero(some % min(step, DAY)) for some in (readings[:1], readings)):
         return False
     if step != _MONTHLY:
         return True
@@ -216,7 +218,11 @@ class Clock:
 
 @lru_cache(maxsize=16)  # A refitted model reads a request's times twice.
 def _given_times(clock: Clock, texts: tuple[str, ...], key: str) -> np.ndarray:
-    log, cells, writing = ReadLog(), pa.array(texts, UNTYPED), clock.format
+    writing = clock.format
+    if writing.nature == "dates" and not writing.own_patterns and all(map(_ISO.fullmatch, texts)):
+        with suppress(ValueError):  # NumPy reads these far sooner than Arrow is set up to.
+            return writing.from_wall_clock(np.array(texts, "datetime64[s]").astype(float))
+    log, cells = ReadLog(), pa.array(texts, UNTYPED)
     column = Column(key, cells, pa.repeat(log.open("The times given", ""), len(cells)), log)
     # Among dates, a number must show by its own size that it is one.
     own = writing.updated(unit=None) if clock.has_dates and writing.unit else writing

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import Column, is_encoded, is_text, respelled
+from hiernn.data._blocks import Column, is_encoded, is_text, respelled, text_bounds
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._plain import Plain
 from hiernn.errors import HiernnError
@@ -82,8 +82,13 @@ def without_missing(values: pa.Array, spellings: Spellings) -> pa.Array:
     if is_text(values):
         if len(values) < _FEW and {"", *spellings}.isdisjoint(values.to_pylist()):
             return values
-        is_missing = pc.is_in(values, options=_texts(spellings))
-    elif pa.types.is_floating(values.type) or pa.types.is_integer(values.type):
+        options, longest = _texts(spellings)
+        if ((bounds := text_bounds(values))[1:] - bounds[:-1]).min() > longest:  # as dates are
+            return values
+        is_missing = pc.is_in(values, options=options)
+    elif pa.types.is_floating(values.type) or (
+        pa.types.is_integer(values.type) and missing_numbers(spellings)
+    ):
         floats = values.cast(pa.float64(), safe=False)
         is_missing = pc.is_nan(floats)
         if numbers := missing_numbers(spellings):
@@ -106,5 +111,7 @@ def missing_numbers(spellings: Spellings) -> list[float]:
 
 
 @cache
-def _texts(spellings: Spellings) -> pc.SetLookupOptions:
-    return pc.SetLookupOptions(pa.array(["", *spellings]))
+def _texts(spellings: Spellings) -> tuple[pc.SetLookupOptions, int]:
+    """The spellings for Arrow, and the bytes of the longest."""
+    texts = ["", *spellings]
+    return pc.SetLookupOptions(pa.array(texts)), max(len(text.encode()) for text in texts)

@@ -22,6 +22,10 @@ from hiernn.errors import HiernnError
 
 NO_MATCH = -1
 
+_Matched = tuple[
+    Sequence[str], list[int], dict[str, str]
+]  # names, their places, and those respelled
+
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{WORD JOINER}\ufeff"))
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([^']*)""")  # A spreadsheet is told so to keep zeros.
 _NUMBER = re.compile(r"[+-]?([0-9]{1,40}(\.[0-9]{0,40})?|\.[0-9]{1,40})([eE][+-][0-9]{1,2})?")
@@ -52,23 +56,31 @@ class Matcher:
     def __init__(self, known: Sequence[str], *, others: Iterable[str] = ()) -> None:
         self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
+        self._last: _Matched = (), [], {}
 
     def places(self, names: Sequence[str]) -> list[int]:
-        found = self.respelled(names)
-        meant = map(found.get, names, names) if found else names
-        return list(map(self._exact.get, meant, repeat(NO_MATCH)))
+        return self._matched(names)[1]
+
+    def respelled(self, names: Sequence[str]) -> dict[str, str]:
+        """For each name that matches only loosely, the known one."""
+        return self._matched(names)[2]
 
     def is_exact(self, name: str) -> bool:
         return name in self._exact
 
-    def lookalikes(self, names: Iterable[str]) -> list[str]:
+    def lookalikes(self, names: Sequence[str]) -> list[str]:
         return sorted(self.respelled(names))
 
-    def respelled(self, given: Iterable[str]) -> dict[str, str]:
-        """For each name that matches only loosely, the known one."""
-        names = list(filterfalse(self._exact.__contains__, given))
-        if not names:
-            return {}
+    def _matched(self, names: Sequence[str]) -> _Matched:
+        """The check for drift and the batch ask about one dictionary in turn, so the last is kept."""
+        if (matched := self._last)[0] is not names:
+            strangers = list(filterfalse(self._exact.__contains__, names))
+            found = self._loosely(strangers) if strangers else {}
+            meant = map(found.get, names, names) if found else names
+            matched = self._last = names, list(map(self._exact.get, meant, repeat(NO_MATCH))), found
+        return matched
+
+    def _loosely(self, names: list[str]) -> dict[str, str]:
         found, forms = {}, self._forms([name for name in names if not _SETTLED.fullmatch(name)])
         for name in names if self._unsettled else forms:
             for strictness, form in enumerate(forms.get(name, (name,) * 3)):
@@ -136,10 +148,9 @@ class Matcher:
 class CaselessMatcher(Matcher):
     """Last of all it tries another case, but not for one letter, or if two known names differ only so."""
 
-    def respelled(self, given: Iterable[str]) -> dict[str, str]:
-        names = list(filterfalse(self.is_exact, given))
+    def _loosely(self, names: list[str]) -> dict[str, str]:
         cased = {name: self._by_case.get(name.strip().casefold(), "") for name in names}
-        return {name: it for name, it in cased.items() if len(it) > 1} | super().respelled(names)
+        return {name: it for name, it in cased.items() if len(it) > 1} | super()._loosely(names)
 
     @cached_property
     def _by_case(self) -> dict[str, str]:
@@ -221,6 +232,8 @@ def _readings(names: Sequence[str]) -> np.ndarray:
 
 def _times(names: Sequence[str], is_likely: np.ndarray) -> list[str | None]:
     """A date that reads two ways takes the likely order, if only one is."""
+    if not any(_MAYBE_TIME.search(name.lower()) for name in names):
+        return [None] * len(names)
     seconds = _readings(names)
     ways = np.where(np.isfinite(seconds[is_likely]).any(0) & ~is_likely[:, None], np.nan, seconds)
     return [

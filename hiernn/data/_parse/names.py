@@ -18,6 +18,8 @@ from hiernn.data._blocks import (
     is_text,
     respelled,
     sum_within,
+    text_bytes,
+    trimmed,
 )
 from hiernn.data._parse.format import USUAL, Format, Spellings, without_missing
 from hiernn.ragged import ranges
@@ -54,15 +56,15 @@ class NameFormat(Format):
         if is_encoded(values):
             return respelled(values, self.parse)
         if self.trims and is_text(values):
-            values = pc.utf8_trim_whitespace(values)
+            values = trimmed(values)
         values = without_missing(values, self.missing or self._usual)
         if pa.types.is_floating(values.type):
             return _float_names(values)
         if not is_text(values):
             return values.cast(pa.string())
-        names = self._respelled(values).cast(pa.string())
-        # An accent may be part of its letter or follow it. The NFC form makes it part.
-        if pc.string_is_ascii(names).false_count:
+        names = self._respelled(values, written := text_bytes(values))
+        names = names if isinstance(names, pa.StringArray) else names.cast(pa.string())
+        if not written.isascii():  # An accent may be part of its letter, as in NFC, or follow it.
             names = pc.utf8_normalize(names, "NFC")
         return self._in_usual_case(names) if self.usual_cases else names
 
@@ -89,11 +91,11 @@ class NameFormat(Format):
     def _usual(self) -> Spellings:
         return tuple(spelling for spelling in USUAL if spelling not in self.literal)
 
-    def _respelled(self, names: pa.Array) -> pa.Array:
-        if self.drops_point_zero and pc.ends_with(names, ".0").true_count:
+    def _respelled(self, names: pa.Array, written: bytes) -> pa.Array:
+        if self.drops_point_zero and b".0" in written:
             names = pc.replace_substring_regex(names, r"^(0|-?[1-9][0-9]*)\.0$", r"\1")
-        if self.lowers_truths and (is_truth := pc.is_in(names, pa.array(TRUTHS))).true_count:
-            names = pc.if_else(is_truth, pc.ascii_lower(names), names)
+        if self.lowers_truths and any(truth.encode() in written for truth in TRUTHS):
+            names = pc.if_else(pc.is_in(names, pa.array(TRUTHS)), pc.ascii_lower(names), names)
         return names
 
 
@@ -102,8 +104,8 @@ class KeyFormat(NameFormat):
 
     literal: Spellings = USUAL
 
-    def _respelled(self, names: pa.Array) -> pa.Array:
-        return names if names.type == pa.string() else super()._respelled(names)
+    def _respelled(self, names: pa.Array, written: bytes) -> pa.Array:
+        return names if isinstance(names, pa.StringArray) else super()._respelled(names, written)
 
 
 KEY_FORMAT = KeyFormat()
@@ -128,10 +130,11 @@ def _float_names(values: pa.Array) -> pa.Array:
 class Dictionary(dict[str, int]):
     """Gives each distinct name a code, in order of appearance."""
 
+    is_used = False
+    _hashes = np.zeros(1, np.uint64)  # A missing value comes first, and its hash is zero.
+
     def __init__(self) -> None:
-        self.is_used = False
         self._names: list[str] = []
-        self._hashes = np.zeros(1, np.uint64)  # A missing value comes first, and its hash is zero.
 
     def __missing__(self, name: str) -> int:
         self._names.append(name)

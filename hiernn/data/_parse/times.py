@@ -105,7 +105,7 @@ class TimeFormat(NumberFormat):
         values = column.values
         if pa.types.is_temporal(values.type):
             return self._from_temporal(column)
-        own = own_pattern(self.own_patterns, column.name)
+        own = own_pattern(self.own_patterns, column.name) if self.own_patterns else None
         if is_text(values) or (own and pa.types.is_integer(values.type)):
             texts = values if is_text(values) else values.cast(pa.string())
             cells = without_missing(texts, self.missing)

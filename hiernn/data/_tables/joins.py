@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -23,12 +24,13 @@ from hiernn.data._read import Records, Request
 from hiernn.errors import HiernnError
 
 _SHARED_WITH_THE_DATA = {"encoding", "decimal", "date_order", "timezone", "axes"}
+_defaults = cache(ReadingSettings)
 
 
 def open_side_table(source: Source, request: Request) -> Records:
     """`data.columns`, `data.delimiter` and `data.reader` describe the data, not these tables."""
-    settings = ReadingSettings(**request.settings.model_dump(include=_SHARED_WITH_THE_DATA))
-    return Records(source, replace(request, settings=settings))
+    shared = {key: getattr(request.settings, key) for key in _SHARED_WITH_THE_DATA}
+    return Records(source, replace(request, settings=_defaults().model_copy(update=shared)))
 
 
 def keyed_rows(

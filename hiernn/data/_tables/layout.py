@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -58,6 +59,7 @@ class LevelKey:
     unit: str = ""
 
     @classmethod
+    @lru_cache
     def parse(cls, entry: str) -> Self:
         bucket = re.fullmatch(r"(.+):(\d+(?:\.\d+)?)([a-zA-Z]*)", entry)
         if bucket is None:
@@ -237,18 +239,18 @@ class Grouping:
         self.fallbacks |= dict.fromkeys(self.order[:1] if settings.meds else (), -np.inf)
 
     def parsed(self, rows: Block, log: ReadLog) -> Block:
-        """With the seconds of each timed column that the rows have, and of the events."""
-        present, seconds = rows.column_names, {}
-        for name in (name for name in self.timed if name in present):
+        """With the seconds of each timed column, and of the events."""
+        seconds = {}
+        for name in self.timed:
             column = single_column(rows, name, log)
             times = self.layout.time_format(name).parse(column)
             if name in self.fallbacks:
                 times = np.where(np.isnan(times), self.fallbacks[name], times)
             column.refuse(np.isnan(times), "is missing, so its row has no place in the order")
             rows, seconds[name] = rows.append_column(PARSED + name, pa.array(times)), times
-        if not self.order or not seconds.keys() >= set(self.event_columns):
+        if not self.order:
             return rows
-        if len(self.levels) > 1 and self.order[-1] in seconds.keys() - {*self.event_columns}:
+        if len(self.levels) > 1 and self.order[-1] not in self.event_columns:
             rows = rows.append_column(TIE_BREAK, rows[PARSED + self.order[-1]])
         times, *clock = (seconds[name] for name in self.event_columns)
         if clock:  # The sum is taken on the wall clock, because not every day is 24 hours long.
@@ -277,45 +279,34 @@ class Grouping:
         return seconds
 
     def nested(
-        self,
-        rows: Block,
-        numbers: range,
-        levels: Sequence[LevelKey],
-        names: Iterable[str],
-        log: ReadLog,
+        self, rows: Block, numbers: range, names: Iterable[str], log: ReadLog
     ) -> dict[str, pa.Array]:
-        """Some columns of parsed rows, as a list for each of the samples `numbers`.
-
-        The lists are grouped by the inner `levels`. Rows with no `SAMPLE_NUMBER` are of sample 0.
-        """
-        present, samples = rows.column_names, np.zeros(len(rows), np.int32)
-        if SAMPLE_NUMBER in present:
-            samples = to_numpy(rows[SAMPLE_NUMBER])
-        keys = [to_numpy(rows[PARSED + name]) for name in self.order if PARSED + name in present]
-        by_time = stable_order(samples, *keys)
+        """Some columns of parsed rows, in lists by the levels, for each of the samples `numbers`."""
+        samples = to_numpy(rows[SAMPLE_NUMBER])
+        by_time = stable_order(samples, *(to_numpy(rows[PARSED + name]) for name in self.order))
         samples = groups = samples[by_time]
-        if self.layout.event_time.place and EVENT_TIME in present:
+        if self.layout.event_time.place and self.order:
             self._check_order(rows.select([EVENT_TIME, ORIGIN]).take(by_time), samples, log)
         starts = [samples.searchsorted(np.arange(numbers.start, numbers.stop + 1))]
         ranks = np.arange(len(rows), dtype=np.int32)
-        for level in levels:
-            firsts = first_equal(groups, self.keys(rows, level, log).take(by_time[ranks]))
+        for level in self.levels[1:]:
+            firsts = first_equal(groups, self._keys(rows, level, log), by_time[ranks])
             regrouped = np.argsort(firsts, kind="stable")  # Groups go by their earliest row.
             ranks, groups = ranks[regrouped], firsts[regrouped]
             starts.append(run_bounds(groups))
         offsets = [inner.searchsorted(outer) for outer, inner in pairwise(starts)] + starts[-1:]
 
         wanted = {ORIGIN, EVENT_TIME, TIE_BREAK, *names}
-        kept = rows.select([name for name in present if {name, name.removeprefix(ORIGIN)} & wanted])
-        if ((order := by_time[ranks])[1:] < order[:-1]).any():
-            kept = pc.take(kept, order, boundscheck=False)
-        columns = dict(zip(kept.column_names, kept.columns, strict=True))
+        kept = (name for name in rows.schema.names if {name, name.removeprefix(ORIGIN)} & wanted)
+        columns = {name: rows[name] for name in kept}
+        if np.count_nonzero((order := by_time[ranks])[1:] < order[:-1]):
+            columns = {name: pc.take(it, order, boundscheck=False) for name, it in columns.items()}
         columns[ROW_RANK] = pa.array(ranks)
         for bounds in (pa.array(it.astype(np.int32)) for it in reversed(offsets)):
             columns = {name: pa.ListArray.from_arrays(bounds, it) for name, it in columns.items()}
         return columns
 
-    def keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
+    def _keys(self, rows: Block, level: LevelKey, log: ReadLog) -> pa.Array:
         """Those of an inner level."""
         name = level.column
         if level.count:
@@ -323,11 +314,13 @@ class Grouping:
             is_static = np.isinf(seconds)  # Rows with no time have a bucket of their own.
             buckets = level.buckets(np.where(is_static, 0, seconds), self.layout.time_format(name))
             return pa.array(np.where(is_static, seconds, buckets))
-        if TABLE_GROUP + name in rows.column_names:
+        if TABLE_GROUP + name in rows.schema.names:
             return rows[TABLE_GROUP + name]
         if name in self.fallbacks:
             return rows[PARSED + name]
-        return trimmed(as_keys(single_column(rows, name, log)))
+        column = single_column(rows, name, log)
+        are_whole = pa.types.is_integer(column.array.type) and not column.array.null_count
+        return column.array if are_whole else trimmed(as_keys(column))
 
     def _check_order(self, rows: Block, samples: np.ndarray, log: ReadLog) -> None:
         """A cutoff or a forecast sees the start of a history, so rows may not go back in time."""

@@ -126,7 +126,7 @@ def without_overlaps(nesting: Nesting, schema: Schema) -> Nesting:
     times = Column.of(block, EVENT_TIME, log).leaves() if nesting.has(EVENT_TIME) else None
     if times is None and schema.table.shared_order == "all":
         _refuse_unordered(nesting, schema)
-    if times is None or not len(times.values):
+    if times is None or not len(times.values) or len(times.lengths[1]) < 2:
         return nesting
     seconds, (groups, sizes, *_) = _moments(block, log, schema.table.shared_order), times.lengths
     own, samples = times.owners(1), owners_of(offsets_of(groups))

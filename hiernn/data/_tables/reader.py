@@ -288,7 +288,7 @@ class TableReader:
         grouping, paths = self.grouping, {str(path): path for path in self._records.paths}
 
         def nested(part: tuple[Block, range]) -> Block:
-            columns = grouping.nested(*part, grouping.levels[1:], self._fields, self._log)
+            columns = grouping.nested(*part, self._fields, self._log)
             ids = rows.ids[part[1].start : part[1].stop]
             if self._by_file:  # A file's own fields have one value for its sample.
                 files = [file_fields(paths[path]) for path in ids.to_pylist()]
@@ -304,7 +304,7 @@ class TableReader:
         done = 0
         for block in blocks:
             if self.id_field is None:
-                ids = pa.array(done + np.arange(len(block))).cast(pa.string())
+                ids = pa.array(list(map(str, range(done, done + len(block)))), pa.string())
             else:
                 column = Column.of(block, self.id_field, self._log)
                 if column.has_lists:

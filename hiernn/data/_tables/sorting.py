@@ -179,13 +179,16 @@ class SortedRows:
 
     def _numbered(self, rows: Block) -> Block:
         given, known = encoded(rows[SAMPLE_ID]), len(self.ids)
-        keys = pa.chunked_array([trimmed(self.ids), trimmed(given.dictionary)])
-        keys = keys.dictionary_encode().chunks[-1]
-        # The numbers rise with each new key, which keeps the spelling of its first row.
-        highest = np.maximum.accumulate(to_numpy(keys.indices))
-        firsts = highest.searchsorted(np.arange(known, len(keys.dictionary)))
-        self.ids = pa.concat_arrays([self.ids, given.dictionary.take(firsts)])
-        numbers = keys.indices.take(given.indices)
+        keys, numbers = trimmed(given.dictionary), given.indices
+        if not known and keys is given.dictionary:
+            self.ids = keys
+        else:
+            keys = pa.chunked_array([trimmed(self.ids), keys]).dictionary_encode().chunks[-1]
+            # The numbers rise with each new key, which keeps the spelling of its first row.
+            highest = np.maximum.accumulate(to_numpy(keys.indices))
+            firsts = highest.searchsorted(np.arange(known, len(keys.dictionary)))
+            self.ids = pa.concat_arrays([self.ids, given.dictionary.take(firsts)])
+            numbers = keys.indices.take(numbers)
         return rows.set_column(rows.schema.get_field_index(SAMPLE_ID), SAMPLE_NUMBER, numbers)
 
     def _add(self, run: Block) -> None:
