@@ -1,6 +1,5 @@
-"""`future.target` and `future.where`: which events count for a target, and what is kept of them."""
+"""`future.target`: what is kept of the events that count, and the labels that a window makes of them."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Self
@@ -9,22 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import (
-    ROW_RANK,
-    UNTYPED,
-    Column,
-    ReadLog,
-    first_equal,
-    stable_order,
-    sum_within,
-    to_numpy,
-)
+from hiernn.data._blocks import ROW_RANK, Column, ReadLog, stable_order, sum_within, to_numpy
+from hiernn.data._cutoffs.conditions import Spellings, Where, parse_where
 from hiernn.data._cutoffs.counted import Counted, TableEnd, first_lines, note_tables, table_ends
 from hiernn.data._cutoffs.timeline import paired
 from hiernn.data._limits import MOST_CATALOGUE, MOST_CLASSES
 from hiernn.data._nesting import Nesting, singles
-from hiernn.data._parse.matching import NO_MATCH, Matcher
-from hiernn.data._parse.names import Dictionary, NameFormat, sealed
+from hiernn.data._parse.names import Dictionary, NameFormat
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._plain import Plain
 from hiernn.data._samples import OUTCOMES, TARGET, Part, Parts, Samples
@@ -37,7 +27,6 @@ from hiernn.errors import HiernnError, suggest
 from hiernn.ragged import ranges
 
 EACH_ROW = "row"
-_FEWEST_SHARING = 3  # A value that fewer keys have may identify them, so no model stores it.
 _MOMENT = 300  # seconds. A till may stamp each line of an order as it is scanned.
 
 
@@ -134,43 +123,12 @@ _FUNCTIONS = {
 }
 
 
-class _Spellings(Plain):
-    """How training read a column of `future.where`, so that other spellings of its values count too.
-
-    Attributes:
-        names: its `usual_cases` are the patterns whose case does not count.
-        matched: the values that are a pattern, or that matched one and that several keys share.
-        lookalikes: those that did not, though they look like one that did.
-    """
-
-    names: NameFormat = NameFormat(missing=("",))
-    matched: list[str] = []
-    lookalikes: list[str] = []
-
-    @classmethod
-    def of(cls, names: NameFormat, patterns: list[str]) -> Self:
-        own = cls(names=names.updated(missing=("",)))
-        caseless = [it for it in own.parsed(patterns) if len(it) > 1 and names.usual_cases]
-        return cls(names=own.names.updated(usual_cases=tuple(map(sealed, caseless))))
-
-    def parsed(self, patterns: list[str]) -> list[str]:
-        return list(self.names.parse(pa.array(patterns, UNTYPED)).fill_null("").to_pylist())
-
-    def regexes(self, patterns: list[str]) -> list[re.Pattern[str]]:
-        regexes = []
-        for name in self.parsed(patterns):
-            case = re.IGNORECASE if sealed(name) in self.names.usual_cases else re.NOFLAG
-            regexes.append(re.compile(re.escape(name).replace(r"\*", ".*"), re.DOTALL | case))
-        return regexes
-
-
 class Outcome(Plain):
     """It does not depend on any cutoff or horizon, so one store serves them all.
 
     Attributes:
         function: its key in `_FUNCTIONS`.
         column: the one that the function reads, if any.
-        where: by column, the patterns of which an event must match one.
         per: the column that names an order, whose rows repeat one amount; or `EACH_ROW`.
         spellings: by column, how training read those of `where`.
         compares_tables: the source is training's and has several tables, so `read` notes their times.
@@ -181,9 +139,9 @@ class Outcome(Plain):
 
     function: str
     column: str = ""
-    where: dict[str, list[str]] = {}
+    where: Where = {}
     per: str = ""
-    spellings: dict[str, _Spellings] = {}
+    spellings: dict[str, Spellings] = {}
     compares_tables: bool = False
     table_ends: dict[str, TableEnd] = {}
     target_kind: str
@@ -198,16 +156,8 @@ class Outcome(Plain):
         if function not in _FUNCTIONS or (colon and not column):
             forms = [key.replace(":", ":COLUMN") for key in _FUNCTIONS]
             raise ValueError(f"future.target cannot be '{target}'. {suggest(target, forms)}")
-        patterns: dict[str, list[str]] = {}
-        for entry in where:
-            if not re.match(r"[^:]+:.", entry):
-                raise ValueError(
-                    f"future.where takes entries such as type:purchase, not '{entry}'."
-                )
-            tested, _, pattern = entry.partition(":")
-            patterns.setdefault(tested, []).append(pattern)
         kind = next(iter(_FUNCTIONS[function].kinds))
-        outcome = cls(function=function, column=column, where=patterns, target_kind=kind)
+        outcome = cls(function=function, column=column, where=parse_where(where), target_kind=kind)
         keys = [
             it[len(column) + 1 :] for it in per if outcome.adds_up and it.startswith(f"{column}:")
         ]
@@ -256,14 +206,9 @@ class Outcome(Plain):
         return list(filter(None, [self.column, *self.where, *others]))
 
     def among(self, columns: Collection[str]) -> Self:
-        """A condition's column may have colons, so it is the longest of `columns` that begins it."""
-        where: dict[str, list[str]] = {}
-        for first, patterns in self.where.items():
-            for entry in (f"{first}:{pattern}" for pattern in patterns):
-                names = (name for name in columns if entry.startswith(f"{name}:"))
-                name = max(names, key=len, default=first)
-                where.setdefault(name, []).append(entry[len(name) + 1 :])
-        return self.updated(where=where)
+        """With its conditions read again, now that the source's columns are known."""
+        entries = [f"{name}:{pattern}" for name, own in self.where.items() for pattern in own]
+        return self.updated(where=parse_where(entries, columns))
 
     def infer(self, survey: Survey) -> tuple[Self, Target]:
         """Itself with the formats of the training source, and the target that it gives."""
@@ -274,7 +219,7 @@ class Outcome(Plain):
             if not outcome.reads_names:
                 outcome = outcome.updated(numbers=stats.number_format())
         spellings = {
-            name: _Spellings.of(survey.stats(name).name_format(), patterns)
+            name: Spellings.of(survey.stats(name).name_format(), patterns)
             for name, patterns in self.where.items()
         }
         outcome = outcome.updated(spellings=spellings)
@@ -282,26 +227,10 @@ class Outcome(Plain):
 
     def fitted(self, log: ReadLog) -> Self:
         """With what `read` noted of the training source, once all of that has been read."""
-        spellings = {}
-        for name, own in self.spellings.items():
-            keys = log.formats[self.owner, _Spellings, name]
-            values = sorted(filter(None, keys))
-            patterns = self.where[name]
-            matched = set()
-            for pattern, regex in zip(patterns, own.regexes(patterns), strict=True):
-                if not (found := set(filter(regex.fullmatch, values))):
-                    raise HiernnError(
-                        f"No event counts for future.where={name}:{pattern}: no '{name}' matches "
-                        f"that. {suggest(pattern, values)}"
-                    )
-                matched |= found
-            others = [value for value in values if value not in matched]
-            matched &= {
-                *own.parsed(patterns),
-                *(it for it in matched if keys[it] >= _FEWEST_SHARING),
-            }
-            lookalikes = Matcher(sorted(matched)).lookalikes(others)
-            spellings[name] = own.updated(matched=sorted(matched), lookalikes=lookalikes)
+        spellings = {
+            name: own.fitted(name, self.where[name], log.formats[self.owner, Spellings, name])
+            for name, own in self.spellings.items()
+        }
         ends = table_ends(log, self.owner, are_files=not self.compares_tables)
         return self.updated(spellings=spellings, compares_tables=False, table_ends=ends)
 
@@ -387,23 +316,11 @@ class Outcome(Plain):
         matches = np.ones(len(owners), bool)
         for name, patterns in self.where.items():
             cells = singles(self._rows(nesting, name)).values.dictionary_encode()
-            own = self.spellings.get(name, _Spellings())
-            values = own.names.parse(cells.dictionary).fill_null("").to_pylist()
-            places = to_numpy(cells.indices.fill_null(-1))
-            firsts = places[first_equal(owners, cells) == np.arange(len(places))]
-            keys = nesting.log.formats.setdefault((self.owner, _Spellings, name), Counter())
-            for value, count in zip(
-                values,
-                np.bincount(firsts[firsts >= 0], minlength=len(values)).tolist(),
-                strict=True,
-            ):
-                keys[value] += count
-            regexes, matcher = own.regexes(patterns), Matcher(own.matched, others=own.lookalikes)
-            found = [
-                bool(value) and (place != NO_MATCH or any(one.fullmatch(value) for one in regexes))
-                for value, place in zip(values, matcher.places(values), strict=True)
-            ]
-            matches &= np.array([*found, False])[places]
+            own = self.spellings.get(name, Spellings())
+            matches &= own.matches(cells, patterns)
+            if name in self.spellings and not own.matched:  # It has yet to be fitted.
+                keys = nesting.log.formats.setdefault((self.owner, Spellings, name), Counter())
+                keys.update(own.keys_by_value(cells, owners))
         return matches
 
     def _rows(self, nesting: Nesting, name: str) -> Column:
