@@ -114,7 +114,7 @@ def _refuse_totals(
     totals: Iterator[Total]
     if train.rows:  # The store ends at the cutoffs, and only a history that goes on can tell.
         cutoffs = limits_of(histories.columns[CUTOFFS], is_inclusive=settings.cutoff_inclusive)
-        periods = [_period(tables, len(histories))]
+        periods = [_period([(rows.owners, rows.times) for rows in tables], len(histories))]
         totals = chain.from_iterable(totals_past(rows, cutoffs, settings) for rows in tables)
         goes_on = periods[0][1] >= cutoffs
         values = {owner: np.where(goes_on, own, np.nan) for owner, own in values.items()}
@@ -164,16 +164,16 @@ def _month_of(times: np.ndarray) -> np.ndarray:
 def _stored_periods(train: Dataset, histories: Samples) -> Iterator[_Period]:
     """That of all events, and then that of those that count for each target."""
     for column in (EVENT_TIMES, *(outcome.stored_columns[0] for outcome in train.schema.outcomes)):
-        times = histories.columns[column]
-        times = np.where(np.isfinite(times), times, np.nan)
-        yield np.stack([_reduced(how, histories, column, times) for how in (np.fmin, np.fmax)])
+        yield _period([(_owners(histories, column), histories.columns[column])], len(histories))
 
 
-def _period(tables: list[SourceRows], keys: int) -> _Period:
+def _period(events: list[tuple[np.ndarray, np.ndarray]], keys: int) -> _Period:
+    """From the owners and the times of each table's events."""
     period = np.full((2, keys), np.nan)
-    for rows in tables:
-        np.fmin.at(period[0], rows.owners, rows.times)
-        np.fmax.at(period[1], rows.owners, rows.times)
+    for owners, times in events:
+        is_known = np.isfinite(times)
+        np.fmin.at(period[0], owners[is_known], times[is_known])
+        np.fmax.at(period[1], owners[is_known], times[is_known])
     return period
 
 
@@ -214,9 +214,9 @@ def _stored_totals(train: Dataset, histories: Samples) -> Iterator[Total]:
     """Those of the events as the model has them: joined, grouped and chosen by `future.where`."""
     schema, times = train.schema, histories.columns[EVENT_TIMES]
     extents = [*map(str, range(1, schema.levels + 1)), *(one.extent for one in schema.outcomes)]
-    is_new = np.append(False, times[1:] != times[:-1])
-    is_new[histories.spans[histories.extents[EVENT_TIMES]].starts.clip(max=len(times) - 1)] = True
-    moments = _reduced(np.add, histories, EVENT_TIMES, is_new.astype(float))
+    owners = _owners(histories, EVENT_TIMES)
+    is_new = np.append(True, times[1:] != times[:-1]) | (np.diff(owners, prepend=-1) > 0)
+    moments = np.bincount(owners, is_new, len(histories))
     for counts in (moments, *(histories.spans[extent].counts for extent in extents)):
         yield counted("all their events", counts)
     columns = {one.stored_columns[1]: one.column for one in schema.outcomes if not one.reads_names}
@@ -226,15 +226,13 @@ def _stored_totals(train: Dataset, histories: Samples) -> Iterator[Total]:
     for column in filter(histories.columns.__contains__, columns):
         numbers = histories.columns[column].astype(float)
         numbers = numbers[:, 0] if numbers.ndim > 1 else numbers
-        owners = np.arange(len(histories)).repeat(histories.spans[histories.extents[column]].counts)
-        yield from summed(f"'{columns[column]}'", numbers, owners, len(histories))
+        yield from summed(
+            f"'{columns[column]}'", numbers, _owners(histories, column), len(histories)
+        )
 
 
-def _reduced(how: np.ufunc, histories: Samples, column: str, values: np.ndarray) -> np.ndarray:
-    """One value for each history, from one for each row of a column. NaN if it has none."""
-    span, found = histories.spans[histories.extents[column]], np.full(len(histories), np.nan)
-    found[span.counts > 0] = how.reduceat(values, span.starts[span.counts > 0])
-    return found
+def _owners(histories: Samples, column: str) -> np.ndarray:
+    return np.arange(len(histories)).repeat(histories.spans[histories.extents[column]].counts)
 
 
 def _values(histories: Samples, owner: str, field: Field, end: float) -> np.ndarray:
