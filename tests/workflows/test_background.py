@@ -1,4 +1,4 @@
-"""The data, the rival and the importance are worked out in other processes, with the same results."""
+"""The data, the rival and the report are worked out in other processes, with the same results."""
 
 import logging
 import multiprocessing
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux fork
 
 def test_a_run_gives_the_same_results_with_work_in_the_background(monkeypatch):
     keys, events = [*JOB, *QUESTION, "data.train=null", "model.rnn_share=0"], make_events(0)
-    keys += ["baseline=true", "importance=true", "refit=true"]
+    keys += ["baseline=true", "importance=true", "report=true", "refit=true"]
     plain = hiernn.train(keys, data=events)
 
     def only_in_a_child(owner, name):
@@ -42,6 +42,8 @@ def test_a_run_gives_the_same_results_with_work_in_the_background(monkeypatch):
         torch.set_num_threads(threads)
     assert "baseline/test/auroc" in run.metrics
     assert run.metrics == pytest.approx(plain.metrics, abs=1e-4)
+    assert run.verdict == plain.verdict
+    assert "boosted trees" in (run.path / "report.html").read_text()
     assert (run.path / "importance.csv").read_text().count("\n") > 2
     assert not multiprocessing.active_children()
 

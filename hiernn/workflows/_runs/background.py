@@ -39,7 +39,7 @@ class Background:
             job.close()
 
     def later(self, work: Callable[[], _Result]) -> Later[_Result]:
-        """The work must change nothing, and use no parallel kernel."""
+        """The work must change no object, be safe to do twice, and use no parallel kernel."""
         self._jobs.append(job := Later(work))  # type: ignore[arg-type]
         self._start()
         return job

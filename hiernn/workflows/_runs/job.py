@@ -17,7 +17,7 @@ from hiernn import nn
 from hiernn._files import is_url
 from hiernn.data import DataModule
 from hiernn.errors import HiernnError, Interrupted, abridge
-from hiernn.inference import Importance, TrainedModel, load_network, profile_of, write_importance
+from hiernn.inference import TrainedModel, load_network, profile_of, write_importance
 from hiernn.training import (
     BEST,
     LAST,
@@ -70,6 +70,7 @@ _log = logging.getLogger(__name__)
 
 # Says from a run's curves whether to give it up. It has to pickle, because each rank gets a copy.
 IsHopeless = Callable[[Sequence[Row]], bool]
+_Findings = tuple[Run, list[str], list[str]]  # with its warnings, and the paragraphs that end it
 
 
 def run_job(
@@ -197,33 +198,38 @@ def _fit_and_score(
             best = _score_best(scoring, early_stop, folder)
         if best:
             model = TrainedModel(best, trust_code=True)
-            importance: Callable[[], list[Importance]] = partial(
-                run_importance, config, model, data
-            )
-            if refits and not module.network.needs_rnn:
-                importance = background.later(importance)
+            report: Callable[[], _Findings] = partial(_report, scoring, model, history.rows, folder)
+            # A fork cannot use the RNN's parallel kernels, or the connection to a remote folder.
+            if refits and not (module.network.needs_rnn or is_url(folder)):
+                report = background.later(report)
         if refits:
             best = refit(config, module, data, best, trainer.global_step)
         run = Run(folder, scoring.scores)
         if best:
             used = TrainedModel(best.refit, trust_code=True) if best.refit else model
             save_results(replace(best, profile=profile_of(used, data)))
-            results = scoring.results(history.rows, has_rival=config.baseline)
-            run = Run(folder, results.metrics, results.headline)
+            run, warnings, paragraphs = report()
             log_results(loggers, run, trainer.global_step)
-            if config.importance and not data.schema.is_pretraining:
-                write_importance(folder / IMPORTANCE, importance())
     if best:
-        if config.report:
-            write_run_report(folder, config, model, data, results, history.rows)
         write_metrics(folder / METRICS, run.metrics)  # It comes last, as it marks the run finished.
-        for warning in results.warnings:
+        for warning in warnings:
             _log.warning("%s", warning)
-        for paragraph in results.in_words():
+        for paragraph in paragraphs:
             _log.info("%s", paragraph)
     if scoring.received_sigterm:
         raise Interrupted(signal.SIGTERM)
     return run
+
+
+def _report(scoring: Scoring, model: TrainedModel, curves: list[Row], folder: Path) -> _Findings:
+    """Judge the scores, and write importance.csv and the pages. None of that needs the refit."""
+    config, data = scoring.config, scoring.data
+    results = scoring.results(curves, has_rival=config.baseline)
+    if config.importance and not data.schema.is_pretraining:
+        write_importance(folder / IMPORTANCE, run_importance(config, model, data))
+    if config.report:
+        write_run_report(folder, config, model, data, results, curves)
+    return Run(folder, results.metrics, results.headline), results.warnings, results.in_words()
 
 
 def _pruning(history: History, is_hopeless: IsHopeless) -> Callback:
