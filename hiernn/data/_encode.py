@@ -12,7 +12,7 @@ from hiernn.data._blocks import (
     lengths_of,
     sum_within,
 )
-from hiernn.data._nesting import Nesting
+from hiernn.data._nesting import Nesting, with_lines_filled
 from hiernn.data._parse.names import Dictionary
 from hiernn.data._samples import (
     CUTOFFS,
@@ -30,7 +30,6 @@ from hiernn.data._samples import (
     part_column,
 )
 from hiernn.data._schema import Schema
-from hiernn.data._tables.row_order import with_lines_filled
 from hiernn.ragged import folded, offsets_of
 
 ROW_TIMES = f"rows.{TIMES}"  # when each group of a long table begins, for people to read
@@ -112,9 +111,7 @@ class Encoder:
         depth = min(nesting.rows.depth, schema.leading_field.depth)
         extent = str(schema.levels if depth == schema.unfolded_levels else depth)
         columns.parts[EVENT_TIMES] = Part(extent, nesting.event_times(depth))
-        if not schema.outcomes:
-            return
-        filled = with_lines_filled(nesting, schema.table.filled)
+        filled = with_lines_filled(nesting, schema.table.filled if schema.outcomes else {})
         has_dates = bool(schema.cutoffs and schema.cutoffs.has_dates)
         for outcome in schema.outcomes:
             dictionaries = self.dictionaries[outcome.owner], self._counted_values

@@ -157,7 +157,6 @@ class KeyedReader:
         elif np.isfinite(source.reader.coverage.last):
             times = np.array([self._default_time(source.reader.coverage, clock)])
         else:
-            next(iter(source))  # An input with no rows has an error of its own.
             raise HiernnError("No one is asked: no row of the input has a time.")
         return times, pa.array(list(map(clock.spell, times.tolist())))
 

@@ -1,6 +1,9 @@
-"""A block's fields, opened so that their lists are known to match one another's."""
+"""A block's fields, opened so that their lists are known to match one another's.
 
-from collections.abc import Collection, Mapping
+A long table gives a group's value in each of its rows, or in only one. Either is read as the group's.
+"""
+
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,12 +16,14 @@ from hiernn.data._blocks import (
     CUTOFF,
     CUTOFF_ROWS,
     EVENT_TIME,
+    ORIGIN,
     Block,
     Column,
     ReadLog,
     codes_of,
     cutoff_rows,
     descendants,
+    file_numbers,
     is_encoded,
     is_text,
     nest,
@@ -32,6 +37,7 @@ from hiernn.data._parse.names import NameFormat
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of
 
+_FEWEST_ORDERS = 20  # So many show a habit, and not chance.
 _FEW_ROWS = 100  # Python compares so few, as in a stream's update, sooner than Arrow does.
 
 
@@ -223,6 +229,51 @@ def equality_codes(column: Column, rows: Rows) -> np.ndarray:
     values = column.encoded
     distinct = codes_of(NameFormat(missing=rows.missing).parse(values.dictionary))
     return np.append(distinct, -1)[codes_of(values)]
+
+
+def line_with_value(blocks: Iterable[Block], name: str, rows: Rows, log: ReadLog) -> int:
+    """1 if as a rule only the first of an order's lines has a value, -1 if only the last; or else 0."""
+    counts = np.zeros((2, 3), np.int64)
+    for block in blocks:
+        column = Column.of(block, name, log).leaves()
+        if column.depth != rows.depth or not len(column.array):
+            continue
+        is_given, orders = equality_codes(column, rows) >= 0, _orders(block, log)
+        is_blank = ~is_given & (np.bincount(orders, is_given) > 0)[orders]
+        for own, step in zip(counts, (1, -1), strict=True):
+            is_filled = is_blank & (_sources(is_given, orders, step) != np.arange(len(orders)))
+            own += len(np.unique(orders[is_filled])), is_filled.sum(), is_blank.sum()
+    found = (counts[:, 0] >= _FEWEST_ORDERS) & (
+        counts[:, 1] >= (1 - 1 / _FEWEST_ORDERS) * counts[:, 2]
+    )
+    return int(found[0]) or -int(found[1])
+
+
+def with_lines_filled(nesting: Nesting, steps: Mapping[str, int]) -> Nesting:
+    """A line with no value in these columns gets that of its order's line before it, or after it."""
+    block, log = nesting.block, nesting.log
+    for name, step in steps.items():
+        if nesting.has(name) and (column := Column.of(block, name, log).leaves()).depth:
+            sources = _sources(equality_codes(column, nesting.rows) >= 0, _orders(block, log), step)
+            filled = nest(column.values.take(sources), column.lengths)
+            block = block.set_column(block.schema.get_field_index(name), name, filled)
+    return nesting if block is nesting.block else replace(nesting, block=block)
+
+
+def _orders(block: Block, log: ReadLog) -> np.ndarray:
+    """For each row, a number that it shares with its neighbours of one group, time and file."""
+    times, origins = (Column.of(block, name, log).leaves() for name in (EVENT_TIME, ORIGIN))
+    groups, files = times.owners(times.depth - 1), file_numbers(to_numpy(origins.values))
+    is_new = np.any([key[1:] != key[:-1] for key in (groups, to_numpy(times.values), files)], 0)
+    return np.append(0, is_new.cumsum())[: len(groups)]
+
+
+def _sources(is_given: np.ndarray, orders: np.ndarray, step: int) -> np.ndarray:
+    """For each row, the nearest in its order that has a value, looking against `step`; or itself."""
+    own = np.arange(len(orders))
+    latest = np.maximum.accumulate(np.where(is_given[::step], own, 0))
+    nearest = own[::step][latest][::step]
+    return np.where(is_given[nearest] & (orders[nearest] == orders), nearest, own)
 
 
 def events_before(block: Block, limits: np.ndarray) -> Block:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,19 +16,18 @@ from hiernn.data._fields import input_columns
 from hiernn.data._fields.field import Field
 from hiernn.data._guess import infer_cells
 from hiernn.data._inheritance import inherited_cells
-from hiernn.data._nesting import Nesting, Rows, events_before
+from hiernn.data._nesting import Nesting, Rows, events_before, line_with_value
 from hiernn.data._parse.clock import Clock
-from hiernn.data._parse.dates import UTC
 from hiernn.data._parse.lists import cells_with_keys
 from hiernn.data._parse.times import TimeFormat
+from hiernn.data._parse.zones import UTC
 from hiernn.data._purpose import Purpose
 from hiernn.data._schema import Schema
 from hiernn.data._survey import Survey
+from hiernn.data._tables import overlaps
 from hiernn.data._tables.layout import Grouping, TableLayout
 from hiernn.data._tables.lookups import Lookup
-from hiernn.data._tables.overlaps import in_order_of_time, shared_order, without_overlaps
 from hiernn.data._tables.reader import TableReader
-from hiernn.data._tables.row_order import line_with_value, refuse_misleading_ties
 from hiernn.data._tables.sorting import Spool, for_each
 from hiernn.data._targets.next_item import NextItemTarget
 from hiernn.errors import HiernnError, abridge
@@ -69,7 +69,9 @@ class SampleSource:
         blocks = reader.samples(
             as_histories=self._is_history, is_forecast=is_next or bool(settings.target_shift)
         )
-        self._blocks: Iterable[Block] = self._some(blocks)
+        if (first := next(blocks, None)) is None:
+            raise HiernnError(f"There are no samples in {reader.name}.")
+        self._blocks: Iterable[Block] = chain(iter([first]), blocks)
         self.coverage = reader.coverage if self._is_history else None
         if isinstance(schema, Purpose):
             self.survey = self._surveyed(names)
@@ -89,9 +91,9 @@ class SampleSource:
         for block in self._blocks:
             nesting = Nesting(block, self.log, leader, rows, is_history=self._is_history)
             if may_overlap and schema.table.keeps_time_order:
-                nesting = in_order_of_time(nesting, schema)
+                nesting = overlaps.in_order_of_time(nesting, schema)
             elif may_overlap and self._settings.target_shift:
-                nesting = without_overlaps(nesting, schema)
+                nesting = overlaps.without_overlaps(nesting, schema)
             if len(self.log.files) > 1 and nesting.has(EVENT_TIME):
                 refuse_copies(nesting)
             if time and nesting.block is block:
@@ -102,12 +104,6 @@ class SampleSource:
         """Leave out the events from this time on, so that none of them is even parsed."""
         if self.reader.coverage.last >= limit:
             self._blocks = (events_before(it, np.full(len(it), limit)) for it in self._blocks)
-
-    def _some(self, blocks: Iterator[Block]) -> Iterator[Block]:
-        if (first := next(blocks, None)) is None:
-            raise HiernnError(f"There are no samples in {self.reader.name}.")
-        yield first
-        yield from blocks
 
     def _surveyed(self, names: list[str]) -> Survey:
         survey, spool = Survey(names, self._settings, self._rows, self.log), Spool(self._scratch)
@@ -153,10 +149,12 @@ class SampleSource:
         order = self.reader.grouping.order
         is_forecast = settings.target_shift or schema.predicts_next
         if is_forecast and rows.depth == 1 and len(order) == 1 and not settings.cutoff:
-            refuse_misleading_ties(self._blocks, settings.targets, order[0], rows, self.log)
+            overlaps.refuse_misleading_ties(
+                self._blocks, settings.targets, order[0], rows, self.log
+            )
         keeps_time_order, shared = schema.predicts_next or schema.has_landmarks, layout.shared_order
         if (is_forecast or keeps_time_order) and rows.depth > 1:
-            shared = shared_order(self._blocks, self.reader.grouping, self.log)
+            shared = overlaps.shared_order(self._blocks, self.reader.grouping, self.log)
         tested = sorted({name for it in schema.outcomes for name in it.where} & {*rows.fields})
         steps = {name: line_with_value(self._blocks, name, rows, self.log) for name in tested}
         filled = {name: step for name, step in steps.items() if step}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import chain
 from typing import Any, cast
 
@@ -37,7 +37,8 @@ _FIRST_GROUP = np.zeros(1, np.int64)
 _FIRST_EVENT, _LATEST_EVENT = f"{EVENT_TIME}.first", f"{EVENT_TIME}.latest"  # among the clocks
 _LAST_GROUP = f"{RESERVED}group"  # Among the sample's fields, the key of its latest group.
 _SHARED_KEY = f"{RESERVED}key"  # It stands for the keys that an update's rows need not have.
-_OF_FILES = {"id": None, "labels": None, "cutoff": None, "columns": [], "delimiter": None}
+# These keys are for a source of many samples in files, and so are cleared.
+_OF_FILES: Record = {"id": None, "labels": None, "cutoff": None, "columns": [], "delimiter": None}
 
 
 @dataclass
@@ -72,7 +73,7 @@ class Updates:
         self._static = [name for name in self._depths if name not in self._streamed]
         joins, _ = self._layout.joins(self._streamed, ())
         self._of_groups = {*self._streamed, *(lookup.key for lookup, _ in joins)}
-        self._narrowed = lru_cache(16)(self._narrow)
+        self._narrowed: dict[object, tuple[Schema, ReadingSettings]] = {}
 
     def encode(self, group: Group, before: Update, at: Sequence[str] = ()) -> tuple[Update, Arrays]:
         update = before.continued()
@@ -160,10 +161,9 @@ class Updates:
             names = dict.fromkeys(chain(*group)) or self._streamed
             group = {name: [row.get(name) for row in group] for name in names}
         # The field `visits.codes` is the `codes` of a visit.
-        inner = {
-            it: group[name] for it in self._of_groups if (name := it.partition(".")[2]) in group
-        }
-        record, schema = inner | group, self._schema
+        paths = {path: path.partition(".")[2] for path in self._of_groups}
+        record = {path: group[name] for path, name in paths.items() if name in group} | group
+        schema = self._schema
         # Where hiernn cuts a text or a flat sequence into groups, a group is itself such a value.
         if not schema.leading_field.depth or (schema.group_size and schema.unfolded_levels == 1):
             return record
@@ -190,7 +190,9 @@ class Updates:
         sample, layout, log = update.sample, self._layout, update.log
         keys = {it.key: sample[it.key] for it in layout.lookups if it.key in sample}
         records = [{_SHARED_KEY: "all", **keys, **record} for record in records]
-        schema, settings = self._narrowed(tuple(records[0]), tuple(sample))
+        if (names := (tuple(records[0]), tuple(sample))) not in self._narrowed:
+            self._narrowed[names] = self._narrow(*names)
+        schema, settings = self._narrowed[names]
 
         def opened(rows: list[Record]) -> RecordReader:
             unit = "row" if layout.levels else ""
@@ -218,11 +220,11 @@ class Updates:
         readable = {*self._streamed, *present.difference(own)}
         fields = tuple(it for it in schema.fields if readable.issuperset(it.columns))
 
-        has_key = [key.column in present for key in grouping.levels]
-        levels = [_SHARED_KEY for _ in layout.levels[:2]]
-        levels[1:] = layout.levels[1:2] if all(has_key[1:2]) else levels[1:]
-        # Without the keys of subgroups, the rows' cells hold those as lists.
-        levels += layout.levels[2:] if all(has_key[2:]) else ()
+        keys = zip(layout.levels, grouping.levels, strict=True)
+        levels = [entry if key.column in present else _SHARED_KEY for entry, key in keys]
+        levels = [_SHARED_KEY, *levels[1:]] if levels else []
+        if _SHARED_KEY in levels[2:]:  # Without their keys, subgroups are lists in the rows' cells.
+            del levels[2:]
         order, time = [name for name in grouping.order if name in present], EventTime()
         if order and present.issuperset(grouping.event_columns):
             time = layout.event_time.updated(place=order.index(grouping.event_columns[0]))
@@ -356,12 +358,12 @@ def _distinct(values: Iterable[object]) -> list[str]:
 
 def plain(value: object) -> object:
     """DataFrames as lists of rows, and arrays as lists."""
+    if type(value) in _SINGLES:
+        return value
     if isinstance(value, list | tuple):
-        return [part if type(part) in _SINGLES else plain(part) for part in value]
+        return list(map(plain, value))
     if isinstance(value, Mapping):
-        return {
-            name: part if type(part) in _SINGLES else plain(part) for name, part in value.items()
-        }
+        return {name: plain(part) for name, part in value.items()}
     if hasattr(value, "columns"):
         return pa.table(value).to_pylist()
     if isinstance(value, np.ndarray | np.generic) and value.dtype == "datetime64[ns]":

@@ -116,7 +116,10 @@ class Time(ScaledField):
         gaps, (order,) = seconds.copy(), np.nonzero(~np.isnan(seconds))
         if event_times is not None:  # Groups may overlap, and the row before may be a later event.
             order = order[stable_order(owners[order], event_times[order])]
-        gaps[order] = _since_previous(seconds[order], owners[order], clocks, self.name)
+        if len(times := seconds[order]):
+            gaps[order[1:]] = (times[1:] - times[:-1]) * (owners[order[1:]] == owners[order[:-1]])
+            gaps[order[0]] = times[0] - clocks.get(self.name, times[0])
+            clocks[self.name] = float(times[-1])
         return gaps
 
 
@@ -252,16 +255,6 @@ def _on_log_scale(spans: np.ndarray) -> np.ndarray:
 
 def _in_seconds(logs: np.ndarray) -> np.ndarray:
     return np.sign(logs) * np.expm1(np.abs(logs), dtype=np.float64)
-
-
-def _since_previous(
-    seconds: np.ndarray, owners: np.ndarray, clocks: dict[str, float], name: str
-) -> np.ndarray:
-    gaps = np.zeros_like(seconds)
-    if len(seconds):
-        gaps[1:] = (seconds[1:] - seconds[:-1]) * (owners[1:] == owners[:-1])
-        gaps[0], clocks[name] = seconds[0] - clocks.get(name, seconds[0]), float(seconds[-1])
-    return gaps
 
 
 def _spelled(day: float, week: float, year: float) -> str:

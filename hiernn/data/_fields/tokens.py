@@ -95,19 +95,11 @@ class TokenField(Field):
         return (parts["codes"], offsets_of(parts["sizes"])) if self.is_set else parts["codes"]
 
     def drifts(self, stored: Stored) -> list[Drift]:
-        return [self._unknown(stored, stored.code_counts())]
-
-    def _unknown(self, stored: Stored, counts: np.ndarray) -> Drift:
-        is_unknown = self.ids_of(stored.dictionary) == UNKNOWN_TOKEN
+        counts, is_unknown = stored.code_counts(), self.ids_of(stored.dictionary) == UNKNOWN_TOKEN
         tokens, found = [*stored.dictionary, ""], sum(counts[is_unknown].tolist())
-        return Drift(
-            f"unknown values of '{self.title}'",
-            "The model cannot tell them apart",
-            found,
-            sum(counts.tolist()),
-            [shown(tokens[code]) for code in commonest(counts, is_unknown)] if found else [],
-            _USUALLY_UNKNOWN,
-        )
+        examples = [shown(tokens[code]) for code in commonest(counts, is_unknown)] if found else []
+        what, fate = f"unknown values of '{self.title}'", "The model cannot tell them apart"
+        return [Drift(what, fate, found, sum(counts.tolist()), examples, _USUALLY_UNKNOWN)]
 
     def readable(self, arrays: FieldArrays) -> list[str]:
         if isinstance(arrays, np.ndarray):
@@ -195,9 +187,8 @@ class NameField(TokenField):
         return 1 + len(self.vocabulary)
 
     def drifts(self, stored: Stored) -> list[Drift]:
-        counts = stored.code_counts()
-        respelled = respellings(self.name, stored, counts, self._matcher)
-        return [self._unknown(stored, counts), respelled]
+        respelled = respellings(self.name, stored, stored.code_counts(), self._matcher)
+        return [*super().drifts(stored), respelled]
 
     @cached_property
     def _place_of_missing(self) -> int:

@@ -1,4 +1,4 @@
-"""The known spellings of a date, a duration and a time zone, as tables that Arrow tries."""
+"""The known spellings of a date and of a duration, as tables that Arrow tries."""
 
 import re
 from collections.abc import Collection
@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 
 from hiernn.data._blocks import to_numpy
 from hiernn.data._data_settings import loosely
+from hiernn.data._parse.zones import named_to_utc
 from hiernn.errors import HiernnError
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 ORDERS: tuple[DateOrder, ...] = get_args(DateOrder)
 DAY = 86_400
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-UTC = "UTC"
 
 # A pattern is a regular expression for a whole cell, with the shorthands of `_SHORTHANDS`.
 _IN_ANY_ORDER = "%a%d %m, %y%t"
@@ -125,42 +125,6 @@ _MONTHS = {"sept": 9} | {
 # Every pattern begins so. One look for this rules out most columns of names.
 TIME_OPENING = rf"(?i)^ *([-+pq]*\d|pt|mon|tue|wed|thu|fri|sat|sun|{'|'.join(_MONTHS)})"
 _LAST_SHORT_YEAR = 68  # As in POSIX, 68 is 2068 and 69 is 1969.
-_CAST = pc.get_function("cast")
-_ISO = {kind: pc.CastOptions(kind) for kind in (pa.timestamp("us"), pa.timestamp("ns", UTC))}
-
-_ABBREVIATIONS = {
-    "-10:00": "HST",
-    "-09:00": "AKST",
-    "-08:00": "PST AKDT",
-    "-07:00": "MST PDT",
-    "-06:00": "MDT CST",
-    "-05:00": "EST CDT",
-    "-04:00": "EDT AST",
-    "-03:00": "ADT BRT",
-    UTC: "Z UT UTC GMT WET",
-    "+01:00": "CET WEST WAT BST IST",
-    "+02:00": "CEST EET SAST CAT IST",
-    "+03:00": "EEST MSK EAT IDT AST",
-    "+05:00": "PKT",
-    "+05:30": "IST",
-    "+06:00": "BST",
-    "+07:00": "WIB",
-    "+08:00": "HKT SGT AWST CST",
-    "+09:00": "JST KST",
-    "+09:30": "ACST",
-    "+10:00": "AEST",
-    "+10:30": "ACDT",
-    "+11:00": "AEDT",
-    "+12:00": "NZST",
-    "+13:00": "NZDT",
-}
-# Go, JavaScript and Java follow the offset with a name, which adds nothing to it.
-_OFFSET = re.compile(
-    r"(?i)(?:Z|UTC|GMT)? ?([+-])([01]?\d|2[0-3])(?::?([0-5]\d))?(?::00)?"
-    r"(?: [a-z]{3,5}| [+-]\d+| \(.*\)| ?\[.*\])?"
-)
-_REGION = re.compile(r"\[?[\w-]+(/[\w+-]+){1,2}\]?", re.ASCII)
-_UTC_NAMES = re.compile(r"(?i)(Etc/)?(UTC|GMT)|[+-]00:?00|Z\[.*\]")
 
 
 class Readings(NamedTuple):
@@ -179,28 +143,7 @@ class Readings(NamedTuple):
     is_period: np.ndarray
     zones: pa.Array | None
     patterns: tuple[str, ...] = ()
-
-    @property
-    def depend_on_order(self) -> bool:
-        return _IN_ANY_ORDER in self.patterns
-
-
-def read_iso_dates(cells: pa.Array, zone: str | None) -> Readings | None:
-    """None unless all of the cells are such dates, and either all of them name a zone or none does."""
-    count = len(cells)
-    for kind, options in _ISO.items():
-        with suppress(pa.ArrowInvalid):
-            _CAST.call([cells[:1]], options)  # A cast that fails writes a message for every cell.
-            seconds = temporal_seconds(_CAST.call([cells], options))
-            by_order = dict.fromkeys(ORDERS, seconds if kind.tz else local_to_utc(seconds, zone))
-            zones = _iso_zones(cells) if kind.tz else None
-            return Readings(by_order, np.ones(count, bool), np.zeros(count, bool), zones)
-    return None
-
-
-def _iso_zones(cells: pa.Array) -> pa.Array:
-    ends = pc.utf8_slice_codeunits(cells, -len("+00:00")).dictionary_encode()
-    return pc.extract_regex(ends.dictionary, r"(?P<zone>Z|[-+][\d:]+)$").field(0).take(ends.indices)
+    depend_on_order: bool = False
 
 
 @lru_cache(maxsize=64)
@@ -253,7 +196,7 @@ def digit_patterns(numbers: Collection[str]) -> list[str]:
     return list(filter(reads, _IN_DIGITS))
 
 
-def read_dates(
+def read_by_patterns(
     cells: pa.Array, zone: str | None = None, likely: Collection[str] = (), own: str | None = None
 ) -> Readings:
     """`cells` has no nulls. A date that names no zone is in `zone`, or else in UTC.
@@ -261,8 +204,6 @@ def read_dates(
     A column's `own` pattern comes first. No two of the others read a cell differently, so trying the
     `likely` ones next only saves time.
     """
-    if not own and (iso := read_iso_dates(cells, zone)):
-        return iso
     count, matched = len(cells), []
     seconds, zones = np.full((len(ORDERS), count), np.nan), np.full(count, "", object)
     is_date, is_period, unread = np.zeros(count, bool), np.zeros(count, bool), np.arange(count)
@@ -284,7 +225,8 @@ def read_dates(
             seconds[:, places] = _dates(parts, zone, is_in_any_order=pattern == _IN_ANY_ORDER)
             is_date[places], zones[places] = True, to_numpy(parts["zone"])
     named = pa.array(zones, pa.string()) if zones.any() else None
-    return Readings(dict(zip(ORDERS, seconds, strict=True)), is_date, is_period, named, (*matched,))
+    by_order = dict(zip(ORDERS, seconds, strict=True))
+    return Readings(by_order, is_date, is_period, named, (*matched,), _IN_ANY_ORDER in matched)
 
 
 class _Parts(dict[str, pa.Array]):
@@ -307,7 +249,7 @@ def _dates(parts: _Parts, home: str | None, *, is_in_any_order: bool) -> np.ndar
     zones = parts["zone"].dictionary_encode()
     for code, name in enumerate(zones.dictionary.to_pylist()):
         is_here = to_numpy(zones.indices) == code
-        times[:, is_here] = [_named_to_utc(row, name, home) for row in times[:, is_here]]
+        times[:, is_here] = [named_to_utc(row, name, home) for row in times[:, is_here]]
     return times + _fraction(parts)
 
 
@@ -367,73 +309,3 @@ def _durations(parts: _Parts) -> np.ndarray:
     clock = whole + _fraction(parts)
     is_negative = to_numpy(pc.equal(parts["sign"], "-"))
     return DAY * parts.number("days") + np.where(is_negative, -clock, clock)
-
-
-def temporal_seconds(values: pa.Array) -> np.ndarray:
-    """The seconds of Arrow's dates, timestamps, times of day or durations, with NaN for nulls."""
-    if pa.types.is_date(values.type):
-        values = values.cast(pa.timestamp("s"))
-    counts = values.view(pa.int32() if pa.types.is_time32(values.type) else pa.int64())
-    if not values.null_count:
-        return in_seconds(to_numpy(counts), values.type.unit)
-    seconds = in_seconds(to_numpy(counts.fill_null(0)), values.type.unit)
-    return np.where(to_numpy(values.is_valid()), seconds, np.nan)
-
-
-def in_seconds(counts: np.ndarray, unit: str) -> np.ndarray:
-    """Whole seconds stay exact, so that an event at a cutoff is not taken to be before it."""
-    whole, part = np.divmod(counts, PER_SECOND[unit])
-    return whole + part / PER_SECOND[unit]
-
-
-@lru_cache(maxsize=1024)
-def zones_meant(text: str) -> tuple[str, ...]:
-    """The zones that the end of a time may stand for, as Arrow names them.
-
-    >>> zones_meant("GMT+0100 (Central European Time)"), zones_meant("CST")
-    (('+01:00',), ('-06:00', '+08:00'))
-    """
-    if offset := _OFFSET.fullmatch(text):
-        text = f"{offset[1]}{int(offset[2]):02}:{offset[3] or '00'}"
-    if _UTC_NAMES.fullmatch(text):
-        return (UTC,)
-    meant = tuple(zone for zone, names in _ABBREVIATIONS.items() if text.upper() in names.split())
-    if meant or not (offset or _REGION.fullmatch(text)):
-        return meant
-    try:
-        local_to_utc(np.zeros(1), zone := text.strip("[]"))
-    except pa.ArrowInvalid:
-        return ()
-    return (zone,)
-
-
-def local_to_utc(seconds: np.ndarray, zone: str | None) -> np.ndarray:
-    """When a clock in `zone` reads these times. Of a time that it reads twice, the first is taken."""
-    if zone in (None, UTC):
-        return seconds
-    whole = _whole(seconds)
-    local = pa.array(whole, pa.timestamp("s"))
-    utc = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
-    return seconds + (to_numpy(utc.view(pa.int64())) - whole)
-
-
-def utc_to_local(seconds: np.ndarray, zone: str | None) -> np.ndarray:
-    """What a clock in `zone` reads at these times."""
-    if zone in (None, UTC):
-        return seconds
-    whole = _whole(seconds)
-    local = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone)))
-    return seconds + (to_numpy(local.view(pa.int64())) - whole)
-
-
-def _named_to_utc(seconds: np.ndarray, name: str, home: str | None) -> np.ndarray:
-    """A `name` of several zones is the one that agrees with `home`. A name of no zone gives NaN."""
-    candidates = [local_to_utc(seconds, zone) for zone in (zones_meant(name) if name else [home])]
-    if len(candidates) == 1:
-        return candidates[0]
-    agreements = [np.abs(utc_to_local(utc, home) - seconds) < 1 for utc in candidates]
-    return np.select(agreements, candidates, np.nan) if candidates else seconds * np.nan
-
-
-def _whole(seconds: np.ndarray) -> np.ndarray:
-    return np.floor(np.nan_to_num(seconds)).astype(np.int64)

@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from hiernn.data._blocks import ReadLog
-from hiernn.data._parse.dates import read_dates
+from hiernn.data._parse.times import read_dates
 from hiernn.errors import HiernnError
 
 NO_MATCH = -1

@@ -24,14 +24,10 @@ from hiernn.data._parse.dates import (
     ORDERS,
     PER_SECOND,
     TIME_OPENING,
-    UTC,
     DateOrder,
     Readings,
     digit_patterns,
     own_pattern,
-    read_dates,
-    read_iso_dates,
-    zones_meant,
 )
 from hiernn.data._parse.format import AMONG_NUMBERS, USUAL, without_missing
 from hiernn.data._parse.names import TRUTHS, NameFormat, sealed
@@ -52,8 +48,11 @@ from hiernn.data._parse.times import (
     Nature,
     TimeFormat,
     nature_of_type,
+    read_dates,
+    read_iso_dates,
     shown_unit,
 )
+from hiernn.data._parse.zones import UTC, zones_meant
 from hiernn.errors import HiernnError
 
 _Key = TypeVar("_Key")

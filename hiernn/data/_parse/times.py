@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hiernn.data._blocks import Column, is_text, to_numpy
 from hiernn.data._data_settings import ReadingSettings
@@ -13,22 +15,16 @@ from hiernn.data._parse.dates import (
     DAY,
     ORDERS,
     PER_SECOND,
-    UTC,
     DateOrder,
     Readings,
     calendar_days,
     clock_seconds,
-    in_seconds,
-    local_to_utc,
     own_pattern,
-    read_dates,
-    read_iso_dates,
-    temporal_seconds,
-    utc_to_local,
-    zones_meant,
+    read_by_patterns,
 )
 from hiernn.data._parse.format import read_one_way, without_missing
 from hiernn.data._parse.numbers import NUMBERS, NumberFormat, undecorated
+from hiernn.data._parse.zones import UTC, local_to_utc, utc_to_local, zones_meant
 from hiernn.errors import HiernnError
 
 # What a number means: a count since 1970, a date such as 20241231, one such as 202412 or
@@ -42,6 +38,8 @@ RECENT = (6e8, 5e9)  # These are the years 1989 and 2128, in seconds since 1970.
 
 # A century adds this to a date of 6, 8, 10, 12 or 14 digits.
 _CENTURIES = (1e4, 1e6, 1e8, 1e10, 1e12)
+_CAST = pc.get_function("cast")
+_ISO = {kind: pc.CastOptions(kind) for kind in (pa.timestamp("us"), pa.timestamp("ns", UTC))}
 _ISO_OPENING = re.compile(r"\d{4}-\d")
 _EXAMPLES = (
     "Times are written like 2024-12-31 23:59, 31/12/2024, 31 Dec 2024 or 47:30. "
@@ -126,11 +124,15 @@ class TimeFormat(NumberFormat):
 
     def wall_clock(self, seconds: np.ndarray) -> np.ndarray:
         """What a clock in the column's zone reads at these times, in seconds since its own 1970."""
-        return utc_to_local(seconds, self.zone) if self.nature in (None, "dates") else seconds
+        return utc_to_local(seconds, self.zone) if self._has_zone else seconds
 
     def from_wall_clock(self, readings: np.ndarray) -> np.ndarray:
         """The times at which a clock in the column's zone has these readings."""
-        return local_to_utc(readings, self.zone) if self.nature in (None, "dates") else readings
+        return local_to_utc(readings, self.zone) if self._has_zone else readings
+
+    @property
+    def _has_zone(self) -> bool:
+        return self.zone is not None and self.nature in (None, "dates")
 
     @property
     def lacks_zone(self) -> bool:
@@ -141,11 +143,11 @@ class TimeFormat(NumberFormat):
         nature = nature_of_type(column.values.type)
         if self.nature not in (None, nature):
             column.refuse(column.values.is_valid(), self._other_nature)
-        seconds = temporal_seconds(column.values)
+        seconds = _temporal_seconds(column.values)
         if zone := getattr(column.values.type, "tz", None):
             self._check_zones(column, zones_meant(zone) or [zone])
             return seconds
-        return local_to_utc(seconds, self.zone) if nature == "dates" else seconds
+        return self.from_wall_clock(seconds) if nature == "dates" else seconds
 
     def _from_numbers(self, column: Column, numbers: np.ndarray) -> np.ndarray:
         unit = self.unit or (None if self.nature else shown_unit(numbers, self.units))
@@ -170,7 +172,7 @@ class TimeFormat(NumberFormat):
         if unit == "ns":
             # A float cannot hold so many digits, and must not round to before a cutoff.
             numbers, unit = np.round(numbers / 1000), "us"
-        return numbers if unit == "s" else in_seconds(numbers, unit)
+        return numbers if unit == "s" else _in_seconds(numbers, unit)
 
     def _from_cells(self, column: Column, cells: pa.Array, own: str | None) -> np.ndarray:
         readings = None if own or cells.null_count else read_iso_dates(cells, self.zone)
@@ -233,6 +235,50 @@ class TimeFormat(NumberFormat):
     def _other_nature(self) -> str:
         assert self.nature
         return f"is {{}}, but in training it held {self.nature}. {_ADVICE[self.nature]}"
+
+
+def read_dates(
+    cells: pa.Array, zone: str | None = None, likely: Collection[str] = (), own: str | None = None
+) -> Readings:
+    """Arrow's cast is far quicker than the patterns, where it can read all of the cells."""
+    return (not own and read_iso_dates(cells, zone)) or read_by_patterns(cells, zone, likely, own)
+
+
+def read_iso_dates(cells: pa.Array, zone: str | None) -> Readings | None:
+    """None unless all of the cells are such dates, and either all of them name a zone or none does."""
+    count = len(cells)
+    for kind, options in _ISO.items():
+        with suppress(pa.ArrowInvalid):
+            _CAST.call([cells[:1]], options)  # A cast that fails writes a message for every cell.
+            seconds = _temporal_seconds(_CAST.call([cells], options))
+            by_order = dict.fromkeys(
+                ORDERS, local_to_utc(seconds, zone) if zone and not kind.tz else seconds
+            )
+            zones = _iso_zones(cells) if kind.tz else None
+            return Readings(by_order, np.ones(count, bool), np.zeros(count, bool), zones)
+    return None
+
+
+def _iso_zones(cells: pa.Array) -> pa.Array:
+    ends = pc.utf8_slice_codeunits(cells, -len("+00:00")).dictionary_encode()
+    return pc.extract_regex(ends.dictionary, r"(?P<zone>Z|[-+][\d:]+)$").field(0).take(ends.indices)
+
+
+def _temporal_seconds(values: pa.Array) -> np.ndarray:
+    """The seconds of Arrow's dates, timestamps, times of day or durations, with NaN for nulls."""
+    if pa.types.is_date(values.type):
+        values = values.cast(pa.timestamp("s"))
+    counts = values.view(pa.int32() if pa.types.is_time32(values.type) else pa.int64())
+    if not values.null_count:
+        return _in_seconds(to_numpy(counts), values.type.unit)
+    seconds = _in_seconds(to_numpy(counts.fill_null(0)), values.type.unit)
+    return np.where(to_numpy(values.is_valid()), seconds, np.nan)
+
+
+def _in_seconds(counts: np.ndarray, unit: str) -> np.ndarray:
+    """Whole seconds stay exact, so that an event at a cutoff is not taken to be before it."""
+    whole, part = np.divmod(counts, PER_SECOND[unit])
+    return whole + part / PER_SECOND[unit]
 
 
 def nature_of_type(kind: pa.DataType) -> Nature:

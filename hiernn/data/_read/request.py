@@ -7,7 +7,7 @@ from typing import Protocol, TypeVar
 
 import pyarrow.compute as pc
 
-from hiernn.data._blocks import UNTYPED, Block, Column, ReadLog, is_encoded, text_bytes
+from hiernn.data._blocks import RESERVED, UNTYPED, Block, Column, ReadLog, is_encoded, text_bytes
 from hiernn.data._data_settings import ReadingSettings, loosely
 from hiernn.data._parse.format import USUAL, Spellings, without_missing
 from hiernn.errors import HiernnError, suggest
@@ -56,7 +56,8 @@ def find(name: str, available: Collection[str], where: object = "") -> str | Non
 def require(name: str, available: Collection[str], where: object) -> str:
     found = find(name, available, where)
     if found is None:
-        raise HiernnError(f"{where} has no field '{name}'. {suggest(name, available)}")
+        own = [field for field in available if not field.startswith(RESERVED)]
+        raise HiernnError(f"{where} has no field '{name}'. {suggest(name, own)}")
     return found
 
 

@@ -29,11 +29,12 @@ from hiernn.data._blocks import (
 )
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import MONTHS, SECONDS, UNITS
-from hiernn.data._parse.dates import DAY, local_to_utc
+from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.format import Spellings
 from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import TimeFormat
+from hiernn.data._parse.zones import local_to_utc
 from hiernn.data._plain import Plain
 from hiernn.data._read.request import KEY_GAPS, find
 from hiernn.data._tables.lookups import Lookup

@@ -1,7 +1,7 @@
-"""Groups that overlap in time, as sessions on two devices do, must not show a model its future."""
+"""Groups that overlap in time, and rows that tie, must not show a model its future."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -17,20 +17,63 @@ from hiernn.data._blocks import (
     Block,
     Column,
     ReadLog,
+    file_numbers,
     nest,
     run_bounds,
     stable_order,
     to_numpy,
 )
 from hiernn.data._cutoffs.timeline import paired
-from hiernn.data._nesting import Nesting, Rows
+from hiernn.data._nesting import Nesting, Rows, equality_codes
 from hiernn.data._parse.times import TimeFormat
 from hiernn.data._schema import Schema
 from hiernn.data._tables.layout import Grouping, SharedOrder
 from hiernn.errors import HiernnError
 from hiernn.ragged import offsets_of, owners_of
 
-_FEWEST, _NEARLY_ALL = 20, 0.8
+_FEWEST, _NEARLY_ALL = 20, 0.8  # So many rows or groups show a habit, and not chance.
+
+
+def refuse_misleading_ties(
+    blocks: Iterable[Block], targets: Sequence[str], time: str, rows: Rows, log: ReadLog
+) -> None:
+    """For a forecast from row to row, where rows with one time are taken in the file's order."""
+    ties = forwards = backwards = 0
+    # For each target, the pairs of neighbours that tie or not, and have one label or not.
+    pairs = {name: np.zeros(4, np.int64) for name in targets if name in rows.fields}
+    for block in blocks:
+        times, origins = (Column.of(block, name, log).leaves() for name in (EVENT_TIME, ORIGIN))
+        if not len(times.values):
+            continue
+        are_kin = np.diff(times.owners()) == 0
+        is_tie = np.diff(to_numpy(times.values))[are_kin] == 0
+        is_one_file = np.diff(file_numbers(places := to_numpy(origins.values)))[are_kin] == 0
+        steps = np.diff(places)[are_kin][is_one_file & ~is_tie]
+        ties, forwards = ties + is_tie.sum(), forwards + (steps > 0).sum()
+        backwards += (steps < 0).sum()
+        for name in pairs:
+            if not pa.types.is_list((labels := Column.of(block, name, log).descend()).values.type):
+                is_same = np.diff(equality_codes(labels, rows))[are_kin] == 0
+                pairs[name] += np.bincount(2 * is_tie + is_same, minlength=4)
+    advice = (
+        f"Add a column that orders them to data.order_by, or make them one group by adding '{time}' "
+        "to data.levels."
+    )
+    if ties and backwards >= max(_FEWEST, 10 * forwards):
+        raise HiernnError(
+            f"The file has its newest rows first, so those with the same '{time}' may be in reverse "
+            f"too, and a forecast would see its future. {advice}"
+        )
+    for name, counts in pairs.items():
+        differing, same, tied_differing, tied_same = map(int, counts)
+        # So many ties would all agree by chance less than once in a million.
+        is_telling = tied_same >= _FEWEST and (same / max(1, same + differing)) ** tied_same < 1e-6
+        by_chance = (tied_same + tied_differing) * differing / max(1, same + differing)
+        if is_telling and tied_differing <= by_chance / _FEWEST:
+            raise HiernnError(
+                f"Rows with the same '{time}' nearly always have the same '{name}', so they are one event, "
+                f"and a forecast of one from another is no forecast. {advice}"
+            )
 
 
 def shared_order(blocks: Iterable[Block], grouping: Grouping, log: ReadLog) -> SharedOrder:

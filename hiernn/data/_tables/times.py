@@ -11,9 +11,10 @@ import numpy as np
 from hiernn.data._blocks import Block, Column, ReadLog
 from hiernn.data._data_settings import ReadingSettings
 from hiernn.data._parse.clock import SECONDS
-from hiernn.data._parse.dates import DAY, UTC, local_to_utc
+from hiernn.data._parse.dates import DAY
 from hiernn.data._parse.stats import ColumnStats
 from hiernn.data._parse.times import TimeFormat
+from hiernn.data._parse.zones import UTC, local_to_utc
 from hiernn.data._tables.layout import EventTime, single_column
 from hiernn.errors import HiernnError
 
