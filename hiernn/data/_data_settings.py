@@ -55,8 +55,8 @@ def _none_if_empty(source: object) -> object:
 
 
 def _known_zone(zone: str | None) -> str | None:
-    try:
-        pc.assume_timezone(pa.array([0], pa.timestamp("s")), zone or "+00:00")
+    try:  # `pa.array` would import pandas, which a run's main process can do without.
+        pc.assume_timezone(pa.nulls(1, pa.timestamp("s")), zone or "+00:00")
     except pa.ArrowInvalid:
         raise ValueError(
             f"data.timezone cannot be '{zone}'. It is a name such as Europe/Paris, "
