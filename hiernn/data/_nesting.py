@@ -41,8 +41,7 @@ _FEWEST_ORDERS = 20  # So many show a habit, and not chance.
 _FEW_ROWS = 100  # Python compares so few, as in a stream's update, sooner than Arrow does.
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """Which fields have a value for each row, and how deep the rows lie. Nested records have none."""
 
     fields: Collection[str] = ()

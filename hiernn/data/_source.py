@@ -1,7 +1,6 @@
 """A source's samples, ready for the fields to read. Only training's source is surveyed first."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -84,7 +83,7 @@ class SampleSource:
     def __iter__(self) -> Iterator[Nesting]:
         schema = self.schema
         headers = {name for it in schema.table.lookups if it.is_header for name in it.names}
-        rows = replace(self._rows, pinned=schema.table.pinned, headers=headers)
+        rows = self._rows._replace(pinned=schema.table.pinned, headers=headers)
         may_overlap = schema.table.may_move_rows and not self._is_history and rows.depth > 1
         leader = schema.leading_field.name
         time = _parsed_field(schema, self.reader.grouping) if rows.depth else None

@@ -302,15 +302,15 @@ class Updates:
             column = _own_column(name, update)
             nesting.block = nesting.block.append_column(name, column.array)
             nesting.block = nesting.block.append_column(ORIGIN + name, column.origins)
-        nesting.clocks = update.clocks
-        nesting.is_history = bool(self._settings.cutoff or self._schema.is_single_pass or at)
-        update.limit = self._limit(update, at, seen) if nesting.is_history else np.inf
-        times = update.limit, update.clocks.get(_FIRST_EVENT, -np.inf), update.latest_time
-        moments = Moments(*np.array(times)[:, None])
+        nesting.clocks, moments = update.clocks, None
+        if at or self._settings.cutoff or self._schema.cutoffs:
+            nesting.is_history, update.limit = True, self._limit(update, at, seen)
+            times = update.limit, update.clocks.get(_FIRST_EVENT, -np.inf), update.latest_time
+            moments = Moments(*np.array(times)[:, None])
         encoded = (encoder := Encoder(self._reading))(nesting)
         parts, dictionaries = encoded.parts, encoder.entries()
         for owner, kind in self._schema.owned_fields.items():
-            parts[owner] = kind.as_of(parts[owner], moments)
+            parts[owner] = kind.as_of(parts[owner], moments) if moments else parts[owner]
             update.drifts += kind.drifts(Stored.of(owner, parts[owner], dictionaries))
         return Batcher(self._schema, dictionaries).arrays(encoded, ["the stream"])
 
