@@ -179,7 +179,11 @@ class Column:
         if not self.has_lists:
             self.refuse(lists.is_valid(), "is {} where a list is expected")
             lists = pa.nulls(len(lists), pa.list_(lists.type))
-        lengths, children = _opened(lists)
+        if lists.null_count:
+            lengths, children = lengths_of(lists), lists.flatten()
+        else:
+            bounds = lists.offsets.to_numpy().astype(np.int64)
+            lengths, children = bounds[1:] - bounds[:-1], lists.values[bounds[0] : bounds[-1]]
         if expected is not None and lengths.tobytes() != expected.tobytes():
             is_given = to_numpy(lists.is_valid())
             for index in np.flatnonzero(is_given & (lengths != expected))[:1]:
@@ -344,13 +348,6 @@ def run_bounds(values: np.ndarray) -> np.ndarray:
 def lengths_of(lists: pa.Array) -> np.ndarray:
     """The length of each list, and zero for a null."""
     return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
-
-
-def _opened(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    if lists.null_count:
-        return lengths_of(lists), lists.flatten()
-    offsets = lists.offsets.to_numpy().astype(np.int64)
-    return offsets[1:] - offsets[:-1], lists.values.slice(offsets[0], offsets[-1] - offsets[0])
 
 
 def sum_within(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -34,7 +34,6 @@ from hiernn.data._parse.format import Spellings
 from hiernn.data._parse.names import as_keys
 from hiernn.data._parse.numbers import NumberFormat
 from hiernn.data._parse.times import TimeFormat
-from hiernn.data._parse.zones import local_to_utc
 from hiernn.data._plain import Plain
 from hiernn.data._read.request import KEY_GAPS, find
 from hiernn.data._tables.lookups import Lookup
@@ -256,7 +255,7 @@ class Grouping:
         times, *clock = (seconds[name] for name in self.event_columns)
         if clock:  # The sum is taken on the wall clock, because not every day is 24 hours long.
             writing = self.event_format
-            times = local_to_utc(writing.wall_clock(times) + clock[0], writing.zone)
+            times = writing.from_wall_clock(writing.wall_clock(times) + clock[0])
         return rows.append_column(EVENT_TIME, pa.array(times))
 
     def cutoff_key(self, name: str) -> str:
