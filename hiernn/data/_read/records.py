@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
-from operator import length_hint
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 from uuid import UUID
@@ -71,9 +71,8 @@ class RecordReader:
                 found |= dict.fromkeys(_paths(record))
                 types.update(kind for kind in map(type, values) if issubclass(kind, _SCALARS))
                 self._are_short &= types.issuperset(map(type, values))
-            self._are_short = (
-                self._are_short and max(map(length_hint, values), default=0) < _SHORT_TEXT
-            )
+            texts = filter(str.__instancecheck__, values)
+            self._are_short &= max(map(len, texts), default=0) < _SHORT_TEXT
         return list(found)
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
@@ -83,18 +82,16 @@ class RecordReader:
         paths = {name: find(name, fields, self.name) or name for name in names}
         count = _FIRST_SHORT_RECORDS if self._are_short else 1
         while numbered := list(self._within_a_block(islice(records, count))):
-            origins = pa.array(base + np.array([number for number, _ in numbered], np.int64))
-            columns = {}
+            numbers, rows = zip(*numbered, strict=True)
+            origins, columns = pa.array([base + number for number in numbers], pa.int64()), {}
             for name, path in paths.items():
-                values = [
-                    record[path] if path in record else self._nested(record, path, number)
-                    for number, record in numbered
-                ]
+                values = self._values(path, rows, numbers)
                 columns[name] = to_arrow(values, Column(name, origins, origins, self.log))
             block = pa.record_batch({**columns, ORIGIN: origins})
             yield block
             # Records range from bytes to megabytes, so each block is sized by the one before.
-            count = max(1, min(8 * count, count * 8 * _BLOCK_VALUES // block.nbytes, 20_000))
+            size = block.get_total_buffer_size()
+            count = max(1, min(8 * count, count * 8 * _BLOCK_VALUES // size, 20_000))
 
     def _within_a_block(self, records: Iterable[_Numbered]) -> Iterable[_Numbered]:
         """Stops early if the records turn out far longer than those before them."""
@@ -112,7 +109,15 @@ class RecordReader:
                 )
             yield number, record
 
-    def _nested(self, record: Mapping[str, Any], path: str, number: int) -> Any:
+    def _values(self, path: str, rows: Sequence[Any], numbers: Sequence[int]) -> list[Any]:
+        with suppress(KeyError):
+            if type(rows[0]) is dict and path in rows[0]:  # as in the rows of a table
+                return list(map(itemgetter(path), rows))
+        return list(map(partial(self._value, path), rows, numbers))
+
+    def _value(self, path: str, record: Mapping[str, Any], number: int) -> Any:
+        if path in record:
+            return record[path]
         if path.partition(".")[0] in record:
             return _follow(record, path)
         where = f"{self.name}, {self.unit} {number}"
