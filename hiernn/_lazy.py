@@ -3,8 +3,7 @@
 import ast
 import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -19,27 +18,6 @@ def import_quickly(name: str) -> ModuleType:
     finally:
         if was_enabled:
             gc.enable()
-
-
-@contextmanager
-def deferring(name: str, **given: object) -> Iterator[None]:
-    """Meanwhile a stand-in takes a module's place. Asking for any name but those `given` imports it."""
-
-    def withdraw() -> None:
-        if sys.modules.get(name) is stand_in:
-            del sys.modules[name]
-
-    def find(wanted: str) -> object:
-        withdraw()
-        return getattr(import_module(name), wanted)
-
-    stand_in = ModuleType(name)
-    vars(stand_in).update(given, __getattr__=find, __file__=None)  # `inspect` asks for every file.
-    sys.modules.setdefault(name, stand_in)
-    try:
-        yield
-    finally:
-        withdraw()
 
 
 def lazy_exports(package: str) -> Callable[[str], object]:

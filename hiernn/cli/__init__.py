@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from hiernn._lazy import deferring, import_quickly
+from hiernn._lazy import import_quickly
 from hiernn._terminal import printable
 from hiernn.cli._printing import show, show_error
 from hiernn.errors import HiernnError, Interrupted, suggest
@@ -131,9 +131,7 @@ def _import_workflow(command: str) -> None:
     """Lightning reads RANK as it is imported, and fails if a job's script has put text there."""
     rank = os.environ.pop("RANK", None)
     try:
-        # Lightning imports torchmetrics, which would load much of scipy just to look for this name.
-        with deferring("scipy.signal", hamming=None):
-            getattr(import_quickly("hiernn.workflows"), command)
+        getattr(import_quickly("hiernn.workflows"), command)
     finally:
         if rank is not None:
             os.environ["RANK"] = rank

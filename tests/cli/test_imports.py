@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +9,6 @@ import pytest
 
 import hiernn
 from hiernn import nn
-from hiernn._lazy import deferring
 from hiernn._validation import types_of
 from hiernn.training import ModelSettings
 from tests.future.events import JOB, QUESTION, make_events
@@ -19,7 +17,7 @@ SCRIPT = """
 import sys
 from hiernn.cli import main
 status = main(sys.argv[1:])
-print(status, *sorted({"torch", "lightning", "torchmetrics", "sklearn", "scipy.signal"} & sys.modules.keys()))
+print(status, *sorted({"torch", "lightning", "torchmetrics", "sklearn"} & sys.modules.keys()))
 """
 
 
@@ -47,20 +45,6 @@ def test_predict_and_serve_import_nothing_that_only_training_needs(job):
     assert run("predict checkpoint=run input=test.jsonl output=out.csv")[0] == "0 torch"
     no_loop = "import uvicorn; uvicorn.Server.run = lambda *_, **__: None"
     assert run("serve checkpoint=run port=0", no_loop)[0] == "0 torch"
-
-
-def test_training_does_without_the_part_of_scipy_that_only_torchmetrics_imports(job):
-    imported, _ = run(" ".join(["train", *job, "trainer.max_steps=1"]))
-    assert imported == "0 lightning torch torchmetrics"
-
-
-def test_a_deferred_module_is_imported_once_it_is_needed(monkeypatch):
-    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
-    with deferring("colorsys", given=1):
-        stand_in = import_module("colorsys")
-        assert stand_in.given == 1
-        assert stand_in.rgb_to_hsv(0, 0, 0) == (0, 0, 0)
-        assert import_module("colorsys") is not stand_in
 
 
 def test_the_settings_offer_the_choices_that_the_modules_have():
