@@ -69,7 +69,8 @@ class SampleSource:
             as_histories=self._is_history, is_forecast=is_next or bool(settings.target_shift)
         )
         if (first := next(blocks, None)) is None:
-            raise HiernnError(f"There are no samples in {reader.name}.")
+            skipped = " that have their keys" if settings.missing_keys == "skip" else ""
+            raise HiernnError(f"There are no samples{skipped} in {reader.name}.")
         self._blocks: Iterable[Block] = chain(iter([first]), blocks)
         self.coverage = reader.coverage if self._is_history else None
         if isinstance(schema, Purpose):

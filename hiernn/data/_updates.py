@@ -211,12 +211,15 @@ class Updates:
         """
         schema, grouping, layout = self._reading, self._grouping, self._reading.table
         present = {*given, *(grouping.order[:1] if layout.events else ())}
+        keys_of = {name: lookup.key for lookup in layout.lookups for name in lookup.names}
         for lookup in layout.lookups:
             present.update(lookup.names if lookup.key in present else ())
         needed = [*self._streamed, *(grouping.event_columns if schema.cutoffs else ())]
         for name in (name for name in needed if name not in present and not layout.events):
-            names = abridge((name for name in given if name != _SHARED_KEY), 20)
-            raise HiernnError(f"The group has no field '{name}'. It has: {names}.")
+            names = abridge((name for name in given if name != _SHARED_KEY), 20) or "none"
+            raise HiernnError(
+                f"The group has no field '{keys_of.get(name, name)}'. It has: {names}."
+            )
         readable = {*self._streamed, *present.difference(own)}
         fields = tuple(it for it in schema.fields if readable.issuperset(it.columns))
 

@@ -224,9 +224,8 @@ class _MeanScores(SetScores):
             found = scores.at(torch.from_numpy(own.clip(max=unknown - 1))[:, None])[:, 0].cpu()
             # The logit is finite, so that a class that no member knows has the plain mean.
             logits.append(found.masked_fill(torch.from_numpy(own == unknown), -1e9))
-        mean = (torch.stack(logits).softmax(0)[..., None] * torch.from_numpy(np.stack(waits))).sum(
-            0
-        )
+        shares = torch.stack(logits).softmax(0)[..., None]
+        mean = (shares * torch.from_numpy(np.stack(waits))).sum(0)
         return self.sent(joint.hazards.outputs_of(mean).to(self.queries.dtype))
 
     @cached_property

@@ -85,7 +85,8 @@ class Follower(NamedTuple):
                 "The last group was shorter than data.group_size, which only a sample's last can be."
             )
         schema, (update, arrays) = model.schema, updates.encode(group, last, at)
-        if schema.deepest_target and (groups := arrays.offsets[0][-1]) != 1:
+        groups, depths = arrays.offsets[0][-1], {it.model_depth for it in schema.targets.values()}
+        if (any(depths) and groups > 1) or (1 in depths and not groups):
             raise HiernnError(f"An update takes one group, but this one is read as {groups}.")
         if waiting:
             _, carried = advanced(model, updates.followed_by(waiting, arrays), carried)

@@ -57,15 +57,16 @@ def load(
     from hiernn.inference._members import read_members, refits_of
 
     checkpoints = read_members(run)
-    (refits, until), backtest = refits_of(checkpoints), torch_model(checkpoints, trust_code, device)
+    refits, until = refits_of(checkpoints)
+    backtest = latest = torch_model(checkpoints, trust_code, device)
     model: Model = backtest
     members: Sequence[Model] = backtest.members
     if any(one.refit for one in checkpoints):
-        refit = torch_model(refits, trust_code, device)
+        latest = torch_model(refits, trust_code, device)
         untils = (one.refit_until for one in checkpoints)
-        model = RefittedModel(refit, backtest, until)
-        members = list(map(RefittedModel, refit.members, backtest.members, untils))
-    for member in () if check_drift else (*backtest.members, *model.trained("load").members):
+        model = RefittedModel(latest, backtest, until)
+        members = list(map(RefittedModel, latest.members, backtest.members, untils))
+    for member in () if check_drift else (*backtest.members, *latest.members):
         member.profile = {}
     return Ensemble(model, members) if len(members) > 1 else Predictor(model)
 

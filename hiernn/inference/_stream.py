@@ -117,6 +117,8 @@ class Stream:
                 results[name] = {
                     key: group.nested(it, depth - 1) for key, it in results[name].items()
                 }
+            # A table with no rows has no group, and so nothing to predict within one.
+            results[name] = {key: values or [[]] for key, values in results[name].items()}
         return {name: values[0] for name, values in joined_results(results).items()}
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """One trained model of the next item, through every way to use it."""
 
 import json
+import pickle
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -105,6 +106,11 @@ def test_importance_is_measured_from_python(run, kind, request):
     assert (first["input"], model.importance()[0]["input"]) == ("page", "page")
 
 
+def test_a_pickled_model_has_nothing_of_its_last_input(model):
+    model.predict(NEW.replace({"page": {"p3": "an odd page"}}))
+    assert b"an odd page" not in pickle.dumps(model)
+
+
 def test_exports_and_ensembles_agree_with_predict(model, exported, ensemble):
     expected = chances(model, NEW)
     np.testing.assert_allclose(chances(exported, NEW), expected, atol=1e-5)
@@ -117,6 +123,9 @@ def test_a_stream_agrees_with_predict(kind, request):
     own, state, found = NEW[NEW.user == "newu0"], None, []
     for _, session in own.groupby("session"):
         stream = model.stream(state=state)
+        assert (
+            stream.ask(session[:0]) == stream.update([]) == {"prediction": [], "probabilities": []}
+        )
         first = stream.ask(session[:1])["probabilities"]
         found += stream.update(session)["probabilities"]
         assert first[0] == pytest.approx(found[-len(session)], abs=1e-5)

@@ -22,9 +22,8 @@ from hiernn.errors import HiernnError
 
 NO_MATCH = -1
 
-_Matched = tuple[
-    Sequence[str], list[int], dict[str, str]
-]  # names, their places, and those respelled
+# Some names, their places, and those that match only loosely.
+_Matched = tuple[Sequence[str], list[int], dict[str, str]]
 
 _INVISIBLE = dict.fromkeys(map(ord, "\N{ZERO WIDTH SPACE}\N{SOFT HYPHEN}\N{WORD JOINER}\ufeff"))
 _KEPT_AS_TEXT = re.compile(r"""="(.*)"|'([^']*)""")  # A spreadsheet is told so to keep zeros.
@@ -53,10 +52,15 @@ class Matcher:
     `others` are names that are known to be none of `known`, however alike they look.
     """
 
+    _last: _Matched = (), [], {}
+
     def __init__(self, known: Sequence[str], *, others: Iterable[str] = ()) -> None:
         self.known = known
         self._exact = dict.fromkeys(others, NO_MATCH) | {name: at for at, name in enumerate(known)}
-        self._last: _Matched = (), [], {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled model must not carry its last input."""
+        return {name: value for name, value in vars(self).items() if name != "_last"}
 
     def places(self, names: Sequence[str]) -> list[int]:
         return self._matched(names)[1]

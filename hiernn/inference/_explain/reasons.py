@@ -194,9 +194,8 @@ class _Effects:
         target = self.target
         if target.leading_output is not None:
             return np.full(len(rows), target.leading_output)
-        outputs = self._model.outputs(self._model.passes(batches), 1, {target.name: rows})[
-            target.name
-        ]
+        passes = self._model.passes(batches)
+        (outputs,) = self._model.outputs(passes, 1, {target.name: rows}).values()
         if outputs.classes is not None:
             return outputs.classes[:, 0].clip(min=0)  # A ranking may be left with no class.
         if target.scales:

@@ -120,9 +120,10 @@ def claimed(folder: Path) -> Iterator[None]:
         raise HiernnError(f"Cannot use {folder} as a run folder: {error.strerror}.") from None
     try:
         with lock:
-            # A run that was killed while it saved leaves a partial checkpoint behind.
-            for leftover in (folder / LAST).parent.glob(".*.ckpt.*.partial"):
-                leftover.unlink()
+            # A process that was killed while it wrote leaves a partial file behind.
+            for name in (LAST.with_name("*.ckpt"), *map(Path, (IMPORTANCE, REPORT, MISTAKES))):
+                for leftover in (folder / name.parent).glob(f".{name.name}.*.partial"):
+                    leftover.unlink()
             yield
     finally:
         # A run that was refused before it began leaves nothing behind.
