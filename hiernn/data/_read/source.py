@@ -166,10 +166,7 @@ class Records:
 
     def read(self, names: Sequence[str]) -> Iterator[Block]:
         """Blocks with a column for each of `names`. Each file is given to the log in turn."""
-        blocks = self._blocks(list(dict.fromkeys(names)))
-        # Only many files, or a table in many pieces, give many small blocks.
-        are_records = not self.paths and isinstance(self._first, RecordReader)
-        return blocks if are_records else _coalesce(blocks)
+        return _coalesce(self._blocks(list(dict.fromkeys(names))))
 
     def _blocks(self, names: list[str]) -> Iterator[Block]:
         if not self.paths:
