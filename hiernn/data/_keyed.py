@@ -200,9 +200,7 @@ class KeyedReader:
                 keys[_free_name(name, keys)] = nesting.samples.block[name][start:stop]
             elif len(times):
                 places = times.searchsorted(arrays.places.cutoffs, "right") - 1
-                keys["cutoff"] = (
-                    spelled if len(places) == len(spelled) == 1 else spelled.take(places)
-                )
+                keys["cutoff"] = spelled.take(places)
             if nesting.has(CUTOFF_ROWS):
                 ends = nesting.block[CUTOFF_ROWS].offsets.to_numpy()[1:]
                 rows = ends.searchsorted(np.arange(start, stop), "right")

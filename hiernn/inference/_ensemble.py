@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hiernn.data import END, Arrays, KeyedBatch, NextItemTarget, Schema, Target, WaitTarget
-from hiernn.inference._joint import check_alike, joint_batches, joint_columns, own_columns
+from hiernn.inference._joint import check_alike, joint_batches, joint_columns
 from hiernn.inference._members import check_agreement
 from hiernn.inference._model import Query, of_members
 from hiernn.inference._trained import Pass, TorchModel, TrainedModel
@@ -214,11 +214,13 @@ class _MeanScores(SetScores):
         assert isinstance(joint, NextItemTask)
         assert joint.hazards
         assert joint.target.bins
-        for whole, _, task in self.members:
+        for whole, columns, task in self.members:
             assert isinstance(task, NextItemTask)
             assert task.target.bins
             scores, unknown = whole[self.rows], task.target.outputs
-            own = np.append(own_columns(task.target, joint.target), unknown)[classes]
+            places = np.full(self.outputs + 1, unknown)
+            places[columns] = np.arange(unknown)
+            own = places[classes]
             chances = task.wait_chances(scores, own).cpu().double().numpy()
             waits.append(task.target.bins.rebinned(chances, joint.target.bins.edges))
             found = scores.at(torch.from_numpy(own.clip(max=unknown - 1))[:, None])[:, 0].cpu()

@@ -5,7 +5,6 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, Self
@@ -29,7 +28,6 @@ CALENDAR_UNITS = {"d", "w", *MONTHS}
 UNITS = "s, min, h, d, w, mo or y"
 
 _PATTERN = r"(\d*\.?\d+(?:e[+-]?\d+)?) ?([a-zA-Z]*)"
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _MEAN_MONTH = 365.25 / 12 * DAY
 _NAMES = {
     "": "time unit",
@@ -219,9 +217,6 @@ class Clock:
 @lru_cache(maxsize=16)  # A refitted model reads a request's times twice.
 def _given_times(clock: Clock, texts: tuple[str, ...], key: str) -> np.ndarray:
     writing = clock.format
-    if writing.nature == "dates" and not writing.own_patterns and all(map(_ISO.fullmatch, texts)):
-        with suppress(ValueError):  # NumPy reads these far sooner than Arrow is set up to.
-            return writing.from_wall_clock(np.array(texts, "datetime64[s]").astype(float))
     log, cells = ReadLog(), pa.array(texts, UNTYPED)
     column = Column(key, cells, pa.repeat(log.open("The times given", ""), len(cells)), log)
     # Among dates, a number must show by its own size that it is one.

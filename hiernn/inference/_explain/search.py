@@ -150,9 +150,8 @@ class Search:
         depth, items = self._levels, self._sample.count(self._levels)
         most = min(items - 1, max(_FEW_REPEATS, items // 4))  # More would be most of the sample.
         candidates, names, by_input = [], [], dict[str, np.ndarray]()
-        for view in (
-            view for view in self._views if view.levels == depth and not view.target_depth
-        ):
+        views = [view for view in self._views if view.levels == depth and not view.target_depth]
+        for view in views:
             for owner, field in view.fields.items():
                 is_name = field.spec(depth).kind in ("token", "measurement")
                 if is_name and view.depth_of(owner) == depth:

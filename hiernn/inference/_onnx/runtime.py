@@ -181,11 +181,16 @@ class _OnnxModel(Model):
     def _barred(self, histories: Sequence[Repeats], rows: np.ndarray, target: Target) -> np.ndarray:
         """(rows, classes): those that no member may rank."""
         is_barred = np.ones((len(rows), target.outputs), bool)
-        for member, history in zip(self._members, histories, strict=True):
-            own = member.schema.targets[target.name]
+        for columns, history in zip(self._ranked_columns, histories, strict=True):
             assert history.barred
-            is_barred[:, joint_columns(own, target)] &= history.barred(rows, range(own.outputs))
+            is_barred[:, columns] &= history.barred(rows, range(len(columns)))
         return is_barred
+
+    @cached_property
+    def _ranked_columns(self) -> list[np.ndarray]:
+        joint = self.schema.ranked
+        assert joint
+        return [joint_columns(one.schema.targets[joint.name], joint) for one in self._members]
 
     def trained(self, feature: str) -> NoReturn:
         raise HiernnError(
